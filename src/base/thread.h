@@ -1,0 +1,28 @@
+/* Threads, a lock with its condition, and the clock. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdint.h>
+
+typedef struct thread thread;
+
+thread *thread_start(void (*body)(void *context), void *context, error *err);
+
+/* Waits for the body to return and frees the handle. Accepts NULL. */
+void thread_join(thread *t);
+
+/* A lock, and a way to sleep until what it guards has changed. */
+typedef struct monitor monitor;
+
+monitor *monitor_open(error *err);
+void monitor_close(monitor *m);
+void monitor_lock(monitor *m);
+void monitor_unlock(monitor *m);
+void monitor_wake_all(monitor *m);
+
+/* With the lock held. May return early, so test the condition in a loop. A negative time means no limit. */
+void monitor_wait(monitor *m, int64_t timeout_us);
+
+/* Microseconds from an arbitrary start; never runs backwards. */
+int64_t clock_us(void);

@@ -1,0 +1,35 @@
+/* Turns a file's keys and tensors into a plan: tokens in, logits of the wanted rows out. */
+#pragma once
+
+#include "format/source.h"
+#include "plan/plan.h"
+
+typedef enum rope_scaling { ROPE_FROM_FILE, ROPE_NONE, ROPE_LINEAR, ROPE_YARN } rope_scaling;
+
+/* A zero field keeps what the file says. */
+typedef struct rope_options {
+    rope_scaling scaling;
+    float base;
+    float factor; /* how many times longer the context becomes */
+    int original_context;
+    float yarn_attention_factor, yarn_beta_fast, yarn_beta_slow;
+} rope_options;
+
+typedef struct model_options {
+    quant_type key_type, value_type; /* of paged caches */
+    int context;                     /* tokens in a sequence, where RoPE depends on it; 0 for the trained length */
+    rope_options rope;
+    bool shapes_only; /* leaves every weight's data NULL and reads no tensor */
+} model_options;
+
+typedef struct model {
+    const char *architecture;
+    int layers, width, vocabulary, trained_context;
+    int experts, experts_used;
+    const plan *plan;
+    arena memory;
+} model;
+
+/* Borrows `file`, which must outlive the model. */
+model *model_open(source *file, const model_options *options, error *err);
+void model_close(model *m);

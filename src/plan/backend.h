@@ -1,0 +1,74 @@
+/* A backend runs plans on one device. One thread at a time may call a backend and its programs. */
+#pragma once
+
+#include "plan/plan.h"
+
+typedef struct backend backend;
+typedef struct program program; /* a plan made ready: weights in place, buffers and caches allocated */
+
+typedef struct device_info {
+    char name[16]; /* "CPU", "reference", "CUDA0" */
+    char description[128];
+    size_t total_bytes, free_bytes;
+    bool is_gpu;
+} device_info;
+
+typedef struct backend_options {
+    int index;                   /* among the devices of this kind */
+    int threads, prompt_threads; /* 0 chooses */
+    const char *variant;         /* NULL for the best kernels, or a name that the kind's `variant` gave */
+} backend_options;
+
+typedef struct program_limits {
+    int rows, wanted; /* in one run */
+    int sequences;
+    int table_length;     /* entries in one sequence's page table */
+    int pages[MAX_POOLS]; /* in each pool */
+} program_limits;
+
+typedef struct memory_need {
+    size_t weight_bytes, cache_bytes, buffer_bytes; /* on the device */
+    size_t host_bytes;                              /* what a GPU needs in host memory besides */
+} memory_need;
+
+typedef struct progress {
+    void (*advance)(void *context, size_t more_bytes); /* of weights put in place; may be NULL */
+    void *context;
+} progress;
+
+/* Each backend's own struct begins with this one. */
+struct backend {
+    device_info device;
+    int exact_rows;        /* in runs of up to this many rows, a row's bits do not depend on the rows beside it */
+    int prompt_rows;       /* the run length at which prompts are fastest */
+    bool int8_activations; /* products with quantized weights round their inputs to 8 bits */
+
+    /* What compile would take. Reads no weight data. */
+    bool (*measure)(backend *b, const plan *p, const program_limits *limits, memory_need *need, error *err);
+
+    /* Borrows the plan. A shape or type that the device cannot run is an error here, never at run time. */
+    program *(*compile)(backend *b, const plan *p, const program_limits *limits, progress report, error *err);
+
+    /* Returns when the results are on the host. The batch is within the limits and its tokens within the tables. */
+    bool (*run)(program *compiled, const batch *work, results *out, error *err);
+
+    void (*discard)(program *compiled); /* accepts NULL */
+
+    /* Measures how fast the device reads its own memory. */
+    bool (*read_bandwidth)(backend *b, double *bytes_per_second, error *err);
+
+    void (*close)(backend *b); /* after its programs */
+};
+
+/* A kind of backend. A module that is loaded at run time exports one as `hearth_backend_kind`. */
+typedef struct backend_kind {
+    const char *version; /* HEARTH_VERSION: a module of another build is refused */
+
+    /* Describes up to `capacity` devices and returns how many. With none, `why` says what is missing. */
+    int (*list)(device_info *devices, int capacity, error *why);
+
+    /* The name of each set of kernels that the device can run, best first; NULL past the last. */
+    const char *(*variant)(int device, int index);
+
+    backend *(*open)(const backend_options *options, error *err);
+} backend_kind;

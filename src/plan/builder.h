@@ -1,0 +1,33 @@
+/* Builds a plan. Shapes come from files, so each call checks them and names the weight that does not fit.
+ * The builder keeps the first error and later calls do nothing, so the caller checks once, at plan_finish. */
+#pragma once
+
+#include "plan/plan.h"
+
+typedef struct plan_builder plan_builder;
+
+/* The builder, its caches and the plan live in `memory`. Weights are borrowed. Errors go to `err`. */
+plan_builder *plan_begin(arena *memory, error *err);
+const plan *plan_finish(plan_builder *b);
+
+/* Records a failure that the caller found, unless there already is one. */
+PRINTF_LIKE(3) void plan_fail(plan_builder *b, hearth_status status, const char *format, ...);
+bool plan_failed(const plan_builder *b);
+
+/* The steps that follow belong to this layer. */
+void plan_layer(plan_builder *b, int layer);
+
+value plan_input(plan_builder *b, int width);
+void plan_output(plan_builder *b, value whole);
+value plan_slice(plan_builder *b, value v, int offset, int width);
+const cache *plan_cache(plan_builder *b, const cache *description);
+
+value plan_embed(plan_builder *b, const embed_step *args);
+value plan_project(plan_builder *b, const project_step *args);
+value plan_combine(plan_builder *b, const combine_step *args);
+value plan_gather(plan_builder *b, value in);
+value plan_route(plan_builder *b, const route_step *args);
+value plan_experts(plan_builder *b, const experts_step *args);
+value plan_attend(plan_builder *b, const attend_step *args);
+value plan_delta(plan_builder *b, const delta_step *args);
+value plan_short_conv(plan_builder *b, const short_conv_step *args);

@@ -1,0 +1,58 @@
+/* A plan: a flat list of steps over numbered values, for any number of rows. Built once, then only read. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/error.h"
+#include "plan/batch.h"
+#include "plan/step.h"
+
+typedef struct value_info {
+    int width;
+    bool wanted_only;
+    int born;     /* the step that writes it; -1 for an input; step_count if this plan does not use it */
+    int last_use; /* the last step that reads it, at least `born`; step_count for an output */
+} value_info;
+
+typedef struct plan {
+    const step *steps;
+    int step_count;
+    const value_info *values; /* by id; entry 0 is unused */
+    int value_count;
+    const weight *const *weights; /* each that a step names, once, in order of first use */
+    int weight_count;
+    const cache *const *caches; /* likewise */
+    int cache_count;
+    value inputs[MAX_PORTS], outputs[MAX_PORTS]; /* whole values */
+    int input_count, output_count;
+    int pool_windows[MAX_POOLS];
+    int pool_count;
+} plan;
+
+enum { MAX_STEP_PARTS = 16 };
+
+/* What a step reads. An entry may repeat. */
+typedef struct step_parts {
+    value values[MAX_STEP_PARTS];
+    const weight *weights[MAX_STEP_PARTS];
+    const cache *caches[2];
+    int value_count, weight_count, cache_count;
+} step_parts;
+
+step_parts step_list_parts(const step *s);
+const char *step_name(step_kind kind);
+
+/* The weights that one row reads in this step: of experts only those used, of a table one line. */
+size_t step_weight_bytes(const step *s);
+
+/* Where `w` or `c` stands in the plan's list, which must hold it. */
+int plan_weight_index(const plan *p, const weight *w);
+int plan_cache_index(const plan *p, const cache *c);
+
+/* Places the values in one buffer, so that two share bytes only if one's last use is before the other's birth.
+ * Given bytes[id], fills offsets[id] with multiples of 256 and sets the total. False if memory is short. */
+bool plan_place_values(const plan *p, const size_t *value_bytes, size_t *offsets, size_t *total_bytes);
+
+/* Steps [first, end) as a plan of their own, in `memory`, with the same value ids and pools. Values that are live
+ * at a cut become outputs of the part before it and inputs of the part after, in the same order.
+ * Fails if a cut parts a cache from one of its users. */
+const plan *plan_part(const plan *p, int first, int end, arena *memory, error *err);

@@ -1,0 +1,55 @@
+/* Weight types: their sizes, and plain conversion to and from floats. Block layouts are in blocks.h. */
+#pragma once
+
+#include "base/common.h"
+
+/* The numbers are GGUF's. */
+typedef enum quant_type {
+    QUANT_F32 = 0,
+    QUANT_F16 = 1,
+    QUANT_Q4_0 = 2,
+    QUANT_Q4_1 = 3,
+    QUANT_Q5_0 = 6,
+    QUANT_Q5_1 = 7,
+    QUANT_Q8_0 = 8,
+    QUANT_Q2_K = 10,
+    QUANT_Q3_K = 11,
+    QUANT_Q4_K = 12,
+    QUANT_Q5_K = 13,
+    QUANT_Q6_K = 14,
+    QUANT_IQ2_XXS = 16,
+    QUANT_IQ2_XS = 17,
+    QUANT_IQ3_XXS = 18,
+    QUANT_IQ1_S = 19,
+    QUANT_IQ4_NL = 20,
+    QUANT_IQ3_S = 21,
+    QUANT_IQ2_S = 22,
+    QUANT_IQ4_XS = 23,
+    QUANT_IQ1_M = 29,
+    QUANT_BF16 = 30,
+    QUANT_TQ1_0 = 34,
+    QUANT_TQ2_0 = 35,
+    QUANT_MXFP4 = 39,
+    QUANT_NVFP4 = 40,
+    QUANT_TYPE_LIMIT = 64,
+} quant_type;
+
+/* In both conversions `count` is a multiple of `block_values`, and blocks need no alignment. */
+typedef struct quant_info {
+    const char *name; /* as GGUF tools print it: "Q4_K" */
+    int block_values, block_bytes;
+    void (*decode)(const void *blocks, float *values, size_t count);
+    void (*encode)(const float *values, void *blocks, size_t count); /* NULL for a type that is only read */
+} quant_info;
+
+/* NULL if `type` is no weight type. Any number may be passed. */
+const quant_info *quant_describe(uint32_t type);
+
+/* Finds a type by its name, in either case. */
+bool quant_find(const char *name, quant_type *type);
+
+/* The size of `count` values, a whole number of blocks. */
+size_t quant_bytes(quant_type type, size_t count);
+
+/* Seeded blocks of any type, for tests: every field varies, and the values have a deviation near `deviation`. */
+void quant_random(quant_type type, void *blocks, size_t count, float deviation, uint64_t *seed);

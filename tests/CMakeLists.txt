@@ -1,0 +1,17 @@
+# tests/FOLDER/test_NAME.c becomes the test FOLDER_NAME, linked with src/FOLDER and that folder's other C files.
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
+foreach(test ${tests})
+    string(REGEX MATCH "^(.*)/test_(.*)\\.c$" matched ${test})
+    set(folder ${CMAKE_MATCH_1})
+    set(name ${folder}_${CMAKE_MATCH_2})
+    file(GLOB helpers CONFIGURE_DEPENDS ${folder}/*.c)
+    list(FILTER helpers EXCLUDE REGEX "/test_[^/]*$")
+    add_executable(test_${name} ${test} ${helpers})
+    set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+    target_include_directories(test_${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+    target_compile_definitions(test_${name} PRIVATE TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+    target_link_libraries(test_${name} PRIVATE hearth_${folder} PkgConfig::CMOCKA)
+    add_test(NAME ${name} COMMAND test_${name})
+endforeach()
