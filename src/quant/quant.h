@@ -31,6 +31,9 @@ typedef enum quant_type {
     QUANT_TQ2_0 = 35,
     QUANT_MXFP4 = 39,
     QUANT_NVFP4 = 40,
+    QUANT_Q1_0 = 41,
+    QUANT_Q2_0 = 42,
+    QUANT_F8_E4M3 = 43,
     QUANT_TYPE_LIMIT = 64,
 } quant_type;
 
