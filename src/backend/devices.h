@@ -1,0 +1,20 @@
+/* Finds and opens devices. The names are llama.cpp's, in either case: `none` or `CPU`, `CUDA0`, and also `reference`.
+ * `NAME:variant`, such as `CPU:avx2`, picks a set of kernels. GPU backends are modules beside the executable, loaded
+ * on first need and never unloaded. Any thread may call.
+ *
+ * If there is a GPU that Hearth cannot use, listing the devices or opening the best one logs a notice that says why. */
+#pragma once
+
+#include "plan/backend.h"
+
+enum { MAX_DEVICES = 32 };
+
+/* Describes the devices, best first, and returns how many: GPUs, the CPU, and last `reference`. */
+int devices_list(device_info devices[MAX_DEVICES]);
+
+/* The name of each set of kernels that a device can run, best first; NULL past the last or for an unknown device. */
+const char *devices_variant(const char *name, int index);
+
+/* NULL or "" opens the best device. One that was named and is missing is an error that gives the reason.
+ * Thread counts of 0 choose. The caller closes the result with its `close`. */
+backend *devices_open(const char *name, int threads, int prompt_threads, error *err);

@@ -1,0 +1,15 @@
+/* Libraries that are loaded at run time, and the folder where Hearth's own are kept. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stddef.h>
+
+/* The folder of the running executable, without a final slash. */
+bool module_folder(char *folder, size_t capacity, error *err);
+
+/* Loads a library for the rest of the process, and returns the address of one of its symbols. */
+const void *module_load(const char *path, const char *symbol, error *err);
+
+/* Whether there is a file, folder or device at `path`. */
+bool module_path_exists(const char *path);
