@@ -1,0 +1,5 @@
+pkg_check_modules(TEXT_LIBRARIES REQUIRED IMPORTED_TARGET GLOBAL jansson>=2.14 libpcre2-8 libutf8proc)
+hearth_module(text hearth_base PkgConfig::TEXT_LIBRARIES)
+if(TARGET hearth_format)
+    target_link_libraries(hearth_text PUBLIC hearth_format)
+endif()

@@ -1,0 +1,25 @@
+/* JSON as real clients send it and expect it, on Jansson's values. Any thread may call. */
+#pragma once
+
+#include "base/bytes.h"
+
+#include <jansson.h>
+
+enum { JSON_NESTING_LIMIT = 256 };
+
+/* Parses any JSON value; the caller owns the reference. Strings may hold NULs. What Jansson would refuse is mended:
+ * a byte-order mark is skipped; bad UTF-8, a lone surrogate and a NUL in a key become U+FFFD; an integer past 64 bits
+ * becomes a real; `Infinity` and a number past the range of a double become the largest double of that sign. */
+json_t *json_parse(const char *text, size_t length, error *err);
+
+/* A string from any bytes, with U+FFFD for each run that is not UTF-8. NULL only if memory is short. */
+json_t *json_from_bytes(const char *data, size_t length);
+
+/* Appends `value` on one line with no spaces, keys in their order. NULL is written as null. */
+void json_write(bytes *out, const json_t *value);
+
+/* Appends any bytes as a quoted string, mended as by json_from_bytes. */
+void json_write_string(bytes *out, const char *data, size_t length);
+
+/* Appends the shortest digits that read back as the finite `value`, in Python's form: 7.6, 2.0, 1e-05. */
+void json_write_real(bytes *out, double value);
