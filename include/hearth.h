@@ -1,6 +1,21 @@
-/* Hearth: large language models on your own machine. */
+/* Hearth: large language models on your own machine. docs/library.md has a whole program.
+ *
+ * Failure.    A call that can fail returns false or NULL and fills `err`, which may be NULL.
+ * Ownership.  Arguments are read or copied before a call returns; a callback's context stays the caller's. A result
+ *             that is `const` belongs to the library. Each close, and hearth_free, accepts NULL.
+ * Growth.     A struct that starts with `size` may gain fields: set `size` to its sizeof. A field left zero asks for
+ *             the default. Structs that the library hands out by pointer may gain fields too; the others never will.
+ * Threads.    Any thread may make any call, but one thread at a time may wait on a request or use a model's rows. */
 #ifndef HEARTH_H
 #define HEARTH_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
 
 typedef enum hearth_status {
     HEARTH_OK,
@@ -19,4 +34,303 @@ typedef struct hearth_error {
     char message[512];
 } hearth_error;
 
+const char *hearth_version(void);
+void hearth_free(void *memory);
+
+typedef enum hearth_log_level { HEARTH_LOG_DEBUG, HEARTH_LOG_INFO, HEARTH_LOG_NOTICE } hearth_log_level;
+typedef void hearth_log_sink(int level, const char *line, void *context);
+
+/* Call before any other thread uses the library. Without a sink, lines of `least` and above go to standard error. */
+void hearth_log(hearth_log_level least, hearth_log_sink *sink, void *context);
+
+/* Called on the caller's thread as long work goes on. `total_bytes` is 0 while unknown. */
+typedef void hearth_progress(const char *what, uint64_t done_bytes, uint64_t total_bytes, void *context);
+
+/* ---- Files ---- */
+
+typedef struct hearth_fetch_options {
+    size_t size;
+    const char *name;  /* owner/repo[:quant] on Hugging Face */
+    const char *file;  /* one file of the repository, instead of a quant */
+    const char *token; /* default: HF_TOKEN */
+    bool offline;      /* uses only what is in the cache */
+    hearth_progress *progress;
+    void *progress_context;
+} hearth_fetch_options;
+
+/* Downloads what the cache lacks. Returns a path for hearth_open, to be freed with hearth_free. */
+char *hearth_fetch(const hearth_fetch_options *options, hearth_error *err);
+
+typedef struct hearth_convert_options {
+    size_t size;
+    const char *input;  /* a checkpoint folder or a GGUF file */
+    const char *output; /* appears only when it is whole */
+    const char *type;   /* "F16", "Q8_0", "Q4_K_M" and so on */
+    int threads;
+    hearth_progress *progress;
+    void *progress_context;
+} hearth_convert_options;
+
+bool hearth_convert(const hearth_convert_options *options, hearth_error *err);
+
+/* ---- Devices ---- */
+
+typedef struct hearth_device {
+    char name[16]; /* "CUDA0", "CPU", "reference" */
+    char description[128];
+    uint64_t total_bytes, free_bytes;
+    bool is_gpu;
+} hearth_device;
+
+/* Describes up to `capacity` devices, best first, and returns how many. */
+int hearth_devices(hearth_device *devices, int capacity);
+
+typedef struct hearth_selftest_options {
+    size_t size;
+    const char *device; /* default: the best */
+    const char *filter; /* runs only the cases whose name contains this */
+    int threads;
+    uint64_t seed;
+    void (*report)(const char *name, bool passed, const char *detail, void *context); /* after each case */
+    void *report_context;
+} hearth_selftest_options;
+
+/* Compares every step on a device with the reference. False if a case fails or none runs. */
+bool hearth_selftest(const hearth_selftest_options *options, hearth_error *err);
+
+/* ---- Models ---- */
+
+typedef struct hearth_model hearth_model;
+
+typedef enum hearth_load {
+    HEARTH_LOAD_ALL,
+    HEARTH_LOAD_VOCABULARY, /* only the calls under "Text" work */
+    HEARTH_LOAD_HEADER,     /* reads no weights; only the calls under "Models" work, even if it would not fit */
+} hearth_load;
+
+typedef struct hearth_options {
+    size_t size;
+    const char *path; /* a GGUF file, the first part of a split one, or a checkpoint folder */
+    hearth_load load;
+    const char *device; /* a name from hearth_devices, or "none" for the CPU; default: the best */
+    int gpu_layers;     /* as -ngl; negative for none; default: all, or with a notice as many as fit */
+    int threads, prompt_threads;
+    int context;     /* tokens that the sequences share, and one may use; default: the trained length, or what fits */
+    int sequences;   /* conversations in memory at once; default 1 */
+    int batch_rows;  /* the most rows in one step; default: the device's best */
+    bool all_logits; /* makes room for the logits of every row of a step */
+    const char *key_type, *value_type; /* of the cache: "f16" (default), "bf16", "f32", "q8_0", "q4_0" */
+    const char *rope_scaling;          /* "none", "linear" or "yarn" */
+    float rope_base, rope_factor;      /* the factor is how many times longer the context becomes */
+    int yarn_original_context;
+    float yarn_attention_factor, yarn_beta_fast, yarn_beta_slow;
+    const char *const *overrides; /* each as --override-kv: KEY=TYPE:VALUE, the type int, float, bool or str */
+    int override_count;
+    const char *chat_template; /* Jinja text, in place of the model's own */
+    const char *draft_path;    /* with HEARTH_LOAD_HEADER: a second model, whose memory is counted too */
+    hearth_progress *progress;
+    void *progress_context;
+} hearth_options;
+
+hearth_model *hearth_open(const hearth_options *options, hearth_error *err);
+void hearth_close(hearth_model *model); /* after its requests */
+
+/* What a model takes on one device. */
+typedef struct hearth_memory {
+    hearth_device device; /* as it was before loading */
+    int layers;
+    uint64_t weight_bytes, cache_bytes, buffer_bytes, draft_bytes;
+    int64_t left_bytes; /* negative if it does not fit */
+} hearth_memory;
+
+typedef struct hearth_info {
+    const char *name, *architecture;
+    const char *weight_type; /* the one that holds the most bytes */
+    uint64_t parameters, file_bytes;
+    int vocabulary;
+    int32_t begin_token, end_token; /* or -1 */
+    bool adds_begin;
+    /* The rest is zero with HEARTH_LOAD_VOCABULARY. */
+    int layers, width, experts, experts_used, trained_context;
+    int context, sequences, batch_rows, logit_rows, threads, gpu_layers; /* as chosen */
+    int exact_rows; /* in steps of up to this many rows, a row's logits do not depend on the others, bit for bit */
+    const char *device, *key_type, *value_type;
+    bool fits;
+} hearth_info;
+
+const hearth_info *hearth_describe(const hearth_model *model);
+
+/* Each device that the model uses, a GPU before the CPU; NULL past the last. */
+const hearth_memory *hearth_memory_at(const hearth_model *model, int index);
+
+/* What memory bandwidth allows for one sequence. */
+typedef struct hearth_speed {
+    uint64_t token_bytes;     /* weights and cache that one token reads */
+    double bytes_per_second;  /* measured; of two devices, their mean weighted by time */
+    double tokens_per_second; /* the one over the other */
+} hearth_speed;
+
+/* The limit with `depth` tokens in the cache. The first call measures the devices, which takes a moment. */
+bool hearth_speed_limit(hearth_model *model, int depth, hearth_speed *speed, hearth_error *err);
+
+/* ---- Text ---- */
+
+enum {
+    HEARTH_ADD_SPECIAL = 1,   /* BOS and EOS, where the model wants them */
+    HEARTH_PARSE_SPECIAL = 2, /* the text of a control token becomes that token */
+};
+
+/* Takes any bytes. Free the result with hearth_free. */
+int32_t *hearth_tokenize(const hearth_model *model, const char *text, size_t length, unsigned flags, size_t *count,
+                         hearth_error *err);
+
+/* The bytes of a token, which may be part of a character and need not end in a NUL. NULL if there is no such token. */
+const char *hearth_piece(const hearth_model *model, int32_t token, size_t *length);
+
+typedef struct hearth_chat {
+    size_t size;
+    const char *messages;      /* JSON: an array in OpenAI's form */
+    const char *tools;         /* JSON: an array */
+    const char *variables;     /* JSON: an object for the template, as chat_template_kwargs */
+    bool no_generation_prompt; /* leaves out the opening of the assistant's turn */
+} hearth_chat;
+
+typedef struct hearth_prompt {
+    const char *text; /* followed by a NUL */
+    size_t length;
+    const int32_t *tokens; /* with one BOS, if the model wants it */
+    size_t token_count;
+} hearth_prompt;
+
+/* Renders the chat template. Free the result, all at once, with hearth_free. */
+hearth_prompt *hearth_chat_prompt(const hearth_model *model, const hearth_chat *chat, hearth_error *err);
+
+/* ---- Generating ---- */
+
+#define HEARTH_RANDOM_SEED UINT32_MAX
+
+typedef struct hearth_bias {
+    int32_t token;
+    float bias; /* -INFINITY bans the token */
+} hearth_bias;
+
+/* In the order in which they act. Each field means what it does in llama.cpp, zero included, so start from
+ * hearth_default_sampling. */
+typedef struct hearth_sampling {
+    size_t size;
+    const hearth_bias *biases;
+    int bias_count;
+    bool ignore_end;   /* bans the tokens that end a reply */
+    int repeat_last_n; /* how many tokens the penalties look back on, the prompt's too; -1 for all */
+    float repeat_penalty, presence_penalty, frequency_penalty;
+    int top_k;
+    float typical_p, top_p, min_p;
+    float temperature; /* 0 always takes the best token */
+    uint32_t seed;
+} hearth_sampling;
+
+/* Fills every field but `size`, which the caller has set, with llama.cpp's defaults. */
+void hearth_default_sampling(hearth_sampling *sampling);
+
+typedef struct hearth_request hearth_request;
+
+typedef struct hearth_generate_options {
+    size_t size;
+    const int32_t *prompt;
+    size_t prompt_count;
+    int max_tokens;   /* default: until the reply ends or the context is full */
+    bool prompt_only; /* reads the prompt into the cache and generates nothing */
+    bool no_reuse;    /* reads all of the prompt, whatever is cached */
+    bool special;     /* the text of control tokens is part of the reply */
+    const hearth_sampling *sampling;
+    const char *const *stops; /* the reply ends before the first of these texts */
+    int stop_count;
+    void (*notify)(void *context); /* an event is ready. Runs on the engine's thread: be quick, call nothing here */
+    void *notify_context;
+} hearth_generate_options;
+
+typedef enum hearth_finish {
+    HEARTH_RUNNING,
+    HEARTH_FINISH_END,     /* the model ended its reply */
+    HEARTH_FINISH_STOP,    /* a stop text appeared */
+    HEARTH_FINISH_LIMIT,   /* max_tokens */
+    HEARTH_FINISH_CONTEXT, /* the context is full */
+    HEARTH_FINISH_CANCELLED,
+    HEARTH_FINISH_FAILED,
+} hearth_finish;
+
+/* One event for each token, then a last one that has no token and says why the reply ended. */
+typedef struct hearth_event {
+    hearth_finish finish;
+    int32_t token;    /* -1 in the last event */
+    const char *text; /* whole UTF-8 characters, U+FFFD for bad bytes, then a NUL; empty while a stop text may follow */
+    size_t length;
+    const char *stop;          /* with HEARTH_FINISH_STOP, the text that appeared */
+    const hearth_error *error; /* with HEARTH_FINISH_FAILED */
+    int sequence;              /* where it ran, or -1 */
+    uint32_t seed;
+    int prompt_tokens, cached_tokens, generated_tokens; /* the prompt's count includes the cached ones */
+    int64_t prompt_us, generate_us;                     /* up to the first token; from then on */
+} hearth_event;
+
+/* Queues a request. A prompt that is too long or a wrong field fails here, not later. */
+hearth_request *hearth_generate(hearth_model *model, const hearth_generate_options *options, hearth_error *err);
+
+/* The next event, valid until the next wait; the last one repeats. NULL if `timeout_us` passes; negative never does. */
+const hearth_event *hearth_wait(hearth_request *request, int64_t timeout_us);
+
+/* Stops the work within a step. Any thread may call it, also while another waits. */
+void hearth_cancel(hearth_request *request);
+
+/* Cancels if need be. After it returns, `notify` is not called again. */
+void hearth_request_close(hearth_request *request);
+
+/* ---- Rows: stepping sequences by hand, to measure and test. Refused while a request is running. ---- */
+
+typedef struct hearth_span {
+    int sequence; /* each at most once in a batch */
+    const int32_t *tokens;
+    int count;
+    int wanted;    /* how many of the last rows give logits */
+    int tentative; /* how many of the last rows hearth_rollback is sure to take back, up to 16 */
+} hearth_span;
+
+/* At most `batch_rows` rows, of which `logit_rows` are wanted; see hearth_info. */
+typedef struct hearth_batch {
+    size_t size;
+    const hearth_span *spans;
+    int span_count;
+    bool best_only; /* brings back the best token of each wanted row, not its logits */
+    bool profile;   /* adds each step's time to the profile, which slows the run */
+} hearth_batch;
+
+/* For the wanted rows in order. Valid until the model next runs. */
+typedef struct hearth_output {
+    const float *logits; /* `vocabulary` for each row, or NULL */
+    const int32_t *best; /* with best_only */
+} hearth_output;
+
+/* Appends each span's tokens to its sequence, in one step. Fails if a best token's logit is NaN. */
+bool hearth_evaluate(hearth_model *model, const hearth_batch *batch, hearth_output *output, hearth_error *err);
+
+/* Keeps the first `length` tokens. 0 clears the sequence and always works. If the caches do not reach back that far,
+ * the status is HEARTH_UNSUPPORTED and nothing changes: clear the sequence and evaluate it again. */
+bool hearth_rollback(hearth_model *model, int sequence, int length, hearth_error *err);
+
+typedef struct hearth_step {
+    const char *name;   /* "project", "attend" */
+    const char *weight; /* the first that it reads, or "" */
+    const char *device;
+    int layer;             /* -1 before the first, the layer count after the last */
+    uint64_t weight_bytes; /* that one row reads */
+    double total_us;       /* over the profiled runs since hearth_profile_reset */
+} hearth_step;
+
+/* The steps in order; NULL past the last. Valid until the next call. */
+const hearth_step *hearth_profile_at(hearth_model *model, int index);
+void hearth_profile_reset(hearth_model *model);
+
+#ifdef __cplusplus
+}
+#endif
 #endif
