@@ -1,0 +1,30 @@
+/* The tensors of a checkpoint folder, under their own names and mapped in place. */
+#pragma once
+
+#include "base/error.h"
+#include "quant/quant.h"
+
+typedef struct safetensors safetensors;
+
+enum { SAFETENSORS_MAX_RANK = 8 };
+
+typedef struct safetensor {
+    const char *name;
+    const char *dtype; /* as the file spells it: "BF16", "U8" */
+    bool is_float;     /* F32, F16, BF16 or F8_E4M3, and then */
+    quant_type type;   /* this is its type */
+    int rank;
+    int64_t shape[SAFETENSORS_MAX_RANK]; /* slowest axis first, as in PyTorch; 1 beyond the rank */
+    size_t count, bytes;                 /* values in all, and their size */
+    const void *data;                    /* part of a file_map; the format promises no alignment */
+} safetensor;
+
+/* Opens the shards that `model.safetensors.index.json` lists, or else `model.safetensors`. Reads headers only, and
+ * checks that every tensor lies within its file and is as large as its shape says. */
+safetensors *safetensors_open(const char *folder, error *err);
+void safetensors_close(safetensors *s);
+
+/* Tensors are sorted by name, and live until safetensors_close. */
+size_t safetensors_count(const safetensors *s);
+const safetensor *safetensors_at(const safetensors *s, size_t index);
+const safetensor *safetensors_find(const safetensors *s, const char *name); /* NULL if absent */
