@@ -1,0 +1,7 @@
+/* The CPU backend: one device, "CPU", whose kernels are chosen at run time. docs/cpu.md has its design.
+ * Its variants, best first, are those of "avx512vnni", "avx512", "avx2" and "plain" that the machine can run. */
+#pragma once
+
+#include "plan/backend.h"
+
+extern const backend_kind cpu_backend_kind;

@@ -1,0 +1,36 @@
+/* What this computer offers this process: instruction sets, cores and memory. Any thread may call. */
+#pragma once
+
+#include "base/common.h"
+
+/* Each includes the ones before it. */
+typedef enum machine_level {
+    MACHINE_PLAIN,
+    MACHINE_AVX2,   /* with FMA and F16C */
+    MACHINE_AVX512, /* F, BW, DQ and VL */
+    MACHINE_AVX512_VNNI,
+} machine_level;
+
+/* The highest that both the processor and the operating system support. */
+machine_level machine_instructions(void);
+
+void machine_cpu_name(char *name, size_t capacity);
+
+typedef struct machine_resources {
+    int cores; /* physical ones that the affinity mask allows, and no more than a container's quota; at least 1 */
+    size_t total_bytes, available_bytes; /* within a container's limit; page cache counts as available */
+} machine_resources;
+
+/* Reads /proc and /sys under the folder `root`, which is "" for this computer. */
+machine_resources machine_survey(const char *root);
+
+typedef enum machine_pages {
+    PAGES_SPARSE, /* for memory that may stay mostly unused: it is taken a small page at a time, when touched */
+    PAGES_HUGE,   /* for memory that is used whole: huge pages where the system has them */
+} machine_pages;
+
+/* Zeroed memory straight from the system, aligned to a page, or NULL. `bytes` is not 0. */
+void *machine_allocate(size_t bytes, machine_pages pages);
+
+/* Takes the size that was asked for. Accepts NULL. */
+void machine_free(void *memory, size_t bytes);
