@@ -1,0 +1,72 @@
+"""tools/synth, read back by the gguf package and run by llama.cpp."""
+
+import math
+import subprocess
+import sys
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+
+from tools.synth import PRESETS, TYPES, build, write
+from tools.synth.blocks import block_pool
+
+ROOT = Path(__file__).resolve().parents[2]
+TINY = [name for name in PRESETS if name.startswith("tiny")]
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_blocks_decode_to_the_deviation_asked_for(kind):
+    known = gguf.GGMLQuantizationType[kind]
+    row = TYPES[kind]
+    assert (row.number, row.block_weights, row.block_bytes) == (known.value, *gguf.GGML_QUANT_SIZES[known])
+    blocks = block_pool.__wrapped__(kind, 0.02)[: 200_000 // row.block_weights]
+    weights = gguf.dequantize(blocks, known).astype(np.float64)
+    assert weights.std() == pytest.approx(0.02, rel=0.03)
+    assert abs(weights.mean()) < 0.0004
+
+
+def test_a_seed_gives_one_file(tmp_path):
+    files = []
+    for seed in (5, 5, 6):
+        write(build("tiny-llama", seed=seed, only_type="Q4_0"), tmp_path / "a model é.gguf")
+        files.append((tmp_path / "a model é.gguf").read_bytes())
+    assert files[0] == files[1] != files[2]
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_one_type_for_every_matrix_whose_rows_suit_it(synth):
+    tensors = gguf.GGUFReader(synth("tiny-gemma4e", "--type", "iq3_xxs")).tensors
+    for tensor in tensors:
+        wanted = "F32" if len(tensor.shape) == 1 else "IQ4_NL" if tensor.shape[0] % 256 else "IQ3_XXS"
+        assert tensor.tensor_type.name == wanted, tensor.name
+    embedding = next(tensor for tensor in tensors if tensor.name == "token_embd.weight")
+    assert len(np.unique(embedding.data, axis=0)) == PRESETS["tiny-gemma4e"].vocab
+
+
+def test_a_preset_has_the_size_of_its_real_model():
+    model = build("llama-8b")
+    assert sum(math.prod(tensor.shape) for tensor in model.tensors) == 8_030_261_248
+
+
+def test_a_token_reads_only_its_experts_and_no_table():
+    model = build("tiny-qwen35moe")
+    experts = sum(tensor.bytes for tensor in model.tensors if "_exps" in tensor.name)
+    rest = sum(tensor.bytes for tensor in model.tensors if "token_embd" not in tensor.name) - experts
+    assert model.bytes_per_token() == rest + experts * 4 // 16
+
+
+def test_a_missing_folder_is_one_message(tmp_path):
+    command = [sys.executable, "-m", "tools.synth", "tiny-llama", tmp_path / "absent" / "a.gguf"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.startswith("cannot write") and done.stderr.count("\n") == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", TINY)
+def test_llama_cpp_runs_it(preset, llama_cpp, synth):
+    command = [llama_cpp("llama-bench"), "-m", synth(preset), "-p", "8", "-n", "0", "-r", "1", "-t", "1"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0 and "pp8" in done.stdout, done.stderr

@@ -1,0 +1,46 @@
+"""The command line: python -m tools.synth PRESET OUT.gguf"""
+
+import argparse
+import sys
+from pathlib import Path
+
+from . import PRESETS, TYPES, build, write
+from . import __doc__ as description
+from .presets import DEFAULT_SEED, DEFAULT_SKEW
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m tools.synth", description=description)
+    parser.add_argument("preset", choices=PRESETS, metavar="PRESET", help=", ".join(PRESETS))
+    parser.add_argument("out", type=Path, metavar="OUT", help="the file to write")
+    parser.add_argument("--seed", type=int, default=DEFAULT_SEED, help="one seed gives one file (default %(default)s)")
+    parser.add_argument(
+        "--type",
+        type=str.upper,
+        choices=TYPES,
+        metavar="NAME",
+        help=f"one type for all matrices whose rows suit it: {', '.join(TYPES)}",
+    )
+    parser.add_argument(
+        "--skew",
+        type=float,
+        default=DEFAULT_SKEW,
+        help="spread of expert popularity: 0 is uniform; at %(default)s the top quarter takes about 85 %% of routes",
+    )
+    args = parser.parse_args()
+    if args.seed < 0 or not 0 <= args.skew <= 10:
+        parser.error("--seed must not be negative, and --skew must be from 0 to 10")
+
+    if args.out.exists() and not args.out.is_file():
+        parser.error(f"{args.out} is not a regular file")
+
+    model = build(args.preset, seed=args.seed, skew=args.skew, only_type=args.type)
+    try:
+        size = write(model, args.out)
+    except OSError as error:
+        sys.exit(f"cannot write {args.out}: {error.strerror}")
+    print(f"{args.preset}: {size / 2**30:.2f} GiB, {model.bytes_per_token() / 1e9:.3f} GB of weights per token")
+
+
+if __name__ == "__main__":
+    main()
