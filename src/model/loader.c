@@ -1,0 +1,250 @@
+#include "model/loader.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The list is sorted by name. */
+typedef struct tensor_use {
+    const source_tensor *tensor;
+    const weight *loaded;
+    bool skipped;
+} tensor_use;
+
+enum { NAME_BYTES = 128 };
+
+void *loader_alloc(loader *l, size_t count, size_t item_bytes)
+{
+    void *items = plan_failed(l->plan) ? NULL : arena_alloc(&l->model->memory, MAX(count, 1), item_bytes);
+    if (!items)
+        plan_fail(l->plan, HEARTH_NO_MEMORY, "out of memory");
+    return items;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(((const tensor_use *)a)->tensor->name, ((const tensor_use *)b)->tensor->name);
+}
+
+static void list_tensors(loader *l)
+{
+    size_t count = source_tensor_count(l->file);
+    l->tensors = loader_alloc(l, count, sizeof *l->tensors);
+    if (!l->tensors)
+        return;
+    for (size_t i = 0; i < count; i++)
+        l->tensors[i].tensor = source_tensor_at(l->file, i);
+    qsort(l->tensors, count, sizeof *l->tensors, compare_names);
+}
+
+void loader_begin(loader *l)
+{
+    model *m = l->model;
+    l->layer = -1;
+    l->blocks = load_count(l, "block_count", MAX_LAYERS);
+    m->layers = l->blocks - load_count_or(l, "nextn_predict_layers", 0, l->blocks - 1);
+    m->width = load_count(l, "embedding_length", MAX_WIDTH);
+    m->trained_context = load_count(l, "context_length", MAX_CONTEXT);
+    m->experts = load_count_or(l, "expert_count", 0, MAX_EXPERTS);
+    m->experts_used = m->experts ? load_count(l, "expert_used_count", MIN(m->experts, MAX_USED)) : 0;
+    l->epsilon = load_number(l, "attention.layer_norm_rms_epsilon", 0);
+    if (l->epsilon == 0)
+        plan_fail(l->plan, HEARTH_INVALID, "key %s.attention.layer_norm_rms_epsilon is missing or 0", m->architecture);
+    if (!load_flag(l, "attention.causal", true))
+        plan_fail(l->plan, HEARTH_UNSUPPORTED, "this is an encoder (its attention is not causal) and writes no text");
+    if (source_find_key(l->file, "prism.hadamard.version"))
+        plan_fail(l->plan, HEARTH_UNSUPPORTED, "weights rotated by a Hadamard transform are not supported");
+    list_tensors(l);
+}
+
+bool loader_next_layer(loader *l)
+{
+    l->layer = plan_failed(l->plan) ? l->model->layers : l->layer + 1;
+    plan_layer(l->plan, l->layer);
+    return l->layer < l->model->layers;
+}
+
+/* ---- Tensors by name ---- */
+
+static void full_name(const loader *l, const char *name, char full[NAME_BYTES])
+{
+    if (l->layer >= 0 && l->layer < l->model->layers)
+        snprintf(full, NAME_BYTES, "blk.%d.%s", l->layer, name);
+    else
+        snprintf(full, NAME_BYTES, "%s", name);
+}
+
+static tensor_use *find_use(loader *l, const char *name)
+{
+    if (plan_failed(l->plan))
+        return NULL;
+    char full[NAME_BYTES];
+    full_name(l, name, full);
+    tensor_use wanted = {.tensor = &(source_tensor){.name = full}};
+    return bsearch(&wanted, l->tensors, source_tensor_count(l->file), sizeof wanted, compare_names);
+}
+
+bool loader_has(loader *l, const char *name)
+{
+    return find_use(l, name) != NULL;
+}
+
+void loader_skip(loader *l, const char *name)
+{
+    tensor_use *use = find_use(l, name);
+    if (use)
+        use->skipped = true;
+}
+
+static tensor_use *find_shaped(loader *l, const char *name, int inputs, int outputs, int matrices)
+{
+    tensor_use *use = find_use(l, name);
+    if (!use) {
+        char full[NAME_BYTES];
+        full_name(l, name, full);
+        plan_fail(l->plan, HEARTH_INVALID, "tensor %s is missing", full);
+        return NULL;
+    }
+    const int64_t *shape = use->tensor->shape;
+    if (outputs == ANY_SIZE)
+        outputs = (int)MAX(1, MIN(shape[1], MAX_VOCABULARY));
+    if (shape[0] == inputs && shape[1] == outputs && shape[2] == matrices && shape[3] == 1 && use->tensor->bytes)
+        return use;
+    plan_fail(l->plan, HEARTH_INVALID, "tensor %s is %lld x %lld x %lld, but the model's keys call for %d x %d x %d",
+              use->tensor->name, (long long)shape[0], (long long)shape[1], (long long)(shape[2] * shape[3]), inputs,
+              outputs, matrices);
+    return NULL;
+}
+
+static weight *weight_of(loader *l, const source_tensor *tensor)
+{
+    weight *w = loader_alloc(l, 1, sizeof *w);
+    if (!w)
+        return NULL;
+    *w = (weight){.name = tensor->name,
+                  .type = tensor->type,
+                  .inputs = (int)tensor->shape[0],
+                  .outputs = (int)tensor->shape[1],
+                  .matrices = (int)tensor->shape[2],
+                  .matrix_bytes = tensor->bytes / (size_t)tensor->shape[2],
+                  .mapped = tensor->mapped};
+    if (l->options->shapes_only)
+        return w;
+    error why = {0};
+    w->data = source_tensor_data(l->file, tensor, &why);
+    if (w->data)
+        return w;
+    plan_fail(l->plan, why.status, "%s", why.message);
+    return NULL;
+}
+
+const weight *load_matrices(loader *l, const char *name, int inputs, int outputs, int matrices)
+{
+    tensor_use *use = find_shaped(l, name, inputs, outputs, matrices);
+    if (use && !use->loaded)
+        use->loaded = weight_of(l, use->tensor);
+    return use ? use->loaded : NULL;
+}
+
+const weight *load_matrix(loader *l, const char *name, int inputs, int outputs)
+{
+    return load_matrices(l, name, inputs, outputs, 1);
+}
+
+const weight *loader_new_weight(loader *l, const weight *shape, void **data)
+{
+    *data = NULL;
+    weight *w = loader_alloc(l, 1, sizeof *w);
+    if (!w)
+        return NULL;
+    *w = *shape;
+    w->matrix_bytes = weight_line_bytes(w) * (size_t)w->outputs;
+    w->mapped = false;
+    if (!l->options->shapes_only)
+        *data = loader_alloc(l, (size_t)w->matrices, w->matrix_bytes);
+    w->data = *data;
+    return plan_failed(l->plan) ? NULL : w;
+}
+
+const weight *load_floats(loader *l, const char *name, int length, int lines)
+{
+    const weight *stored = load_matrix(l, name, length, lines);
+    if (!stored || stored->type == QUANT_F32)
+        return stored;
+    weight shape = *stored;
+    shape.type = QUANT_F32;
+    void *values;
+    const weight *floats = loader_new_weight(l, &shape, &values);
+    if (values)
+        quant_describe(stored->type)->decode(stored->data, values, (size_t)length * (size_t)lines);
+    if (floats)
+        find_use(l, name)->loaded = floats;
+    return floats;
+}
+
+const weight *load_optional_floats(loader *l, const char *name, int length, int lines)
+{
+    return loader_has(l, name) ? load_floats(l, name, length, lines) : NULL;
+}
+
+norm load_norm(loader *l, const char *name, int width)
+{
+    return (norm){.epsilon = l->epsilon, .gain = load_floats(l, name, width, 1)};
+}
+
+const weight *load_part(loader *l, const weight *whole, int first, int count)
+{
+    weight *part = whole ? loader_alloc(l, 1, sizeof *part) : NULL;
+    if (!part)
+        return NULL;
+    *part = *whole;
+    part->outputs = count;
+    if (whole->matrices == 1)
+        part->matrix_bytes = weight_bytes(part);
+    if (whole->data)
+        part->data = weight_line(whole, 0, first);
+    return part;
+}
+
+/* ---- Tensors that are left over ---- */
+
+static bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+static bool ends_with(const char *text, const char *end)
+{
+    size_t length = strlen(text), end_length = strlen(end);
+    return length >= end_length && strcmp(text + length - end_length, end) == 0;
+}
+
+/* Draft blocks, image and sound encoders, and the calibration of engines that round activations to 4 or 8 bits. */
+static bool has_no_effect(const loader *l, const char *name)
+{
+    if (starts_with(name, "blk.")) {
+        long block = strtol(name + strlen("blk."), NULL, 10);
+        if (block >= l->model->layers && block < l->blocks)
+            return true;
+    }
+    return starts_with(name, "v.") || starts_with(name, "a.") || starts_with(name, "mm.") ||
+           ends_with(name, ".input_scale");
+}
+
+void loader_finish(loader *l)
+{
+    for (size_t i = 0; i < source_tensor_count(l->file) && !plan_failed(l->plan); i++) {
+        const tensor_use *use = &l->tensors[i];
+        const char *name = use->tensor->name;
+        if (use->loaded || use->skipped || has_no_effect(l, name))
+            continue;
+        if (ends_with(name, ".scale"))
+            plan_fail(l->plan, HEARTH_UNSUPPORTED,
+                      "tensor %s scales a whole matrix, as in NVFP4 and FP8 conversions, which is not supported; "
+                      "use another quantization of this model",
+                      name);
+        else
+            plan_fail(l->plan, HEARTH_UNSUPPORTED, "tensor %s has no place in a %s model, and may change its output",
+                      name, l->model->architecture);
+    }
+}

@@ -1,0 +1,76 @@
+/* Reads keys and weights for a family. Like the plan builder, whose error it shares, it keeps the first failure:
+ * after one, weights are NULL and keys are harmless, so a family reads like its formula and checks nothing.
+ *
+ * Key names lack the architecture's prefix. Inside a layer, tensor names lack "blk.N.", and a key that is an array
+ * gives that layer's item; elsewhere it gives the first. */
+#pragma once
+
+#include "model/model.h"
+#include "plan/builder.h"
+
+/* Far above any published model, and low enough that products of two or three fit an int. */
+enum {
+    MAX_LAYERS = 1024,
+    MAX_HEADS = 1024,
+    MAX_HEAD_SIZE = 4096,
+    MAX_WIDTH = 1 << 20,
+    MAX_VOCABULARY = 1 << 24,
+    MAX_CONTEXT = 1 << 30,
+};
+
+typedef struct loader {
+    source *file;
+    const model_options *options;
+    model *model;
+    plan_builder *plan;
+    int layer;                  /* -1 before the first, the layer count after the last */
+    int blocks;                 /* the layers and the draft blocks after them */
+    float epsilon;              /* of every norm */
+    struct tensor_use *tensors; /* one for each tensor of the file */
+} loader;
+
+/* Reads the keys that all families share into `l` and its model. The first four fields are set by the caller. */
+void loader_begin(loader *l);
+
+/* Fails if the file has a tensor that was not asked for and could change the logits. */
+void loader_finish(loader *l);
+
+/* Enters the next layer. False after the last, or after a failure. */
+bool loader_next_layer(loader *l);
+
+/* Zeroed items that live as long as the model. */
+void *loader_alloc(loader *l, size_t count, size_t item_bytes);
+
+/* ---- Keys ---- */
+
+const source_key *load_key(loader *l, const char *name); /* NULL if absent */
+
+int load_count(loader *l, const char *name, int most);                  /* required, and at least 1 */
+int load_count_or(loader *l, const char *name, int fallback, int most); /* may be 0 */
+bool load_flag(loader *l, const char *name, bool fallback);
+float load_number(loader *l, const char *name, float fallback); /* finite and not negative; 0 gives the fallback */
+const char *load_text(loader *l, const char *name, const char *fallback);
+
+/* ---- Weights. A name always gives the same weight, so tied tensors are held once. ---- */
+
+enum { ANY_SIZE = -1 };
+
+bool loader_has(loader *l, const char *name);
+
+/* Declares that a tensor, if present, has no effect on the logits. */
+void loader_skip(loader *l, const char *name);
+
+const weight *load_matrix(loader *l, const char *name, int inputs, int outputs);
+const weight *load_matrices(loader *l, const char *name, int inputs, int outputs, int matrices);
+
+/* `lines` vectors as F32, whatever the file's type. */
+const weight *load_floats(loader *l, const char *name, int length, int lines);
+const weight *load_optional_floats(loader *l, const char *name, int length, int lines);
+
+norm load_norm(loader *l, const char *name, int width);
+
+/* Outputs [first, first + count) of each matrix of `whole`, which has that many. Copies nothing. */
+const weight *load_part(loader *l, const weight *whole, int first, int count);
+
+/* A weight for the caller to compute, whose `*data` is NULL if only shapes are wanted. Borrows the name. */
+const weight *loader_new_weight(loader *l, const weight *shape, void **data);

@@ -1,0 +1,21 @@
+/* RoPE's frequencies. Every kind of scaling is worked out here, once, so that kernels only read a table. */
+#pragma once
+
+#include "model/loader.h"
+
+/* What a family fixes. The file's keys and the caller's rope_options decide the rest. */
+typedef struct rope_style {
+    int size;         /* values turned, unless the file says otherwise; attention_load makes 0 a whole head */
+    bool adjacent;    /* as in `rope` */
+    bool smooth_ramp; /* YaRN's ramp starts and ends between two pairs, not on them */
+    float damping;    /* YaRN's magnitude is divided by 1 + damping * ln(factor) */
+} rope_style;
+
+/* Call once, before the layers. Lengthens the model's trained_context if the caller asked for scaling. */
+rope rope_load(loader *l, const rope_style *style);
+
+/* For window layers that have a base of their own. Their distances stay short, so they are never scaled. */
+rope rope_load_windowed(loader *l, int size);
+
+/* ln(factor) under YaRN, else 0. */
+float rope_yarn_log(loader *l);
