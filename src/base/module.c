@@ -32,8 +32,3 @@ const void *module_load(const char *path, const char *symbol, error *err)
     }
     return address;
 }
-
-bool module_path_exists(const char *path)
-{
-    return access(path, F_OK) == 0;
-}

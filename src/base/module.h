@@ -10,6 +10,3 @@ bool module_folder(char *folder, size_t capacity, error *err);
 
 /* Loads a library for the rest of the process, and returns the address of one of its symbols. */
 const void *module_load(const char *path, const char *symbol, error *err);
-
-/* Whether there is a file, folder or device at `path`. */
-bool module_path_exists(const char *path);

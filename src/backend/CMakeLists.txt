@@ -1,0 +1,12 @@
+foreach(folder reference cpu gpu)
+    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+        add_subdirectory(${folder})
+    endif()
+endforeach()
+
+hearth_module(backend hearth_reference)
+if(TARGET hearth_cpu)
+    target_link_libraries(hearth_backend PUBLIC hearth_cpu)
+else()
+    target_compile_definitions(hearth_backend PUBLIC cpu_backend_kind=reference_backend_kind)
+endif()

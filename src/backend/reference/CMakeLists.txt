@@ -1,0 +1,1 @@
+hearth_module(reference hearth_plan)

@@ -1,0 +1,126 @@
+#include "backend/reference/steps.h"
+
+#include <math.h>
+#include <string.h>
+
+float *run_row(const run_view *run, value v, int r)
+{
+    return run->values[v.id] + (size_t)r * (size_t)run->plan->values[v.id].width + v.offset;
+}
+
+double weight_number(const weight *w, int line, int column)
+{
+    float number;
+    memcpy(&number, (const char *)w->data + ((size_t)line * (size_t)w->inputs + (size_t)column) * sizeof number,
+           sizeof number);
+    return number;
+}
+
+/* Eight sums, since with one each addition waits for the last and a real model takes five times as long. */
+double math_dot(const double *a, const double *b, int count)
+{
+    double sums[8] = {0};
+    int i = 0;
+    for (; i + 8 <= count; i += 8)
+#pragma GCC unroll 8
+        for (int j = 0; j < 8; j++)
+            sums[j] += a[i + j] * b[i + j];
+    double sum = (sums[0] + sums[2] + sums[4] + sums[6]) + (sums[1] + sums[3] + sums[5] + sums[7]);
+    for (; i < count; i++)
+        sum += a[i] * b[i];
+    return sum;
+}
+
+double math_sigmoid(double x)
+{
+    return 1 / (1 + exp(-x));
+}
+
+/* Unlike fmin and fmax, keeps a NaN. */
+static double clamp(double x, double least, double most)
+{
+    if (x < least)
+        return least;
+    return x > most ? most : x;
+}
+
+double math_glu(glu kind, double gate, double up)
+{
+    const double root_of_two_over_pi = 0.7978845608028654;
+    if (kind == GLU_GELU)
+        return 0.5 * gate * (1 + tanh(root_of_two_over_pi * (gate + 0.044715 * gate * gate * gate))) * up;
+    if (kind == GLU_CLAMPED) {
+        double g = clamp(gate, -INFINITY, 7);
+        return g * math_sigmoid(1.702 * g) * (clamp(up, -7, 7) + 1);
+    }
+    return gate * math_sigmoid(gate) * up;
+}
+
+void math_norm(double *x, int count, norm n)
+{
+    if (n.epsilon == 0)
+        return;
+    double factor = 1 / sqrt(math_dot(x, x, count) / count + n.epsilon);
+    for (int i = 0; i < count; i++)
+        x[i] *= n.gain ? factor * weight_number(n.gain, 0, i) : factor;
+}
+
+grid grid_zeros(const run_view *run, int rows, int width)
+{
+    return (grid){arena_alloc(run->scratch, (size_t)rows * (size_t)width, sizeof(double)), rows, width};
+}
+
+grid grid_load(const run_view *run, value v)
+{
+    grid g = grid_zeros(run, run->rows, v.width);
+    for (int r = 0; g.data && v.id && r < g.rows; r++) {
+        const float *from = run_row(run, v, r);
+        for (int i = 0; i < g.width; i++)
+            grid_row(g, r)[i] = from[i];
+    }
+    return g;
+}
+
+void grid_store(const run_view *run, grid g, value v)
+{
+    for (int r = 0; r < g.rows; r++) {
+        float *to = run_row(run, v, r);
+        for (int i = 0; i < v.width; i++)
+            to[i] = (float)grid_row(g, r)[i];
+    }
+}
+
+void grid_norm(grid g, norm n, int width)
+{
+    for (int r = 0; r < g.rows; r++)
+        for (int first = 0; first < g.width; first += width)
+            math_norm(grid_row(g, r) + first, width, n);
+}
+
+bool grid_multiply(const run_view *run, const weight *w, int matrix, grid x, grid y, int first)
+{
+    enum { LINES = 16 }; /* decoded together, so that a row of `x` is fetched once for all of them */
+    float *decoded = arena_alloc(run->scratch, (size_t)w->inputs, sizeof *decoded);
+    grid lines = grid_zeros(run, LINES, w->inputs);
+    if (!decoded || !lines.data)
+        return false;
+    for (int start = 0; start < w->outputs; start += LINES) {
+        int count = MIN(LINES, w->outputs - start);
+        for (int o = 0; o < count; o++) {
+            quant_describe(w->type)->decode(weight_line(w, matrix, start + o), decoded, (size_t)w->inputs);
+            for (int i = 0; i < w->inputs; i++)
+                grid_row(lines, o)[i] = decoded[i];
+        }
+        for (int r = 0; r < x.rows; r++)
+            for (int o = 0; o < count; o++)
+                grid_row(y, r)[first + start + o] = math_dot(grid_row(lines, o), grid_row(x, r), w->inputs);
+    }
+    return true;
+}
+
+void grid_add_bias(grid g, const weight *bias, int line, int first)
+{
+    for (int r = 0; bias && r < g.rows; r++)
+        for (int i = 0; i < bias->inputs; i++)
+            grid_row(g, r)[first + i] += weight_number(bias, line, i);
+}

@@ -1,0 +1,206 @@
+/* delta and short_conv. */
+#include "backend/reference/steps.h"
+
+#include <assert.h>
+#include <math.h>
+#include <string.h>
+
+/* A ring keeps the input of index i in slot i % slots, so taking rows back needs no work. */
+static int ring_slots(const cache *c)
+{
+    return c->taps + MAX_TENTATIVE;
+}
+
+size_t reference_ring_bytes(const cache *c)
+{
+    return (size_t)ring_slots(c) * (size_t)c->channels * sizeof(double);
+}
+
+static void *sequence_memory(const run_view *run, const cache *c, int sequence, size_t sequence_bytes)
+{
+    return (char *)run->caches[plan_cache_index(run->plan, c)] + (size_t)sequence * sequence_bytes;
+}
+
+/* Remembers each row of `x`, and replaces it by the convolution that ends with it. */
+static void convolve(const run_view *run, const cache *c, const weight *taps, grid x)
+{
+    for (int r = 0; r < x.rows; r++) {
+        const row *at = &run->batch->rows[r];
+        grid ring = {sequence_memory(run, c, at->sequence, reference_ring_bytes(c)), ring_slots(c), c->channels};
+        memcpy(grid_row(ring, at->index % ring.rows), grid_row(x, r), (size_t)c->channels * sizeof(double));
+        for (int channel = 0; channel < c->channels; channel++) {
+            double sum = 0;
+            for (int age = MIN(c->taps - 1, at->index); age >= 0; age--)
+                sum += weight_number(taps, channel, c->taps - 1 - age) *
+                       grid_row(ring, (at->index - age) % ring.rows)[channel];
+            grid_row(x, r)[channel] = sum;
+        }
+    }
+}
+
+bool reference_short_conv(const run_view *run, const step *s)
+{
+    const short_conv_step *conv = &s->short_conv;
+    int channels = conv->ring->channels;
+    grid x = grid_zeros(run, run->rows, channels);
+    if (!x.data)
+        return false;
+    for (int r = 0; r < run->rows; r++) {
+        const float *b = run_row(run, conv->in, r), *z = b + 2 * (size_t)channels;
+        for (int i = 0; i < channels; i++)
+            grid_row(x, r)[i] = (double)b[i] * z[i];
+    }
+    convolve(run, conv->ring, conv->taps, x);
+    for (int r = 0; r < run->rows; r++) {
+        const float *c = run_row(run, conv->in, r) + channels;
+        for (int i = 0; i < channels; i++)
+            grid_row(x, r)[i] *= c[i];
+    }
+    grid_store(run, x, s->out);
+    return true;
+}
+
+/* One head of a matrix cache. The state is a line of key_size for each value. An update is all that a row does to it:
+ * the factor of decay, the strength, the key and the value. */
+typedef struct head_memory {
+    int64_t logged, next_index; /* updates in the log; the index of the first row that the state lacks */
+    double numbers[];           /* the state, then MAX_TENTATIVE updates */
+} head_memory;
+
+enum { UPDATE_DECAY, UPDATE_STRENGTH, UPDATE_KEY };
+
+static size_t state_size(const cache *c)
+{
+    return (size_t)c->key_size * (size_t)c->value_size;
+}
+
+static int update_size(const cache *c)
+{
+    return UPDATE_KEY + c->key_size + c->value_size;
+}
+
+static size_t head_bytes(const cache *c)
+{
+    return sizeof(head_memory) + (state_size(c) + MAX_TENTATIVE * (size_t)update_size(c)) * sizeof(double);
+}
+
+size_t reference_matrix_bytes(const cache *c)
+{
+    return (size_t)c->heads * head_bytes(c);
+}
+
+static void apply_update(grid state, const double *update)
+{
+    const double *k = update + UPDATE_KEY, *v = k + state.width;
+    for (int j = 0; j < state.rows; j++) {
+        double *line = grid_row(state, j);
+        double d = update[UPDATE_STRENGTH] * (v[j] - update[UPDATE_DECAY] * math_dot(line, k, state.width));
+        for (int i = 0; i < state.width; i++)
+            line[i] = update[UPDATE_DECAY] * line[i] + k[i] * d;
+    }
+}
+
+static double softplus(double x)
+{
+    return x > 0 ? x + log1p(exp(-x)) : log1p(exp(x));
+}
+
+static void scale_to_length(double *x, int count, double length)
+{
+    double factor = length / sqrt(math_dot(x, x, count) + 1e-6);
+    for (int i = 0; i < count; i++)
+        x[i] *= factor;
+}
+
+/* Turns a row of the convolution into queries, keys and values. */
+static void activate(const delta_step *d, double *mixed)
+{
+    int size = d->state->key_size;
+    for (int i = 0; i < d->qkv.width; i++)
+        mixed[i] *= math_sigmoid(mixed[i]);
+    for (int head = 0; head < 2 * d->key_heads; head++)
+        scale_to_length(mixed + (size_t)head * (size_t)size, size, head < d->key_heads ? 1 / sqrt(size) : 1);
+}
+
+typedef struct delta_work {
+    const run_view *run;
+    const delta_step *step;
+    grid mixed, out;
+    grid state;     /* of the head at hand, tentative rows included */
+    double *update; /* of the row at hand */
+} delta_work;
+
+static void advance_row(const delta_work *work, int r, int head)
+{
+    const delta_step *d = work->step;
+    size_t key_size = (size_t)d->state->key_size, value_size = (size_t)d->state->value_size;
+    size_t keys_width = (size_t)d->key_heads * key_size;
+    const double *q = grid_row(work->mixed, r) + (size_t)(head % d->key_heads) * key_size;
+    const double *v = grid_row(work->mixed, r) + 2 * keys_width + (size_t)head * value_size;
+
+    double alpha = run_row(work->run, d->alpha, r)[head] + (d->alpha_bias ? weight_number(d->alpha_bias, 0, head) : 0);
+    work->update[UPDATE_DECAY] = exp(weight_number(d->decay, 0, head) * softplus(alpha));
+    work->update[UPDATE_STRENGTH] = math_sigmoid(run_row(work->run, d->beta, r)[head]);
+    memcpy(work->update + UPDATE_KEY, q + keys_width, key_size * sizeof(double));
+    memcpy(work->update + UPDATE_KEY + key_size, v, value_size * sizeof(double));
+    apply_update(work->state, work->update);
+
+    double *out = grid_row(work->out, r) + (size_t)head * value_size;
+    const float *gate = run_row(work->run, d->gate, r) + (size_t)head * value_size;
+    for (int j = 0; j < work->state.rows; j++)
+        out[j] = math_dot(grid_row(work->state, j), q, work->state.width);
+    math_norm(out, work->state.rows, d->norm);
+    for (int j = 0; j < work->state.rows; j++)
+        out[j] *= gate[j] * math_sigmoid(gate[j]);
+}
+
+static void advance_span(const delta_work *work, const span *rows, int head)
+{
+    const cache *c = work->step->state;
+    const row *start = &work->run->batch->rows[rows->first];
+    char *heads = sequence_memory(work->run, c, start->sequence, reference_matrix_bytes(c));
+    head_memory *kept = (void *)(heads + (size_t)head * head_bytes(c));
+    grid log = {kept->numbers + state_size(c), MAX_TENTATIVE, update_size(c)};
+    size_t state_bytes = state_size(c) * sizeof(double);
+
+    if (start->index == 0)
+        memset(kept, 0, head_bytes(c));
+    assert(rows->replay <= kept->logged && kept->next_index + rows->replay == start->index);
+    memcpy(work->state.data, kept->numbers, state_bytes);
+    for (int i = 0; i < rows->replay; i++)
+        apply_update(work->state, grid_row(log, i));
+
+    int confirmed = rows->count - rows->tentative;
+    for (int i = 0; i < confirmed; i++)
+        advance_row(work, rows->first + i, head);
+    memcpy(kept->numbers, work->state.data, state_bytes);
+    for (int i = 0; i < rows->tentative; i++) {
+        advance_row(work, rows->first + confirmed + i, head);
+        memcpy(grid_row(log, i), work->update, (size_t)log.width * sizeof(double));
+    }
+    kept->logged = rows->tentative;
+    kept->next_index = start->index + confirmed;
+}
+
+bool reference_delta(const run_view *run, const step *s)
+{
+    const delta_step *d = &s->delta;
+    delta_work work = {
+        .run = run,
+        .step = d,
+        .mixed = grid_load(run, d->qkv),
+        .out = grid_zeros(run, run->rows, s->out.width),
+        .state = grid_zeros(run, d->state->value_size, d->state->key_size),
+        .update = grid_zeros(run, 1, update_size(d->state)).data,
+    };
+    if (!work.mixed.data || !work.out.data || !work.state.data || !work.update)
+        return false;
+    convolve(run, d->ring, d->taps, work.mixed);
+    for (int r = 0; r < run->rows; r++)
+        activate(d, grid_row(work.mixed, r));
+    for (int i = 0; i < run->batch->span_count; i++)
+        for (int head = 0; head < d->state->heads; head++)
+            advance_span(&work, &run->batch->spans[i], head);
+    grid_store(run, work.out, s->out);
+    return true;
+}

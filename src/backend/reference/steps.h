@@ -1,0 +1,65 @@
+/* What the reference's steps share. Values between steps are floats; within a step everything is a double. */
+#pragma once
+
+#include "plan/backend.h"
+
+/* What a step sees of one run. */
+typedef struct run_view {
+    const plan *plan;
+    const program_limits *limits;
+    const batch *batch;
+    float *const *values; /* by id */
+    void *const *caches;  /* in the plan's order */
+    int rows;             /* of this step: all, or the wanted ones */
+    arena *scratch;       /* emptied after the step */
+} run_view;
+
+/* Each is false if memory is short. */
+bool reference_embed(const run_view *run, const step *s);
+bool reference_project(const run_view *run, const step *s);
+bool reference_combine(const run_view *run, const step *s);
+bool reference_gather(const run_view *run, const step *s);
+bool reference_route(const run_view *run, const step *s);
+bool reference_experts(const run_view *run, const step *s);
+bool reference_attend(const run_view *run, const step *s);
+bool reference_delta(const run_view *run, const step *s);
+bool reference_short_conv(const run_view *run, const step *s);
+
+/* The size of one page of a paged cache, or of one sequence's ring or matrix cache. */
+size_t reference_page_bytes(const cache *c);
+size_t reference_ring_bytes(const cache *c);
+size_t reference_matrix_bytes(const cache *c);
+
+/* Rows of doubles, one after another. `data` is NULL if memory was short. */
+typedef struct grid {
+    double *data;
+    int rows, width;
+} grid;
+
+static inline double *grid_row(grid g, int r)
+{
+    return g.data + (size_t)r * (size_t)g.width;
+}
+
+grid grid_zeros(const run_view *run, int rows, int width);
+grid grid_load(const run_view *run, value v);
+void grid_store(const run_view *run, grid g, value v);
+
+/* Norms each run of `width` values in `g`: rows, heads, or whatever else lies side by side. */
+void grid_norm(grid g, norm n, int width);
+
+/* The first `inputs` values of each row of `x` times one matrix of `w`, into `y` from column `first`. */
+bool grid_multiply(const run_view *run, const weight *w, int matrix, grid x, grid y, int first);
+
+/* Adds a line of `bias`, which may be NULL, to each row from column `first`. */
+void grid_add_bias(grid g, const weight *bias, int line, int first);
+
+float *run_row(const run_view *run, value v, int r);
+
+/* Of an F32 weight, whose data need not be aligned. */
+double weight_number(const weight *w, int line, int column);
+
+double math_dot(const double *a, const double *b, int count);
+double math_sigmoid(double x);
+double math_glu(glu kind, double gate, double up);
+void math_norm(double *x, int count, norm n);

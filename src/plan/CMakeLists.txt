@@ -1,0 +1,1 @@
+hearth_module(plan hearth_quant hearth_base)

@@ -1,0 +1,135 @@
+#include "plan/draft.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+plan_builder *plan_begin(arena *memory, error *err)
+{
+    plan_builder *b = arena_alloc(memory, 1, sizeof *b);
+    if (!b) {
+        error_set(err, HEARTH_NO_MEMORY, "out of memory");
+        return NULL;
+    }
+    *b = (plan_builder){.memory = memory, .err = err, .layer = -1, .plan.value_count = 1};
+    return b;
+}
+
+bool plan_failed(const plan_builder *b)
+{
+    return !b || b->failed;
+}
+
+void plan_fail(plan_builder *b, hearth_status status, const char *format, ...)
+{
+    if (plan_failed(b))
+        return;
+    char message[sizeof b->err->message];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    error_set(b->err, status, "%s", message);
+    b->failed = true;
+}
+
+void plan_layer(plan_builder *b, int layer)
+{
+    if (b)
+        b->layer = layer;
+}
+
+bool draft_begin(plan_builder *b, const char *doing)
+{
+    if (plan_failed(b))
+        return false;
+    b->doing = doing;
+    return true;
+}
+
+/* An array that holds `items` and has room for one more. NULL if memory is short. */
+static void *with_room(plan_builder *b, void *items, int count, int *capacity, size_t item_bytes)
+{
+    if (count < *capacity)
+        return items;
+    *capacity = MAX(16, 2 * count);
+    void *larger = arena_alloc(b->memory, (size_t)*capacity, item_bytes);
+    if (!larger)
+        plan_fail(b, HEARTH_NO_MEMORY, "out of memory");
+    else if (items)
+        memcpy(larger, items, (size_t)count * item_bytes);
+    return larger;
+}
+
+static value add_value(plan_builder *b, int64_t width, int born, bool wanted_only)
+{
+    if (!check_range(b, "the width of the result", width, 1, MAX_WIDTH))
+        return (value){0};
+    b->values = with_room(b, b->values, b->plan.value_count, &b->value_capacity, sizeof *b->values);
+    if (!b->values)
+        return (value){0};
+    int id = b->plan.value_count++;
+    b->values[id] = (value_info){.width = (int)width, .wanted_only = wanted_only, .born = born};
+    return (value){.id = id, .width = (int)width};
+}
+
+/* A step has the rows of its operands, which must agree. */
+static bool settle_rows(plan_builder *b, step *s)
+{
+    step_parts parts = step_list_parts(s);
+    int gathered = 0;
+    for (int i = 0; i < parts.value_count; i++)
+        gathered += b->values[parts.values[i].id].wanted_only;
+    s->wanted_only = gathered || s->kind == STEP_GATHER;
+    return !gathered || (check_that(b, gathered == parts.value_count, "only some operands have been gathered") &&
+                         check_that(b, !parts.cache_count && s->kind != STEP_GATHER, "it needs every row"));
+}
+
+value draft_add_step(plan_builder *b, step *s, int64_t width)
+{
+    if (!check_that(b, b->plan.step_count < MAX_STEPS, "the model has over %d steps", MAX_STEPS) || !settle_rows(b, s))
+        return (value){0};
+    b->steps = with_room(b, b->steps, b->plan.step_count, &b->step_capacity, sizeof *b->steps);
+    if (!b->steps)
+        return (value){0};
+    s->layer = b->layer;
+    s->out = add_value(b, width, b->plan.step_count, s->wanted_only);
+    b->steps[b->plan.step_count++] = *s;
+    return s->out;
+}
+
+value plan_input(plan_builder *b, int width)
+{
+    if (!draft_begin(b, "input") || !check_range(b, "the number of inputs", b->plan.input_count + 1, 1, MAX_PORTS))
+        return (value){0};
+    value v = add_value(b, width, -1, false);
+    b->plan.inputs[b->plan.input_count++] = v;
+    return v;
+}
+
+void plan_output(plan_builder *b, value whole)
+{
+    if (draft_begin(b, "output") && check_range(b, "the number of outputs", b->plan.output_count + 1, 1, MAX_PORTS) &&
+        check_value(b, "the value", whole) && check_width(b, "the value", whole, b->values[whole.id].width))
+        b->plan.outputs[b->plan.output_count++] = whole;
+}
+
+value plan_slice(plan_builder *b, value v, int offset, int width)
+{
+    if (!draft_begin(b, "slice") || !check_value(b, "the value", v) ||
+        !check_that(b, offset >= 0 && width > 0, "there are no %d columns from column %d", width, offset))
+        return (value){0};
+    int64_t end = (int64_t)offset + width;
+    if (end > v.width && !check_width(b, "the value", v, end))
+        return (value){0};
+    return (value){.id = v.id, .offset = v.offset + offset, .width = width};
+}
+
+const plan *plan_finish(plan_builder *b)
+{
+    if (!draft_begin(b, "plan") || !check_that(b, b->plan.step_count > 0, "there are no steps"))
+        return NULL;
+    b->plan.steps = b->steps;
+    b->failed = !draft_complete(&b->plan, b->values, b->memory, b->err);
+    return b->failed ? NULL : &b->plan;
+}

@@ -1,0 +1,162 @@
+/* Checks and adds caches, and the steps that use them. */
+#include "plan/draft.h"
+
+static bool check_cache_type(plan_builder *b, const char *side, quant_type type, int size)
+{
+    const quant_info *info = quant_describe(type);
+    if (type != QUANT_F32 && type != QUANT_F16 && type != QUANT_BF16 && type != QUANT_Q8_0 && type != QUANT_Q4_0) {
+        plan_fail(b, HEARTH_UNSUPPORTED, "a %s cache cannot be %s: use f32, f16, bf16, q8_0 or q4_0", side,
+                  info ? info->name : "of an unknown type");
+        return false;
+    }
+    if (size % info->block_values) {
+        plan_fail(b, HEARTH_UNSUPPORTED, "a %s cache of %s needs a head size that is a multiple of %d, not %d: use f16",
+                  side, info->name, info->block_values, size);
+        return false;
+    }
+    return true;
+}
+
+static bool check_heads(plan_builder *b, const cache *c)
+{
+    return check_range(b, "the number of heads", c->heads, 1, MAX_HEADS) &&
+           check_range(b, "the size of a key", c->key_size, 1, MAX_HEAD_SIZE) &&
+           check_range(b, "the size of a value", c->value_size, 1, c->value_in_key ? c->key_size : MAX_HEAD_SIZE);
+}
+
+static bool choose_pool(plan_builder *b, cache *c)
+{
+    plan *p = &b->plan;
+    for (c->pool = 0; c->pool < p->pool_count; c->pool++)
+        if (p->pool_windows[c->pool] == c->window)
+            return true;
+    if (!check_range(b, "the number of different windows", p->pool_count + 1, 1, MAX_POOLS))
+        return false;
+    p->pool_windows[p->pool_count++] = c->window;
+    return true;
+}
+
+static bool check_description(plan_builder *b, cache *c)
+{
+    c->pool = 0;
+    switch (c->kind) {
+    case CACHE_PAGED:
+        if (c->value_in_key)
+            c->value_type = c->key_type;
+        return check_heads(b, c) && check_cache_type(b, "key", c->key_type, c->key_size) &&
+               check_cache_type(b, "value", c->value_type, c->value_size) &&
+               check_range(b, "the window", c->window, 0, MAX_WINDOW) && choose_pool(b, c);
+    case CACHE_RING:
+        return check_range(b, "the number of channels", c->channels, 1, MAX_WIDTH) &&
+               check_range(b, "the length of the convolution", c->taps, 1, MAX_TAPS);
+    case CACHE_MATRIX:
+        return check_heads(b, c);
+    }
+    return check_that(b, false, "its kind is unknown");
+}
+
+const cache *plan_cache(plan_builder *b, const cache *description)
+{
+    static const cache none; /* the caller may read it before checking for failure */
+    cache checked = *description;
+    if (!draft_begin(b, "cache") || !check_description(b, &checked))
+        return &none;
+    declared_cache *declared = arena_alloc(b->memory, 1, sizeof *declared);
+    if (!declared) {
+        plan_fail(b, HEARTH_NO_MEMORY, "out of memory");
+        return &none;
+    }
+    *declared = (declared_cache){.cache = checked, .older = b->caches};
+    b->caches = declared;
+    return &declared->cache;
+}
+
+/* A cache has one writer, which comes before its readers. */
+static bool claim_cache(plan_builder *b, const cache *c, cache_kind kind, bool writes)
+{
+    declared_cache *declared = b->caches;
+    while (declared && &declared->cache != c)
+        declared = declared->older;
+    if (!declared || c->kind != kind)
+        return check_that(b, false, "it lacks a cache of the right kind");
+    bool in_order = declared->written != writes;
+    declared->written = true;
+    return check_that(b, in_order, "%s earlier step has written its cache", writes ? "an" : "no");
+}
+
+static bool check_rope(plan_builder *b, rope *r, int head_size)
+{
+    if (!r->frequencies) {
+        *r = (rope){.magnitude = 1};
+        return true;
+    }
+    return check_floats(b, "RoPE's frequencies", r->frequencies, r->frequencies->inputs, 1) &&
+           check_range(b, "the number of values that RoPE turns", 2 * (int64_t)r->frequencies->inputs, 2, head_size) &&
+           check_range(b, "RoPE's offset", r->offset, 0, head_size - 2 * r->frequencies->inputs) &&
+           check_scale(b, "RoPE's magnitude", &r->magnitude);
+}
+
+static bool check_stored(plan_builder *b, attend_step *a)
+{
+    const cache *c = a->cache;
+    bool stores_values = a->k.id && !c->value_in_key;
+    if (!a->k.id)
+        a->k_norm = a->v_norm = (norm){0};
+    else if (!check_width(b, "the key", a->k, (int64_t)c->heads * c->key_size) ||
+             !check_norm(b, a->k_norm, c->key_size, GAIN_WITHIN))
+        return false;
+    if (!stores_values)
+        return check_that(b, !a->v.id && !a->v_norm.epsilon && !a->v_norm.gain, "it has no use for a value");
+    return check_width(b, "the value", a->v, (int64_t)c->heads * c->value_size) &&
+           check_norm(b, a->v_norm, c->value_size, GAIN_WITHIN);
+}
+
+value plan_attend(plan_builder *b, const attend_step *args)
+{
+    step s = {.kind = STEP_ATTEND, .attend = *args};
+    attend_step *a = &s.attend;
+    const cache *c = a->cache;
+    bool valid =
+        draft_begin(b, "attend") && claim_cache(b, c, CACHE_PAGED, a->k.id != 0) &&
+        check_range(b, "the number of query heads", a->heads, 1, MAX_HEADS) &&
+        check_that(b, a->heads % c->heads == 0, "%d query heads cannot share %d key heads", a->heads, c->heads) &&
+        check_width(b, "the query", a->q, (int64_t)a->heads * (c->key_size + (a->gated ? c->value_size : 0))) &&
+        check_norm(b, a->q_norm, c->key_size, GAIN_WITHIN) && check_stored(b, a) &&
+        check_rope(b, &a->rope, c->key_size) && check_scale(b, "the scale", &a->scale) &&
+        check_optional_vector(b, "the sinks", a->sinks, a->heads);
+    return valid ? draft_add_step(b, &s, (int64_t)a->heads * c->value_size) : (value){0};
+}
+
+value plan_delta(plan_builder *b, const delta_step *args)
+{
+    step s = {.kind = STEP_DELTA, .delta = *args};
+    const delta_step *d = args;
+    if (!draft_begin(b, "delta") || !claim_cache(b, d->ring, CACHE_RING, true) ||
+        !claim_cache(b, d->state, CACHE_MATRIX, true) ||
+        !check_range(b, "the number of key heads", d->key_heads, 1, d->state->heads))
+        return (value){0};
+    int heads = d->state->heads;
+    int width = heads * d->state->value_size;
+    int channels = 2 * d->key_heads * d->state->key_size + width;
+    bool valid =
+        check_that(b, heads % d->key_heads == 0, "%d value heads cannot share %d key heads", heads, d->key_heads) &&
+        check_width(b, "the query, key and value", d->qkv, channels) &&
+        check_width(b, "the convolution's input", d->qkv, d->ring->channels) &&
+        check_width(b, "the gate", d->gate, width) && check_width(b, "alpha", d->alpha, heads) &&
+        check_width(b, "beta", d->beta, heads) &&
+        check_floats(b, "the convolution", d->taps, d->ring->taps, channels) &&
+        check_floats(b, "the decay", d->decay, heads, 1) &&
+        check_optional_vector(b, "alpha's bias", d->alpha_bias, heads) &&
+        check_norm(b, d->norm, d->state->value_size, GAIN_EQUALS);
+    return valid ? draft_add_step(b, &s, width) : (value){0};
+}
+
+value plan_short_conv(plan_builder *b, const short_conv_step *args)
+{
+    step s = {.kind = STEP_SHORT_CONV, .short_conv = *args};
+    const cache *ring = args->ring;
+    bool valid = draft_begin(b, "short_conv") && claim_cache(b, ring, CACHE_RING, true) &&
+                 check_width(b, "the input", args->in, 3 * (int64_t)ring->channels) &&
+                 check_floats(b, "the convolution", args->taps, ring->taps, ring->channels);
+    return valid ? draft_add_step(b, &s, ring->channels) : (value){0};
+}

@@ -1,0 +1,105 @@
+/* What each kind of step reads. */
+#include "plan/plan.h"
+
+const char *step_name(step_kind kind)
+{
+    static const char *const names[STEP_KIND_COUNT] = {
+        [STEP_EMBED] = "embed",   [STEP_PROJECT] = "project", [STEP_COMBINE] = "combine",
+        [STEP_GATHER] = "gather", [STEP_ROUTE] = "route",     [STEP_EXPERTS] = "experts",
+        [STEP_ATTEND] = "attend", [STEP_DELTA] = "delta",     [STEP_SHORT_CONV] = "short_conv",
+    };
+    return names[kind];
+}
+
+/* With gaps for whatever is off. */
+static step_parts list_slots(const step *s)
+{
+    switch (s->kind) {
+    case STEP_EMBED:
+        return (step_parts){.weights = {s->embed.table}};
+    case STEP_PROJECT: {
+        const project_step *p = &s->project;
+        step_parts parts = {.values = {p->in, p->up, p->add}, .weights = {p->norm.gain}};
+        for (int i = 0; i < MAX_MATRICES; i++) {
+            parts.weights[1 + i] = p->w[i];
+            parts.weights[1 + MAX_MATRICES + i] = p->bias[i];
+        }
+        return parts;
+    }
+    case STEP_COMBINE: {
+        const combine_step *c = &s->combine;
+        return (step_parts){.values = {c->a, c->b}, .weights = {c->a_norm.gain, c->b_norm.gain}};
+    }
+    case STEP_GATHER:
+        return (step_parts){.values = {s->gather.in}};
+    case STEP_ROUTE: {
+        const route_step *r = &s->route;
+        return (step_parts){.values = {r->in},
+                            .weights = {r->norm.gain, r->router, r->bias, r->choice_bias, r->expert_scale}};
+    }
+    case STEP_EXPERTS: {
+        const experts_step *e = &s->experts;
+        return (step_parts){.values = {e->in, e->routes, e->add},
+                            .weights = {e->norm.gain, e->routed.gate, e->routed.up, e->routed.down, e->routed.gate_bias,
+                                        e->routed.up_bias, e->routed.down_bias, e->shared.gate, e->shared.up,
+                                        e->shared.down, e->shared_gate}};
+    }
+    case STEP_ATTEND: {
+        const attend_step *a = &s->attend;
+        return (step_parts){.values = {a->q, a->k, a->v},
+                            .weights = {a->q_norm.gain, a->k_norm.gain, a->v_norm.gain, a->rope.frequencies, a->sinks},
+                            .caches = {a->cache}};
+    }
+    case STEP_DELTA: {
+        const delta_step *d = &s->delta;
+        return (step_parts){.values = {d->qkv, d->gate, d->alpha, d->beta},
+                            .weights = {d->taps, d->decay, d->alpha_bias, d->norm.gain},
+                            .caches = {d->ring, d->state}};
+    }
+    case STEP_SHORT_CONV: {
+        const short_conv_step *c = &s->short_conv;
+        return (step_parts){.values = {c->in}, .weights = {c->taps}, .caches = {c->ring}};
+    }
+    case STEP_KIND_COUNT:
+        break;
+    }
+    return (step_parts){0};
+}
+
+step_parts step_list_parts(const step *s)
+{
+    step_parts slots = list_slots(s);
+    step_parts parts = {0};
+    for (int i = 0; i < MAX_STEP_PARTS; i++) {
+        if (slots.values[i].id)
+            parts.values[parts.value_count++] = slots.values[i];
+        if (slots.weights[i])
+            parts.weights[parts.weight_count++] = slots.weights[i];
+    }
+    for (size_t i = 0; i < COUNT_OF(slots.caches); i++)
+        if (slots.caches[i])
+            parts.caches[parts.cache_count++] = slots.caches[i];
+    return parts;
+}
+
+static size_t bytes_read(const step *s, const weight *w)
+{
+    if (s->kind == STEP_EMBED)
+        return weight_line_bytes(w);
+    if (s->kind != STEP_EXPERTS)
+        return weight_bytes(w);
+    const expert_set *set = &s->experts.routed;
+    bool routed = w == set->gate || w == set->up || w == set->down || w == set->gate_bias || w == set->up_bias ||
+                  w == set->down_bias;
+    size_t used = (size_t)s->experts.routes.width / 2;
+    return routed ? weight_bytes(w) / (size_t)set->gate->matrices * used : weight_bytes(w);
+}
+
+size_t step_weight_bytes(const step *s)
+{
+    step_parts parts = step_list_parts(s);
+    size_t total = 0;
+    for (int i = 0; i < parts.weight_count; i++)
+        total += bytes_read(s, parts.weights[i]);
+    return total;
+}
