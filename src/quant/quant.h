@@ -51,6 +51,9 @@ const quant_info *quant_describe(uint32_t type);
 /* Finds a type by its name, in either case. */
 bool quant_find(const char *name, quant_type *type);
 
+/* True if `typed` is the upper-case `name`, in either case and whatever the locale. */
+bool quant_name_matches(const char *typed, const char *name);
+
 /* The size of `count` values, a whole number of blocks. */
 size_t quant_bytes(quant_type type, size_t count);
 

@@ -1,0 +1,1 @@
+hearth_module(quant hearth_base)
