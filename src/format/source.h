@@ -54,6 +54,9 @@ size_t source_key_count(const source *s);
 const source_key *source_key_at(const source *s, size_t index);
 const source_key *source_find_key(const source *s, const char *name); /* NULL if absent */
 
+/* The size of one packed number; 0 for KEY_TEXT and for any value that is no key_type. */
+size_t key_item_bytes(uint32_t type);
+
 /* Item `index` of a key. False if `key` is NULL, of another kind or too short. Booleans count as integers. */
 bool key_integer(const source_key *key, size_t index, int64_t *value);
 bool key_number(const source_key *key, size_t index, double *value);
@@ -73,8 +76,11 @@ void source_tensor_release(source *s, const source_tensor *tensor);
 
 source *source_new(error *err);
 
-/* Copies the key and its items. Replaces a key of the same name. */
+/* Copies the key and its items, whose texts need no NUL after them. Replaces a key of the same name. */
 bool source_set_key(source *s, const source_key *key, error *err);
+
+/* Checks a tensor's type, rank and shape, and works out `bytes`. No axis is longer than INT32_MAX. */
+bool source_tensor_measure(source_tensor *tensor, error *err);
 
 /* Writes a tensor's `bytes` bytes to `data`. */
 typedef bool tensor_maker(void *context, const source_tensor *tensor, void *data, error *err);
@@ -85,7 +91,8 @@ typedef struct tensor_origin {
     void *context;
 } tensor_origin;
 
-/* Copies the description, checks it, and works out `bytes` and `mapped`. A second tensor of one name is an error. */
+/* Copies the description, checks it, and works out `bytes` and `mapped`. A second tensor of one name is an error.
+ * Data that is not aligned will be copied. Without an origin, the tensor only describes a file to write (gguf.h). */
 bool source_add_tensor(source *s, const source_tensor *tensor, const tensor_origin *origin, error *err);
 
 /* Has source_close call `release(thing)`, newest first. On failure it is called at once. */

@@ -1,0 +1,2 @@
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
+hearth_module(format hearth_quant PkgConfig::JANSSON)
