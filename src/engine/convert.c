@@ -1,0 +1,157 @@
+/* hearth_convert: streams each tensor through floats into a new GGUF file, a round of pieces at a time. */
+#include "hearth.h"
+
+#include "base/file.h"
+#include "base/machine.h"
+#include "base/pool.h"
+#include "engine/convert_mix.h"
+#include "engine/sized.h"
+#include "format/gguf.h"
+#include "model/model.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A piece is a whole number of blocks of every type. */
+enum { PIECE_VALUES = 4096, ROUND_VALUES = 1024 * PIECE_VALUES };
+
+typedef struct converter {
+    hearth_convert_options options;
+    source *input, *layout;
+    gguf_writer *writer;
+    pool *threads;
+    char *encoded; /* one round's output */
+    uint64_t done_bytes, total_bytes;
+} converter;
+
+typedef struct convert_round {
+    quant_type from, to;
+    const char *stored;
+    char *encoded;
+    size_t count;
+    float limit; /* the largest size that `to` can hold */
+    atomic_bool not_finite, too_large;
+} convert_round;
+
+static void convert_piece(void *context, int piece, int worker)
+{
+    (void)worker;
+    convert_round *r = context;
+    size_t first = (size_t)piece * PIECE_VALUES, count = MIN(r->count - first, PIECE_VALUES);
+    const char *stored = r->stored + quant_bytes(r->from, first);
+    char *encoded = r->encoded + quant_bytes(r->to, first);
+    float values[PIECE_VALUES];
+    quant_describe(r->from)->decode(stored, values, count);
+    for (size_t i = 0; i < count; i++) {
+        if (!(fabsf(values[i]) <= r->limit)) {
+            atomic_store(isfinite(values[i]) ? &r->too_large : &r->not_finite, true);
+            return;
+        }
+    }
+    if (r->from == r->to)
+        memcpy(encoded, stored, quant_bytes(r->to, count));
+    else
+        quant_describe(r->to)->encode(values, encoded, count);
+}
+
+static bool write_round(converter *c, const source_tensor *tensor, convert_round *r, error *err)
+{
+    pool_run(c->threads, c->options.threads, (int)DIVIDE_UP(r->count, PIECE_VALUES), convert_piece, r);
+    if (r->not_finite)
+        return FAIL(err, HEARTH_INVALID, "%s: tensor %s holds NaN or infinity, so the model is damaged",
+                    c->options.input, tensor->name);
+    if (r->too_large)
+        return FAIL(err, HEARTH_INVALID, "%s: tensor %s has a value past %g, too large for %s; convert to BF16",
+                    c->options.input, tensor->name, (double)r->limit, quant_describe(r->to)->name);
+    if (tensor->mapped)
+        file_release_pages(r->stored, quant_bytes(r->from, r->count));
+    if (!gguf_writer_append(c->writer, r->encoded, quant_bytes(r->to, r->count), err))
+        return false;
+    c->done_bytes += quant_bytes(r->from, r->count);
+    if (c->options.progress)
+        c->options.progress("converting", c->done_bytes, c->total_bytes, c->options.progress_context);
+    return true;
+}
+
+static bool write_tensor(converter *c, const source_tensor *tensor, quant_type to, error *err)
+{
+    const char *data = source_tensor_data(c->input, tensor, err);
+    size_t count = (size_t)(tensor->shape[0] * tensor->shape[1] * tensor->shape[2] * tensor->shape[3]);
+    /* Every other type keeps its values or its scales in f16. */
+    float limit = to == tensor->type || to == QUANT_F32 || to == QUANT_BF16 ? FLT_MAX : 65504;
+    bool ok = data != NULL;
+    for (size_t first = 0; ok && first < count; first += ROUND_VALUES) {
+        convert_round r = {.from = tensor->type,
+                           .to = to,
+                           .stored = data + quant_bytes(tensor->type, first),
+                           .encoded = c->encoded,
+                           .count = MIN(count - first, ROUND_VALUES),
+                           .limit = limit};
+        ok = write_round(c, tensor, &r, err);
+    }
+    source_tensor_release(c->input, tensor);
+    return ok;
+}
+
+/* Which tensors may lose bits is known only for Hearth's own families. F32 loses none, so it takes any file. */
+static bool check_model(converter *c, const convert_mix *mix, error *err)
+{
+    if (convert_mix_base(mix) == QUANT_F32)
+        return true;
+    model *m = model_open(c->input,
+                          &(model_options){.key_type = QUANT_F16, .value_type = QUANT_F16, .shapes_only = true}, err);
+    bool ok = m != NULL;
+    if (!ok)
+        error_prefix(err, "%s", c->options.input);
+    model_close(m);
+    return ok;
+}
+
+static bool check_options(hearth_convert_options *options, error *err)
+{
+    if (!options->input || !options->output || !options->type)
+        return FAIL(err, HEARTH_INVALID, "converting needs an input, an output and a type");
+    if (options->threads < 0 || options->threads > POOL_MAX_THREADS)
+        return FAIL(err, HEARTH_INVALID, "the thread count must be from 1 to %d", POOL_MAX_THREADS);
+    if (options->threads == 0)
+        options->threads = MIN(machine_survey("").cores, POOL_MAX_THREADS);
+    return true;
+}
+
+static bool prepare(converter *c, error *err)
+{
+    const convert_mix *mix = convert_mix_find(c->options.type, err);
+    c->input = mix ? source_open(c->options.input, err) : NULL;
+    if (!c->input || !check_model(c, mix, err))
+        return false;
+    if (file_is_same(c->options.input, c->options.output))
+        return FAIL(err, HEARTH_INVALID, "%s is the input too; choose another name for the output", c->options.output);
+    c->layout = convert_mix_apply(mix, c->input, err);
+    c->writer = c->layout ? gguf_writer_open(c->options.output, c->layout, err) : NULL;
+    c->threads = c->writer ? pool_open(c->options.threads, err) : NULL;
+    if (!c->threads)
+        return false;
+    for (size_t i = 0; i < source_tensor_count(c->input); i++)
+        c->total_bytes += source_tensor_at(c->input, i)->bytes;
+    c->encoded = malloc(ROUND_VALUES * sizeof(float));
+    return c->encoded || FAIL_NO_MEMORY(err);
+}
+
+bool hearth_convert(const hearth_convert_options *options, hearth_error *err)
+{
+    converter c = {0};
+    bool ok =
+        sized_copy(&c.options, sizeof c.options, options, err) && check_options(&c.options, err) && prepare(&c, err);
+    for (size_t i = 0; ok && i < source_tensor_count(c.input); i++)
+        ok = write_tensor(&c, source_tensor_at(c.input, i), source_tensor_at(c.layout, i)->type, err);
+    ok = ok && gguf_writer_commit(c.writer, err);
+    free(c.encoded);
+    pool_close(c.threads);
+    gguf_writer_close(c.writer);
+    source_close(c.layout);
+    source_close(c.input);
+    return ok;
+}

@@ -1,0 +1,275 @@
+#include "engine/convert_mix.h"
+
+#include "base/bytes.h"
+#include "base/log.h"
+
+#include <stdio.h>
+#include <string.h>
+
+typedef enum layer_choice {
+    NO_LAYER,
+    EVERY_LAYER,
+    FIRST_TWO,
+    FIRST_FOUR,
+    FIRST_SIXTEENTH,
+    FIRST_EIGHTH,
+    ENDS_AND_THIRDS, /* the first and last eighth, and every third layer between them */
+    IF_GROUPED,      /* every layer, if four or more query heads share each KV head */
+} layer_choice;
+
+/* Some layers get `type`. The others get `rest`, or the mix's base if that is left zero. */
+typedef struct upgrade {
+    layer_choice layers;
+    quant_type type, rest;
+} upgrade;
+
+struct convert_mix {
+    const char *name, *short_name;
+    uint32_t file_type; /* general.file_type */
+    quant_type base;
+    upgrade values, down, attention_output;
+};
+
+static const convert_mix mixes[] = {
+    {"F32", NULL, 0, QUANT_F32},
+    {"F16", NULL, 1, QUANT_F16},
+    {"BF16", NULL, 32, QUANT_BF16},
+    {"Q8_0", NULL, 7, QUANT_Q8_0},
+    {"Q6_K", NULL, 18, QUANT_Q6_K},
+    {"Q5_K_M", "Q5_K", 17, QUANT_Q5_K, {ENDS_AND_THIRDS, QUANT_Q6_K}, {ENDS_AND_THIRDS, QUANT_Q6_K}},
+    {"Q5_K_S", NULL, 16, QUANT_Q5_K},
+    {"Q5_1", NULL, 9, QUANT_Q5_1},
+    {"Q5_0", NULL, 8, QUANT_Q5_0},
+    {"Q4_K_M", "Q4_K", 15, QUANT_Q4_K, {ENDS_AND_THIRDS, QUANT_Q6_K}, {ENDS_AND_THIRDS, QUANT_Q6_K}},
+    {"Q4_K_S", NULL, 14, QUANT_Q4_K, {FIRST_FOUR, QUANT_Q5_K}, {FIRST_EIGHTH, QUANT_Q5_K}},
+    {"Q4_1", NULL, 3, QUANT_Q4_1},
+    {"Q4_0", NULL, 2, QUANT_Q4_0},
+    {"Q3_K_L", NULL, 13, QUANT_Q3_K, {EVERY_LAYER, QUANT_Q5_K}, {EVERY_LAYER, QUANT_Q5_K}, {EVERY_LAYER, QUANT_Q5_K}},
+    {"Q3_K_M",
+     "Q3_K",
+     12,
+     QUANT_Q3_K,
+     {FIRST_TWO, QUANT_Q5_K, QUANT_Q4_K},
+     {FIRST_SIXTEENTH, QUANT_Q5_K, QUANT_Q4_K},
+     {EVERY_LAYER, QUANT_Q4_K}},
+    {"Q3_K_S", NULL, 11, QUANT_Q3_K},
+    {"Q2_K",
+     NULL,
+     10,
+     QUANT_Q2_K,
+     {IF_GROUPED, QUANT_Q4_K, QUANT_Q3_K},
+     {EVERY_LAYER, QUANT_Q3_K},
+     {EVERY_LAYER, QUANT_Q3_K}},
+    {"Q2_K_S", NULL, 21, QUANT_Q2_K, {IF_GROUPED, QUANT_Q4_K}, {FIRST_EIGHTH, QUANT_Q4_K}},
+};
+
+const convert_mix *convert_mix_find(const char *name, error *err)
+{
+    for (const convert_mix *mix = mixes; mix < mixes + COUNT_OF(mixes); mix++)
+        if (quant_name_matches(name, mix->name) || (mix->short_name && quant_name_matches(name, mix->short_name)))
+            return mix;
+    bytes known = {0};
+    for (size_t i = 0; i < COUNT_OF(mixes); i++)
+        bytes_format(&known, "%s%s", i ? ", " : "", mixes[i].name);
+    error_set(err, HEARTH_UNSUPPORTED, "cannot write the type '%.40s'; choose one of %s", name,
+              known.failed ? "the others" : known.data);
+    bytes_free(&known);
+    return NULL;
+}
+
+quant_type convert_mix_base(const convert_mix *mix)
+{
+    return mix->base;
+}
+
+/* ---- What the choices depend on ---- */
+
+enum { MAX_LAYERS = 1024 };
+
+typedef struct survey {
+    const convert_mix *mix;
+    int layers, heads_per_kv, experts;
+    bool tied;                         /* the embedding is also the output matrix */
+    int values_before[MAX_LAYERS + 1]; /* how many value matrices the layers before this one have */
+} survey;
+
+static bool has(const source_tensor *tensor, const char *part)
+{
+    return strstr(tensor->name, part) != NULL;
+}
+
+/* The N of "blk.N.", or 0. */
+static int layer_of(const source_tensor *tensor)
+{
+    int layer = 0;
+    if (strncmp(tensor->name, "blk.", 4) == 0)
+        for (const char *digit = tensor->name + 4; *digit >= '0' && *digit <= '9'; digit++)
+            layer = MIN(10 * layer + (*digit - '0'), MAX_LAYERS - 1);
+    return layer;
+}
+
+static bool makes_values(const source_tensor *tensor)
+{
+    return has(tensor, ".attn_v.weight") || has(tensor, ".attn_qkv.weight") || has(tensor, ".attn_kv_b.weight");
+}
+
+/* The first item of ARCHITECTURE.`suffix`, or 0. */
+static int model_count(const source *input, const char *suffix)
+{
+    key_text architecture = {""};
+    key_string(source_find_key(input, "general.architecture"), 0, &architecture);
+    char name[128];
+    snprintf(name, sizeof name, "%.64s.%s", architecture.data, suffix);
+    int64_t value;
+    return key_integer(source_find_key(input, name), 0, &value) && value > 0 && value <= 1 << 20 ? (int)value : 0;
+}
+
+static void survey_model(survey *s, const source *input)
+{
+    int kv_heads = model_count(input, "attention.head_count_kv");
+    s->heads_per_kv = kv_heads ? model_count(input, "attention.head_count") / kv_heads : 0;
+    s->layers = model_count(input, "block_count");
+    s->experts = model_count(input, "expert_count");
+    s->tied = !source_find_tensor(input, "output.weight");
+    for (size_t i = 0; i < source_tensor_count(input); i++)
+        s->values_before[layer_of(source_tensor_at(input, i)) + 1] += makes_values(source_tensor_at(input, i));
+    for (int layer = 1; layer <= MAX_LAYERS; layer++)
+        s->values_before[layer] += s->values_before[layer - 1];
+}
+
+/* ---- The choices ---- */
+
+static bool is_chosen(const survey *s, layer_choice choice, int layer, int layers)
+{
+    switch (choice) {
+    case EVERY_LAYER:
+        return true;
+    case FIRST_TWO:
+        return layer < 2;
+    case FIRST_FOUR:
+        return layer < 4;
+    case FIRST_SIXTEENTH:
+        return layer < layers / 16;
+    case FIRST_EIGHTH:
+        return layer < layers / 8;
+    case ENDS_AND_THIRDS:
+        return layer < layers / 8 || layer >= 7 * layers / 8 || (layer - layers / 8) % 3 == 2;
+    case IF_GROUPED:
+        return s->heads_per_kv >= 4;
+    default:
+        return false;
+    }
+}
+
+static quant_type upgraded(const survey *s, upgrade rule, int layer, int layers)
+{
+    return is_chosen(s, rule.layers, layer, layers) ? rule.type : rule.rest ? rule.rest : s->mix->base;
+}
+
+static quant_type wanted_type(const survey *s, const source_tensor *tensor)
+{
+    const convert_mix *mix = s->mix;
+    int layer = layer_of(tensor);
+    /* Beside eight large experts, or in a model of 70B's depth, attention is a small part and more bits cost little. */
+    bool eight_experts = s->experts == 8, deep = s->layers == 80 && s->heads_per_kv > 1;
+    if (strcmp(tensor->name, "output.weight") == 0 || (s->tied && has(tensor, "token_embd.weight")))
+        return mix->base == QUANT_Q8_0 ? QUANT_Q8_0 : QUANT_Q6_K;
+    if (eight_experts && (makes_values(tensor) || has(tensor, ".attn_k.weight")))
+        return QUANT_Q8_0;
+    if (makes_values(tensor)) {
+        quant_type type = upgraded(s, mix->values, s->values_before[layer], s->values_before[MAX_LAYERS]);
+        return deep && (type == QUANT_Q3_K || type == QUANT_Q4_K) ? QUANT_Q5_K : type;
+    }
+    if (has(tensor, ".ffn_down"))
+        return upgraded(s, mix->down, layer, s->layers);
+    if (!has(tensor, ".attn_output.weight"))
+        return mix->base;
+    if (!eight_experts)
+        return upgraded(s, mix->attention_output, layer, s->layers);
+    bool stays = strcmp(mix->name, "Q2_K_S") == 0 || strcmp(mix->name, "Q3_K_L") == 0;
+    return !stays && mix->base >= QUANT_Q2_K && mix->base <= QUANT_Q4_K ? QUANT_Q5_K : mix->base;
+}
+
+/* For lines that are no whole number of `type`'s blocks. */
+static quant_type narrow_type(quant_type type, int64_t inputs)
+{
+    if (inputs % quant_describe(type)->block_values == 0)
+        return type;
+    if (inputs % 32)
+        return QUANT_F16;
+    return type == QUANT_Q6_K   ? QUANT_Q8_0
+           : type == QUANT_Q5_K ? QUANT_Q5_1
+           : type == QUANT_Q4_K ? QUANT_Q5_0
+                                : QUANT_Q4_0;
+}
+
+static bool stays_f32(const source_tensor *tensor)
+{
+    const char *last = strrchr(tensor->name, '.');
+    bool is_vector = tensor->shape[1] == 1 && tensor->shape[2] == 1 && tensor->shape[3] == 1;
+    return is_vector || !last || strcmp(last, ".weight") != 0 || has(tensor, "_norm.") ||
+           has(tensor, ".ffn_gate_inp.") || has(tensor, ".ssm_conv1d.") || has(tensor, ".shortconv.conv.");
+}
+
+static bool is_float(quant_type type)
+{
+    return quant_describe(type)->block_values == 1;
+}
+
+typedef struct tally {
+    size_t narrowed, requantized;
+} tally;
+
+static quant_type choose_type(const survey *s, const source_tensor *tensor, tally *counts)
+{
+    if (stays_f32(tensor))
+        return QUANT_F32;
+    if (is_float(s->mix->base))
+        return s->mix->base;
+    /* Models are trained in the four-bit floats, so no other type can do better than to keep them. */
+    if (tensor->type == QUANT_MXFP4 || tensor->type == QUANT_NVFP4 || has(tensor, "per_layer_model_proj."))
+        return tensor->type;
+    quant_type wanted = wanted_type(s, tensor), type = narrow_type(wanted, tensor->shape[0]);
+    counts->narrowed += type != wanted;
+    counts->requantized += type != tensor->type && !is_float(tensor->type);
+    return type;
+}
+
+static bool set_u32(source *layout, const char *name, uint32_t value, error *err)
+{
+    return source_set_key(layout, &(source_key){.name = name, .type = KEY_U32, .count = 1, .items = &value}, err);
+}
+
+static bool fill_layout(const convert_mix *mix, const source *input, source *layout, error *err)
+{
+    for (size_t i = 0; i < source_key_count(input); i++)
+        if (!source_set_key(layout, source_key_at(input, i), err))
+            return false;
+    survey s = {.mix = mix};
+    survey_model(&s, input);
+    tally counts = {0};
+    for (size_t i = 0; i < source_tensor_count(input); i++) {
+        source_tensor tensor = *source_tensor_at(input, i);
+        tensor.type = choose_type(&s, &tensor, &counts);
+        if (!source_add_tensor(layout, &tensor, NULL, err))
+            return false;
+    }
+    if (counts.narrowed)
+        log_line(LOG_NOTICE,
+                 "%zu tensors get a larger type, since their width is no multiple of the usual type's block",
+                 counts.narrowed);
+    if (counts.requantized)
+        log_line(LOG_NOTICE, "%zu tensors are quantized a second time; the float model would give a better file",
+                 counts.requantized);
+    return set_u32(layout, "general.file_type", mix->file_type, err) &&
+           set_u32(layout, "general.quantization_version", 2, err);
+}
+
+source *convert_mix_apply(const convert_mix *mix, const source *input, error *err)
+{
+    source *layout = source_new(err);
+    if (layout && fill_layout(mix, input, layout, err))
+        return layout;
+    source_close(layout);
+    return NULL;
+}
