@@ -109,11 +109,8 @@ static const weight *load_divisors(loader *l, const rope_options *o, int pairs)
 
 static float magnitude(loader *l, const rope_options *o, const rope_style *style)
 {
-    float all = o->yarn_attention_factor * load_number(l, "rope.scaling.attn_factor", 1);
-    if (o->scaling != ROPE_YARN)
-        return all;
-    float usual = (1 + 0.1f * yarn_log(o)) / (1 + style->damping * yarn_log(o));
-    return all * load_number(l, "rope.scaling.yarn_attn_factor", usual);
+    float yarn = (1 + 0.1f * yarn_log(o)) / (1 + style->damping * yarn_log(o));
+    return yarn * o->yarn_attention_factor * load_number(l, "rope.scaling.attn_factor", 1);
 }
 
 static void report_idle_options(const rope_options *asked, const rope_options *o)

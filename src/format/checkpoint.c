@@ -1,0 +1,163 @@
+#include "format/checkpoint.h"
+
+#include "base/file.h"
+#include "format/checkpoint_parts.h"
+#include "format/checkpoint_vocab.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_CONFIG_BYTES = 16 << 20, MAX_TOKENS = 1 << 24 };
+
+static json_t *read_config(const char *folder, error *err)
+{
+    char *path = file_join(folder, "config.json", err);
+    bytes text = {0};
+    json_t *config = NULL;
+    if (path && file_read_text(path, MAX_CONFIG_BYTES, &text, err)) {
+        json_error_t why;
+        config = json_loadb(text.data, text.length, JSON_DECODE_INT_AS_REAL, &why);
+        if (!config)
+            error_set(err, HEARTH_INVALID, "%s: line %d: %s", path, why.line, why.text);
+    }
+    bytes_free(&text);
+    free(path);
+    return config;
+}
+
+/* A model that also sees or hears keeps the text model's settings one level down. */
+static void choose_family(checkpoint *c, json_t *whole)
+{
+    json_t *text = json_object_get(whole, "text_config");
+    if (!json_is_object(text))
+        text = whole;
+    const char *type = json_string_value(json_object_get(text, "model_type"));
+    if (!type)
+        type = json_string_value(json_object_get(whole, "model_type"));
+    if (!type) {
+        checkpoint_fail(c, HEARTH_INVALID, "config.json has no model_type");
+        return;
+    }
+    c->family = checkpoint_find_family(c, type);
+    if (!c->family)
+        return;
+    c->config = json_loads(c->family->defaults, 0, NULL);
+    if (!c->config || json_object_update(c->config, text) != 0)
+        checkpoint_fail(c, HEARTH_NO_MEMORY, "out of memory");
+}
+
+static void refuse_what_differs(checkpoint *c, const json_t *whole)
+{
+    const json_t *quantization = config_field(whole, "quantization_config");
+    const char *method = json_string_value(config_field(quantization, "quant_method"));
+    if (quantization && !config_is(quantization, "quant_method", "mxfp4"))
+        checkpoint_fail(c, HEARTH_UNSUPPORTED, "the weights are quantized (%.40s); use the float checkpoint or a GGUF",
+                        method ? method : "by an unnamed method");
+
+    bool gemma = config_field(c->config, "hidden_activation") != NULL;
+    const char *activation = json_string_value(config_field(c->config, gemma ? "hidden_activation" : "hidden_act"));
+    const char *expected = strncmp(c->family->architecture, "gemma", 5) == 0 ? "gelu_pytorch_tanh" : "silu";
+    if (activation && strcmp(activation, expected) != 0)
+        checkpoint_fail(c, HEARTH_UNSUPPORTED, "config.json: the activation is '%.40s', not %s", activation, expected);
+
+    if (config_flag(c, "use_sliding_window"))
+        checkpoint_fail(c, HEARTH_UNSUPPORTED, "config.json: use_sliding_window is not supported");
+    if (config_field(c->config, "attn_logit_softcapping"))
+        checkpoint_fail(c, HEARTH_UNSUPPORTED, "config.json: attn_logit_softcapping is not supported");
+    if (json_is_false(config_field(c->config, "rope_interleave")))
+        checkpoint_fail(c, HEARTH_UNSUPPORTED, "config.json: rope_interleave false is not supported");
+}
+
+static void set_general(checkpoint *c, const char *name, const char *text)
+{
+    source_key key = {.name = name, .type = KEY_TEXT, .count = 1, .items = &(key_text){text, strlen(text)}};
+    c->failed = c->failed || !source_set_key(c->out, &key, c->err);
+}
+
+static void add_keys(checkpoint *c)
+{
+    set_general(c, "general.architecture", c->family->architecture);
+    set_general(c, "general.type", "model");
+    c->layers = config_count(c, "num_hidden_layers");
+    if (c->layers > CHECKPOINT_MAX_LAYERS) {
+        checkpoint_fail(c, HEARTH_INVALID, "config.json: num_hidden_layers is over %d", CHECKPOINT_MAX_LAYERS);
+        return;
+    }
+    int share = config_count(c, "hidden_size") / config_count(c, "num_attention_heads");
+    c->head_size = config_count_in(c, c->config, "head_dim", share);
+    double turned = config_number_in(c, c->config, "partial_rotary_factor", 1);
+    turned = config_number_in(c, config_rope(c), "partial_rotary_factor", turned);
+    c->rope_size = (int)(c->head_size * MIN(turned, 1));
+
+    checkpoint_copy_fields(c, c->config, checkpoint_common_keys);
+    checkpoint_copy_fields(c, c->config, c->family->keys);
+    if (json_is_false(config_field(c->config, "is_causal")) || config_flag(c, "use_bidirectional_attention") ||
+        config_is(c->config, "use_bidirectional_attention", "all"))
+        checkpoint_set_flag(c, "attention.causal", false);
+    if (c->family->more_keys)
+        c->family->more_keys(c);
+    checkpoint_add_rope(c);
+}
+
+static void add_vocabulary(checkpoint *c, const char *folder)
+{
+    const source_tensor *embedding = source_find_tensor(c->out, "token_embd.weight");
+    if (!embedding || embedding->shape[1] > MAX_TOKENS)
+        checkpoint_fail(c, HEARTH_INVALID, "tensor embed_tokens.weight is %s", embedding ? "too long" : "missing");
+    else if (!c->failed)
+        c->failed = !checkpoint_add_vocabulary(c->out, folder, (int)embedding->shape[1], c->err);
+}
+
+static void release_memory(void *memory)
+{
+    arena_free(memory);
+    free(memory);
+}
+
+static void release_tensors(void *tensors)
+{
+    safetensors_close(tensors);
+}
+
+static bool open_tensors(checkpoint *c, const char *folder)
+{
+    c->memory = calloc(1, sizeof *c->memory);
+    if (!c->memory)
+        return FAIL_NO_MEMORY(c->err);
+    if (!source_adopt(c->out, release_memory, c->memory, c->err))
+        return false;
+    c->tensors = safetensors_open(folder, c->err);
+    return c->tensors && source_adopt(c->out, release_tensors, c->tensors, c->err);
+}
+
+static bool fill(checkpoint *c, const char *folder, json_t *whole)
+{
+    choose_family(c, whole);
+    if (!c->failed)
+        refuse_what_differs(c, whole);
+    if (!c->failed && !open_tensors(c, folder))
+        return false;
+    if (!c->failed)
+        add_keys(c);
+    if (!c->failed)
+        checkpoint_add_tensors(c);
+    if (c->failed) {
+        error_prefix(c->err, "%s", folder);
+        return false;
+    }
+    add_vocabulary(c, folder);
+    return !c->failed;
+}
+
+source *checkpoint_open(const char *folder, error *err)
+{
+    json_t *whole = read_config(folder, err);
+    checkpoint c = {.out = whole ? source_new(err) : NULL, .err = err};
+    if (c.out && !fill(&c, folder, whole)) {
+        source_close(c.out);
+        c.out = NULL;
+    }
+    json_decref(c.config);
+    json_decref(whole);
+    return c.out;
+}

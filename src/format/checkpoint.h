@@ -1,0 +1,9 @@
+/* A Hugging Face checkpoint, seen as the GGUF file that llama.cpp's converter would make of it. */
+#pragma once
+
+#include "format/source.h"
+
+/* Reads config.json, the tokenizer and the headers of the safetensors files. A tensor that needs no change is
+ * mapped; any other is computed when its data is asked for. Matrices keep their type, and all else becomes F32.
+ * Image and sound encoders and draft (MTP) blocks are left out. */
+source *checkpoint_open(const char *folder, error *err);

@@ -1,0 +1,144 @@
+/* Finds the rule for each stored tensor. */
+#include "format/checkpoint_parts.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { NAME_BYTES = 256, MAX_STACKED = 1024 };
+
+/* Moves `*text` past `start`, if it begins so. */
+static bool take(const char **text, const char *start)
+{
+    bool found = strncmp(*text, start, strlen(start)) == 0;
+    if (found)
+        *text += strlen(start);
+    return found;
+}
+
+/* The same for a number of up to six digits; -1 if there is none. */
+static int take_number(const char **text)
+{
+    int number = -1;
+    for (int digits = 0; digits < 6 && isdigit((unsigned char)**text); digits++)
+        number = 10 * MAX(number, 0) + *(*text)++ - '0';
+    return number;
+}
+
+static bool is_outside_text_model(const char *name)
+{
+    static const char *const starts[] = {"audio_tower.",  "connector.",    "embed_audio.",
+                                         "embed_vision.", "mtp.",          "multi_modal_projector.",
+                                         "vision_model.", "vision_tower.", "visual."};
+    for (size_t i = 0; i < COUNT_OF(starts); i++)
+        if (take(&name, starts[i]))
+            return true;
+    return false;
+}
+
+typedef struct match {
+    const char *ending;
+    int expert;                          /* -1 if the rule has no '#' */
+    const char *number_at, *number_past; /* where the name has the expert's number */
+} match;
+
+static bool rule_matches(const tensor_rule *rule, const char *name, match *found)
+{
+    *found = (match){.expert = -1};
+    for (const char *from = rule->from; *from; from++) {
+        if (*from == '#') {
+            found->number_at = name;
+            found->expert = take_number(&name);
+            found->number_past = name;
+            if (found->expert < 0)
+                return false;
+        } else if (*from != *name++) {
+            return false;
+        }
+    }
+    found->ending = name;
+    return !*name || strcmp(name, ".weight") == 0 || strcmp(name, ".bias") == 0;
+}
+
+static int expert_count(checkpoint *c)
+{
+    char name[NAME_BYTES];
+    snprintf(name, sizeof name, "%s.expert_count", c->family->architecture);
+    int64_t count = 0;
+    return key_integer(source_find_key(c->out, name), 0, &count) ? (int)MIN(count, MAX_STACKED) : 0;
+}
+
+static const safetensor *find_expert(checkpoint *c, const safetensor *first, const match *found, int expert)
+{
+    char name[NAME_BYTES];
+    snprintf(name, sizeof name, "%.*s%d%s", (int)(found->number_at - first->name), first->name, expert,
+             found->number_past);
+    const safetensor *other = safetensors_find(c->tensors, name);
+    if (!other)
+        checkpoint_fail(c, HEARTH_INVALID, "tensor %s is missing", name);
+    else if (strcmp(other->dtype, first->dtype) != 0 || memcmp(other->shape, first->shape, sizeof first->shape) != 0)
+        checkpoint_fail(c, HEARTH_INVALID, "tensor %s differs in type or shape from the first expert's", name);
+    return other;
+}
+
+static void apply_rule(checkpoint *c, const tensor_rule *rule, const safetensor *stored, int layer, const match *found)
+{
+    int part_count = found->expert < 0 ? 1 : expert_count(c);
+    if (found->expert >= part_count)
+        checkpoint_fail(c, HEARTH_INVALID, "config.json has too few experts for tensor %s", stored->name);
+    if (!rule->to || found->expert > 0 || c->failed)
+        return;
+    const safetensor **parts = arena_alloc(c->memory, (size_t)part_count, sizeof(const safetensor *));
+    if (!parts) {
+        checkpoint_fail(c, HEARTH_NO_MEMORY, "out of memory");
+        return;
+    }
+    for (int expert = 0; expert < part_count && !c->failed; expert++)
+        parts[expert] = expert ? find_expert(c, stored, found, expert) : stored;
+
+    char name[NAME_BYTES];
+    if (layer >= 0)
+        snprintf(name, sizeof name, "blk.%d.%s%s", layer, rule->to, found->ending);
+    else
+        snprintf(name, sizeof name, "%s%s", rule->to, found->ending);
+    if (!c->failed)
+        checkpoint_add_changed(c, name, parts, part_count, rule->change);
+}
+
+static bool apply_rules(checkpoint *c, const tensor_rule *rules, const safetensor *stored, int layer, const char *name)
+{
+    bool any = false;
+    for (const tensor_rule *rule = rules; rule && rule->from; rule++) {
+        match found;
+        if (rule_matches(rule, name, &found)) {
+            apply_rule(c, rule, stored, layer, &found);
+            any = true;
+        }
+    }
+    return any;
+}
+
+static void add_tensor(checkpoint *c, const safetensor *stored)
+{
+    const char *name = stored->name;
+    while (take(&name, "model.") || take(&name, "language_model.") || take(&name, "text_model."))
+        continue;
+    int layer = take(&name, "layers.") ? take_number(&name) : -1;
+    if (layer >= 0)
+        take(&name, ".");
+    int draft_layers = config_count_in(c, c->config, "num_nextn_predict_layers", 0);
+    if (layer < 0 ? is_outside_text_model(name) : layer >= c->layers && layer < c->layers + draft_layers)
+        return;
+    if (layer >= c->layers)
+        checkpoint_fail(c, HEARTH_INVALID, "config.json has too few layers for tensor %s", stored->name);
+    else if (!apply_rules(c, c->family->tensors, stored, layer, name) &&
+             !apply_rules(c, checkpoint_common_tensors, stored, layer, name))
+        checkpoint_fail(c, HEARTH_UNSUPPORTED, "tensor %s has no place in a %s model, and may change its output",
+                        stored->name, c->family->model_type);
+}
+
+void checkpoint_add_tensors(checkpoint *c)
+{
+    for (size_t i = 0; i < safetensors_count(c->tensors) && !c->failed; i++)
+        add_tensor(c, safetensors_at(c->tensors, i));
+}

@@ -1,0 +1,106 @@
+/* What the files behind checkpoint.h share. The first failure is kept, and calls after it are harmless. */
+#pragma once
+
+#include "base/arena.h"
+#include "format/checkpoint.h"
+#include "format/safetensors.h"
+
+#include <jansson.h>
+
+enum { CHECKPOINT_MAX_LAYERS = 1024, CHECKPOINT_MAX_PAIRS = 2048 };
+
+typedef struct checkpoint checkpoint;
+
+/* A field of config.json that becomes a key as it is, if present. A table ends with a zeroed rule. */
+typedef struct key_rule {
+    const char *field, *key;
+    key_type type; /* KEY_U32, KEY_F32 or KEY_BOOL */
+} key_rule;
+
+typedef enum tensor_change {
+    CHANGE_NONE,
+    CHANGE_TO_FLOATS,      /* routers, which quantization must leave alone */
+    CHANGE_TAPS,           /* a convolution loses its middle axis */
+    CHANGE_PAIR_UP,        /* in each head, the two lines that RoPE turns together become neighbours */
+    CHANGE_FIRST_HALF,     /* of each matrix's outputs */
+    CHANGE_SECOND_HALF,    /* likewise */
+    CHANGE_DELTA_HEADS,    /* value head r * k + s, of key head k, moves to s * key heads + k */
+    CHANGE_DELTA_QKV,      /* the same, after the queries and keys */
+    CHANGE_DELTA_TAPS,     /* the same, in a convolution */
+    CHANGE_DELTA_DECAY,    /* the same, and -exp(x) */
+    CHANGE_DELTA_INPUTS,   /* the same, among a matrix's inputs */
+    CHANGE_LATENT_KEYS,    /* the lines of each head that give its key, transposed */
+    CHANGE_LATENT_VALUES,  /* those that give its value */
+    CHANGE_EXPERT_OUTPUTS, /* gpt-oss's experts, which are transposed floats, MXFP4 blocks or lines of biases */
+    CHANGE_EXPERT_EVEN,    /* the same, and only the even outputs */
+    CHANGE_EXPERT_ODD,
+} tensor_change;
+
+/* `from` lacks "model." and "layers.N.", and `to` lacks "blk.N.". An ending of ".weight" or ".bias" carries over.
+ * A '#' stands for an expert's number, and the experts are stacked. Several rules may take from one tensor.
+ * Without `to` the tensor is passed over. A table ends with a zeroed rule. */
+typedef struct tensor_rule {
+    const char *from, *to;
+    tensor_change change;
+} tensor_rule;
+
+typedef struct checkpoint_family {
+    const char *model_type, *architecture;
+    const char *defaults; /* JSON: what transformers assumes for fields that config.json lacks */
+    const key_rule *keys;
+    void (*more_keys)(checkpoint *c);
+    const tensor_rule *tensors; /* these come before the common rules */
+    bool norms_less_one;        /* a norm stores its gain minus one */
+} checkpoint_family;
+
+struct checkpoint {
+    source *out;
+    const checkpoint_family *family;
+    json_t *config; /* of the text model, with the defaults filled in */
+    safetensors *tensors;
+    arena *memory; /* lives as long as `out` */
+    int layers;
+    int head_size, rope_size; /* `more_keys` may change these */
+    double yarn_damping;      /* and this: the family's keys divide YaRN's magnitude by 1 + damping * ln(factor) */
+    error *err;
+    bool failed;
+};
+
+PRINTF_LIKE(3) void checkpoint_fail(checkpoint *c, hearth_status status, const char *format, ...);
+
+/* ---- checkpoint_config.c: reading fields, where null counts as absent, and writing keys ---- */
+
+const json_t *config_field(const json_t *object, const char *name);
+int config_count(checkpoint *c, const char *name); /* required, and at least 1 */
+int config_count_in(checkpoint *c, const json_t *object, const char *name, int fallback);
+double config_number_in(checkpoint *c, const json_t *object, const char *name, double fallback);
+bool config_is(const json_t *object, const char *name, const char *text);
+bool config_flag(const checkpoint *c, const char *name);
+
+/* Whether `layer_types` gives this layer this type. */
+bool config_layer_is(checkpoint *c, int layer, const char *type);
+
+/* The RoPE settings of global layers, wherever this config keeps them; may be NULL. */
+const json_t *config_rope(const checkpoint *c);
+
+/* Names lack the architecture's prefix. */
+void checkpoint_set_count(checkpoint *c, const char *key, int count);
+void checkpoint_set_number(checkpoint *c, const char *key, double number);
+void checkpoint_set_flag(checkpoint *c, const char *key, bool flag);
+void checkpoint_set_text(checkpoint *c, const char *key, const char *text);
+void checkpoint_set_counts(checkpoint *c, const char *key, const int32_t *counts, int length);
+void checkpoint_set_layer_flags(checkpoint *c, const char *key, const char *type);
+void checkpoint_copy_fields(checkpoint *c, const json_t *object, const key_rule *rules);
+
+/* ---- The other files, one call each ---- */
+
+const checkpoint_family *checkpoint_find_family(checkpoint *c, const char *model_type);
+extern const key_rule checkpoint_common_keys[];
+extern const tensor_rule checkpoint_common_tensors[];
+
+void checkpoint_add_rope(checkpoint *c);
+void checkpoint_add_tensors(checkpoint *c);
+
+/* Adds the tensor `name`, made from one stored tensor or from one for each expert. `parts` is in `c->memory`. */
+void checkpoint_add_changed(checkpoint *c, const char *name, const safetensor *const *parts, int part_count,
+                            tensor_change change);
