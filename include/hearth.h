@@ -87,7 +87,7 @@ int hearth_devices(hearth_device *devices, int capacity);
 
 typedef struct hearth_selftest_options {
     size_t size;
-    const char *device; /* default: the best */
+    const char *device; /* default: the best. Each of its sets of kernels runs, unless one is named: "CPU:avx2" */
     const char *filter; /* runs only the cases whose name contains this */
     int threads;
     uint64_t seed;
@@ -187,6 +187,9 @@ int32_t *hearth_tokenize(const hearth_model *model, const char *text, size_t len
 /* The bytes of a token, which may be part of a character and need not end in a NUL. NULL if there is no such token. */
 const char *hearth_piece(const hearth_model *model, int32_t token, size_t *length);
 
+/* The Jinja text in use. NULL if it cannot be read. */
+const char *hearth_chat_template(const hearth_model *model, hearth_error *err);
+
 typedef struct hearth_chat {
     size_t size;
     const char *messages;      /* JSON: an array in OpenAI's form */
@@ -276,7 +279,8 @@ typedef struct hearth_event {
 /* Queues a request. A prompt that is too long or a wrong field fails here, not later. */
 hearth_request *hearth_generate(hearth_model *model, const hearth_generate_options *options, hearth_error *err);
 
-/* The next event, valid until the next wait; the last one repeats. NULL if `timeout_us` passes; negative never does. */
+/* The next event, valid until the next wait; the last one repeats, without text.
+ * NULL if `timeout_us` passes; negative never does. */
 const hearth_event *hearth_wait(hearth_request *request, int64_t timeout_us);
 
 /* Stops the work within a step. Any thread may call it, also while another waits. */
@@ -285,7 +289,7 @@ void hearth_cancel(hearth_request *request);
 /* Cancels if need be. After it returns, `notify` is not called again. */
 void hearth_request_close(hearth_request *request);
 
-/* ---- Rows: stepping sequences by hand, to measure and test. Refused while a request is running. ---- */
+/* ---- Rows: stepping sequences by hand. These calls wait until no request is left. ---- */
 
 typedef struct hearth_span {
     int sequence; /* each at most once in a batch */
@@ -319,10 +323,12 @@ bool hearth_rollback(hearth_model *model, int sequence, int length, hearth_error
 
 typedef struct hearth_step {
     const char *name;   /* "project", "attend" */
-    const char *weight; /* the first that it reads, or "" */
+    const char *weight; /* the largest that it reads, or "" */
+    const char *shape;  /* that weight's type and size, as "Q4_K 4096x6144", or the heads of attention */
     const char *device;
     int layer;             /* -1 before the first, the layer count after the last */
     uint64_t weight_bytes; /* that one row reads */
+    uint64_t cache_bytes;  /* likewise, at the end of sequence 0 */
     double total_us;       /* over the profiled runs since hearth_profile_reset */
 } hearth_step;
 

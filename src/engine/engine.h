@@ -1,0 +1,59 @@
+/* An open model, for the files that implement hearth.h. */
+#pragma once
+
+#include "base/thread.h"
+#include "engine/scheduler.h"
+#include "model/model.h"
+#include "text/chat.h"
+
+/* Opened at its first use, since a model with a broken template can still complete text. */
+typedef struct lazy_template {
+    monitor *lock;
+    chat_template *open;
+} lazy_template;
+
+struct hearth_model {
+    hearth_load load;
+    hearth_info info;
+    arena memory;
+    source *file;
+
+    tokenizer *words; /* NULL if the file has none */
+    int32_t *end_tokens;
+    int end_count;
+    lazy_template *chat;
+
+    /* Unless only the vocabulary was asked for. */
+    model *network;
+    backend *device, *host;
+    placement where;
+    double bandwidths[MAX_STAGES]; /* in bytes per second; 0 until measured */
+
+    /* With HEARTH_LOAD_ALL. */
+    runner *steps;
+    scheduler *requests;
+    int32_t *best;    /* for hearth_output */
+    bool *in_batch;   /* for each sequence, while a batch is checked */
+    double *step_us;  /* the profile */
+    hearth_step step; /* for hearth_profile_at */
+    char step_shape[64];
+};
+
+/* hearth_open for a source that is open already. Takes `file`, also when it fails. */
+hearth_model *engine_open(source *file, const hearth_options *options, error *err);
+
+/* Applies one --override-kv. */
+bool engine_override_key(source *file, const char *override, error *err);
+
+/* Opens the tokenizer and the chat template, as far as `load` needs them. */
+bool engine_open_text(hearth_model *m, const char *template_override, error *err);
+void engine_close_text(hearth_model *m);
+
+/* The host memory that the file's keys and the tokenizer take. */
+size_t engine_text_bytes(const hearth_model *m);
+
+/* Fills the part of `info` that the file and the tokenizer tell. */
+void engine_describe_file(hearth_model *m);
+
+/* False, with a message, unless the model was opened with HEARTH_LOAD_ALL. */
+bool engine_can_run(const hearth_model *m, error *err);

@@ -1,0 +1,112 @@
+/* The calls of hearth.h that need no model. */
+#include "backend/devices.h"
+#include "backend/selftest.h"
+#include "base/log.h"
+#include "engine/placement.h"
+#include "engine/sized.h"
+#include "hub/hub.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+const char *hearth_version(void)
+{
+    return HEARTH_VERSION;
+}
+
+void hearth_free(void *memory)
+{
+    free(memory);
+}
+
+void hearth_log(hearth_log_level least, hearth_log_sink *sink, void *context)
+{
+    _Static_assert((int)HEARTH_LOG_DEBUG == LOG_DEBUG && (int)HEARTH_LOG_NOTICE == LOG_NOTICE, "one scale");
+    log_configure((log_level)least, sink, context);
+}
+
+static bool relay_download(const char *file, int64_t done_bytes, int64_t total_bytes, void *context)
+{
+    const hearth_fetch_options *options = context;
+    if (options->progress)
+        options->progress(file, (uint64_t)done_bytes, (uint64_t)MAX(total_bytes, 0), options->progress_context);
+    return true;
+}
+
+char *hearth_fetch(const hearth_fetch_options *options, hearth_error *err)
+{
+    hearth_fetch_options known = {0};
+    if (!sized_copy(&known, sizeof known, options, err))
+        return NULL;
+    return hub_fetch(&(hub_request){.model = known.name ? known.name : "",
+                                    .file = known.file,
+                                    .token = known.token,
+                                    .offline = known.offline,
+                                    .progress = relay_download,
+                                    .context = &known},
+                     err);
+}
+
+int hearth_devices(hearth_device *devices, int capacity)
+{
+    device_info found[MAX_DEVICES];
+    int count = devices_list(found), given = 0;
+    for (; given < MIN(count, capacity); given++)
+        devices[given] = placement_describe_device(&found[given]);
+    return given;
+}
+
+typedef struct selftest_job {
+    hearth_selftest_options options;
+    char device[64]; /* with its variant */
+    selftest_totals totals;
+} selftest_job;
+
+static void relay_case(void *context, const selftest_result *result)
+{
+    const selftest_job *test = context;
+    char name[256], detail[640];
+    snprintf(name, sizeof name, "%s %s", test->device, result->name);
+    snprintf(detail, sizeof detail, "error %.2g, bound %.2g%s%s", result->error, result->bound,
+             *result->detail ? ": " : "", result->detail);
+    if (test->options.report)
+        test->options.report(name, result->passed, detail, test->options.report_context);
+}
+
+static bool test_variant(selftest_job *test, const char *device_name, const char *variant, error *err)
+{
+    const hearth_selftest_options *o = &test->options;
+    snprintf(test->device, sizeof test->device, "%s%s%s", device_name, variant ? ":" : "", variant ? variant : "");
+    backend *device = devices_open(test->device, o->threads, o->threads, err);
+    if (!device)
+        return false;
+    selftest_options cases = {.filter = o->filter, .seed = o->seed, .report = relay_case, .context = test};
+    selftest_totals totals = {0};
+    bool ran = selftest_run(device, &cases, &totals, err);
+    device->close(device);
+    test->totals.passed += totals.passed;
+    test->totals.failed += totals.failed;
+    return ran;
+}
+
+bool hearth_selftest(const hearth_selftest_options *options, hearth_error *err)
+{
+    selftest_job test = {0};
+    if (!sized_copy(&test.options, sizeof test.options, options, err))
+        return false;
+    device_info found[MAX_DEVICES];
+    const char *name = test.options.device;
+    if (!name || !*name) {
+        devices_list(found);
+        name = found[0].name;
+    }
+    const char *variant = strchr(name, ':') ? NULL : devices_variant(name, 0);
+    for (int next = 1; test_variant(&test, name, variant, err); next++) {
+        variant = variant ? devices_variant(name, next) : NULL;
+        if (!variant)
+            return !test.totals.failed || FAIL(err, HEARTH_DEVICE, "%s failed %d of %d cases", name, test.totals.failed,
+                                               test.totals.failed + test.totals.passed);
+    }
+    return false;
+}

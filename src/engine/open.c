@@ -1,0 +1,280 @@
+/* Opening a model: its shapes first, then a placement that fits, and only then its weights. */
+#include "backend/devices.h"
+#include "base/log.h"
+#include "base/machine.h"
+#include "engine/engine.h"
+#include "engine/sized.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_CONTEXT = 1 << 24, MAX_SEQUENCES = 256, MAX_BATCH_ROWS = 1 << 16, MAX_THREADS = 1024 };
+
+static bool check_numbers(const hearth_options *o, error *err)
+{
+    const struct {
+        const char *name;
+        double number, most;
+    } fields[] = {
+        {"the number of threads", o->threads, MAX_THREADS},
+        {"the number of prompt threads", o->prompt_threads, MAX_THREADS},
+        {"the context size", o->context, MAX_CONTEXT},
+        {"the number of sequences", o->sequences, MAX_SEQUENCES},
+        {"the number of rows in a batch", o->batch_rows, MAX_BATCH_ROWS},
+        {"the RoPE base", o->rope_base, 1e15},
+        {"the RoPE factor", o->rope_factor, MAX_CONTEXT},
+        {"YaRN's original context", o->yarn_original_context, MAX_CONTEXT},
+        {"YaRN's attention factor", o->yarn_attention_factor, 1e6},
+        {"YaRN's fast beta", o->yarn_beta_fast, 1e6},
+        {"YaRN's slow beta", o->yarn_beta_slow, 1e6},
+    };
+    for (size_t i = 0; i < COUNT_OF(fields); i++)
+        if (!(fields[i].number >= 0 && fields[i].number <= fields[i].most))
+            return FAIL(err, HEARTH_INVALID, "%s is %.10g, but must be from 0 to %.10g", fields[i].name,
+                        fields[i].number, fields[i].most);
+    if ((unsigned)o->load > HEARTH_LOAD_HEADER)
+        return FAIL(err, HEARTH_INVALID, "`load` is not a hearth_load");
+    if (o->draft_path && o->load != HEARTH_LOAD_HEADER)
+        return FAIL(err, HEARTH_UNSUPPORTED, "a draft model's memory can be counted, but Hearth does not run drafts");
+    return true;
+}
+
+static bool parse_cache_type(const char *name, quant_type *type, error *err)
+{
+    *type = QUANT_F16;
+    if (!name || (quant_find(name, type) && (*type == QUANT_F32 || *type == QUANT_F16 || *type == QUANT_BF16 ||
+                                             *type == QUANT_Q8_0 || *type == QUANT_Q4_0)))
+        return true;
+    return FAIL(err, HEARTH_UNSUPPORTED, "the cache type \"%s\" is none of f32, f16, bf16, q8_0 and q4_0", name);
+}
+
+static bool parse_scaling(const char *name, rope_scaling *scaling, error *err)
+{
+    static const char *const names[] = {[ROPE_NONE] = "none", [ROPE_LINEAR] = "linear", [ROPE_YARN] = "yarn"};
+    *scaling = ROPE_FROM_FILE;
+    for (size_t i = ROPE_NONE; name && i < COUNT_OF(names); i++)
+        if (strcmp(name, names[i]) == 0)
+            *scaling = (rope_scaling)i;
+    return !name || *scaling != ROPE_FROM_FILE ||
+           FAIL(err, HEARTH_UNSUPPORTED, "the RoPE scaling \"%s\" is none of none, linear and yarn", name);
+}
+
+static bool read_model_options(const hearth_options *o, model_options *out, error *err)
+{
+    *out = (model_options){
+        .context = o->context,
+        .shapes_only = true,
+        .rope = {.base = o->rope_base,
+                 .factor = o->rope_factor,
+                 .original_context = o->yarn_original_context,
+                 .yarn_attention_factor = o->yarn_attention_factor,
+                 .yarn_beta_fast = o->yarn_beta_fast,
+                 .yarn_beta_slow = o->yarn_beta_slow},
+    };
+    return parse_cache_type(o->key_type, &out->key_type, err) &&
+           parse_cache_type(o->value_type, &out->value_type, err) &&
+           parse_scaling(o->rope_scaling, &out->rope.scaling, err);
+}
+
+/* With no layer on a GPU, none is opened: that alone would take time and video memory. */
+static bool open_devices(hearth_model *m, const hearth_options *o, error *err)
+{
+    bool named = o->device && *o->device;
+    m->device = devices_open(o->gpu_layers < 0 && !named ? "CPU" : o->device, o->threads, o->prompt_threads, err);
+    if (!m->device)
+        return false;
+    if (strcmp(m->device->device.name, "CPU") == 0 || (!m->device->device.is_gpu && !o->gpu_layers))
+        return true;
+    m->host = devices_open("CPU", o->threads, o->prompt_threads, err);
+    return m->host != NULL;
+}
+
+static placement_wish wish_for(const hearth_model *m, const hearth_options *o)
+{
+    return (placement_wish){
+        .whole = m->network->plan,
+        .layers = m->network->layers,
+        .trained_context = MIN(MAX(m->network->trained_context, 1), MAX_CONTEXT),
+        .device = m->device,
+        .host = m->host,
+        .other_host_bytes = engine_text_bytes(m),
+        .device_layers = o->gpu_layers,
+        .context = o->context,
+        .batch_rows = o->batch_rows,
+        .sequences = MAX(o->sequences, 1),
+        .all_logits = o->all_logits,
+    };
+}
+
+static bool place(hearth_model *m, const hearth_options *o, const model_options *shapes, error *err)
+{
+    placement_wish wish = wish_for(m, o);
+    if (!o->draft_path)
+        return placement_choose(&wish, &m->where, err);
+
+    model_options draft_shapes = *shapes;
+    draft_shapes.rope = (rope_options){0};
+    source *file = source_open(o->draft_path, err);
+    model *draft = file ? model_open(file, &draft_shapes, err) : NULL;
+    if (draft)
+        wish.draft = draft->plan;
+    else
+        error_prefix(err, "the draft model");
+    bool placed = draft && placement_choose(&wish, &m->where, err);
+    model_close(draft);
+    source_close(file);
+    return placed;
+}
+
+static void describe_network(hearth_model *m, const model_options *shapes)
+{
+    hearth_info *info = &m->info;
+    const model *network = m->network;
+    const placement *where = &m->where;
+    info->vocabulary = network->vocabulary;
+    info->layers = network->layers;
+    info->width = network->width;
+    info->experts = network->experts;
+    info->experts_used = network->experts_used;
+    info->trained_context = network->trained_context;
+    info->context = where->context;
+    info->sequences = where->limits.sequences;
+    info->batch_rows = where->limits.rows;
+    info->logit_rows = where->limits.wanted;
+    info->gpu_layers = m->device->device.is_gpu ? where->device_layers : 0;
+    info->exact_rows =
+        MIN(where->stages[0].device->exact_rows, where->stages[where->stage_count - 1].device->exact_rows);
+    info->device = where->uses[0].device.name;
+    info->key_type = quant_describe(shapes->key_type)->name;
+    info->value_type = quant_describe(shapes->value_type)->name;
+    info->fits = placement_fits(where, NULL);
+}
+
+/* Builds the plan again, with data and for the chosen context, and places it as before. */
+static bool read_weights(hearth_model *m, const hearth_options *o, model_options settings, error *err)
+{
+    hearth_options chosen = *o;
+    settings.shapes_only = false;
+    settings.context = chosen.context = m->where.context;
+    chosen.gpu_layers = m->where.device_layers ? m->where.device_layers : -1;
+    placement_free(&m->where);
+    model_close(m->network);
+    m->network = model_open(m->file, &settings, err);
+    return m->network && place(m, &chosen, &settings, err);
+}
+
+typedef struct load_meter {
+    const hearth_options *options;
+    uint64_t done_bytes, total_bytes;
+} load_meter;
+
+static void advance_meter(void *context, size_t more_bytes)
+{
+    load_meter *meter = context;
+    meter->done_bytes = MIN(meter->done_bytes + more_bytes, meter->total_bytes);
+    if (meter->options->progress)
+        meter->options->progress("loading", meter->done_bytes, meter->total_bytes, meter->options->progress_context);
+}
+
+static bool start(hearth_model *m, const hearth_options *o, error *err)
+{
+    const placement *where = &m->where;
+    load_meter meter = {.options = o};
+    for (const stage *part = where->stages; part < where->stages + where->stage_count; part++)
+        for (int i = 0; i < part->steps->weight_count; i++)
+            meter.total_bytes += weight_bytes(part->steps->weights[i]);
+    m->steps = runner_open(where, (progress){.advance = advance_meter, .context = &meter}, err);
+    if (!m->steps)
+        return false;
+    if (meter.done_bytes < meter.total_bytes)
+        advance_meter(&meter, meter.total_bytes);
+
+    m->best = arena_alloc(&m->memory, (size_t)where->limits.wanted, sizeof *m->best);
+    m->in_batch = arena_alloc(&m->memory, (size_t)where->limits.sequences, sizeof *m->in_batch);
+    m->step_us = arena_alloc(&m->memory, (size_t)where->whole->step_count, sizeof *m->step_us);
+    if (!m->best || !m->in_batch || !m->step_us)
+        return FAIL_NO_MEMORY(err);
+    m->requests = scheduler_open(m->steps, &where->limits, m->network->vocabulary, err);
+    return m->requests != NULL;
+}
+
+static bool load(hearth_model *m, const hearth_options *o, error *err)
+{
+    model_options shapes;
+    if (!check_numbers(o, err) || !read_model_options(o, &shapes, err))
+        return false;
+    for (int i = 0; i < o->override_count; i++)
+        if (!engine_override_key(m->file, o->overrides[i], err))
+            return false;
+    if (o->load != HEARTH_LOAD_VOCABULARY && !(m->network = model_open(m->file, &shapes, err)))
+        return false;
+    if (!engine_open_text(m, o->chat_template, err))
+        return false;
+    engine_describe_file(m);
+    if (o->load == HEARTH_LOAD_VOCABULARY)
+        return true;
+
+    if (!open_devices(m, o, err) || !place(m, o, &shapes, err))
+        return false;
+    describe_network(m, &shapes);
+    m->info.threads = o->threads ? o->threads : machine_survey("").cores;
+    if (o->load == HEARTH_LOAD_HEADER)
+        return true;
+    if (o->context > m->network->trained_context && !o->rope_factor)
+        log_line(LOG_NOTICE, "the context of %d tokens is longer than the %d that the model was trained for",
+                 o->context, m->network->trained_context);
+    return placement_fits(&m->where, err) && read_weights(m, o, shapes, err) && start(m, o, err);
+}
+
+hearth_model *engine_open(source *file, const hearth_options *options, error *err)
+{
+    hearth_model *m = calloc(1, sizeof *m);
+    if (!m) {
+        source_close(file);
+        error_set(err, HEARTH_NO_MEMORY, "out of memory");
+        return NULL;
+    }
+    m->file = file;
+    m->load = options->load;
+    if (!load(m, options, err)) {
+        hearth_close(m);
+        return NULL;
+    }
+    return m;
+}
+
+hearth_model *hearth_open(const hearth_options *options, hearth_error *err)
+{
+    hearth_options known = {0};
+    if (!sized_copy(&known, sizeof known, options, err))
+        return NULL;
+    if (!known.path) {
+        error_set(err, HEARTH_INVALID, "no model was named");
+        return NULL;
+    }
+    source *file = source_open(known.path, err);
+    return file ? engine_open(file, &known, err) : NULL;
+}
+
+void hearth_close(hearth_model *m)
+{
+    if (!m)
+        return;
+    scheduler_close(m->requests);
+    runner_close(m->steps);
+    placement_free(&m->where);
+    if (m->host)
+        m->host->close(m->host);
+    if (m->device)
+        m->device->close(m->device);
+    model_close(m->network);
+    engine_close_text(m);
+    source_close(m->file);
+    arena_free(&m->memory);
+    free(m);
+}
+
+bool engine_can_run(const hearth_model *m, error *err)
+{
+    return m->load == HEARTH_LOAD_ALL || FAIL(err, HEARTH_INVALID, "the model was opened without its weights");
+}

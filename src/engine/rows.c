@@ -1,0 +1,113 @@
+/* The calls of hearth.h under "Rows". They run on the caller's thread, while the scheduler is paused. */
+#include "engine/engine.h"
+#include "engine/sized.h"
+
+#include <math.h>
+#include <string.h>
+
+static bool check_sequence(const hearth_model *m, int sequence, error *err)
+{
+    return (sequence >= 0 && sequence < m->info.sequences) ||
+           FAIL(err, HEARTH_INVALID, "there is no sequence %d: the model was opened with %d", sequence,
+                m->info.sequences);
+}
+
+static bool check_span(hearth_model *m, const hearth_span *s, error *err)
+{
+    if (!check_sequence(m, s->sequence, err))
+        return false;
+    if (m->in_batch[s->sequence])
+        return FAIL(err, HEARTH_INVALID, "sequence %d has two spans in one batch", s->sequence);
+    m->in_batch[s->sequence] = true;
+    if (!s->tokens || s->count < 1 || s->wanted < 0 || s->wanted > s->count || s->tentative < 0 ||
+        s->tentative > MIN(s->count, MAX_TENTATIVE))
+        return FAIL(err, HEARTH_INVALID, "a span of %d tokens cannot have %d wanted and %d tentative (at most %d)",
+                    s->count, s->wanted, s->tentative, MAX_TENTATIVE);
+    for (int i = 0; i < s->count; i++)
+        if (s->tokens[i] < 0 || s->tokens[i] >= m->info.vocabulary)
+            return FAIL(err, HEARTH_INVALID, "there is no token %d: the model has %d", s->tokens[i],
+                        m->info.vocabulary);
+    int64_t length = (int64_t)state_length(runner_state(m->steps), s->sequence) + s->count;
+    return length <= m->info.context ||
+           FAIL(err, HEARTH_TOO_LONG, "prompt (%lld tokens) exceeds the available context size (%d tokens)",
+                (long long)length, m->info.context);
+}
+
+static bool check_batch(hearth_model *m, const hearth_batch *b, error *err)
+{
+    if (!b->spans || b->span_count < 1)
+        return FAIL(err, HEARTH_INVALID, "the batch is empty");
+    const state *sequences = runner_state(m->steps);
+    memset(m->in_batch, 0, (size_t)m->info.sequences * sizeof *m->in_batch);
+    int rows = 0, wanted = 0, pages = 0;
+    for (const hearth_span *s = b->spans; s < b->spans + b->span_count; s++) {
+        if (!check_span(m, s, err))
+            return false;
+        int length = state_length(sequences, s->sequence);
+        pages += state_pages_for(length + s->count) - state_pages_for(length);
+        rows += s->count;
+        wanted += s->wanted;
+        if (rows > m->info.batch_rows)
+            return FAIL(err, HEARTH_INVALID, "a batch holds at most %d rows; see batch_rows", m->info.batch_rows);
+    }
+    if (wanted > m->info.logit_rows)
+        return FAIL(err, HEARTH_INVALID, "at most %d rows of a batch give logits; see all_logits", m->info.logit_rows);
+    return pages <= state_spare_pages(sequences) ||
+           FAIL(err, HEARTH_TOO_LONG, "the sequences together exceed the available context size (%d tokens)",
+                m->info.context);
+}
+
+static bool evaluate(hearth_model *m, const hearth_batch *b, hearth_output *output, error *err)
+{
+    int wanted = 0;
+    for (int i = 0; i < b->span_count; i++) {
+        runner_add(m->steps, &b->spans[i]);
+        wanted += b->spans[i].wanted;
+    }
+    results out;
+    if (!runner_run(m->steps, b->best_only, b->profile ? m->step_us : NULL, &out, err))
+        return false;
+    for (int i = 0; b->best_only && i < wanted; i++) {
+        if (isnan(out.candidates[i].logit))
+            return FAIL(err, HEARTH_INVALID, "the model's logits are NaN: its weights may be damaged");
+        m->best[i] = out.candidates[i].id;
+    }
+    if (output)
+        *output =
+            b->best_only ? (hearth_output){.best = m->best} : (hearth_output){.logits = wanted ? out.outputs[0] : NULL};
+    return true;
+}
+
+bool hearth_evaluate(hearth_model *m, const hearth_batch *rows, hearth_output *output, hearth_error *err)
+{
+    hearth_batch known = {0};
+    if (!engine_can_run(m, err) || !sized_copy(&known, sizeof known, rows, err))
+        return false;
+    scheduler_pause(m->requests);
+    bool ran = check_batch(m, &known, err) && evaluate(m, &known, output, err);
+    scheduler_resume(m->requests);
+    return ran;
+}
+
+static bool roll_back(state *sequences, int sequence, int length, error *err)
+{
+    int held = state_length(sequences, sequence);
+    if (length < 0 || length > held)
+        return FAIL(err, HEARTH_INVALID, "sequence %d has %d tokens, so it cannot keep %d", sequence, held, length);
+    if (!state_reaches(sequences, sequence, length))
+        return FAIL(err, HEARTH_UNSUPPORTED,
+                    "this model's caches do not reach back from %d tokens to %d: clear the sequence and run it again",
+                    held, length);
+    state_rollback(sequences, sequence, length);
+    return true;
+}
+
+bool hearth_rollback(hearth_model *m, int sequence, int length, hearth_error *err)
+{
+    if (!engine_can_run(m, err) || !check_sequence(m, sequence, err))
+        return false;
+    scheduler_pause(m->requests);
+    bool done = roll_back(runner_state(m->steps), sequence, length, err);
+    scheduler_resume(m->requests);
+    return done;
+}

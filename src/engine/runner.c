@@ -1,0 +1,117 @@
+#include "engine/runner.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct runner {
+    const placement *where;
+    program *programs[MAX_STAGES];
+    state *sequences;
+    row *rows;
+    span *spans;
+    int32_t *wanted;
+    batch next; /* over the three arrays */
+};
+
+static bool prepare(runner *r, progress report, error *err)
+{
+    const placement *where = r->where;
+    const program_limits *limits = &where->limits;
+    r->next.rows = r->rows = calloc((size_t)limits->rows, sizeof *r->rows);
+    r->next.spans = r->spans = calloc((size_t)limits->sequences, sizeof *r->spans);
+    r->next.wanted = r->wanted = calloc((size_t)limits->wanted, sizeof *r->wanted);
+    if (!r->rows || !r->spans || !r->wanted)
+        return FAIL_NO_MEMORY(err);
+
+    r->sequences = state_open(where->whole, limits, err);
+    if (!r->sequences)
+        return false;
+    for (int pool = 0; pool < where->whole->pool_count; pool++)
+        r->next.pages[pool] = state_table(r->sequences, pool);
+
+    for (int i = 0; i < where->stage_count; i++) {
+        const stage *part = &where->stages[i];
+        r->programs[i] = part->device->compile(part->device, part->steps, limits, report, err);
+        if (!r->programs[i])
+            return false;
+    }
+    return true;
+}
+
+runner *runner_open(const placement *where, progress report, error *err)
+{
+    runner *r = calloc(1, sizeof *r);
+    if (!r) {
+        error_set(err, HEARTH_NO_MEMORY, "out of memory");
+        return NULL;
+    }
+    r->where = where;
+    if (!prepare(r, report, err)) {
+        runner_close(r);
+        return NULL;
+    }
+    return r;
+}
+
+void runner_close(runner *r)
+{
+    if (!r)
+        return;
+    for (int i = 0; i < r->where->stage_count; i++)
+        r->where->stages[i].device->discard(r->programs[i]);
+    state_close(r->sequences);
+    free(r->rows);
+    free(r->spans);
+    free(r->wanted);
+    free(r);
+}
+
+state *runner_state(runner *r)
+{
+    return r->sequences;
+}
+
+void runner_add(runner *r, const hearth_span *rows)
+{
+    batch *b = &r->next;
+    const program_limits *limits = &r->where->limits;
+    assert(b->row_count + rows->count <= limits->rows && b->wanted_count + rows->wanted <= limits->wanted);
+    assert(b->span_count < limits->sequences);
+
+    span *run = &r->spans[b->span_count++];
+    *run = (span){.first = b->row_count, .count = rows->count, .tentative = rows->tentative};
+    state_append(r->sequences, rows->sequence, rows->tokens, run, r->rows);
+    b->row_count += rows->count;
+    for (int i = b->row_count - rows->wanted; i < b->row_count; i++)
+        r->wanted[b->wanted_count++] = i;
+}
+
+static bool run_stages(runner *r, int pick, double *step_us, results *out, error *err)
+{
+    batch work = r->next;
+    for (int i = 0; i < r->where->stage_count; i++) {
+        const stage *part = &r->where->stages[i];
+        work.pick = i + 1 == r->where->stage_count && work.wanted_count ? pick : 0;
+        work.step_us = step_us ? step_us + part->first_step : NULL;
+        *out = (results){0};
+        if (!part->device->run(r->programs[i], &work, out, err))
+            return false;
+        memcpy(work.inputs, out->outputs, sizeof work.inputs);
+    }
+    return true;
+}
+
+bool runner_run(runner *r, int pick, double *step_us, results *out, error *err)
+{
+    bool ran = run_stages(r, pick, step_us, out, err);
+    for (int i = 0; i < r->next.span_count; i++) {
+        int sequence = r->rows[r->spans[i].first].sequence;
+        if (ran)
+            state_settle(r->sequences, sequence);
+        else
+            state_rollback(r->sequences, sequence, 0);
+    }
+    r->next.row_count = r->next.span_count = r->next.wanted_count = 0;
+    return ran;
+}

@@ -1,0 +1,22 @@
+/* Runs rows through a placed model: builds each batch, keeps the state in step with it, and carries the live values
+ * from one stage to the next. Allocates nothing once open. One thread at a time. */
+#pragma once
+
+#include "engine/placement.h"
+#include "state/state.h"
+
+typedef struct runner runner;
+
+/* Compiles the stages. Borrows the placement. */
+runner *runner_open(const placement *where, progress report, error *err);
+void runner_close(runner *r);
+
+/* Between runs the caller may read the state and roll it back. */
+state *runner_state(runner *r);
+
+/* Adds a span to the next batch. It is within the limits, and its pages are spare. */
+void runner_add(runner *r, const hearth_span *rows);
+
+/* Runs the batch. `pick` is as in a batch, and `step_us`, unless NULL, has a sum for each step of the whole plan.
+ * On failure the batch's sequences are cleared. */
+bool runner_run(runner *r, int pick, double *step_us, results *out, error *err);

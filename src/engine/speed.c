@@ -1,0 +1,120 @@
+/* Where the time goes: the bytes that a token reads, the limit that bandwidth sets, and the profile. */
+#include "engine/engine.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static uint64_t cache_bytes_read(const cache *c, int depth)
+{
+    if (c->kind == CACHE_RING)
+        return (uint64_t)c->channels * (uint64_t)c->taps * sizeof(float);
+    if (c->kind == CACHE_MATRIX)
+        return (uint64_t)c->heads * (uint64_t)c->key_size * (uint64_t)c->value_size * sizeof(float);
+    uint64_t cells = c->window && depth >= c->window ? (uint64_t)c->window : (uint64_t)depth + 1;
+    size_t value_bytes = c->value_in_key ? 0 : quant_bytes(c->value_type, (size_t)c->value_size);
+    return cells * (uint64_t)c->heads * (quant_bytes(c->key_type, (size_t)c->key_size) + value_bytes);
+}
+
+static uint64_t step_cache_bytes(const step *s, int depth)
+{
+    step_parts parts = step_list_parts(s);
+    uint64_t total = 0;
+    for (int i = 0; i < parts.cache_count; i++)
+        total += cache_bytes_read(parts.caches[i], depth);
+    return total;
+}
+
+static uint64_t token_bytes(const plan *p, int depth)
+{
+    uint64_t total = 0;
+    for (const step *s = p->steps; s < p->steps + p->step_count; s++)
+        total += step_weight_bytes(s) + step_cache_bytes(s, depth);
+    return total;
+}
+
+static bool add_up_stages(hearth_model *m, int depth, hearth_speed *speed, error *err)
+{
+    double seconds = 0;
+    *speed = (hearth_speed){0};
+    for (int i = 0; i < m->where.stage_count; i++) {
+        const stage *part = &m->where.stages[i];
+        if (!m->bandwidths[i] && !part->device->read_bandwidth(part->device, &m->bandwidths[i], err))
+            return false;
+        uint64_t read_bytes = token_bytes(part->steps, depth);
+        speed->token_bytes += read_bytes;
+        seconds += (double)read_bytes / m->bandwidths[i];
+    }
+    speed->bytes_per_second = (double)speed->token_bytes / seconds;
+    speed->tokens_per_second = 1 / seconds;
+    return true;
+}
+
+bool hearth_speed_limit(hearth_model *m, int depth, hearth_speed *speed, hearth_error *err)
+{
+    if (m->load == HEARTH_LOAD_VOCABULARY)
+        return FAIL(err, HEARTH_INVALID, "the model was opened for its vocabulary alone");
+    if (depth < 0)
+        return FAIL(err, HEARTH_INVALID, "the depth must not be negative");
+    if (m->requests)
+        scheduler_pause(m->requests);
+    bool measured = add_up_stages(m, depth, speed, err);
+    if (m->requests)
+        scheduler_resume(m->requests);
+    return measured;
+}
+
+static const weight *largest_weight(const step *s)
+{
+    step_parts parts = step_list_parts(s);
+    const weight *largest = NULL;
+    for (int i = 0; i < parts.weight_count; i++)
+        if (!largest || weight_bytes(parts.weights[i]) > weight_bytes(largest))
+            largest = parts.weights[i];
+    return largest;
+}
+
+static void describe_shape(const step *s, char *text, size_t capacity)
+{
+    const weight *w = largest_weight(s);
+    if (s->kind == STEP_ATTEND) {
+        const cache *c = s->attend.cache;
+        snprintf(text, capacity, "%s %d/%dx%d%s", quant_describe(c->key_type)->name, s->attend.heads, c->heads,
+                 c->key_size, c->window ? " window" : "");
+    } else if (w) {
+        snprintf(text, capacity, "%s %dx%d", quant_describe(w->type)->name, w->inputs, w->outputs);
+    } else {
+        snprintf(text, capacity, "%d", s->out.width);
+    }
+}
+
+const hearth_step *hearth_profile_at(hearth_model *m, int index)
+{
+    const placement *where = &m->where;
+    if (!m->requests || index < 0 || index >= where->whole->step_count)
+        return NULL;
+    const stage *part = &where->stages[where->stage_count - 1];
+    while (part->first_step > index)
+        part--;
+    const step *s = &where->whole->steps[index];
+    const weight *largest = largest_weight(s);
+    scheduler_pause(m->requests);
+    describe_shape(s, m->step_shape, sizeof m->step_shape);
+    m->step = (hearth_step){
+        .name = step_name(s->kind),
+        .weight = largest ? largest->name : "",
+        .shape = m->step_shape,
+        .device = part->device->device.name,
+        .layer = s->layer,
+        .weight_bytes = step_weight_bytes(s),
+        .cache_bytes = step_cache_bytes(s, state_length(runner_state(m->steps), 0)),
+        .total_us = m->step_us[index],
+    };
+    scheduler_resume(m->requests);
+    return &m->step;
+}
+
+void hearth_profile_reset(hearth_model *m)
+{
+    if (m->requests)
+        memset(m->step_us, 0, (size_t)m->where.whole->step_count * sizeof *m->step_us);
+}

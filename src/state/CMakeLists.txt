@@ -1,0 +1,1 @@
+hearth_module(state hearth_base)

@@ -1,0 +1,209 @@
+#include "state/state.h"
+
+#include "state/page_pool.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+typedef struct sequence_state {
+    int32_t *tokens;
+    int length;
+    int settled;               /* rows that rings and matrix states hold for good */
+    int first_page[MAX_POOLS]; /* the table's entries are held from here to the end of the sequence */
+} sequence_state;
+
+typedef struct pool_state {
+    page_pool *pages;
+    int32_t *table;
+    int window;
+} pool_state;
+
+struct state {
+    pool_state pools[MAX_POOLS];
+    int pool_count, table_length;
+    int budget_pages, spare_pages;
+    bool recurrent;
+    int32_t *tokens;
+    sequence_state sequences[];
+};
+
+/* Each sequence but one may waste most of its last page, and together they can still hold the whole context. */
+static int budget_for(const program_limits *limits)
+{
+    return limits->table_length + limits->sequences - 1;
+}
+
+void state_size_pools(const plan *p, int context, program_limits *limits)
+{
+    limits->table_length = state_pages_for(context);
+    for (int i = 0; i < p->pool_count; i++) {
+        /* A run of cells may start and end with a page of which it uses one cell. */
+        int64_t cells_each = (int64_t)p->pool_windows[i] - 1 + MAX_TENTATIVE + 2 * (int64_t)(PAGE_CELLS - 1);
+        int64_t windowed = (cells_each * limits->sequences + limits->rows) / PAGE_CELLS;
+        limits->pages[i] = p->pool_windows[i] ? (int)MIN(windowed, budget_for(limits)) : budget_for(limits);
+    }
+}
+
+size_t state_host_bytes(const plan *p, const program_limits *limits)
+{
+    size_t numbers = (size_t)budget_for(limits) * PAGE_CELLS;
+    for (int i = 0; i < p->pool_count; i++)
+        numbers += (size_t)limits->sequences * (size_t)limits->table_length + 2 * (size_t)limits->pages[i];
+    return numbers * sizeof(int32_t);
+}
+
+static bool allocate(state *s, const plan *p, const program_limits *limits, error *err)
+{
+    size_t entries = (size_t)limits->sequences * (size_t)limits->table_length;
+    s->tokens = calloc(entries * PAGE_CELLS, sizeof *s->tokens);
+    if (!s->tokens)
+        return FAIL_NO_MEMORY(err);
+    for (int i = 0; i < limits->sequences; i++)
+        s->sequences[i].tokens = s->tokens + (size_t)i * (size_t)limits->table_length * PAGE_CELLS;
+
+    for (int i = 0; i < p->pool_count; i++) {
+        pool_state *pool = &s->pools[i];
+        pool->window = p->pool_windows[i];
+        pool->pages = page_pool_open(limits->pages[i], err);
+        pool->table = calloc(entries, sizeof *pool->table);
+        if (!pool->pages || !pool->table)
+            return FAIL_NO_MEMORY(err);
+    }
+    return true;
+}
+
+state *state_open(const plan *p, const program_limits *limits, error *err)
+{
+    state *s = calloc(1, sizeof *s + (size_t)limits->sequences * sizeof(sequence_state));
+    if (!s) {
+        error_set(err, HEARTH_NO_MEMORY, "out of memory");
+        return NULL;
+    }
+    s->pool_count = p->pool_count;
+    s->table_length = limits->table_length;
+    s->budget_pages = s->spare_pages = budget_for(limits);
+    for (int i = 0; i < p->cache_count; i++)
+        s->recurrent |= p->caches[i]->kind != CACHE_PAGED;
+    if (!allocate(s, p, limits, err)) {
+        state_close(s);
+        return NULL;
+    }
+    return s;
+}
+
+void state_close(state *s)
+{
+    if (!s)
+        return;
+    for (int i = 0; i < s->pool_count; i++) {
+        page_pool_close(s->pools[i].pages);
+        free(s->pools[i].table);
+    }
+    free(s->tokens);
+    free(s);
+}
+
+int state_length(const state *s, int sequence)
+{
+    return s->sequences[sequence].length;
+}
+
+const int32_t *state_tokens(const state *s, int sequence)
+{
+    return s->sequences[sequence].tokens;
+}
+
+int state_budget_pages(const state *s)
+{
+    return s->budget_pages;
+}
+
+int state_spare_pages(const state *s)
+{
+    return s->spare_pages;
+}
+
+const int32_t *state_table(const state *s, int pool)
+{
+    return s->pools[pool].table;
+}
+
+static int32_t *entries_of(const state *s, int pool, int sequence)
+{
+    return s->pools[pool].table + (size_t)sequence * (size_t)s->table_length;
+}
+
+/* The page of the oldest cell that the row at `index` sees. */
+static int first_seen_page(const pool_state *pool, int index)
+{
+    return pool->window && index >= pool->window ? (index - pool->window + 1) / PAGE_CELLS : 0;
+}
+
+void state_append(state *s, int sequence, const int32_t *tokens, span *run, row *rows)
+{
+    sequence_state *q = &s->sequences[sequence];
+    int held = state_pages_for(q->length), needed = state_pages_for(q->length + run->count);
+    assert(needed <= s->table_length && needed - held <= s->spare_pages);
+    assert(run->count > 0 && run->tentative <= MIN(run->count, MAX_TENTATIVE));
+
+    s->spare_pages -= needed - held;
+    for (int i = 0; i < s->pool_count; i++)
+        for (int page = held; page < needed; page++)
+            entries_of(s, i, sequence)[page] = page_pool_take(s->pools[i].pages);
+
+    for (int i = 0; i < run->count; i++) {
+        int index = q->length + i;
+        q->tokens[index] = tokens[i];
+        rows[run->first + i] = (row){.token = tokens[i], .sequence = sequence, .index = index, .position = index};
+    }
+    run->replay = q->length - q->settled;
+    q->length += run->count;
+    q->settled = q->length - run->tentative;
+}
+
+void state_settle(state *s, int sequence)
+{
+    sequence_state *q = &s->sequences[sequence];
+    for (int i = 0; i < s->pool_count; i++) {
+        int keep = first_seen_page(&s->pools[i], q->length - MAX_TENTATIVE);
+        while (q->first_page[i] < keep)
+            page_pool_drop(s->pools[i].pages, entries_of(s, i, sequence)[q->first_page[i]++]);
+    }
+}
+
+bool state_reaches(const state *s, int sequence, int length)
+{
+    const sequence_state *q = &s->sequences[sequence];
+    if (length == 0)
+        return true;
+    if (length < 0 || length > q->length || (s->recurrent && length < q->settled))
+        return false;
+    for (int i = 0; i < s->pool_count; i++)
+        if (first_seen_page(&s->pools[i], length) < q->first_page[i])
+            return false;
+    return true;
+}
+
+void state_rollback(state *s, int sequence, int length)
+{
+    assert(state_reaches(s, sequence, length));
+    sequence_state *q = &s->sequences[sequence];
+    int held = state_pages_for(q->length), kept = state_pages_for(length);
+    for (int i = 0; i < s->pool_count; i++) {
+        for (int page = held - 1; page >= MAX(kept, q->first_page[i]); page--)
+            page_pool_drop(s->pools[i].pages, entries_of(s, i, sequence)[page]);
+        q->first_page[i] = MIN(q->first_page[i], kept);
+    }
+    s->spare_pages += held - kept;
+    q->length = length;
+    q->settled = MIN(q->settled, length);
+}
+
+int state_reusable(const state *s, int sequence, const int32_t *tokens, int count)
+{
+    const sequence_state *q = &s->sequences[sequence];
+    int common = 0;
+    while (common < MIN(count, q->length) && q->tokens[common] == tokens[common])
+        common++;
+    return state_reaches(s, sequence, common) ? common : 0;
+}
