@@ -67,7 +67,7 @@ typedef struct head_matrices {
 static head_matrices split_old_matrix(loader *l, const latent_attention *a)
 {
     int lines = a->plain_size + a->value_size;
-    const weight *stored = load_matrix(l, "attn_kv_b.weight", a->rank, a->heads * lines);
+    const weight *stored = load_table(l, "attn_kv_b.weight", a->rank, a->heads * lines);
     if (!stored)
         return (head_matrices){0};
     weight by_head = *stored;

@@ -48,9 +48,10 @@ static value attention_block(loader *l, value x, layer_kind *kind)
         args.v_norm.epsilon = l->epsilon;
         kind->latest = args.cache;
     } else {
-        loader_skip(l, "attn_k.weight");
-        loader_skip(l, "attn_k_norm.weight");
-        loader_skip(l, "attn_v.weight");
+        static const char *const spare[] = {"attn_k.weight", "attn_k.scale", "attn_k_norm.weight", "attn_v.weight",
+                                            "attn_v.scale"};
+        for (size_t i = 0; i < COUNT_OF(spare); i++)
+            loader_skip(l, spare[i]);
     }
     return layer_output(l, plan_attend(l->plan, &args), "attn_output", 1, (value){0});
 }
@@ -63,8 +64,8 @@ static value feed_forward_block(loader *l, value x)
         return dense;
 
     f.norm = load_norm(l, "pre_ffw_norm_2.weight", x.width);
-    route_step routing = routing_load(l, &f, SCORE_SOFTMAX, true);
-    routing.norm = load_norm(l, "ffn_gate_inp.scale", x.width);
+    feed_forward router_input = {.in = x, .norm = load_norm(l, "ffn_gate_inp.scale", x.width)};
+    route_step routing = routing_load(l, &router_input, SCORE_SOFTMAX, true);
     routing.logit_scale = 1 / sqrtf((float)x.width);
     routing.expert_scale = load_optional_floats(l, "ffn_down_exps.scale", l->model->experts, 1);
 
@@ -80,7 +81,7 @@ static value per_layer_inputs(loader *l, value x, int size)
     int width = size * l->model->layers;
     project_step project = {.in = x, .scale = 1 / sqrtf((float)x.width)};
     project_add_matrix(l, &project, "per_layer_model_proj", width);
-    const weight *table = load_matrix(l, "per_layer_token_embd.weight", width, l->model->vocabulary);
+    const weight *table = load_table(l, "per_layer_token_embd.weight", width, l->model->vocabulary);
 
     combine_step both = {.a = plan_project(l->plan, &project), .scale = sqrtf(0.5f)};
     both.a_norm = load_norm(l, "per_layer_proj_norm.weight", size);

@@ -27,7 +27,7 @@ void project_add_matrix(loader *l, project_step *args, const char *stem, int out
 
 value layer_embed(loader *l, float scale)
 {
-    const weight *table = load_matrix(l, "token_embd.weight", l->model->width, ANY_SIZE);
+    const weight *table = load_table(l, "token_embd.weight", l->model->width, ANY_SIZE);
     l->model->vocabulary = table ? table->outputs : 1;
     return plan_embed(l->plan, &(embed_step){.table = table, .scale = scale});
 }

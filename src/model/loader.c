@@ -66,6 +66,17 @@ bool loader_next_layer(loader *l)
 
 /* ---- Tensors by name ---- */
 
+static bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+static bool ends_with(const char *text, const char *end)
+{
+    size_t length = strlen(text), end_length = strlen(end);
+    return length >= end_length && strcmp(text + length - end_length, end) == 0;
+}
+
 static void full_name(const loader *l, const char *name, char full[NAME_BYTES])
 {
     if (l->layer >= 0 && l->layer < l->model->layers)
@@ -138,9 +149,32 @@ static weight *weight_of(loader *l, const source_tensor *tensor)
     return NULL;
 }
 
+/* NAME.scale beside NAME.weight has a factor for each matrix, as NVFP4 and FP8 conversions need. */
+static const float *load_scales(loader *l, const char *name, int matrices)
+{
+    if (!ends_with(name, ".weight"))
+        return NULL;
+    char companion[NAME_BYTES];
+    snprintf(companion, sizeof companion, "%.*s.scale", (int)(strlen(name) - strlen(".weight")), name);
+    const tensor_use *use = find_use(l, companion);
+    const weight *scales = use && !use->loaded ? load_floats(l, companion, matrices, 1) : NULL;
+    return scales ? scales->data : NULL;
+}
+
 const weight *load_matrices(loader *l, const char *name, int inputs, int outputs, int matrices)
 {
     tensor_use *use = find_shaped(l, name, inputs, outputs, matrices);
+    if (!use || use->loaded)
+        return use ? use->loaded : NULL;
+    weight *w = weight_of(l, use->tensor);
+    if (w)
+        w->scales = load_scales(l, name, matrices);
+    return use->loaded = w;
+}
+
+const weight *load_table(loader *l, const char *name, int width, int lines)
+{
+    tensor_use *use = find_shaped(l, name, width, lines, 1);
     if (use && !use->loaded)
         use->loaded = weight_of(l, use->tensor);
     return use ? use->loaded : NULL;
@@ -168,7 +202,7 @@ const weight *loader_new_weight(loader *l, const weight *shape, void **data)
 
 const weight *load_floats(loader *l, const char *name, int length, int lines)
 {
-    const weight *stored = load_matrix(l, name, length, lines);
+    const weight *stored = load_table(l, name, length, lines);
     if (!stored || stored->type == QUANT_F32)
         return stored;
     weight shape = *stored;
@@ -208,17 +242,6 @@ const weight *load_part(loader *l, const weight *whole, int first, int count)
 
 /* ---- Tensors that are left over ---- */
 
-static bool starts_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
-static bool ends_with(const char *text, const char *end)
-{
-    size_t length = strlen(text), end_length = strlen(end);
-    return length >= end_length && strcmp(text + length - end_length, end) == 0;
-}
-
 /* Draft blocks, image and sound encoders, and the calibration of engines that round activations to 4 or 8 bits. */
 static bool has_no_effect(const loader *l, const char *name)
 {
@@ -236,14 +259,7 @@ void loader_finish(loader *l)
     for (size_t i = 0; i < source_tensor_count(l->file) && !plan_failed(l->plan); i++) {
         const tensor_use *use = &l->tensors[i];
         const char *name = use->tensor->name;
-        if (use->loaded || use->skipped || has_no_effect(l, name))
-            continue;
-        if (ends_with(name, ".scale"))
-            plan_fail(l->plan, HEARTH_UNSUPPORTED,
-                      "tensor %s scales a whole matrix, as in NVFP4 and FP8 conversions, which is not supported; "
-                      "use another quantization of this model",
-                      name);
-        else
+        if (!use->loaded && !use->skipped && !has_no_effect(l, name))
             plan_fail(l->plan, HEARTH_UNSUPPORTED, "tensor %s has no place in a %s model, and may change its output",
                       name, l->model->architecture);
     }

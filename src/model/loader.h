@@ -60,6 +60,10 @@ bool loader_has(loader *l, const char *name);
 /* Declares that a tensor, if present, has no effect on the logits. */
 void loader_skip(loader *l, const char *name);
 
+/* For embeddings and other weights that cannot take scales. */
+const weight *load_table(loader *l, const char *name, int width, int lines);
+
+/* With the scales in NAME.scale, unless the family has already loaded that tensor for another use. */
 const weight *load_matrix(loader *l, const char *name, int inputs, int outputs);
 const weight *load_matrices(loader *l, const char *name, int inputs, int outputs, int matrices);
 
