@@ -5,6 +5,8 @@ foreach(folder reference cpu gpu)
 endforeach()
 
 hearth_module(backend hearth_reference)
+file(GLOB selftest_sources CONFIGURE_DEPENDS selftest/*.c)
+target_sources(hearth_backend PRIVATE ${selftest_sources})
 if(TARGET hearth_cpu)
     target_link_libraries(hearth_backend PUBLIC hearth_cpu)
 else()

@@ -21,5 +21,5 @@ typedef struct selftest_totals {
     int passed, failed;
 } selftest_totals;
 
-/* Goes on after a case that fails. False only if the test could not run: memory is short, or no case matches. */
+/* Goes on after a case that fails. False only if the test could not start, or no case matches. */
 bool selftest_run(backend *b, const selftest_options *options, selftest_totals *totals, error *err);

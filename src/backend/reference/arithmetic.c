@@ -104,6 +104,7 @@ bool grid_multiply(const run_view *run, const weight *w, int matrix, grid x, gri
     grid lines = grid_zeros(run, LINES, w->inputs);
     if (!decoded || !lines.data)
         return false;
+    double scale = w->scales ? w->scales[matrix] : 1;
     for (int start = 0; start < w->outputs; start += LINES) {
         int count = MIN(LINES, w->outputs - start);
         for (int o = 0; o < count; o++) {
@@ -113,7 +114,7 @@ bool grid_multiply(const run_view *run, const weight *w, int matrix, grid x, gri
         }
         for (int r = 0; r < x.rows; r++)
             for (int o = 0; o < count; o++)
-                grid_row(y, r)[first + start + o] = math_dot(grid_row(lines, o), grid_row(x, r), w->inputs);
+                grid_row(y, r)[first + start + o] = scale * math_dot(grid_row(lines, o), grid_row(x, r), w->inputs);
     }
     return true;
 }
