@@ -3,6 +3,7 @@
 #include "backend/reference/reference.h"
 
 #include "backend/reference/steps.h"
+#include "base/machine.h"
 #include "base/thread.h"
 #include "plan/pick.h"
 
@@ -221,13 +222,17 @@ static void close_backend(backend *b)
     free(b);
 }
 
-static const device_info description = {.name = "reference", .description = "plain C on one thread, for checking"};
+static device_info describe(void)
+{
+    machine_resources host = machine_survey("");
+    return (device_info){"reference", "plain C on one thread, for checking", host.total_bytes, host.available_bytes};
+}
 
 static int list_devices(device_info *devices, int capacity, error *why)
 {
     (void)why;
     if (capacity > 0)
-        devices[0] = description;
+        devices[0] = describe();
     return capacity > 0;
 }
 
@@ -246,7 +251,7 @@ static backend *open_backend(const backend_options *options, error *err)
         return NULL;
     }
     *b = (backend){
-        .device = description,
+        .device = describe(),
         .exact_rows = 512, /* or any other number */
         .prompt_rows = 128,
         .measure = measure,
