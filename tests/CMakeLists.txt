@@ -15,3 +15,7 @@ foreach(test ${tests})
     target_link_libraries(test_${name} PRIVATE hearth_${folder} PkgConfig::CMOCKA)
     add_test(NAME ${name} COMMAND test_${name})
 endforeach()
+
+add_executable(render_templates templates/render.c)
+set_target_properties(render_templates PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(render_templates PRIVATE hearth_text)

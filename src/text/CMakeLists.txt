@@ -1,5 +1,5 @@
 pkg_check_modules(TEXT_LIBRARIES REQUIRED IMPORTED_TARGET GLOBAL jansson>=2.14 libpcre2-8 libutf8proc)
-hearth_module(text hearth_base PkgConfig::TEXT_LIBRARIES)
-if(TARGET hearth_format)
-    target_link_libraries(hearth_text PUBLIC hearth_format)
-endif()
+hearth_module(text hearth_base hearth_format PkgConfig::TEXT_LIBRARIES)
+
+file(GLOB jinja_sources CONFIGURE_DEPENDS jinja/*.c)
+target_sources(hearth_text PRIVATE ${jinja_sources})

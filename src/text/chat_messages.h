@@ -1,0 +1,39 @@
+/* OpenAI's messages, reshaped for one template. No call changes the array that it is given. */
+#pragma once
+
+#include "base/bytes.h"
+
+#include <jansson.h>
+
+typedef enum { ROLE_SYSTEM, ROLE_USER, ROLE_ASSISTANT, ROLE_TOOL, ROLE_OTHER } chat_role;
+typedef enum { CONTENT_STRING, CONTENT_EITHER, CONTENT_PARTS } content_form;
+
+/* What a template wants, where templates differ. Zero is the most common. */
+typedef struct chat_habits {
+    content_form content[ROLE_OTHER + 1];
+    bool knows_developer;
+    bool arguments_as_text;
+    bool null_beside_calls; /* it shows tool calls only if the content is null */
+} chat_habits;
+
+/* Ever larger departures from the messages, for a template that refuses them. Each includes those before it. */
+typedef enum chat_mending {
+    MEND_NOTHING,
+    MEND_SYSTEM,    /* one system message, at the top; at least one user message */
+    MEND_TURNS,     /* user and assistant alternate; call ids are nine letters and digits */
+    MEND_TOOLS,     /* tool calls and results are plain text */
+    MEND_NO_SYSTEM, /* the system message is user text too */
+} chat_mending;
+
+/* The other calls need messages that passed. */
+bool chat_check_messages(const json_t *messages, error *err);
+
+chat_role chat_role_of(const json_t *message); /* a developer counts as the system */
+void chat_append_content(bytes *out, const json_t *message);
+
+/* A tool call's name and arguments: its "function", or else the call itself. */
+json_t *chat_function_of(json_t *call);
+
+/* A new array, or NULL if memory is short. */
+json_t *chat_shape_messages(const json_t *messages, const chat_habits *habits);
+json_t *chat_mend_messages(const json_t *messages, chat_mending mending);
