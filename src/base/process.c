@@ -1,0 +1,45 @@
+#include "base/process.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+static atomic_bool seen;
+
+static void note(int signal_number)
+{
+    (void)signal_number;
+    seen = true;
+}
+
+static void handle(int signal_number, bool caught)
+{
+    struct sigaction action = {.sa_handler = caught ? note : SIG_DFL, .sa_flags = SA_RESETHAND | SA_RESTART};
+    sigemptyset(&action.sa_mask);
+    sigaction(signal_number, &action, NULL);
+}
+
+void interrupt_catch(interrupt_kinds kinds)
+{
+    seen = false;
+    handle(SIGINT, kinds != CATCH_NOTHING);
+    handle(SIGTERM, kinds == CATCH_CTRL_C_AND_TERMINATE);
+}
+
+bool interrupt_seen(void)
+{
+    return seen;
+}
+
+void interrupt_wait(void)
+{
+    /* The signal usually cuts the sleep short; the limit covers one that another thread takes. */
+    while (!seen)
+        poll(NULL, 0, 250);
+}
+
+bool stream_is_terminal(FILE *stream)
+{
+    return isatty(fileno(stream));
+}

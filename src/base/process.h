@@ -1,0 +1,16 @@
+/* The process's signals and terminal. For programs: the library itself never installs a handler. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdio.h>
+
+typedef enum { CATCH_NOTHING, CATCH_CTRL_C, CATCH_CTRL_C_AND_TERMINATE } interrupt_kinds;
+
+/* Notes the next such signal instead of ending the process, and forgets earlier ones. A second one ends it. */
+void interrupt_catch(interrupt_kinds kinds);
+bool interrupt_seen(void);
+
+/* Sleeps until interrupt_seen. */
+void interrupt_wait(void);
+
+bool stream_is_terminal(FILE *stream);

@@ -1,0 +1,92 @@
+#include "base/socket.h"
+
+#include "base/common.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+static void allow_files(int count)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) || limit.rlim_cur >= (rlim_t)count)
+        return;
+    limit.rlim_cur = MIN((rlim_t)count, limit.rlim_max);
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+static bool describe(listener *l)
+{
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } address = {.v6 = {0}};
+    socklen_t length = sizeof address;
+    if (getsockname(l->socket, &address.any, &length))
+        return false;
+    bool is_v6 = address.any.sa_family == AF_INET6;
+    l->port = ntohs(is_v6 ? address.v6.sin6_port : address.v4.sin_port);
+    l->is_loopback =
+        is_v6 ? IN6_IS_ADDR_LOOPBACK(&address.v6.sin6_addr) : ntohl(address.v4.sin_addr.s_addr) >> 24 == 127;
+    return true;
+}
+
+/* Returns 0 or an errno value. */
+static int listen_at(const struct addrinfo *address, listener *out)
+{
+    out->socket = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (out->socket < 0)
+        return errno;
+    int on = 1;
+    setsockopt(out->socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+    if (!bind(out->socket, address->ai_addr, address->ai_addrlen) && !listen(out->socket, SOMAXCONN) && describe(out))
+        return 0;
+    int code = errno;
+    close(out->socket);
+    return code;
+}
+
+/* "localhost" has two addresses, and more clients reach the IPv4 one. */
+static const struct addrinfo *prefer_v4(const struct addrinfo *addresses)
+{
+    for (const struct addrinfo *a = addresses; a; a = a->ai_next)
+        if (a->ai_family == AF_INET)
+            return a;
+    return addresses;
+}
+
+bool socket_listen(const char *host, int port, int connections, listener *out, error *err)
+{
+    enum { OTHER_FILES = 256 };
+    allow_files(connections + OTHER_FILES);
+
+    char service[16];
+    snprintf(service, sizeof service, "%d", port);
+    struct addrinfo *addresses;
+    int code = getaddrinfo(host, service, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &addresses);
+    if (code)
+        return FAIL(err, HEARTH_IO, "cannot listen on %s: %s", host, gai_strerror(code));
+    code = listen_at(prefer_v4(addresses), out);
+    freeaddrinfo(addresses);
+    if (code)
+        return FAIL(err, HEARTH_IO, "cannot listen on %s port %d: %s", host, port, strerror(code));
+    return true;
+}
+
+void socket_close(int socket)
+{
+    close(socket);
+}
+
+bool socket_peer_left(int socket)
+{
+    struct pollfd watch = {.fd = socket, .events = POLLRDHUP};
+    return poll(&watch, 1, 0) > 0;
+}
