@@ -1,0 +1,30 @@
+/* What the person sees: the log and one progress bar on standard error, and outside text on standard output. */
+#pragma once
+
+#include "hearth.h"
+
+#include <jansson.h>
+
+typedef enum { CONSOLE_QUIET, CONSOLE_NORMAL, CONSOLE_VERBOSE } console_level;
+
+void console_start(console_level level);
+
+/* A hearth_progress for the main thread. Short work shows nothing; a file gets a line now and then, not a bar. */
+void console_progress(const char *what, uint64_t done_bytes, uint64_t total_bytes, void *context);
+void console_end_progress(void);
+
+/* Prints a model's text. On a terminal, control characters other than newline and tab are left out. */
+void console_print_text(const char *text, size_t length);
+
+/* Prints one line and releases `value`. NULL stands for a value that could not be allocated. */
+bool console_print_json(json_t *value, hearth_error *err);
+
+typedef struct short_text {
+    char text[32];
+} short_text;
+
+/* "4.58 GiB" */
+short_text describe_bytes(double count);
+
+/* "8.03 B" */
+short_text describe_parameters(uint64_t count);

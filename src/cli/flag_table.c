@@ -1,0 +1,212 @@
+/* Hearth's own flags. docs/commands.md describes each. */
+#include "cli/flags.h"
+
+#include "base/common.h"
+
+#include <limits.h>
+
+enum {
+    SERVE = COMMAND_SERVE,
+    CHAT = COMMAND_CHAT,
+    BENCH = COMMAND_BENCH,
+    PERPLEXITY = COMMAND_PERPLEXITY,
+    TOKENIZE = COMMAND_TOKENIZE,
+    CONVERT = COMMAND_CONVERT,
+    INFO = COMMAND_INFO,
+    DEVICES = COMMAND_DEVICES,
+    SELFTEST = COMMAND_SELFTEST,
+    GENERATES = SERVE | CHAT,
+    RUNS = GENERATES | BENCH | PERPLEXITY | INFO,
+    OPENS = RUNS | TOKENIZE,
+    ALL = OPENS | CONVERT | DEVICES | SELFTEST,
+
+    MOST_TOKENS = 1 << 24,
+    MOST_THREADS = 1024,
+    MOST_SEQUENCES = 256,
+};
+
+#define AT(field) offsetof(settings, field)
+#define CACHE_TYPES "f16|bf16|f32|q8_0|q4_0"
+
+/* clang-format off */
+static const flag model_flags[] = {
+    {"-m --model", "PATH", OPENS, "LLAMA_ARG_MODEL", "a GGUF file or a checkpoint folder", set_text, AT(model.path)},
+    {"-hf --hf-repo -hfr", "OWNER/REPO[:QUANT]", OPENS, "LLAMA_ARG_HF_REPO", "a model on Hugging Face",
+     set_text, AT(fetch.name)},
+    {"-hff --hf-file", "FILE", OPENS, "LLAMA_ARG_HF_FILE", NULL, set_text, AT(fetch.file)},
+    {"-hft --hf-token", "TOKEN", OPENS, NULL, NULL, set_text, AT(fetch.token)},
+    {"--offline", NULL, OPENS, "LLAMA_ARG_OFFLINE", "use only what is already downloaded",
+     set_switch, AT(fetch.offline)},
+    {"-md --model-draft --spec-draft-model", "PATH", INFO, "LLAMA_ARG_SPEC_DRAFT_MODEL", "count a draft model's memory too",
+     set_text, AT(model.draft_path)},
+    {"--override-kv", "KEY=TYPE:VALUE", OPENS, NULL, "replace a key of the file (int, float, bool or str)",
+     add_text, AT(overrides)},
+    {"--rope-scaling", "none|linear|yarn", RUNS, "LLAMA_ARG_ROPE_SCALING_TYPE", "how to stretch the context",
+     set_choice, AT(model.rope_scaling)},
+    {"--rope-scale", "N", RUNS, "LLAMA_ARG_ROPE_SCALE", "by how many times", set_float, AT(model.rope_factor), 0, 1e6},
+    {"--rope-freq-scale", "N", RUNS, "LLAMA_ARG_ROPE_FREQ_SCALE", NULL, set_reciprocal, AT(model.rope_factor), 0, 1e6},
+    {"--rope-freq-base", "N", RUNS, "LLAMA_ARG_ROPE_FREQ_BASE", NULL, set_float, AT(model.rope_base), 0, 1e15},
+    {"--yarn-orig-ctx", "N", RUNS, "LLAMA_ARG_YARN_ORIG_CTX", NULL,
+     set_int, AT(model.yarn_original_context), 0, MOST_TOKENS},
+    {"--yarn-attn-factor", "N", RUNS, "LLAMA_ARG_YARN_ATTN_FACTOR", NULL,
+     set_float, AT(model.yarn_attention_factor), -1, 1e6},
+    {"--yarn-beta-fast", "N", RUNS, "LLAMA_ARG_YARN_BETA_FAST", NULL, set_float, AT(model.yarn_beta_fast), -1, 1e6},
+    {"--yarn-beta-slow", "N", RUNS, "LLAMA_ARG_YARN_BETA_SLOW", NULL, set_float, AT(model.yarn_beta_slow), -1, 1e6},
+};
+
+static const flag device_flags[] = {
+    {"-dev --device", "NAME", RUNS | SELFTEST, "LLAMA_ARG_DEVICE", "one of `hearth devices`, or none for the CPU",
+     set_device, AT(model.device)},
+    {"-ngl --gpu-layers --n-gpu-layers", "N", RUNS, "LLAMA_ARG_N_GPU_LAYERS", "layers on the GPU (as many as fit)",
+     set_gpu_layers, AT(model.gpu_layers), -2, 99999},
+    {"-t --threads", "N", RUNS | SELFTEST | CONVERT, "LLAMA_ARG_THREADS", "CPU threads",
+     set_int, AT(model.threads), -1, MOST_THREADS},
+    {"-tb --threads-batch", "N", RUNS, NULL, "CPU threads for prompts",
+     set_int, AT(model.prompt_threads), -1, MOST_THREADS},
+    {"-c --ctx-size", "N", GENERATES | INFO | BENCH, "LLAMA_ARG_CTX_SIZE", "tokens of context (chosen to fit)",
+     set_int, AT(model.context), 0, MOST_TOKENS},
+    {"-np --parallel", "N", SERVE | INFO, "LLAMA_ARG_N_PARALLEL", "conversations at once, sharing the context (4)",
+     set_int, AT(model.sequences), -1, MOST_SEQUENCES},
+    {"-ub --ubatch-size", "N", RUNS, "LLAMA_ARG_UBATCH", "the most tokens in one step",
+     set_int, AT(micro_batch_rows), 1, MOST_TOKENS},
+    {"-b --batch-size", "N", RUNS, "LLAMA_ARG_BATCH", NULL, set_int, AT(batch_rows), 1, MOST_TOKENS},
+    {"-ctk --cache-type-k", CACHE_TYPES, RUNS, "LLAMA_ARG_CACHE_TYPE_K", "how keys are cached (f16)",
+     set_choice, AT(model.key_type)},
+    {"-ctv --cache-type-v", CACHE_TYPES, RUNS, "LLAMA_ARG_CACHE_TYPE_V", "how values are cached (f16)",
+     set_choice, AT(model.value_type)},
+    {"--list-devices", NULL, ALL, NULL, NULL, set_switch, AT(list_devices)},
+};
+
+static const flag server_flags[] = {
+    {"--host", "ADDRESS", SERVE, "LLAMA_ARG_HOST", "where to listen (127.0.0.1)", set_text, AT(serve.host)},
+    {"--port", "N", SERVE, "LLAMA_ARG_PORT", "0 takes a free one (8080)", set_int, AT(serve.port), 0, 65535},
+    {"--api-key", "KEY,...", SERVE, "LLAMA_API_KEY", "ask clients for one of these", add_texts, AT(serve.keys)},
+    {"--api-key-file", "FILE", SERVE, "LLAMA_ARG_API_KEY_FILE", NULL, set_text, AT(serve.key_file)},
+    {"--cors-origins", "ORIGIN,...", SERVE, "LLAMA_ARG_CORS_ORIGINS", "other sites whose pages may call the server",
+     add_texts, AT(serve.origins)},
+    {"--allow-host", "NAME,...", SERVE, NULL, "other names that lead to the server", add_texts, AT(serve.hosts)},
+    {"-a --alias", "NAME", SERVE, "LLAMA_ARG_ALIAS", "the model's name in replies", set_text, AT(serve.alias)},
+    {"-to --timeout", "SECONDS", SERVE, "LLAMA_ARG_TIMEOUT", NULL, set_int, AT(serve.timeout_seconds), 1, 1000000},
+    {"--sse-ping-interval", "SECONDS", SERVE, "LLAMA_ARG_SSE_PING_INTERVAL", NULL,
+     set_int, AT(serve.ping_seconds), -1, 1000000},
+    {"--cache-prompt", NULL, SERVE, "LLAMA_ARG_CACHE_PROMPT", NULL, set_switch_off, AT(serve.no_cache)},
+    {"--no-cache-prompt", NULL, SERVE, NULL, NULL, set_switch, AT(serve.no_cache)},
+    {"--prefill-assistant", NULL, SERVE, "LLAMA_ARG_PREFILL_ASSISTANT", NULL, set_switch_off, AT(serve.no_prefill)},
+    {"--no-prefill-assistant", NULL, SERVE, NULL, NULL, set_switch, AT(serve.no_prefill)},
+};
+
+static const flag text_flags[] = {
+    {"-p --prompt", "TEXT", CHAT, NULL, "answer this and end", set_text, AT(prompt)},
+    {"-p --prompt", "TEXT", TOKENIZE | PERPLEXITY, NULL, "the text", set_text, AT(prompt)},
+    {"-f --file", "FILE", CHAT | TOKENIZE | PERPLEXITY, NULL, "the same, from a file", set_text, AT(prompt_file)},
+    {"-bf --binary-file", "FILE", CHAT | TOKENIZE | PERPLEXITY, NULL, NULL, set_text, AT(binary_file)},
+    {"--stdin", NULL, CHAT | TOKENIZE | PERPLEXITY, NULL, "the same, from standard input", set_switch, AT(read_input)},
+    {"-e --escape", NULL, CHAT | TOKENIZE, NULL, NULL, set_switch_off, AT(no_escape)},
+    {"--no-escape", NULL, CHAT | TOKENIZE, NULL, "leave \\n and the like in -p alone", set_switch, AT(no_escape)},
+    {"-sys --system-prompt", "TEXT", CHAT, NULL, "the system message", set_text, AT(system_prompt)},
+    {"-sysf --system-prompt-file", "FILE", CHAT, NULL, NULL, set_text, AT(system_file)},
+    {"-no-cnv --no-conversation", NULL, CHAT, NULL, "continue the text, with no template",
+     set_switch, AT(no_conversation)},
+    {"-cnv --conversation", NULL, CHAT, NULL, NULL, set_switch_off, AT(no_conversation)},
+    {"--chat-template-file", "FILE", GENERATES, "LLAMA_ARG_CHAT_TEMPLATE_FILE", "a Jinja template in place of the model's",
+     set_text, AT(template_file)},
+    {"--chat-template", "JINJA", GENERATES, "LLAMA_ARG_CHAT_TEMPLATE", NULL, set_text, AT(model.chat_template)},
+    {"--chat-template-kwargs", "JSON", GENERATES, "LLAMA_ARG_CHAT_TEMPLATE_KWARGS", NULL,
+     set_text, AT(template_variables)},
+    {"-rea --reasoning", "on|off|auto", GENERATES, "LLAMA_ARG_REASONING", "whether a thinking model thinks",
+     set_choice, AT(reasoning)},
+    {"--ids", NULL, TOKENIZE, NULL, "print only the ids, as a list", set_switch, AT(tokenize.ids)},
+    {"--no-bos", NULL, TOKENIZE, NULL, "add no begin token", set_switch, AT(tokenize.no_begin)},
+    {"--no-parse-special", NULL, TOKENIZE, NULL, "treat control tokens' text as plain text",
+     set_switch, AT(tokenize.no_parse_special)},
+    {"--show-count", NULL, TOKENIZE, NULL, "print the number of tokens too", set_switch, AT(tokenize.show_count)},
+};
+
+static const flag sampling_flags[] = {
+    {"-n --n-predict --predict", "N", GENERATES, "LLAMA_ARG_N_PREDICT", "the most tokens in a reply (no limit)",
+     set_int, AT(max_tokens), -2, INT_MAX},
+    {"-s --seed", "N", GENERATES, NULL, "(random)", set_seed, AT(sampling.seed), -1, UINT32_MAX},
+    {"--temp --temperature", "N", GENERATES, "LLAMA_ARG_TEMPERATURE", "0 always takes the best token (0.8)",
+     set_float, AT(sampling.temperature), 0, 1e6},
+    {"--top-k", "N", GENERATES, "LLAMA_ARG_TOP_K", "0 is off (40)", set_int, AT(sampling.top_k), -1, INT_MAX},
+    {"--top-p", "N", GENERATES, "LLAMA_ARG_TOP_P", "1 is off (0.95)", set_float, AT(sampling.top_p), 0, 1},
+    {"--min-p", "N", GENERATES, "LLAMA_ARG_MIN_P", "0 is off (0.05)", set_float, AT(sampling.min_p), 0, 1},
+    {"--typical --typical-p", "N", GENERATES, NULL, NULL, set_float, AT(sampling.typical_p), 0, 1},
+    {"--repeat-penalty", "N", GENERATES, "LLAMA_ARG_REPEAT_PENALTY", "1 is off (1)",
+     set_float, AT(sampling.repeat_penalty), 1e-6, 1e6},
+    {"--repeat-last-n", "N", GENERATES, NULL, NULL, set_int, AT(sampling.repeat_last_n), -1, INT_MAX},
+    {"--presence-penalty", "N", GENERATES, "LLAMA_ARG_PRESENCE_PENALTY", NULL,
+     set_float, AT(sampling.presence_penalty), -1e6, 1e6},
+    {"--frequency-penalty", "N", GENERATES, "LLAMA_ARG_FREQUENCY_PENALTY", NULL,
+     set_float, AT(sampling.frequency_penalty), -1e6, 1e6},
+    {"--samplers", "A;B;...", GENERATES, NULL, NULL, set_text, AT(sampler_order)},
+    {"-l --logit-bias", "ID+BIAS", GENERATES, NULL, NULL, add_text, AT(biases)},
+    {"--ignore-eos", NULL, GENERATES, NULL, NULL, set_switch, AT(sampling.ignore_end)},
+    {"-r --reverse-prompt", "TEXT", GENERATES, NULL, NULL, add_text, AT(stops)},
+    {"-sp --special", NULL, GENERATES, NULL, NULL, set_switch, AT(special)},
+};
+
+static const flag test_flags[] = {
+    {"-p --n-prompt", "N,...", BENCH, NULL, "read a prompt of this many tokens (512)",
+     add_numbers, AT(bench.prompts), 0, MOST_TOKENS},
+    {"-n --n-gen", "N,...", BENCH, NULL, "decode this many tokens (128)",
+     add_numbers, AT(bench.replies), 0, MOST_TOKENS},
+    {"-pg", "P,N", BENCH, NULL, "one and then the other", add_pair, AT(bench.pairs), 0, MOST_TOKENS},
+    {"-d --n-depth", "N,...", BENCH, NULL, "tokens already in the context (0)",
+     add_numbers, AT(bench.depths), 0, MOST_TOKENS},
+    {"-np --parallel", "N,...", BENCH, NULL, "sequences that decode at once (1)",
+     add_numbers, AT(bench.sequences), 1, MOST_SEQUENCES},
+    {"-r --repetitions", "N", BENCH, NULL, "of each test (5)", set_int, AT(bench.repetitions), 1, 10000},
+    {"--profile", NULL, BENCH, NULL, "show where each test's time goes", set_switch, AT(bench.profile)},
+    {"--no-warmup", NULL, BENCH, NULL, NULL, set_switch, AT(bench.no_warmup)},
+    {"--progress", NULL, BENCH, NULL, NULL, set_switch, AT(bench.progress)},
+
+    {"-c --ctx-size", "N", PERPLEXITY, NULL, "tokens in a chunk (512)", set_int, AT(model.context), 1, MOST_TOKENS},
+    {"--chunks", "N", PERPLEXITY, NULL, "the most chunks to use (all)", set_int, AT(perplexity.chunks), -1, INT_MAX},
+    {"--kl-divergence-base --save-all-logits", "FILE", PERPLEXITY, NULL, "write log-probabilities here, as llama.cpp does",
+     set_text, AT(perplexity.base_file)},
+    {"--kl-divergence", NULL, PERPLEXITY, NULL, "read that file instead, and compare with it",
+     set_switch, AT(perplexity.divergence)},
+    {"--tokens", "FILE", PERPLEXITY, NULL, "token ids in place of text; one chunk unless -c is given",
+     set_text, AT(perplexity.token_file)},
+    {"--save-logits", "FILE.npy", PERPLEXITY, NULL, "write every token's logits as float32",
+     set_text, AT(perplexity.logit_file)},
+
+    {"--filter", "TEXT,...", SELFTEST, NULL, "only the cases whose name contains one", set_text, AT(selftest.filter)},
+    {"-s --seed", "N", SELFTEST, NULL, "of the cases' data (1)", set_seed, AT(selftest.seed), 0, UINT32_MAX},
+};
+
+static const flag output_flags[] = {
+    {"-o --output", "md|json|jsonl", BENCH, NULL, "the format (md)", set_format, AT(format)},
+    {"-o --output", "text|json", INFO | DEVICES | PERPLEXITY, NULL, "the format (text)", set_format, AT(format)},
+    {"-v --verbose --log-verbose", NULL, ALL, NULL, "say more", set_switch, AT(verbose)},
+    {"--log-disable", NULL, ALL, NULL, NULL, set_switch, AT(quiet)},
+    {"-h --help --usage", NULL, ALL, NULL, NULL, set_switch, AT(help)},
+    {"--version", NULL, ALL, NULL, NULL, set_switch, AT(version)},
+};
+/* clang-format on */
+
+const flag_group flag_groups[] = {
+    {"Model", model_flags, COUNT_OF(model_flags)},
+    {"Server", server_flags, COUNT_OF(server_flags)},
+    {"Text", text_flags, COUNT_OF(text_flags)},
+    {"Tests", test_flags, COUNT_OF(test_flags)},
+    {"Device and memory", device_flags, COUNT_OF(device_flags)},
+    {"Sampling", sampling_flags, COUNT_OF(sampling_flags)},
+    {"Output", output_flags, COUNT_OF(output_flags)},
+    {NULL},
+};
+
+void flags_set_defaults(settings *s)
+{
+    *s = (settings){
+        .model.size = sizeof s->model,
+        .fetch.size = sizeof s->fetch,
+        .sampling.size = sizeof s->sampling,
+        .max_tokens = -1,
+        .selftest.seed = 1,
+        .bench.repetitions = 5,
+        .serve = {.host = "127.0.0.1", .port = 8080, .timeout_seconds = 600, .ping_seconds = 5},
+    };
+    hearth_default_sampling(&s->sampling);
+}

@@ -1,0 +1,185 @@
+#include "cli/foreign_flags.h"
+
+#include "base/common.h"
+#include "base/log.h"
+#include "cli/flags.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A name that ends in '=' takes a value. The variable of --some-name is LLAMA_ARG_SOME_NAME; one that is called
+ * otherwise is listed among the names. */
+typedef struct foreign_family {
+    const char *names;
+    const char *reason;  /* why the flag is not needed; or, with `neutral`, the thing that is not supported */
+    const char *neutral; /* the values that change nothing */
+} foreign_family;
+
+static const foreign_family families[] = {
+    {"-fa --flash-attn", "attention is always fused"},
+    {"--jinja", "chat templates are always Jinja"},
+    {"--mmap --no-mmap -mmp --mlock -dio --direct-io --no-direct-io -lm= --load-mode= -lzm= --lazy-mode= --repack -nr "
+     "--no-repack --no-host --check-tensors --warmup --no-warmup",
+     "Hearth chooses how to load the weights"},
+    {"-C= --cpu-mask= -Cr= --cpu-range= --cpu-strict= --prio= --poll= -Cb= --cpu-mask-batch= -Crb= --cpu-range-batch= "
+     "--cpu-strict-batch= --prio-batch= --poll-batch= --numa= --threads-http=",
+     "Hearth places its own threads"},
+    {"-ot= --override-tensor= -cmoe --cpu-moe -ncmoe= --n-cpu-moe= -ncffn= --n-cpu-ffn= --moe-cache-mib= "
+     "--moe-cache-cpu-share= -kvo --kv-offload -nkvo --no-kv-offload --op-offload -nopo --no-op-offload -fit --fit "
+     "-fitt= --fit-target= -fitc= --fit-ctx=",
+     "Hearth places whole layers; see -ngl"},
+    {"-sm= --split-mode= -ts= --tensor-split= -mg= --main-gpu=", "Hearth uses one GPU; see -dev"},
+    {"-cb --cont-batching -nocb --no-cont-batching -kvu --kv-unified -no-kvu --no-kv-unified -bs --backend-sampling "
+     "-sps= --slot-prompt-similarity=",
+     "conversations always share steps and one cache"},
+    {"--swa-full -dt= --defrag-thold= -ctxcp= --ctx-checkpoints= --swa-checkpoints= -cms= --checkpoint-min-step= "
+     "-cpent= "
+     "--checkpoint-every-n-tokens= -cram= --cache-ram= --cache-idle-slots --no-cache-idle-slots --cache-reuse=",
+     "Hearth manages the cache itself"},
+    {"--no-context-shift --keep=", "the context is never shifted"},
+    {"-md= --model-draft= --spec-draft-model= -hfd= -hfrd= --hf-repo-draft= --spec-draft-hf= -ngld= "
+     "--gpu-layers-draft= "
+     "--n-gpu-layers-draft= --spec-draft-ngl= -devd= --device-draft= --spec-draft-device= -cd= --ctx-size-draft= -td= "
+     "--threads-draft= -tbd= --threads-batch-draft= -ctkd= --cache-type-k-draft= --spec-draft-type-k= -ctvd= "
+     "--cache-type-v-draft= --spec-draft-type-v= --draft= --draft-n= --draft-max= --draft-min= --draft-n-min= "
+     "--draft-p-min= --draft-p-split= --spec-draft-n-max= --spec-draft-n-min= --spec-draft-p-min= "
+     "--spec-draft-p-split= "
+     "--spec-type= --spec-default --spec-ngram-mod-n-min= --spec-ngram-mod-n-max= --spec-ngram-mod-n-match= -lcs= "
+     "--lookup-cache-static= -lcd= --lookup-cache-dynamic=",
+     "Hearth decodes without drafts"},
+    {"--log-file= --log-jsonl --no-log-jsonl --log-colors --log-prefix --no-log-prefix --log-timestamps "
+     "--no-log-timestamps -lv= --verbosity= --log-verbosity= --log-prompts-dir= --verbose-prompt --perf --no-perf -oe= "
+     "--output-err=",
+     "the log is plain lines on standard error"},
+    {"-co --color --simple-io --display-prompt --no-display-prompt --show-timings --no-show-timings -i --interactive "
+     "-if --interactive-first -st --single-turn",
+     "chat answers -p once, and otherwise asks for lines"},
+    {"--metrics LLAMA_ARG_ENDPOINT_METRICS --props --slots --no-slots --slot-save-path= --ui --webui --no-ui "
+     "--no-webui "
+     "--path= --ui-config= --webui-config= --ui-config-file= --webui-config-file= --tags= --spm-infill --pooling= "
+     "--embd-normalize=",
+     "the server has no route that it affects"},
+    {"--cors-methods= --cors-headers= --cors-credentials --no-cors-credentials",
+     "an allowed origin may use every method and header"},
+    {"--sleep-idle-seconds=", "the model stays loaded"},
+    {"--delay=", "tests run back to back"},
+    {"--no-mmproj --no-mmproj-auto --mmproj-auto --mmproj-offload --no-mmproj-offload --image-min-tokens= "
+     "--image-max-tokens= --media-path=",
+     "Hearth reads only text"},
+    {"--skip-chat-parsing", "replies are never parsed"},
+    {"--dry-base= --dry-allowed-length= --dry-penalty-last-n= --dry-sequence-breaker= --xtc-threshold= "
+     "--adaptive-decay= "
+     "--dynatemp-exp= --mirostat-lr= --mirostat-ent=",
+     "its sampler is off"},
+
+    {"--dry-multiplier=", "the DRY sampler", "0"},
+    {"--xtc-probability=", "the XTC sampler", "0"},
+    {"--top-nsigma= --top-n-sigma=", "the top-n-sigma sampler", "-1 0"},
+    {"--adaptive-target=", "the adaptive-p sampler", "-1"},
+    {"--dynatemp-range=", "dynamic temperature", "0"},
+    {"--mirostat=", "Mirostat sampling", "0"},
+    {"--sampler-seq= --sampling-seq=", "this way to order samplers (see --samplers)", "edskypmxt"},
+    {"--grammar= --grammar-file= -j= --json-schema= -jf= --json-schema-file=", "constrained output", ""},
+    {"--lora= --lora-scaled= --lora-init-without-apply", "a LoRA adapter", ""},
+    {"--control-vector= --control-vector-scaled= --control-vector-layer-range=", "a control vector", ""},
+    {"-mm= --mmproj= -mmu= --mmproj-url= --image= --audio=", "input other than text", ""},
+    {"-embd --embedding --embeddings --rerank --reranking", "embedding or ranking text", ""},
+    {"--context-shift", "shifting the context", ""},
+    {"--kv-unified-per-slot=", "a context limit for each conversation", ""},
+    {"--no-jinja", "a template that is not Jinja", ""},
+    {"--reasoning-format= LLAMA_ARG_THINK=", "taking reasoning out of the reply", "none"},
+    {"--reasoning-budget= LLAMA_ARG_THINK_BUDGET= --reasoning-budget-message=", "a reasoning budget (see -rea off)",
+     "-1"},
+    {"--reasoning-effort= --reasoning-preserve --no-reasoning-preserve",
+     "this way to set a template's variable (see --chat-template-kwargs)", "default"},
+    {"--yarn-ext-factor=", "a partial YaRN mix", "-1"},
+    {"--ssl-key-file= --ssl-cert-file=", "TLS", ""},
+    {"--api-prefix=", "a prefix for the routes", ""},
+    {"--reuse-port", "sharing a port", ""},
+    {"--models-dir= --models-preset= --models-max= --models-autoload", "serving several models", ""},
+    {"--tools= -ag --agent --mcp-servers-config= --mcp-servers-json=", "running tools in the server", ""},
+    {"-mu= --model-url= -dr= --docker-repo=", "this source of models (see -m and -hf)", ""},
+    {"--rpc= -rpc=", "running on other machines", ""},
+    {"--in-prefix= --in-suffix= --in-prefix-bos -mli --multiline-input", "this way to shape the input", ""},
+    {"--ppl-stride= --ppl-output-type=", "strided perplexity", "0"},
+    {"--hellaswag --winogrande --multiple-choice", "scoring a benchmark", ""},
+    {"--imatrix= --pure --leave-output-tensor --output-tensor-type= --token-embedding-type= --tensor-type=",
+     "a custom mix of weight types", ""},
+};
+
+typedef struct name_walk {
+    size_t family;
+    const char *rest;
+} name_walk;
+
+/* Goes through every name of every family, from a zeroed walk. */
+static bool next_name(name_walk *walk, word *name, foreign_flag *f)
+{
+    while (!words_next(&walk->rest, " ", name)) {
+        if (walk->family == COUNT_OF(families))
+            return false;
+        walk->rest = families[walk->family++].names;
+    }
+    *f = (foreign_flag){.family = &families[walk->family - 1], .takes_value = name->text[name->length - 1] == '='};
+    name->length -= f->takes_value;
+    return true;
+}
+
+bool foreign_flag_find(const char *name, foreign_flag *out)
+{
+    word candidate;
+    for (name_walk walk = {0}; next_name(&walk, &candidate, out);)
+        if (word_is(candidate, name))
+            return true;
+    return false;
+}
+
+void foreign_flags_suggest(suggestion *s)
+{
+    word name;
+    foreign_flag f;
+    for (name_walk walk = {0}; next_name(&walk, &name, &f);)
+        if (*name.text == '-')
+            suggestion_offer(s, name);
+}
+
+static bool is_neutral(foreign_flag f, const char *value)
+{
+    bool on;
+    if (!f.takes_value)
+        return value && parse_truth(value, &on) && !on;
+    char *end, plain[32];
+    snprintf(plain, sizeof plain, "%g", strtod(value, &end)); /* 0.00 is 0 */
+    return !*value || words_find(f.family->neutral, *end ? value : plain) >= 0;
+}
+
+bool foreign_flag_judge(foreign_flag f, const char *name, const char *value, error *err)
+{
+    if (!f.family->neutral) {
+        log_line(LOG_NOTICE, "%s has no effect: %s", name, f.family->reason);
+        return true;
+    }
+    return is_neutral(f, value) || FAIL(err, HEARTH_UNSUPPORTED, "%s: %s is not supported", name, f.family->reason);
+}
+
+bool foreign_flags_judge_variables(error *err)
+{
+    word name;
+    foreign_flag f;
+    for (name_walk walk = {0}; next_name(&walk, &name, &f);) {
+        size_t dashes = strspn(name.text, "-");
+        if (dashes == 1)
+            continue;
+        char variable[64];
+        snprintf(variable, sizeof variable, "%s%.*s", dashes ? "LLAMA_ARG_" : "", (int)(name.length - dashes),
+                 name.text + dashes);
+        for (char *c = variable; *c; c++)
+            *c = (char)(*c == '-' ? '_' : toupper(*c));
+        const char *value = getenv(variable);
+        if (value && *value && !foreign_flag_judge(f, variable, value, err))
+            return false;
+    }
+    return true;
+}

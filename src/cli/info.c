@@ -1,0 +1,98 @@
+#include "cli/commands.h"
+
+#include "base/common.h"
+#include "cli/console.h"
+#include "cli/setup.h"
+#include "text/json.h"
+
+#include <stdio.h>
+#include <string.h>
+
+typedef struct speed_limits {
+    hearth_speed empty, full; /* by how much of the context is in use */
+} speed_limits;
+
+static void print_memory(const hearth_memory *m)
+{
+    printf("\n%-10s %s\n", m->device.name, m->device.description);
+    printf("  layers   %d\n", m->layers);
+    printf("  weights  %s\n", describe_bytes((double)m->weight_bytes).text);
+    printf("  cache    %s\n", describe_bytes((double)m->cache_bytes).text);
+    printf("  buffers  %s\n", describe_bytes((double)m->buffer_bytes).text);
+    if (m->draft_bytes)
+        printf("  draft    %s\n", describe_bytes((double)m->draft_bytes).text);
+    printf("  %-8s %s, of %s free\n", m->left_bytes < 0 ? "short by" : "left",
+           describe_bytes((double)(m->left_bytes < 0 ? -m->left_bytes : m->left_bytes)).text,
+           describe_bytes((double)m->device.free_bytes).text);
+}
+
+static void print_text(const hearth_model *model, const speed_limits *speed)
+{
+    const hearth_info *info = hearth_describe(model);
+    fputs("model      ", stdout);
+    console_print_text(info->name, strlen(info->name));
+    printf("\nfamily     %s, %d layers of width %d", info->architecture, info->layers, info->width);
+    if (info->experts)
+        printf(", %d of %d experts for each token", info->experts_used, info->experts);
+    printf("\nsize       %s parameters, %s, mostly %s\n", describe_parameters(info->parameters).text,
+           describe_bytes((double)info->file_bytes).text, info->weight_type);
+    printf("vocabulary %d tokens\n", info->vocabulary);
+    printf("context    %d tokens (trained for %d), cached as %s and %s, for %d conversation%s\n", info->context,
+           info->trained_context, info->key_type, info->value_type, info->sequences, info->sequences == 1 ? "" : "s");
+    for (int i = 0; hearth_memory_at(model, i); i++)
+        print_memory(hearth_memory_at(model, i));
+    printf("\nfits       %s\n", info->fits ? "yes" : "no; try a smaller -c, -ctk q8_0 -ctv q8_0, or a smaller file");
+    printf("speed      up to %.1f tokens/s, and %.1f with a full context (memory reads %.1f GB/s)\n",
+           speed->empty.tokens_per_second, speed->full.tokens_per_second, speed->empty.bytes_per_second / 1e9);
+}
+
+static json_t *describe_memory(const hearth_model *model)
+{
+    json_t *list = json_array();
+    const hearth_memory *m;
+    for (int i = 0; (m = hearth_memory_at(model, i)); i++) {
+        json_t *item =
+            json_pack("{ss si sI sI sI sI sI sI}", "name", m->device.name, "layers", m->layers, "weight_bytes",
+                      (json_int_t)m->weight_bytes, "cache_bytes", (json_int_t)m->cache_bytes, "buffer_bytes",
+                      (json_int_t)m->buffer_bytes, "draft_bytes", (json_int_t)m->draft_bytes, "free_bytes",
+                      (json_int_t)m->device.free_bytes, "left_bytes", (json_int_t)m->left_bytes);
+        if (json_array_append_new(list, item)) {
+            json_decref(list);
+            return NULL;
+        }
+    }
+    return list;
+}
+
+static json_t *describe(const hearth_model *model, const speed_limits *speed)
+{
+    const hearth_info *info = hearth_describe(model);
+    json_t *limits = json_pack("{sI sf sf sf}", "token_bytes", (json_int_t)speed->empty.token_bytes, "bytes_per_second",
+                               speed->empty.bytes_per_second, "tokens_per_second", speed->empty.tokens_per_second,
+                               "tokens_per_second_when_full", speed->full.tokens_per_second);
+    return json_pack("{so ss ss sI sI si si si si si si si si si ss ss sb so so}", "name",
+                     json_from_bytes(info->name, strlen(info->name)), "architecture", info->architecture, "weight_type",
+                     info->weight_type, "parameters", (json_int_t)info->parameters, "file_bytes",
+                     (json_int_t)info->file_bytes, "vocabulary", info->vocabulary, "layers", info->layers, "width",
+                     info->width, "experts", info->experts, "experts_used", info->experts_used, "trained_context",
+                     info->trained_context, "context", info->context, "sequences", info->sequences, "batch_rows",
+                     info->batch_rows, "key_type", info->key_type, "value_type", info->value_type, "fits", info->fits,
+                     "devices", describe_memory(model), "speed_limit", limits);
+}
+
+bool run_info(settings *s, error *err)
+{
+    s->model.load = HEARTH_LOAD_HEADER;
+    if (s->model.sequences <= 0)
+        s->model.sequences = SERVE_SEQUENCES;
+    hearth_model *model = open_model(s, err);
+    speed_limits speed;
+    bool ok = model && hearth_speed_limit(model, 0, &speed.empty, err) &&
+              hearth_speed_limit(model, hearth_describe(model)->context, &speed.full, err);
+    if (ok && s->format == FORMAT_JSON)
+        ok = console_print_json(describe(model, &speed), err);
+    else if (ok)
+        print_text(model, &speed);
+    hearth_close(model);
+    return ok;
+}

@@ -1,0 +1,68 @@
+/* Everything that the command line and the environment can say. flag_table.c tells which flag sets which field. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/error.h"
+
+typedef struct text_list {
+    const char **items;
+    int count;
+} text_list;
+
+enum { MAX_LIST_NUMBERS = 64, MAX_OPERANDS = 3 };
+
+typedef struct number_list {
+    int items[MAX_LIST_NUMBERS];
+    int count;
+} number_list;
+
+typedef enum { FORMAT_TEXT, FORMAT_JSON, FORMAT_JSONL } output_format;
+
+typedef struct settings {
+    arena memory; /* of the lists, and of text that is not in argv */
+    const char *operands[MAX_OPERANDS];
+    int operand_count;
+    bool help, version, list_devices, verbose, quiet;
+    output_format format;
+
+    hearth_options model; /* completed by open_model, from the next four lines */
+    hearth_fetch_options fetch;
+    int batch_rows, micro_batch_rows;
+    text_list overrides;
+    const char *template_file;
+
+    hearth_sampling sampling; /* completed by read_sampling, from the next two lines */
+    text_list biases;
+    const char *sampler_order;
+    int max_tokens; /* negative for no limit */
+    text_list stops;
+    bool special;
+    const char *template_variables, *reasoning;
+
+    const char *prompt, *prompt_file, *binary_file, *system_prompt, *system_file;
+    bool read_input, no_escape, no_conversation;
+
+    struct {
+        bool ids, no_begin, no_parse_special, show_count;
+    } tokenize;
+    struct {
+        const char *filter;
+        uint32_t seed;
+    } selftest;
+    struct {
+        number_list prompts, replies, pairs, depths, sequences;
+        int repetitions;
+        bool profile, no_warmup, progress;
+    } bench;
+    struct {
+        const char *token_file, *logit_file, *base_file;
+        int chunks;
+        bool divergence;
+    } perplexity;
+    struct {
+        const char *host, *alias, *key_file;
+        text_list keys, origins, hosts;
+        int port, timeout_seconds, ping_seconds;
+        bool no_cache, no_prefill;
+    } serve;
+} settings;

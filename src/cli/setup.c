@@ -1,0 +1,153 @@
+#include "cli/setup.h"
+
+#include "base/common.h"
+#include "cli/console.h"
+#include "cli/flags.h"
+#include "cli/input.h"
+#include "cli/words.h"
+#include "server/sampler_order.h"
+#include "text/json.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool locate_model(settings *s, error *err)
+{
+    if (s->model.path && s->fetch.name)
+        return FAIL(err, HEARTH_INVALID, "-m and -hf each name a model; give only one");
+    if (s->fetch.file && !s->fetch.name)
+        return FAIL(err, HEARTH_INVALID, "-hff names a file of a repository, so it needs -hf OWNER/REPO");
+    if (!s->fetch.name)
+        return s->model.path || FAIL(err, HEARTH_INVALID, "name a model with -m PATH or -hf OWNER/REPO");
+    s->fetch.progress = console_progress;
+    char *path = hearth_fetch(&s->fetch, err);
+    console_end_progress();
+    if (!path)
+        return false;
+    s->model.path = arena_text(&s->memory, path, strlen(path));
+    hearth_free(path);
+    return s->model.path || FAIL_NO_MEMORY(err);
+}
+
+static bool read_template(settings *s, error *err)
+{
+    const char *given = s->model.chat_template;
+    if (given && s->template_file)
+        return FAIL(err, HEARTH_INVALID, "give only one of --chat-template and --chat-template-file");
+    if (given && !strchr(given, '{') && strcmp(given, "chatml") != 0)
+        return FAIL(err, HEARTH_UNSUPPORTED,
+                    "--chat-template: '%s' is neither Jinja nor chatml; without the flag, "
+                    "Hearth uses the model's own template",
+                    given);
+    if (!s->template_file)
+        return true;
+    bytes text = {0};
+    bool ok = input_read_file(s->template_file, TEXT_PLAIN_NEWLINES, &text, err);
+    if (ok && (strlen(text.data) != text.length || !strchr(text.data, '{')))
+        ok = FAIL(err, HEARTH_INVALID, "%s does not hold a Jinja template", s->template_file);
+    if (ok && !(s->model.chat_template = arena_text(&s->memory, text.data, text.length)))
+        ok = FAIL_NO_MEMORY(err);
+    bytes_free(&text);
+    return ok;
+}
+
+/* A comma starts a new override only if KEY=TYPE: follows it, so that a string may hold commas. */
+static size_t override_length(const char *text)
+{
+    for (const char *comma = text; (comma = strchr(comma, ',')); comma++) {
+        const char *equals = comma + 1 + strcspn(comma + 1, "=, ");
+        if (*equals == '=' && equals[1 + strspn(equals + 1, "abcdefghijklmnopqrstuvwxyz")] == ':')
+            return (size_t)(comma - text);
+    }
+    return strlen(text);
+}
+
+static bool split_overrides(settings *s, error *err)
+{
+    text_list all = {0};
+    for (int i = 0; i < s->overrides.count; i++) {
+        const char *rest = s->overrides.items[i];
+        do {
+            size_t length = override_length(rest);
+            if (!text_list_add(&s->memory, &all, rest, length, err))
+                return false;
+            rest += length;
+        } while (*rest++);
+    }
+    s->model.overrides = all.items;
+    s->model.override_count = all.count;
+    return true;
+}
+
+hearth_model *open_model(settings *s, error *err)
+{
+    if (!read_template(s, err) || !split_overrides(s, err) || !locate_model(s, err))
+        return NULL;
+    hearth_options *o = &s->model;
+    bool has_both = s->batch_rows && s->micro_batch_rows;
+    o->batch_rows = has_both ? MIN(s->batch_rows, s->micro_batch_rows) : MAX(s->batch_rows, s->micro_batch_rows);
+    /* Where llama.cpp says -1 for "choose", the library says 0. */
+    o->threads = MAX(0, o->threads);
+    o->prompt_threads = MAX(0, o->prompt_threads);
+    o->yarn_attention_factor = MAX(0, o->yarn_attention_factor);
+    o->yarn_beta_fast = MAX(0, o->yarn_beta_fast);
+    o->yarn_beta_slow = MAX(0, o->yarn_beta_slow);
+    o->progress = console_progress;
+    hearth_model *model = hearth_open(o, err);
+    console_end_progress();
+    return model;
+}
+
+const char *model_label(settings *s)
+{
+    if (s->fetch.name)
+        return s->fetch.name;
+    word last = {"", 0};
+    const char *rest = s->model.path;
+    for (word part; words_next(&rest, "/", &part);)
+        last = part;
+    return arena_text(&s->memory, last.text, last.length);
+}
+
+static bool parse_bias(const char *text, hearth_bias *out)
+{
+    size_t digits = strspn(text, "0123456789");
+    if (digits < 1 || digits > 9 || (text[digits] != '+' && text[digits] != '-'))
+        return false;
+    char *end;
+    *out = (hearth_bias){.token = (int32_t)strtol(text, NULL, 10), .bias = strtof(text + digits, &end)};
+    return !*end && out->bias < INFINITY;
+}
+
+bool read_sampling(settings *s, error *err)
+{
+    hearth_bias *biases = arena_alloc(&s->memory, (size_t)s->biases.count + 1, sizeof *biases);
+    if (!biases)
+        return FAIL_NO_MEMORY(err);
+    for (int i = 0; i < s->biases.count; i++)
+        if (!parse_bias(s->biases.items[i], &biases[i]))
+            return FAIL(err, HEARTH_INVALID, "--logit-bias: '%s' is not like 15043+1 or 15043-inf", s->biases.items[i]);
+    s->sampling.biases = biases;
+    s->sampling.bias_count = s->biases.count;
+    s->sampling.top_k = MAX(0, s->sampling.top_k);
+    if (!s->sampler_order || sampler_order_apply(s->sampler_order, &s->sampling, err))
+        return true;
+    error_prefix(err, "--samplers");
+    return false;
+}
+
+json_t *read_template_variables(const settings *s, error *err)
+{
+    const char *text = s->template_variables ? s->template_variables : "{}";
+    json_t *variables = json_parse(text, strlen(text), err);
+    bool ok = variables && (json_is_object(variables) || FAIL(err, HEARTH_INVALID, "the value must be a JSON object"));
+    bool thinks;
+    if (ok && s->reasoning && parse_truth(s->reasoning, &thinks))
+        ok = !json_object_set_new(variables, "enable_thinking", json_boolean(thinks)) || FAIL_NO_MEMORY(err);
+    if (ok)
+        return variables;
+    error_prefix(err, "--chat-template-kwargs");
+    json_decref(variables);
+    return NULL;
+}
