@@ -9,6 +9,7 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <xmmintrin.h>
 #endif
 
 enum { PATH_BYTES = 1024, HUGE_PAGE_BYTES = 2 << 20 };
@@ -26,6 +27,19 @@ machine_level machine_instructions(void)
     return __builtin_cpu_supports("avx512vnni") ? MACHINE_AVX512_VNNI : MACHINE_AVX512;
 #else
     return MACHINE_PLAIN;
+#endif
+}
+
+bool machine_flush_subnormals(bool flush)
+{
+#if defined(__x86_64__)
+    unsigned modes = _mm_getcsr();
+    bool flushed = modes & _MM_FLUSH_ZERO_ON;
+    if (flushed != flush)
+        _mm_setcsr(modes ^ _MM_FLUSH_ZERO_ON);
+    return flushed;
+#else
+    return flush;
 #endif
 }
 

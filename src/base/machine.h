@@ -16,6 +16,10 @@ machine_level machine_instructions(void);
 
 void machine_cpu_name(char *name, size_t capacity);
 
+/* Makes this thread round results that would be subnormal to zero, since they are very slow on x86.
+ * Returns the setting that it had. Does nothing on other processors. */
+bool machine_flush_subnormals(bool flush);
+
 typedef struct machine_resources {
     int cores; /* physical ones that the affinity mask allows, and no more than a container's quota; at least 1 */
     size_t total_bytes, available_bytes; /* within a container's limit; page cache counts as available */

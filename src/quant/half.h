@@ -12,15 +12,15 @@
 
 QUANT_INLINE float float_from_bits(uint32_t bits)
 {
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
+    float number;
+    memcpy(&number, &bits, sizeof number);
+    return number;
 }
 
-QUANT_INLINE uint32_t float_to_bits(float value)
+QUANT_INLINE uint32_t float_to_bits(float number)
 {
     uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
+    memcpy(&bits, &number, sizeof bits);
     return bits;
 }
 
@@ -33,9 +33,9 @@ QUANT_INLINE float f16_to_float(uint16_t half)
 }
 
 /* Sizes of 65520 and more become infinite. */
-QUANT_INLINE uint16_t f16_from_float(float value)
+QUANT_INLINE uint16_t f16_from_float(float number)
 {
-    uint32_t sign = float_to_bits(value) >> 16 & 0x8000, size = float_to_bits(value) & 0x7fffffff;
+    uint32_t sign = float_to_bits(number) >> 16 & 0x8000, size = float_to_bits(number) & 0x7fffffff;
     if (size >= 143u << 23)
         return (uint16_t)(sign | (size > 255u << 23 ? 0x7e00 : 0x7c00));
     if (size < 113u << 23) /* subnormal: beside one half, a float's last place is a half's last place */
@@ -48,9 +48,9 @@ QUANT_INLINE float bf16_to_float(uint16_t half)
     return float_from_bits((uint32_t)half << 16);
 }
 
-QUANT_INLINE uint16_t bf16_from_float(float value)
+QUANT_INLINE uint16_t bf16_from_float(float number)
 {
-    uint32_t bits = float_to_bits(value);
+    uint32_t bits = float_to_bits(number);
     if ((bits & 0x7fffffff) > 255u << 23) /* rounding could turn a NaN into infinity */
         return (uint16_t)(bits >> 16 | 0x40);
     return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);

@@ -1,0 +1,104 @@
+/* A ring keeps the input of index i in slot i % slots, so taking rows back needs no work. */
+#include "backend/cpu/convolution.h"
+
+#include <string.h>
+
+static int ring_slots(const cache *ring)
+{
+    return ring->taps - 1 + MAX_TENTATIVE;
+}
+
+size_t cpu_ring_bytes(const cache *c)
+{
+    return (size_t)ring_slots(c) * (size_t)c->channels * sizeof(float);
+}
+
+void *convolution_keep_taps(const weight *taps, const cache *ring, carver *memory)
+{
+    size_t channels = (size_t)ring->channels, count = (size_t)ring->taps;
+    float *turned = carve(memory, channels * count, sizeof *turned);
+    for (size_t i = 0; turned && i < channels * count; i++)
+        turned[i % count * channels + i / count] = floats_of(taps)[i];
+    return turned;
+}
+
+void convolution_run(const step_run *run, const convolution *c)
+{
+    const row *start = &run->batch->rows[c->rows->first];
+    size_t channels = (size_t)c->ring->channels;
+    int slots = ring_slots(c->ring), taps = c->ring->taps;
+    float *ring = cache_memory(run, c->ring);
+    ring += (size_t)start->sequence * (size_t)slots * channels + c->first_channel;
+    const float *in = c->in + (size_t)c->rows->first * c->in_stride + c->first_channel;
+    float *out = c->out + (size_t)c->rows->first * c->out_stride + c->first_channel;
+
+    for (int i = 0; i < c->rows->count; i++, out += c->out_stride) {
+        const float *inputs[MAX_TAPS];
+        int count = MIN(taps - 1, start->index + i) + 1;
+        for (int t = 0, from = i - (count - 1); t < count; t++, from++)
+            inputs[t] = from >= 0 ? in + (size_t)from * c->in_stride
+                                  : ring + (size_t)((start->index + from) % slots) * channels;
+        const float *first_tap = (const float *)run->kept + (size_t)(taps - count) * channels + c->first_channel;
+        run->kernels->convolve(out, inputs, first_tap, channels, count, c->channels);
+    }
+    for (int i = MAX(0, c->rows->count - slots); i < c->rows->count; i++)
+        memcpy(ring + (size_t)((start->index + i) % slots) * channels, in + (size_t)i * c->in_stride,
+               (size_t)c->channels * sizeof *ring);
+}
+
+/* ---- short_conv ---- */
+
+enum { TASK_CHANNELS = 128 };
+
+typedef struct gating {
+    const step_run *run;
+    float *products; /* b * z, a line for each row */
+    int pieces;      /* of the channels */
+} gating;
+
+static gating lay_out(const step_run *run)
+{
+    int channels = run->step->out.width;
+    return (gating){run, carve(run->scratch, (size_t)run->rows, (size_t)channels * sizeof(float)),
+                    DIVIDE_UP(channels, TASK_CHANNELS)};
+}
+
+static void gate_and_convolve(void *context, int task, int worker)
+{
+    (void)worker;
+    const gating *job = context;
+    const step_run *run = job->run;
+    const short_conv_step *s = &run->step->short_conv;
+    const span *rows = &run->batch->spans[task / job->pieces];
+    size_t width = (size_t)s->ring->channels;
+    int first = task % job->pieces * TASK_CHANNELS, count = MIN(TASK_CHANNELS, s->ring->channels - first);
+    for (int r = rows->first; r < rows->first + rows->count; r++) {
+        const float *b = value_row(run, s->in, r) + first;
+        run->kernels->scale(job->products + (size_t)r * width + first, b, 1, b + 2 * width, count);
+    }
+    convolution_run(run, &(convolution){s->ring, rows, first, count, job->products, value_row(run, run->step->out, 0),
+                                        width, width});
+    for (int r = rows->first; r < rows->first + rows->count; r++) {
+        float *out = value_row(run, run->step->out, r) + first;
+        run->kernels->scale(out, out, 1, value_row(run, s->in, r) + width + first, count);
+    }
+}
+
+static void short_conv(const step_run *run)
+{
+    gating job = lay_out(run);
+    int spans = run->batch->span_count;
+    run_light_tasks(run, spans * job.pieces, run->rows / spans * 4 * TASK_CHANNELS, gate_and_convolve, &job);
+}
+
+static void reserve(const step_run *run)
+{
+    lay_out(run);
+}
+
+static void *keep(const step *s, carver *memory)
+{
+    return convolution_keep_taps(s->short_conv.taps, s->short_conv.ring, memory);
+}
+
+const step_code cpu_short_conv = {short_conv, reserve, keep};

@@ -1,0 +1,120 @@
+/* The arithmetic of the CPU backend: single-threaded pieces that know the instruction set and nothing of plans.
+ * kernels/ holds one source for them, compiled once for each instruction set. */
+#pragma once
+
+#include "plan/step.h"
+
+#include <stdalign.h>
+
+enum {
+    ALIGNMENT = 64,      /* of scratch memory: a cache line, and the widest vector */
+    GRAIN = 32,          /* float rows that kernels multiply are padded with zeros to a multiple of this */
+    PACKET_VALUES = 256, /* 16 groups of 16 */
+    PANEL = 64,          /* outputs of a product, or queries of a wide attention, that are computed together */
+    TILE_ROWS = 4,
+    FEW_ROWS = 16,
+    HEAD_BUNDLE = 16,   /* the most query heads in a narrow attention */
+    STATE_COLUMNS = 32, /* of a matrix state, that are kept together */
+};
+
+/* 256 activations in 8 bits. Each 32 share a scale. Value 16g + 4k + j is in byte j of codes[k][g], so that one
+ * vector lane meets one group, and with it one scale of the weights. */
+typedef struct packet {
+    alignas(ALIGNMENT) uint32_t codes[4][16];
+    float scale[16];
+    float sum[16]; /* of the group's values, as rounded */
+} packet;
+
+/* sums[r][o] = line o of the weights times row r. Lines are in the file's layout. */
+typedef struct product {
+    quant_type type;
+    const uint8_t *lines, *end; /* nothing is read from `end` on */
+    size_t line_bytes;
+    int inputs, outputs;   /* at most PANEL outputs */
+    const void *const *in; /* each row's packets, or its floats if the weights are floats */
+    int rows;
+    bool tiled;           /* faster for many rows. Without it there are at most FEW_ROWS, each summed as if alone */
+    float (*sums)[PANEL]; /* with room for a multiple of TILE_ROWS rows */
+} product;
+
+/* One head of a paged cache, for one sequence. Keys and values are padded to a multiple of GRAIN. */
+typedef struct head_view {
+    quant_type key_type, value_type;
+    int key_size, value_size;                  /* padded */
+    const uint8_t *keys, *values;              /* of cell 0 in page 0 */
+    size_t key_bytes, value_bytes, page_bytes; /* from one to the next */
+    const int32_t *pages;
+} head_view;
+
+/* A softmax that is under way: its result is values / total. */
+typedef struct mixture {
+    float *values; /* the sum of exp(score - peak) * value */
+    float peak, total;
+} mixture;
+
+/* Each query is scaled already and sees cells [first, end). */
+typedef struct attention {
+    head_view head;
+    int count;
+    const float *queries[PANEL];
+    int32_t first[PANEL], end[PANEL];
+    mixture results[PANEL]; /* the caller says where the values go */
+    float *scratch;         /* attention_scratch_floats */
+} attention;
+
+static inline size_t attention_scratch_floats(int key_size, int value_size)
+{
+    return (size_t)PANEL * ((size_t)key_size + (size_t)value_size) + (size_t)PAGE_CELLS * MAX(key_size, value_size);
+}
+
+/* What one row does to a matrix state: S = decay * S + key * change'. */
+typedef struct state_update {
+    float decay;
+    const float *key, *change;
+} state_update;
+
+/* One sweep down STATE_COLUMNS columns of a state. It makes the update that is due, and reads the result with the
+ * key and query of the next row. Either half may be left out. */
+typedef struct state_pass {
+    const float *from;
+    float *to; /* may be `from`; unused without an update */
+    int key_size;
+    state_update update;
+    const float *key, *query;
+    float *by_key, *by_query; /* S'key and S'query */
+} state_pass;
+
+/* Counts are free, and a result may take the place of an operand. */
+typedef struct kernels {
+    void (*quantize)(packet *out, const float *in, int count); /* count is a multiple of 32 */
+    void (*multiply_blocks)(const product *p);
+    void (*multiply_floats)(const product *p);
+
+    void (*attend_narrow)(attention *a); /* up to HEAD_BUNDLE queries that all see the same cells */
+    void (*attend_wide)(attention *a);
+    void (*pass_state)(const state_pass *p);
+
+    float (*dot)(const float *a, const float *b, int count);
+    void (*scale)(float *out, const float *in, float factor, const float *gain, int count); /* gain may be NULL */
+    void (*add_scaled)(float *out, const float *base, const float *in, float factor, int count);
+    void (*glu)(glu kind, float *out, const float *gate, const float *up, int count);
+    void (*gate)(float *values, const float *gate, int count); /* values *= sigmoid(gate) */
+    void (*silu)(float *values, int count);
+    void (*soft_cap)(float *values, float cap, int count);
+    void (*exp)(float *values, float shift, int count); /* values = exp(values - shift) */
+
+    /* out[i] = the sum over t of taps[t * tap_stride + i] * in[t][i] */
+    void (*convolve)(float *out, const float *const *in, const float *taps, size_t tap_stride, int tap_count,
+                     int count);
+} kernels;
+
+/* Each fills in what its instruction set has. VNNI has only the integer products, and builds on AVX-512. */
+void kernels_plain(kernels *k);
+void kernels_avx2(kernels *k);
+void kernels_avx512(kernels *k);
+void install_blocks_avx512vnni(kernels *k);
+
+static inline bool is_float_type(quant_type type)
+{
+    return type == QUANT_F32 || type == QUANT_F16 || type == QUANT_BF16 || type == QUANT_F8_E4M3;
+}

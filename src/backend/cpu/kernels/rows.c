@@ -1,0 +1,172 @@
+/* Arithmetic along one row, the sweep of a matrix state, and the variant's table. */
+#include "backend/cpu/kernels/simd.h"
+
+static float dot(const float *a, const float *b, int count)
+{
+    vfloat sums[4] = {0};
+    int i = 0;
+    for (; i + 4 * LANES <= count; i += 4 * LANES)
+        UNROLLED_FOR (int v = 0; v < 4; v++)
+            sums[v] = fmadd(load(a + i + v * LANES), load(b + i + v * LANES), sums[v]);
+    vfloat sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    for (; i < count; i += LANES)
+        sum = fmadd(load_some(a + i, count - i), load_some(b + i, count - i), sum);
+    return sum_lanes(sum);
+}
+
+/* out = f(a, b, parameter), lane by lane. */
+INLINE void map(vfloat (*f)(vfloat, vfloat, vfloat), float *out, const float *a, const float *b, float parameter,
+                int count)
+{
+    int i = 0;
+    for (; i + LANES <= count; i += LANES)
+        store(out + i, f(load(a + i), load(b + i), splat(parameter)));
+    if (i < count)
+        store_some(out + i, f(load_some(a + i, count - i), load_some(b + i, count - i), splat(parameter)), count - i);
+}
+
+#define LANEWISE(name, formula)                                                                                        \
+    INLINE vfloat name(vfloat a, __attribute__((unused)) vfloat b, __attribute__((unused)) vfloat parameter)           \
+    {                                                                                                                  \
+        return formula;                                                                                                \
+    }
+
+INLINE vfloat times_sigmoid(vfloat factor, vfloat x)
+{
+    return factor / (1 + exponential(-x));
+}
+
+/* The quotient loses its digits near zero, where three terms of the series do better. */
+INLINE vfloat hyperbolic_tangent(vfloat x)
+{
+    vfloat square = x * x, series = x * fmadd(square, fmadd(square, splat(2.0f / 15), splat(-1.0f / 3)), splat(1));
+    return choose(square < 0.02f, series, 1 - 2 / (1 + exponential(x + x)));
+}
+
+INLINE vfloat clamped_glu(vfloat gate, vfloat up)
+{
+    gate = smaller(splat(7), gate);
+    return times_sigmoid(gate, 1.702f * gate) * (smaller(splat(7), larger(splat(-7), up)) + 1);
+}
+
+LANEWISE(scaled, (a * parameter))
+LANEWISE(scaled_with_gain, (a * parameter * b))
+LANEWISE(with_scaled_added, fmadd(b, parameter, a))
+LANEWISE(silu_gated, times_sigmoid(a, a) * b)
+LANEWISE(gelu_gated, times_sigmoid(a, 1.59576912f * a * fmadd(0.044715f * a, a, splat(1))) * b)
+LANEWISE(clamp_gated, clamped_glu(a, b))
+LANEWISE(sigmoid_gated, times_sigmoid(a, b))
+LANEWISE(capped, hyperbolic_tangent(a / parameter) * parameter)
+LANEWISE(shifted_exponential, exponential(a - parameter))
+
+static void scale(float *out, const float *in, float factor, const float *gain, int count)
+{
+    if (gain)
+        map(scaled_with_gain, out, in, gain, factor, count);
+    else
+        map(scaled, out, in, in, factor, count);
+}
+
+static void add_scaled(float *out, const float *base, const float *in, float factor, int count)
+{
+    map(with_scaled_added, out, base, in, factor, count);
+}
+
+static void apply_glu(glu kind, float *out, const float *gate, const float *up, int count)
+{
+    if (kind == GLU_SILU)
+        map(silu_gated, out, gate, up, 0, count);
+    else if (kind == GLU_GELU)
+        map(gelu_gated, out, gate, up, 0, count);
+    else
+        map(clamp_gated, out, gate, up, 0, count);
+}
+
+static void apply_gate(float *values, const float *gate, int count)
+{
+    map(sigmoid_gated, values, values, gate, 0, count);
+}
+
+static void apply_silu(float *values, int count)
+{
+    apply_gate(values, values, count);
+}
+
+static void apply_soft_cap(float *values, float cap, int count)
+{
+    map(capped, values, values, values, cap, count);
+}
+
+static void apply_exp(float *values, float shift, int count)
+{
+    map(shifted_exponential, values, values, values, shift, count);
+}
+
+static void convolve(float *out, const float *const *in, const float *taps, size_t tap_stride, int tap_count, int count)
+{
+    for (int i = 0; i < count; i += LANES) {
+        vfloat sum = {0};
+        for (int t = 0; t < tap_count; t++)
+            sum = fmadd(load_some(taps + (size_t)t * tap_stride + i, count - i), load_some(in[t] + i, count - i), sum);
+        store_some(out + i, sum, count - i);
+    }
+}
+
+INLINE void sweep_state(const state_pass *pass, bool update, bool read)
+{
+    enum { VECTORS = STATE_COLUMNS / LANES, AHEAD = 16 * STATE_COLUMNS };
+    state_pass p = *pass;
+    vfloat change[VECTORS] = {0}, by_key[VECTORS] = {0}, by_query[VECTORS] = {0};
+    UNROLLED_FOR (int v = 0; v < VECTORS; v++)
+        if (update)
+            change[v] = load(p.update.change + v * LANES);
+    for (size_t k = 0; k < (size_t)p.key_size; k++) {
+        UNROLLED_FOR (int v = 0; v < VECTORS; v++) {
+            size_t at = k * STATE_COLUMNS + (size_t)v * LANES;
+            if (v * VECTOR_BYTES % ALIGNMENT == 0)
+                __builtin_prefetch((const void *)((uintptr_t)(p.from + at) + AHEAD * sizeof(float)));
+            vfloat state = load(p.from + at);
+            if (update) {
+                state = fmadd(splat(p.update.key[k]), change[v], state * p.update.decay);
+                store(p.to + at, state);
+            }
+            if (read) {
+                by_key[v] = fmadd(state, splat(p.key[k]), by_key[v]);
+                by_query[v] = fmadd(state, splat(p.query[k]), by_query[v]);
+            }
+        }
+    }
+    if (!read)
+        return;
+    UNROLLED_FOR (int v = 0; v < VECTORS; v++) {
+        store(p.by_key + v * LANES, by_key[v]);
+        store(p.by_query + v * LANES, by_query[v]);
+    }
+}
+
+static void pass_state(const state_pass *p)
+{
+    if (p->update.key && p->key)
+        sweep_state(p, true, true);
+    else if (p->update.key)
+        sweep_state(p, true, false);
+    else if (p->key)
+        sweep_state(p, false, true);
+}
+
+void IN_VARIANT(kernels)(kernels *k)
+{
+    *k = (kernels){.pass_state = pass_state,
+                   .dot = dot,
+                   .scale = scale,
+                   .add_scaled = add_scaled,
+                   .glu = apply_glu,
+                   .gate = apply_gate,
+                   .silu = apply_silu,
+                   .soft_cap = apply_soft_cap,
+                   .exp = apply_exp,
+                   .convolve = convolve};
+    IN_VARIANT(install_blocks)(k);
+    IN_VARIANT(install_floats)(k);
+    IN_VARIANT(install_attention)(k);
+}

@@ -1,0 +1,162 @@
+/* Two quads, in AVX2. simd_plain.h says what each call means. Include simd.h. */
+#pragma once
+
+#include <immintrin.h>
+
+enum { TILE_VECTORS = 2 };
+
+#define PARTS_FOR UNROLLED_FOR
+#define SETTLE(v) __asm__("" : "+v"(v))
+
+INLINE vbits lane_numbers(void)
+{
+    return (vbits){0, 1, 2, 3, 4, 5, 6, 7};
+}
+
+INLINE __m128i load_quad(const void *from)
+{
+    return _mm_loadu_si128(from);
+}
+
+INLINE vbits load_quads(const uint8_t *base, const int *offsets)
+{
+    if (offsets[1] == offsets[0] + 16)
+        return (vbits)_mm256_loadu_si256((const void *)(base + offsets[0]));
+    if (offsets[1] == offsets[0])
+        return (vbits)_mm256_broadcastsi128_si256(load_quad(base + offsets[0]));
+    return (vbits)_mm256_set_m128i(load_quad(base + offsets[1]), load_quad(base + offsets[0]));
+}
+
+INLINE vbits widen_bytes(const void *from)
+{
+    return (vbits)_mm256_cvtepi8_epi32(_mm_loadl_epi64(from));
+}
+
+INLINE vbits widen_words(const void *from)
+{
+    return (vbits)_mm256_cvtepu16_epi32(load_quad(from));
+}
+
+INLINE vfloat from_halves(vbits v)
+{
+    __m256i low = (__m256i)(v & 0xffff);
+    return _mm256_cvtph_ps(_mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+}
+
+INLINE vfloat load_halves(const void *from)
+{
+    return _mm256_cvtph_ps(load_quad(from));
+}
+
+INLINE vfloat splat_half(uint16_t half)
+{
+    return _mm256_cvtph_ps(_mm_set1_epi16((short)half));
+}
+
+INLINE vfloat splat_half_pair(uint32_t pair)
+{
+    return _mm256_cvtph_ps(_mm_set1_epi32((int)pair));
+}
+
+INLINE void store_bytes(int8_t *to, vbits v)
+{
+    __m128i words = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1));
+    _mm_storel_epi64((void *)to, _mm_packs_epi16(words, words));
+}
+
+INLINE vbits pick_bytes(vbits table, vbits indices)
+{
+    return (vbits)_mm256_shuffle_epi8((__m256i)table, (__m256i)indices);
+}
+
+INLINE vbits zip_low(vbits a, vbits b)
+{
+    return (vbits)_mm256_unpacklo_epi32((__m256i)a, (__m256i)b);
+}
+
+INLINE vbits zip_high(vbits a, vbits b)
+{
+    return (vbits)_mm256_unpackhi_epi32((__m256i)a, (__m256i)b);
+}
+
+INLINE vbits zip_low_pairs(vbits a, vbits b)
+{
+    return (vbits)_mm256_unpacklo_epi64((__m256i)a, (__m256i)b);
+}
+
+INLINE vbits zip_high_pairs(vbits a, vbits b)
+{
+    return (vbits)_mm256_unpackhi_epi64((__m256i)a, (__m256i)b);
+}
+
+INLINE vbits first_lanes(vbits a, vbits b)
+{
+    return (vbits)_mm256_shuffle_ps((vfloat)a, (vfloat)b, 0);
+}
+
+INLINE vfloat even_lanes(vfloat v)
+{
+    return _mm256_moveldup_ps(v);
+}
+
+INLINE vfloat odd_lanes(vfloat v)
+{
+    return _mm256_movehdup_ps(v);
+}
+
+INLINE void swap_quads(vbits *v, int stride)
+{
+    __m256i a = (__m256i)v[0], b = (__m256i)v[stride];
+    v[0] = (vbits)_mm256_permute2x128_si256(a, b, 0x20);
+    v[stride] = (vbits)_mm256_permute2x128_si256(a, b, 0x31);
+}
+
+INLINE vfloat fmadd(vfloat a, vfloat b, vfloat c)
+{
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+INLINE vfloat larger(vfloat a, vfloat b)
+{
+    return _mm256_max_ps(a, b);
+}
+
+INLINE vfloat smaller(vfloat a, vfloat b)
+{
+    return _mm256_min_ps(a, b);
+}
+
+INLINE vbits larger_bits(vbits a, vbits b)
+{
+    return (vbits)_mm256_max_epu32((__m256i)a, (__m256i)b);
+}
+
+INLINE uint32_t largest_bits(vbits v)
+{
+    v = larger_bits(v, (vbits)_mm256_permute2x128_si256((__m256i)v, (__m256i)v, 1));
+    v = larger_bits(v, zip_high_pairs(v, v));
+    return larger_bits(v, (vbits)odd_lanes((vfloat)v))[0];
+}
+
+#define DOT_IS_WIDE 0
+
+INLINE vbits dot_start(vbits weights, vbits in)
+{
+    return (vbits)_mm256_maddubs_epi16((__m256i)weights, (__m256i)in);
+}
+
+INLINE vbits dot_more(vbits sums, vbits weights, vbits in)
+{
+    return (vbits)((vwords)sums + (vwords)dot_start(weights, in));
+}
+
+INLINE vbits dot_end(vbits sums)
+{
+    return (vbits)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
+}
+
+INLINE vbits dot_signed(vbits weights, vbits in)
+{
+    __m256i w = (__m256i)weights;
+    return dot_start((vbits)_mm256_abs_epi8(w), (vbits)_mm256_sign_epi8((__m256i)in, w));
+}

@@ -1,0 +1,194 @@
+/* One quad, in portable C. This is also the manual of the headers for real instruction sets. Include simd.h. */
+#pragma once
+
+/* Vectors of sums in each row of a register tile. */
+enum { TILE_VECTORS = 2 };
+
+/* Unrolling a loop over a packet's parts is faster, but here it would be most of the build's time. */
+#define PARTS_FOR for
+
+/* Keeps the compiler from reordering a chain of additions, which would need more registers than there are. */
+#define SETTLE(v) ((void)0)
+
+INLINE vbits lane_numbers(void)
+{
+    return (vbits){0, 1, 2, 3};
+}
+
+/* ---- Loads, which need no alignment ---- */
+
+/* Quad q is the 16 bytes at base + offsets[q]. */
+INLINE vbits load_quads(const uint8_t *base, const int *offsets)
+{
+    vbits v;
+    memcpy(&v, base + offsets[0], sizeof v);
+    return v;
+}
+
+/* One signed byte, or one unsigned word, for each lane. */
+INLINE vbits widen_bytes(const void *from)
+{
+    const int8_t *b = from;
+    return (vbits)(vint){b[0], b[1], b[2], b[3]};
+}
+
+INLINE vbits widen_words(const void *from)
+{
+    uint16_t w[4];
+    memcpy(w, from, sizeof w);
+    return (vbits){w[0], w[1], w[2], w[3]};
+}
+
+/* The f16 in the low half of each lane. */
+INLINE vfloat from_halves(vbits v)
+{
+    vbits size = v & 0x7fff, sign = (v & 0x8000) << 16;
+    vbits tiny = (vbits)(size < 0x400), special = (vbits)(size >= 0x7c00);
+    vbits normal = (size << 13) + (112u << 23) + (special & 112u << 23);
+    vbits subnormal = (vbits)(__builtin_convertvector((vint)size, vfloat) * 0x1p-24f);
+    return (vfloat)(sign | (tiny & subnormal) | (~tiny & normal));
+}
+
+INLINE vfloat load_halves(const void *from)
+{
+    return from_halves(widen_words(from));
+}
+
+INLINE vfloat splat_half(uint16_t half)
+{
+    return f16_to_float(half) - (vfloat){0};
+}
+
+/* The low f16 in even lanes, the high one in odd lanes. */
+INLINE vfloat splat_half_pair(uint32_t pair)
+{
+    return from_halves((vbits){pair, pair >> 16, pair, pair >> 16});
+}
+
+/* The low byte of each lane, which is from -128 to 127. */
+INLINE void store_bytes(int8_t *to, vbits v)
+{
+    for (int i = 0; i < LANES; i++)
+        to[i] = (int8_t)v[i];
+}
+
+/* ---- Shuffles ---- */
+
+/* Each byte of `indices`, from 0 to 15, picks a byte of the same quad of `table`. */
+INLINE vbits pick_bytes(vbits table, vbits indices)
+{
+    uint8_t from[16], picked[16];
+    memcpy(from, &table, sizeof from);
+    memcpy(picked, &indices, sizeof picked);
+    for (int i = 0; i < 16; i++)
+        picked[i] = from[picked[i]];
+    memcpy(&table, picked, sizeof table);
+    return table;
+}
+
+INLINE vbits zip_low(vbits a, vbits b)
+{
+    return (vbits){a[0], b[0], a[1], b[1]};
+}
+
+INLINE vbits zip_high(vbits a, vbits b)
+{
+    return (vbits){a[2], b[2], a[3], b[3]};
+}
+
+INLINE vbits zip_low_pairs(vbits a, vbits b)
+{
+    return (vbits){a[0], a[1], b[0], b[1]};
+}
+
+INLINE vbits zip_high_pairs(vbits a, vbits b)
+{
+    return (vbits){a[2], a[3], b[2], b[3]};
+}
+
+INLINE vbits first_lanes(vbits a, vbits b)
+{
+    return (vbits){a[0], a[0], b[0], b[0]};
+}
+
+INLINE vfloat even_lanes(vfloat v)
+{
+    return (vfloat){v[0], v[0], v[2], v[2]};
+}
+
+INLINE vfloat odd_lanes(vfloat v)
+{
+    return (vfloat){v[1], v[1], v[3], v[3]};
+}
+
+/* Quad q of v[i * stride] changes places with quad i of v[q * stride]. */
+INLINE void swap_quads(vbits *v, int stride)
+{
+    (void)v, (void)stride;
+}
+
+/* ---- Arithmetic ---- */
+
+INLINE vfloat fmadd(vfloat a, vfloat b, vfloat c)
+{
+    return a * b + c;
+}
+
+/* These two give `b` if either is NaN. */
+INLINE vfloat larger(vfloat a, vfloat b)
+{
+    return (vfloat)(((a > b) & (vint)a) | (~(a > b) & (vint)b));
+}
+
+INLINE vfloat smaller(vfloat a, vfloat b)
+{
+    return (vfloat)(((a < b) & (vint)a) | (~(a < b) & (vint)b));
+}
+
+INLINE vbits larger_bits(vbits a, vbits b)
+{
+    return ((vbits)(a > b) & a) | (~(vbits)(a > b) & b);
+}
+
+INLINE uint32_t largest_bits(vbits v)
+{
+    return MAX(MAX(v[0], v[1]), MAX(v[2], v[3]));
+}
+
+/* ---- Dot products of the four bytes in each lane: unsigned weights by activations from -127 to 127 ----
+ * dot_start and dot_more keep two sums of 16 bits, which must not overflow, and dot_end adds those.
+ * With DOT_IS_WIDE they keep 32 bits, and there is no dot_signed. */
+#define DOT_IS_WIDE 0
+
+typedef int16_t vshorts __attribute__((vector_size(VECTOR_BYTES)));
+
+INLINE vwords even_bytes(vbits v)
+{
+    return (vwords)((vshorts)((vwords)v << 8) >> 8);
+}
+
+INLINE vwords odd_bytes(vbits v)
+{
+    return (vwords)((vshorts)v >> 8);
+}
+
+INLINE vbits dot_start(vbits weights, vbits in)
+{
+    return (vbits)(((vwords)weights & 255) * even_bytes(in) + ((vwords)weights >> 8) * odd_bytes(in));
+}
+
+INLINE vbits dot_more(vbits sums, vbits weights, vbits in)
+{
+    return (vbits)((vwords)sums + (vwords)dot_start(weights, in));
+}
+
+INLINE vbits dot_end(vbits sums)
+{
+    return (vbits)(((vint)(sums << 16) >> 16) + ((vint)sums >> 16));
+}
+
+/* As dot_start, for signed weights. */
+INLINE vbits dot_signed(vbits weights, vbits in)
+{
+    return (vbits)(even_bytes(weights) * even_bytes(in) + odd_bytes(weights) * odd_bytes(in));
+}

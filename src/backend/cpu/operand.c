@@ -1,0 +1,138 @@
+#include "backend/cpu/operand.h"
+
+#include <string.h>
+
+enum {
+    TILED_ROWS = 10,  /* from here on, unpacking into panels pays */
+    NARROW_PATCH = 16 /* outputs, where whole panels would leave threads idle */
+};
+
+static size_t float_stride(const operand *o)
+{
+    return ROUND_UP((size_t)o->width, GRAIN);
+}
+
+static size_t packet_stride(const operand *o)
+{
+    return DIVIDE_UP((size_t)o->width, PACKET_VALUES);
+}
+
+void operand_meets(operand *o, const weight *w)
+{
+    if (!w)
+        return;
+    o->width = w->inputs;
+    o->has_floats |= is_float_type(w->type);
+    o->has_packets |= !is_float_type(w->type);
+}
+
+void operand_carve(operand *o, carver *scratch, size_t rows)
+{
+    o->floats = carve(scratch, o->has_floats ? rows : 0, float_stride(o) * sizeof(float));
+    o->packets = carve(scratch, o->has_packets ? rows : 0, packet_stride(o) * sizeof(packet));
+}
+
+float *operand_floats(const operand *o, size_t r)
+{
+    return o->floats + r * float_stride(o);
+}
+
+void operand_set(const operand *o, const kernels *k, size_t r, const float *x, norm n)
+{
+    float factor = norm_factor(k, n, x, o->width);
+    for (int i = 0; i < o->width; i += PACKET_VALUES) {
+        alignas(ALIGNMENT) float piece[PACKET_VALUES];
+        int count = MIN(PACKET_VALUES, o->width - i);
+        const float *from = x + i;
+        float *to = o->has_floats ? operand_floats(o, r) + i : piece;
+        if (n.epsilon != 0 || (o->has_floats && to != from)) {
+            k->scale(to, from, factor, n.gain ? floats_of(n.gain) + i : NULL, count);
+            from = to;
+        }
+        if (o->has_packets)
+            k->quantize(o->packets + r * packet_stride(o) + i / PACKET_VALUES, from, count);
+    }
+    if (o->has_floats)
+        memset(operand_floats(o, r) + o->width, 0, (float_stride(o) - (size_t)o->width) * sizeof(float));
+}
+
+typedef struct loading {
+    const operand *operand;
+    const step_run *run;
+    value in;
+    norm norm;
+} loading;
+
+static void load_row(void *job, int r, int worker)
+{
+    (void)worker;
+    const loading *l = job;
+    operand_set(l->operand, l->run->kernels, (size_t)r, value_row(l->run, l->in, r), l->norm);
+}
+
+void operand_load(const operand *o, const step_run *run, value in, norm n)
+{
+    run_light_tasks(run, run->rows, o->width, load_row, &(loading){o, run, in, n});
+}
+
+/* A run of few rows is never tiled, so that its rows' bits do not depend on their number. */
+static bool is_tiled(const step_run *run, int rows)
+{
+    return run->batch->row_count > FEW_ROWS && rows >= TILED_ROWS;
+}
+
+patch_grid grid_for(const step_run *run, int outputs, int rows, int alongside)
+{
+    int wanted = DIVIDE_UP(4 * run->threads, alongside), panels = DIVIDE_UP(outputs, PANEL);
+    int down = DIVIDE_UP(rows, ROW_BLOCK);
+    patch_grid grid = {outputs, rows, .width = PANEL};
+    if (run->threads > 1 && panels < wanted && !is_tiled(run, rows))
+        grid.width = NARROW_PATCH;
+
+    /* Which kernel a row meets must not depend on the threads, so no cut leaves fewer than TILED_ROWS. */
+    if (run->threads > 1)
+        down = MAX(down, MIN(DIVIDE_UP(wanted, panels), rows / PANEL));
+    grid.across = DIVIDE_UP(outputs, grid.width);
+    grid.count = grid.across * down;
+    return grid;
+}
+
+patch grid_patch(const patch_grid *grid, int index)
+{
+    int64_t down = grid->count / grid->across, band = index / grid->across;
+    patch p = {.first_output = index % grid->across * grid->width, .first_row = (int)(band * grid->rows / down)};
+    p.outputs = MIN(grid->width, grid->outputs - p.first_output);
+    p.rows = (int)((band + 1) * grid->rows / down) - p.first_row;
+    return p;
+}
+
+void multiply_patch(const step_run *run, matrix m, const operand *in, const patch *where, patch_sums *sums)
+{
+    bool floats = is_float_type(m.shape->type);
+    const void *rows[ROW_BLOCK];
+    for (int i = 0; i < where->rows; i++) {
+        size_t r = (size_t)(where->chosen ? where->chosen[i] : where->first_row + i);
+        rows[i] = floats ? (void *)operand_floats(in, r) : in->packets + r * packet_stride(in);
+    }
+    size_t line_bytes = weight_line_bytes(m.shape);
+    product p = {.type = m.shape->type,
+                 .lines = (const uint8_t *)m.data + (size_t)where->first_output * line_bytes,
+                 .end = (const uint8_t *)m.data + (size_t)m.shape->outputs * line_bytes,
+                 .line_bytes = line_bytes,
+                 .inputs = m.shape->inputs,
+                 .outputs = where->outputs,
+                 .in = rows,
+                 .rows = where->rows,
+                 .tiled = is_tiled(run, where->rows),
+                 .sums = sums->rows};
+    (floats ? run->kernels->multiply_floats : run->kernels->multiply_blocks)(&p);
+
+    float scale = m.shape->scales ? m.shape->scales[m.index] : 1;
+    const float *bias = m.bias ? (const float *)weight_line(m.bias, 0, m.index) + where->first_output : NULL;
+    for (int i = 0; i < where->rows; i++) {
+        if (bias)
+            run->kernels->add_scaled(sums->rows[i], bias, sums->rows[i], scale, where->outputs);
+        else if (m.shape->scales)
+            run->kernels->scale(sums->rows[i], sums->rows[i], scale, NULL, where->outputs);
+    }
+}

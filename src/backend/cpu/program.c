@@ -1,0 +1,247 @@
+/* A program owns two mappings: its buffers, and its caches, whose pages the system hands over as they are touched.
+ * Weights are read where they lie. */
+#include "backend/cpu/program.h"
+
+#include "base/machine.h"
+#include "base/thread.h"
+#include "plan/pick.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct program {
+    const cpu_device *cpu;
+    const plan *plan;
+    program_limits limits;
+    arena tables;
+    size_t *value_offsets, value_bytes, scratch_bytes;
+    carver buffers, cache_memory;
+
+    float **values;    /* by id */
+    void **caches;     /* as in the plan's list */
+    const void **kept; /* by step */
+    char *scratch;
+    candidate *candidates;
+};
+
+static const step_code *const step_codes[STEP_KIND_COUNT] = {
+    [STEP_EMBED] = &cpu_embed,   [STEP_PROJECT] = &cpu_project, [STEP_COMBINE] = &cpu_combine,
+    [STEP_GATHER] = &cpu_gather, [STEP_ROUTE] = &cpu_route,     [STEP_EXPERTS] = &cpu_experts,
+    [STEP_ATTEND] = &cpu_attend, [STEP_DELTA] = &cpu_delta,     [STEP_SHORT_CONV] = &cpu_short_conv,
+};
+
+static int most_rows(const program *self, int value_id)
+{
+    return self->plan->values[value_id].wanted_only ? self->limits.wanted : self->limits.rows;
+}
+
+static step_run describe_step(const program *self, int index, int rows, carver *scratch)
+{
+    return (step_run){.step = &self->plan->steps[index],
+                      .plan = self->plan,
+                      .limits = &self->limits,
+                      .rows = rows,
+                      .workers = MAX(self->cpu->threads, self->cpu->prompt_threads),
+                      .scratch = scratch};
+}
+
+static size_t largest_scratch(const program *self)
+{
+    size_t bytes = 0;
+    for (int i = 0; i < self->plan->step_count; i++) {
+        carver scratch = {0};
+        step_run run = describe_step(self, i, most_rows(self, self->plan->steps[i].out.id), &scratch);
+        if (step_codes[run.step->kind]->reserve)
+            step_codes[run.step->kind]->reserve(&run);
+        bytes = MAX(bytes, scratch.used_bytes);
+    }
+    return bytes;
+}
+
+static void carve_buffers(program *self)
+{
+    const plan *p = self->plan;
+    carver *memory = &self->buffers;
+    int picked_rows = p->output_count ? most_rows(self, p->outputs[0].id) : 0;
+    self->candidates = carve(memory, (size_t)picked_rows, MAX_PICK * sizeof(candidate));
+    for (int i = 0; i < p->step_count; i++)
+        if (step_codes[p->steps[i].kind]->keep)
+            self->kept[i] = step_codes[p->steps[i].kind]->keep(&p->steps[i], memory);
+    char *values = carve(memory, self->value_bytes, 1);
+    for (int id = 1; values && id < p->value_count; id++)
+        self->values[id] = (void *)(values + self->value_offsets[id]);
+    self->scratch = carve(memory, self->scratch_bytes, 1);
+}
+
+static void carve_caches(program *self)
+{
+    for (int i = 0; i < self->plan->cache_count; i++) {
+        const cache *c = self->plan->caches[i];
+        if (c->kind == CACHE_PAGED)
+            self->caches[i] = carve(&self->cache_memory, (size_t)self->limits.pages[c->pool], cpu_page_bytes(c));
+        else
+            self->caches[i] = carve(&self->cache_memory, (size_t)self->limits.sequences,
+                                    c->kind == CACHE_RING ? cpu_ring_bytes(c) : cpu_matrix_bytes(c));
+    }
+}
+
+static bool count_memory(program *self)
+{
+    const plan *p = self->plan;
+    size_t *sizes = arena_alloc(&self->tables, (size_t)p->value_count, sizeof *sizes);
+    self->value_offsets = arena_alloc(&self->tables, (size_t)p->value_count, sizeof(size_t));
+    self->values = arena_alloc(&self->tables, (size_t)p->value_count, sizeof(float *));
+    self->caches = arena_alloc(&self->tables, (size_t)p->cache_count, sizeof(void *));
+    self->kept = arena_alloc(&self->tables, (size_t)p->step_count, sizeof(void *));
+    if (!sizes || !self->value_offsets || !self->values || !self->caches || !self->kept)
+        return false;
+    for (int id = 1; id < p->value_count; id++)
+        sizes[id] = (size_t)most_rows(self, id) * (size_t)p->values[id].width * sizeof(float);
+    if (!plan_place_values(p, sizes, self->value_offsets, &self->value_bytes))
+        return false;
+    self->scratch_bytes = largest_scratch(self);
+    carve_buffers(self);
+    carve_caches(self);
+    return true;
+}
+
+/* A program that knows its sizes, and has no memory yet. */
+static program *outline(backend *b, const plan *p, const program_limits *limits, error *err)
+{
+    program *self = malloc(sizeof *self);
+    if (self)
+        *self = (program){.cpu = (cpu_device *)b, .plan = p, .limits = *limits};
+    if (self && count_memory(self))
+        return self;
+    error_set(err, HEARTH_NO_MEMORY, "out of memory");
+    cpu_discard(self);
+    return NULL;
+}
+
+bool cpu_measure(backend *b, const plan *p, const program_limits *limits, memory_need *need, error *err)
+{
+    program *self = outline(b, p, limits, err);
+    if (!self)
+        return false;
+    *need = (memory_need){.cache_bytes = self->cache_memory.used_bytes, .buffer_bytes = self->buffers.used_bytes};
+    for (int i = 0; i < p->weight_count; i++)
+        need->weight_bytes += weight_bytes(p->weights[i]);
+    cpu_discard(self);
+    return true;
+}
+
+/* Gets the memory that `c` has counted, and carves it again. */
+static bool fill_in(program *self, carver *c, machine_pages pages, void (*carve_all)(program *))
+{
+    if (!c->used_bytes)
+        return true;
+    c->base = machine_allocate(c->used_bytes, pages);
+    if (!c->base)
+        return false;
+    c->used_bytes = 0;
+    carve_all(self);
+    return true;
+}
+
+program *cpu_compile(backend *b, const plan *p, const program_limits *limits, progress report, error *err)
+{
+    program *self = outline(b, p, limits, err);
+    if (!self)
+        return NULL;
+    if (!fill_in(self, &self->buffers, PAGES_HUGE, carve_buffers) ||
+        !fill_in(self, &self->cache_memory, PAGES_SPARSE, carve_caches)) {
+        error_set(err, HEARTH_NO_MEMORY,
+                  "out of memory for %zu MiB of caches and %zu MiB of buffers: try a smaller context or batch",
+                  self->cache_memory.used_bytes >> 20, self->buffers.used_bytes >> 20);
+        cpu_discard(self);
+        return NULL;
+    }
+    for (int i = 0; report.advance && i < p->weight_count; i++)
+        report.advance(report.context, weight_bytes(p->weights[i]));
+    return self;
+}
+
+void cpu_discard(program *compiled)
+{
+    if (!compiled)
+        return;
+    machine_free(compiled->buffers.base, compiled->buffers.used_bytes);
+    machine_free(compiled->cache_memory.base, compiled->cache_memory.used_bytes);
+    arena_free(&compiled->tables);
+    free(compiled);
+}
+
+static int rows_of(const plan *p, const batch *work, value v)
+{
+    return p->values[v.id].wanted_only ? work->wanted_count : work->row_count;
+}
+
+static int threads_for(const cpu_device *cpu, int rows)
+{
+    return rows > FEW_ROWS ? cpu->prompt_threads : cpu->threads;
+}
+
+static void run_step(const program *self, const batch *work, int index)
+{
+    carver scratch = {self->scratch};
+    step_run run = describe_step(self, index, rows_of(self->plan, work, self->plan->steps[index].out), &scratch);
+    run.batch = work;
+    run.kernels = &self->cpu->kernels;
+    run.pool = self->cpu->pool;
+    run.threads = threads_for(self->cpu, run.rows);
+    run.values = self->values;
+    run.caches = self->caches;
+    run.kept = self->kept[index];
+    if (run.rows)
+        step_codes[run.step->kind]->run(&run);
+}
+
+typedef struct picking {
+    const float *logits;
+    candidate *candidates;
+    int width, count;
+} picking;
+
+static void pick_row(void *context, int r, int worker)
+{
+    (void)worker;
+    const picking *p = context;
+    pick_best(p->logits + (size_t)r * (size_t)p->width, p->width, p->candidates + (size_t)r * (size_t)p->count,
+              p->count);
+}
+
+static results hand_over(const program *self, const batch *work)
+{
+    const plan *p = self->plan;
+    results out = {0};
+    if (work->pick) {
+        int rows = rows_of(p, work, p->outputs[0]);
+        picking job = {self->values[p->outputs[0].id], self->candidates, p->outputs[0].width, work->pick};
+        pool_run(self->cpu->pool, threads_for(self->cpu, rows), rows, pick_row, &job);
+        out.candidates = self->candidates;
+    }
+    for (int i = 0; !work->pick && i < p->output_count; i++)
+        out.outputs[i] = self->values[p->outputs[i].id];
+    return out;
+}
+
+bool cpu_run(program *compiled, const batch *work, results *out, error *err)
+{
+    (void)err;
+    const plan *p = compiled->plan;
+    for (int i = 0; i < p->input_count; i++) {
+        size_t count = (size_t)rows_of(p, work, p->inputs[i]) * (size_t)p->inputs[i].width;
+        if (count)
+            memcpy(compiled->values[p->inputs[i].id], work->inputs[i], count * sizeof(float));
+    }
+    bool flushed = machine_flush_subnormals(true);
+    for (int i = 0; i < p->step_count; i++) {
+        int64_t start_us = work->step_us ? clock_us() : 0;
+        run_step(compiled, work, i);
+        if (work->step_us)
+            work->step_us[i] += (double)(clock_us() - start_us);
+    }
+    machine_flush_subnormals(flushed);
+    *out = hand_over(compiled, work);
+    return true;
+}

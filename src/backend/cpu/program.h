@@ -1,0 +1,16 @@
+/* A plan made ready for the CPU. These are the calls of plan/backend.h. */
+#pragma once
+
+#include "backend/cpu/steps.h"
+
+typedef struct cpu_device {
+    backend base;
+    kernels kernels;
+    pool *pool;
+    int threads, prompt_threads;
+} cpu_device;
+
+bool cpu_measure(backend *b, const plan *p, const program_limits *limits, memory_need *need, error *err);
+program *cpu_compile(backend *b, const plan *p, const program_limits *limits, progress report, error *err);
+bool cpu_run(program *compiled, const batch *work, results *out, error *err);
+void cpu_discard(program *compiled);

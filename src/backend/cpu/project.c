@@ -1,0 +1,136 @@
+/* project: rows are normed and rounded once, then each task multiplies a patch and finishes it. */
+#include "backend/cpu/operand.h"
+
+#include <string.h>
+
+typedef struct projection {
+    const step_run *run;
+    operand in; /* with groups, row r of group g is row g * rows + r */
+    patch_grid grids[MAX_MATRICES];
+} projection;
+
+static projection lay_out(const step_run *run)
+{
+    const project_step *p = &run->step->project;
+    projection job = {run};
+    for (int i = 0; i < MAX_MATRICES; i++)
+        operand_meets(&job.in, p->w[i]);
+    operand_carve(&job.in, run->scratch, (size_t)run->rows * (size_t)p->w[0]->matrices);
+    return job;
+}
+
+static matrix matrix_of(const project_step *p, int index)
+{
+    return (matrix){p->w[index], 0, p->w[index]->data, p->bias[index]};
+}
+
+static void finish_row(const step_run *run, int r, int column, float *y, int count)
+{
+    const project_step *p = &run->step->project;
+    const kernels *k = run->kernels;
+    float *out = value_row(run, run->step->out, r) + column, scale = p->scale;
+    if (p->soft_cap != 0) {
+        k->scale(y, y, scale, NULL, count);
+        k->soft_cap(y, p->soft_cap, count);
+        scale = 1;
+    }
+    if (p->add.id)
+        k->add_scaled(out, value_row(run, p->add, r) + column, y, scale, count);
+    else
+        k->scale(out, y, scale, NULL, count);
+}
+
+static void project_plain(void *context, int task, int worker)
+{
+    (void)worker;
+    const projection *job = context;
+    int index = 0, column = 0;
+    for (; task >= job->grids[index].count; index++) {
+        task -= job->grids[index].count;
+        column += job->grids[index].outputs;
+    }
+    patch where = grid_patch(&job->grids[index], task);
+    patch_sums y;
+    multiply_patch(job->run, matrix_of(&job->run->step->project, index), &job->in, &where, &y);
+    for (int i = 0; i < where.rows; i++)
+        finish_row(job->run, where.first_row + i, column + where.first_output, y.rows[i], where.outputs);
+}
+
+static void project_gated(void *context, int task, int worker)
+{
+    (void)worker;
+    const projection *job = context;
+    const step_run *run = job->run;
+    const project_step *p = &run->step->project;
+    patch where = grid_patch(&job->grids[0], task);
+    patch_sums gate, up;
+    multiply_patch(run, matrix_of(p, 0), &job->in, &where, &gate);
+    if (p->w[1])
+        multiply_patch(run, matrix_of(p, 1), &job->in, &where, &up);
+    for (int i = 0, r = where.first_row; i < where.rows; i++, r++) {
+        const float *factor = p->w[1] ? up.rows[i] : value_row(run, p->up, r) + where.first_output;
+        run->kernels->glu(p->glu, gate.rows[i], gate.rows[i], factor, where.outputs);
+        finish_row(run, r, where.first_output, gate.rows[i], where.outputs);
+    }
+}
+
+/* Also passes on the values that no matrix takes. */
+static void load_groups(void *context, int r, int worker)
+{
+    (void)worker;
+    const projection *job = context;
+    const step_run *run = job->run;
+    const project_step *p = &run->step->project;
+    const weight *w = p->w[0];
+    size_t rest = (size_t)(p->in.width / w->matrices - w->inputs);
+    const float *in = value_row(run, p->in, r);
+    float *out = value_row(run, run->step->out, r);
+    for (size_t g = 0; g < (size_t)w->matrices; g++, in += (size_t)w->inputs + rest, out += (size_t)w->outputs + rest) {
+        operand_set(&job->in, run->kernels, g * (size_t)run->rows + (size_t)r, in, (norm){0});
+        memcpy(out + w->outputs, in + w->inputs, rest * sizeof *out);
+    }
+}
+
+static void project_group(void *context, int task, int worker)
+{
+    (void)worker;
+    const projection *job = context;
+    const step_run *run = job->run;
+    const weight *w = run->step->project.w[0];
+    int g = task / job->grids[0].count;
+    patch where = grid_patch(&job->grids[0], task % job->grids[0].count), in_group = where;
+    in_group.first_row += g * run->rows;
+    patch_sums y;
+    multiply_patch(run, (matrix){w, g, weight_line(w, g, 0)}, &job->in, &in_group, &y);
+    int column = g * (run->step->out.width / w->matrices) + where.first_output;
+    for (int i = 0; i < where.rows; i++)
+        finish_row(run, where.first_row + i, column, y.rows[i], where.outputs);
+}
+
+static void project(const step_run *run)
+{
+    const project_step *p = &run->step->project;
+    projection job = lay_out(run);
+    int groups = p->w[0]->matrices, tasks = 0;
+    for (int i = 0; i < MAX_MATRICES && p->w[i]; i++) {
+        job.grids[i] = grid_for(run, p->w[i]->outputs, run->rows, groups);
+        tasks += job.grids[i].count;
+    }
+    if (groups > 1) {
+        run_light_tasks(run, run->rows, p->in.width, load_groups, &job);
+        run_tasks(run, groups * tasks, project_group, &job);
+        return;
+    }
+    operand_load(&job.in, run, p->in, p->norm);
+    if (p->glu)
+        run_tasks(run, job.grids[0].count, project_gated, &job);
+    else
+        run_tasks(run, tasks, project_plain, &job);
+}
+
+static void reserve(const step_run *run)
+{
+    lay_out(run);
+}
+
+const step_code cpu_project = {project, reserve};

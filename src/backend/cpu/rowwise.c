@@ -1,0 +1,74 @@
+/* embed, combine and gather: a task is a row. */
+#include "backend/cpu/steps.h"
+
+#include <string.h>
+
+static void run_rows(const step_run *run, pool_task *task)
+{
+    step_run job = *run;
+    run_light_tasks(run, run->rows, run->step->out.width, task, &job);
+}
+
+static void embed_row(void *job, int r, int worker)
+{
+    (void)worker;
+    const step_run *run = job;
+    const embed_step *e = &run->step->embed;
+    float *out = value_row(run, run->step->out, r);
+    const void *line = weight_line(e->table, 0, run->batch->rows[r].token);
+    quant_describe(e->table->type)->decode(line, out, (size_t)e->table->inputs);
+    run->kernels->scale(out, out, e->scale, NULL, e->table->inputs);
+}
+
+static void embed(const step_run *run)
+{
+    run_rows(run, embed_row);
+}
+
+/* out += scale * norm(x) */
+static void add_normed(const kernels *k, float *out, const float *x, int width, norm n, float scale)
+{
+    enum { PIECE = 512 };
+    int length = n.gain ? n.gain->inputs : width;
+    for (int first = 0; first < width; first += length) {
+        float factor = norm_factor(k, n, x + first, length), piece[PIECE];
+        for (int i = 0; i < length; i += PIECE) {
+            int count = MIN(PIECE, length - i);
+            k->scale(piece, x + first + i, factor, n.gain ? floats_of(n.gain) + i : NULL, count);
+            k->add_scaled(out + first + i, out + first + i, piece, scale, count);
+        }
+    }
+}
+
+static void combine_row(void *job, int r, int worker)
+{
+    (void)worker;
+    const step_run *run = job;
+    const combine_step *c = &run->step->combine;
+    float *out = value_row(run, run->step->out, r);
+    memset(out, 0, (size_t)c->a.width * sizeof *out);
+    add_normed(run->kernels, out, value_row(run, c->a, r), c->a.width, c->a_norm, c->scale);
+    if (c->b.id)
+        add_normed(run->kernels, out, value_row(run, c->b, r), c->b.width, c->b_norm, c->scale);
+}
+
+static void combine(const step_run *run)
+{
+    run_rows(run, combine_row);
+}
+
+static void gather_row(void *job, int r, int worker)
+{
+    (void)worker;
+    const step_run *run = job;
+    value in = run->step->gather.in;
+    memcpy(value_row(run, run->step->out, r), value_row(run, in, run->batch->wanted[r]),
+           (size_t)in.width * sizeof(float));
+}
+
+static void gather(const step_run *run)
+{
+    run_rows(run, gather_row);
+}
+
+const step_code cpu_embed = {embed}, cpu_combine = {combine}, cpu_gather = {gather};

@@ -1,0 +1,76 @@
+/* What the code of a step gets from its program, and what it gives. */
+#pragma once
+
+#include "backend/cpu/kernels.h"
+#include "base/pool.h"
+#include "plan/backend.h"
+
+/* Cuts aligned pieces off a buffer. Without a buffer it only counts, so the code that lays memory out also measures
+ * it. The count stops at a size that no allocation meets. */
+typedef struct carver {
+    char *base;
+    size_t used_bytes;
+} carver;
+
+void *carve(carver *c, size_t count, size_t item_bytes);
+
+typedef struct step_run {
+    const step *step;
+    const plan *plan;
+    const program_limits *limits;
+    int rows;    /* of the step's result */
+    int workers; /* the bound on a task's `worker` */
+    carver *scratch;
+
+    /* Only while running. */
+    const batch *batch;
+    const kernels *kernels;
+    pool *pool;
+    int threads;
+    float *const *values; /* by id */
+    void *const *caches;
+    const void *kept; /* what `keep` made */
+} step_run;
+
+typedef struct step_code {
+    void (*run)(const step_run *run);
+
+    /* Optional. Carves the scratch that `run` would, which is no less for more rows. */
+    void (*reserve)(const step_run *run);
+
+    /* Optional. Carves what the step works out once from its weights, and fills it unless the carver only counts. */
+    void *(*keep)(const step *s, carver *memory);
+} step_code;
+
+extern const step_code cpu_embed, cpu_project, cpu_combine, cpu_gather, cpu_route, cpu_experts, cpu_attend, cpu_delta,
+    cpu_short_conv;
+
+/* Of one page, or of one sequence. */
+size_t cpu_page_bytes(const cache *c);
+size_t cpu_ring_bytes(const cache *c);
+size_t cpu_matrix_bytes(const cache *c);
+
+/* Runs the tasks on the step's threads, and waits for them. */
+void run_tasks(const step_run *run, int count, pool_task *task, void *job);
+
+/* The same for tasks that each go over about `width` floats, which may be too few to be worth a second thread. */
+void run_light_tasks(const step_run *run, int count, int width, pool_task *task, void *job);
+
+/* What a norm multiplies `x` by, before its gain; 1 if it is off. */
+float norm_factor(const kernels *k, norm n, const float *x, int count);
+
+static inline float *value_row(const step_run *run, value v, int r)
+{
+    return run->values[v.id] + (size_t)r * (size_t)run->plan->values[v.id].width + v.offset;
+}
+
+static inline void *cache_memory(const step_run *run, const cache *c)
+{
+    return run->caches[plan_cache_index(run->plan, c)];
+}
+
+/* NULL for a weight that is off. */
+static inline const float *floats_of(const weight *w)
+{
+    return w ? w->data : NULL;
+}
