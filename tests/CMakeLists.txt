@@ -19,3 +19,7 @@ endforeach()
 add_executable(render_templates templates/render.c)
 set_target_properties(render_templates PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(render_templates PRIVATE hearth_text)
+
+if(HEARTH_GPU_EMULATOR)
+    add_subdirectory(gpu)
+endif()
