@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/machine.h"
 #include "base/pool.h"
+#include "engine/convert_importance.h"
 #include "engine/convert_mix.h"
 #include "engine/sized.h"
 #include "format/gguf.h"
@@ -31,7 +32,9 @@ typedef struct convert_round {
     quant_type from, to;
     const char *stored;
     char *encoded;
-    size_t count;
+    size_t first, count;     /* among the values of one matrix */
+    const float *importance; /* NULL, or one for each of */
+    size_t inputs;
     float limit; /* the largest size that `to` can hold */
     atomic_bool not_finite, too_large;
 } convert_round;
@@ -51,10 +54,18 @@ static void convert_piece(void *context, int piece, int worker)
             return;
         }
     }
-    if (r->from == r->to)
+    if (r->from == r->to) {
         memcpy(encoded, stored, quant_bytes(r->to, count));
-    else
+    } else if (r->importance) {
+        float importance[PIECE_VALUES];
+        for (size_t i = 0, input = (r->first + first) % r->inputs; i < count; i++) {
+            importance[i] = r->importance[input];
+            input = input + 1 < r->inputs ? input + 1 : 0;
+        }
+        quant_encode_weighted(r->to, values, importance, encoded, count);
+    } else {
         quant_describe(r->to)->encode(values, encoded, count);
+    }
 }
 
 static bool write_round(converter *c, const source_tensor *tensor, convert_round *r, error *err)
@@ -76,22 +87,40 @@ static bool write_round(converter *c, const source_tensor *tensor, convert_round
     return true;
 }
 
+static bool write_matrix(converter *c, const source_tensor *tensor, const char *stored, quant_type to, error *err)
+{
+    size_t inputs = (size_t)tensor->shape[0], count = inputs * (size_t)tensor->shape[1];
+    float *importance = NULL;
+    if (to != tensor->type && quant_is_searched(to) && convert_importance_suits(tensor)) {
+        importance = convert_importance(tensor, stored, c->threads, c->options.threads, err);
+        if (!importance)
+            return false;
+    }
+    /* Every other type keeps its values or its scales in f16. */
+    float limit = to == tensor->type || to == QUANT_F32 || to == QUANT_BF16 ? FLT_MAX : 65504;
+    convert_round r = {.from = tensor->type,
+                       .to = to,
+                       .encoded = c->encoded,
+                       .limit = limit,
+                       .importance = importance,
+                       .inputs = inputs};
+    bool ok = true;
+    for (; ok && r.first < count; r.first += ROUND_VALUES) {
+        r.stored = stored + quant_bytes(tensor->type, r.first);
+        r.count = MIN(count - r.first, ROUND_VALUES);
+        ok = write_round(c, tensor, &r, err);
+    }
+    free(importance);
+    return ok;
+}
+
 static bool write_tensor(converter *c, const source_tensor *tensor, quant_type to, error *err)
 {
     const char *data = source_tensor_data(c->input, tensor, err);
-    size_t count = (size_t)(tensor->shape[0] * tensor->shape[1] * tensor->shape[2] * tensor->shape[3]);
-    /* Every other type keeps its values or its scales in f16. */
-    float limit = to == tensor->type || to == QUANT_F32 || to == QUANT_BF16 ? FLT_MAX : 65504;
+    size_t matrix_bytes = tensor->bytes / (size_t)(tensor->shape[2] * tensor->shape[3]);
     bool ok = data != NULL;
-    for (size_t first = 0; ok && first < count; first += ROUND_VALUES) {
-        convert_round r = {.from = tensor->type,
-                           .to = to,
-                           .stored = data + quant_bytes(tensor->type, first),
-                           .encoded = c->encoded,
-                           .count = MIN(count - first, ROUND_VALUES),
-                           .limit = limit};
-        ok = write_round(c, tensor, &r, err);
-    }
+    for (size_t done = 0; ok && done < tensor->bytes; done += matrix_bytes)
+        ok = write_matrix(c, tensor, data + done, to, err);
     source_tensor_release(c->input, tensor);
     return ok;
 }

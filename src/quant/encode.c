@@ -1,9 +1,10 @@
 /* Floats to blocks. Q4_0 and Q8_0 follow the fixed rules of blocks.h; the other types pack what fit.c finds. */
-#include "base/common.h"
 #include "quant/blocks.h"
 #include "quant/codec.h"
 #include "quant/fit.h"
+#include "quant/quant.h"
 
+#include <assert.h>
 #include <math.h>
 
 static inline void put_block(void **blocks, const void *block, size_t block_bytes)
@@ -134,102 +135,137 @@ void encode_q8_0(const float *values, void *blocks, size_t count)
 
 /* ---- Searched ---- */
 
+static void put_q4_1(const block_fit *fit, void **blocks)
+{
+    block_q4_1 b = {.d = fit->d, .m = fit->m};
+    pack_nibbles(fit->q, 16, 32, b.qs);
+    put_block(blocks, &b, sizeof b);
+}
+
+static void put_q5_0(const block_fit *fit, void **blocks)
+{
+    block_q5_0 b = {.d = fit->d};
+    pack_q5(fit->q, b.qs, b.qh);
+    put_block(blocks, &b, sizeof b);
+}
+
+static void put_q5_1(const block_fit *fit, void **blocks)
+{
+    block_q5_1 b = {.d = fit->d, .m = fit->m};
+    pack_q5(fit->q, b.qs, b.qh);
+    put_block(blocks, &b, sizeof b);
+}
+
+static void put_q2_k(const block_fit *fit, void **blocks)
+{
+    block_q2_k b = {.d = fit->d, .m = fit->m};
+    for (int group = 0; group < 16; group++)
+        b.scales[group] = (uint8_t)(fit->scales[group] | fit->mins[group] << 4);
+    pack_pairs(fit->q, 0, b.qs);
+    put_block(blocks, &b, sizeof b);
+}
+
+static void put_q3_k(const block_fit *fit, void **blocks)
+{
+    block_q3_k b = {.d = fit->d};
+    pack_q3_k_scales(fit, b.scales);
+    pack_pairs(fit->q, 0, b.qs);
+    pack_planes(fit->q, 2, b.qh);
+    put_block(blocks, &b, sizeof b);
+}
+
+static void put_q4_k(const block_fit *fit, void **blocks)
+{
+    block_q4_k b = {.d = fit->d, .m = fit->m};
+    pack_q4_k_scales(fit, b.scales);
+    pack_nibbles(fit->q, 32, 256, b.qs);
+    put_block(blocks, &b, sizeof b);
+}
+
+static void put_q5_k(const block_fit *fit, void **blocks)
+{
+    block_q5_k b = {.d = fit->d, .m = fit->m};
+    pack_q4_k_scales(fit, b.scales);
+    pack_nibbles(fit->q, 32, 256, b.qs);
+    pack_planes(fit->q, 4, b.qh);
+    put_block(blocks, &b, sizeof b);
+}
+
+static void put_q6_k(const block_fit *fit, void **blocks)
+{
+    block_q6_k b = {.d = fit->d};
+    for (int group = 0; group < 16; group++)
+        b.scales[group] = (int8_t)fit->scales[group];
+    pack_nibbles(fit->q, 64, 256, b.qs);
+    pack_pairs(fit->q, 4, b.qh);
+    put_block(blocks, &b, sizeof b);
+}
+
+static const struct {
+    void (*put)(const block_fit *fit, void **blocks);
+    fit_grid grid;
+} searched[QUANT_TYPE_LIMIT] = {
+    [QUANT_Q4_1] = {put_q4_1, {.group_values = 32, .levels = 16}},
+    [QUANT_Q5_0] = {put_q5_0, {.group_values = 32, .levels = 32, .centered = true}},
+    [QUANT_Q5_1] = {put_q5_1, {.group_values = 32, .levels = 32}},
+    [QUANT_Q2_K] = {put_q2_k, {.group_values = 16, .levels = 4, .scale_levels = 16}},
+    [QUANT_Q3_K] = {put_q3_k, {.group_values = 16, .levels = 8, .scale_levels = 64, .centered = true}},
+    [QUANT_Q4_K] = {put_q4_k, {.group_values = 32, .levels = 16, .scale_levels = 64}},
+    [QUANT_Q5_K] = {put_q5_k, {.group_values = 32, .levels = 32, .scale_levels = 64}},
+    [QUANT_Q6_K] = {put_q6_k, {.group_values = 16, .levels = 64, .scale_levels = 256, .centered = true}},
+};
+
+bool quant_is_searched(quant_type type)
+{
+    return searched[type].put != NULL;
+}
+
+void quant_encode_weighted(quant_type type, const float *values, const float *importance, void *blocks, size_t count)
+{
+    assert(quant_is_searched(type));
+    for (size_t first = 0; first < count; first += (size_t)quant_describe(type)->block_values) {
+        block_fit fit;
+        fit_block(&searched[type].grid, values + first, importance ? importance + first : NULL, &fit);
+        searched[type].put(&fit, &blocks);
+    }
+}
+
 void encode_q4_1(const float *values, void *blocks, size_t count)
 {
-    for (size_t first = 0; first < count; first += 32) {
-        block_fit fit;
-        fit_group(&(fit_grid){.group_values = 32, .levels = 16}, values + first, &fit);
-        block_q4_1 b = {.d = fit.d, .m = fit.m};
-        pack_nibbles(fit.q, 16, 32, b.qs);
-        put_block(&blocks, &b, sizeof b);
-    }
+    quant_encode_weighted(QUANT_Q4_1, values, NULL, blocks, count);
 }
 
 void encode_q5_0(const float *values, void *blocks, size_t count)
 {
-    for (size_t first = 0; first < count; first += 32) {
-        block_fit fit;
-        fit_group(&(fit_grid){.group_values = 32, .levels = 32, .centered = true}, values + first, &fit);
-        block_q5_0 b = {.d = fit.d};
-        pack_q5(fit.q, b.qs, b.qh);
-        put_block(&blocks, &b, sizeof b);
-    }
+    quant_encode_weighted(QUANT_Q5_0, values, NULL, blocks, count);
 }
 
 void encode_q5_1(const float *values, void *blocks, size_t count)
 {
-    for (size_t first = 0; first < count; first += 32) {
-        block_fit fit;
-        fit_group(&(fit_grid){.group_values = 32, .levels = 32}, values + first, &fit);
-        block_q5_1 b = {.d = fit.d, .m = fit.m};
-        pack_q5(fit.q, b.qs, b.qh);
-        put_block(&blocks, &b, sizeof b);
-    }
+    quant_encode_weighted(QUANT_Q5_1, values, NULL, blocks, count);
 }
 
 void encode_q2_k(const float *values, void *blocks, size_t count)
 {
-    for (size_t first = 0; first < count; first += 256) {
-        block_fit fit;
-        fit_block(&(fit_grid){.group_values = 16, .levels = 4, .scale_levels = 16}, values + first, &fit);
-        block_q2_k b = {.d = fit.d, .m = fit.m};
-        for (int group = 0; group < 16; group++)
-            b.scales[group] = (uint8_t)(fit.scales[group] | fit.mins[group] << 4);
-        pack_pairs(fit.q, 0, b.qs);
-        put_block(&blocks, &b, sizeof b);
-    }
+    quant_encode_weighted(QUANT_Q2_K, values, NULL, blocks, count);
 }
 
 void encode_q3_k(const float *values, void *blocks, size_t count)
 {
-    for (size_t first = 0; first < count; first += 256) {
-        block_fit fit;
-        fit_block(&(fit_grid){.group_values = 16, .levels = 8, .scale_levels = 64, .centered = true}, values + first,
-                  &fit);
-        block_q3_k b = {.d = fit.d};
-        pack_q3_k_scales(&fit, b.scales);
-        pack_pairs(fit.q, 0, b.qs);
-        pack_planes(fit.q, 2, b.qh);
-        put_block(&blocks, &b, sizeof b);
-    }
+    quant_encode_weighted(QUANT_Q3_K, values, NULL, blocks, count);
 }
 
 void encode_q4_k(const float *values, void *blocks, size_t count)
 {
-    for (size_t first = 0; first < count; first += 256) {
-        block_fit fit;
-        fit_block(&(fit_grid){.group_values = 32, .levels = 16, .scale_levels = 64}, values + first, &fit);
-        block_q4_k b = {.d = fit.d, .m = fit.m};
-        pack_q4_k_scales(&fit, b.scales);
-        pack_nibbles(fit.q, 32, 256, b.qs);
-        put_block(&blocks, &b, sizeof b);
-    }
+    quant_encode_weighted(QUANT_Q4_K, values, NULL, blocks, count);
 }
 
 void encode_q5_k(const float *values, void *blocks, size_t count)
 {
-    for (size_t first = 0; first < count; first += 256) {
-        block_fit fit;
-        fit_block(&(fit_grid){.group_values = 32, .levels = 32, .scale_levels = 64}, values + first, &fit);
-        block_q5_k b = {.d = fit.d, .m = fit.m};
-        pack_q4_k_scales(&fit, b.scales);
-        pack_nibbles(fit.q, 32, 256, b.qs);
-        pack_planes(fit.q, 4, b.qh);
-        put_block(&blocks, &b, sizeof b);
-    }
+    quant_encode_weighted(QUANT_Q5_K, values, NULL, blocks, count);
 }
 
 void encode_q6_k(const float *values, void *blocks, size_t count)
 {
-    for (size_t first = 0; first < count; first += 256) {
-        block_fit fit;
-        fit_block(&(fit_grid){.group_values = 16, .levels = 64, .scale_levels = 256, .centered = true}, values + first,
-                  &fit);
-        block_q6_k b = {.d = fit.d};
-        for (int group = 0; group < 16; group++)
-            b.scales[group] = (int8_t)fit.scales[group];
-        pack_nibbles(fit.q, 64, 256, b.qs);
-        pack_pairs(fit.q, 4, b.qh);
-        put_block(&blocks, &b, sizeof b);
-    }
+    quant_encode_weighted(QUANT_Q6_K, values, NULL, blocks, count);
 }

@@ -15,7 +15,7 @@ typedef struct group {
     float low, high; /* the range of codes */
     float least, most;
     const float *x;
-    float w[32]; /* how much each value's error counts */
+    float w[32]; /* how much each value's error counts: a little more for large ones, which else get clipped */
     float sum_w, sum_wx;
 } group;
 
@@ -40,7 +40,7 @@ static float inverse_or_zero(float value)
     return value != 0 ? 1 / value : 0;
 }
 
-static void group_prepare(group *g, const fit_grid *grid, const float *values)
+static void group_prepare(group *g, const fit_grid *grid, const float *values, const float *importance)
 {
     int low = grid->centered ? -grid->levels / 2 : 0;
     *g = (group){.count = grid->group_values, .low = (float)low, .high = (float)(low + grid->levels - 1), .x = values};
@@ -53,7 +53,7 @@ static void group_prepare(group *g, const fit_grid *grid, const float *values)
     }
     float typical = sqrtf(squares / (float)g->count);
     for (int i = 0; i < g->count; i++) {
-        g->w[i] = typical + fabsf(values[i]);
+        g->w[i] = (3 * typical + fabsf(values[i])) * (importance ? importance[i] : 1);
         g->sum_w += g->w[i];
         g->sum_wx += g->w[i] * values[i];
     }
@@ -92,7 +92,7 @@ static double line_error(const group *g, moments m, line l)
 static line best_line(const group *g, moments m, float offset_limit)
 {
     double determinant = (double)g->sum_w * m.qq - (double)m.q * m.q;
-    if (g->low == 0 && determinant > 1e-4 * g->sum_w * m.qq) {
+    if (g->low == 0 && determinant > 1e-5 * g->sum_w * m.qq) {
         line l = {(float)(((double)g->sum_w * m.qx - (double)m.q * g->sum_wx) / determinant),
                   (float)(((double)m.qq * g->sum_wx - (double)m.q * m.qx) / determinant)};
         if (l.offset <= offset_limit)
@@ -142,10 +142,10 @@ static line search_line(const group *g, float offset_limit)
     return s.best;
 }
 
-void fit_group(const fit_grid *grid, const float *values, block_fit *fit)
+static void fit_one_group(const fit_grid *grid, const float *values, const float *importance, block_fit *fit)
 {
     group g;
-    group_prepare(&g, grid, values);
+    group_prepare(&g, grid, values, importance);
     line l = search_line(&g, INFINITY);
     fit->d = f16_from_float(l.scale);
     fit->m = f16_from_float(l.offset);
@@ -177,13 +177,14 @@ static void settle_group(const fit_grid *grid, const group *g, line wanted, int 
     group_write(g, (line){d * (float)fit->scales[index], -m * (float)fit->mins[index]}, fit->q + index * g->count);
 }
 
-void fit_block(const fit_grid *grid, const float *values, block_fit *fit)
+static void fit_groups(const fit_grid *grid, const float *values, const float *importance, block_fit *fit)
 {
     group groups[16];
     line lines[16], widest = {0, 0};
     int group_count = 256 / grid->group_values;
     for (int i = 0; i < group_count; i++) {
-        group_prepare(&groups[i], grid, values + i * grid->group_values);
+        int first = i * grid->group_values;
+        group_prepare(&groups[i], grid, values + first, importance ? importance + first : NULL);
         lines[i] = search_line(&groups[i], 0);
         widest.scale = fabsf(lines[i].scale) > fabsf(widest.scale) ? lines[i].scale : widest.scale;
         widest.offset = MIN(widest.offset, lines[i].offset);
@@ -193,4 +194,12 @@ void fit_block(const fit_grid *grid, const float *values, block_fit *fit)
     fit->m = f16_from_float(-widest.offset / (float)top);
     for (int i = 0; i < group_count; i++)
         settle_group(grid, &groups[i], lines[i], i, fit);
+}
+
+void fit_block(const fit_grid *grid, const float *values, const float *importance, block_fit *fit)
+{
+    if (grid->scale_levels)
+        fit_groups(grid, values, importance, fit);
+    else
+        fit_one_group(grid, values, importance, fit);
 }

@@ -7,7 +7,7 @@
 typedef struct fit_grid {
     int group_values; /* how many share a scale: 16 or 32 */
     int levels;       /* of a value's code */
-    int scale_levels; /* of a group's scale and min, for fit_block */
+    int scale_levels; /* of a group's scale and min; 0 if the block is one group */
     bool centered;    /* there are no mins; code levels / 2 is zero, and scales have a sign */
 } fit_grid;
 
@@ -17,8 +17,6 @@ typedef struct block_fit {
     uint8_t q[256];
 } block_fit;
 
-/* One group, as d * q + m, or d * (q - levels / 2) if centered. */
-void fit_group(const fit_grid *grid, const float *values, block_fit *fit);
-
-/* 256 values, as d * scale * q - m * min, or d * scale * (q - levels / 2) if centered. */
-void fit_block(const fit_grid *grid, const float *values, block_fit *fit);
+/* One group as d * q + m, or 256 values as d * scale * q - m * min. If centered, q - levels / 2 stands for q.
+ * `importance` has a factor for each value's squared error, or is NULL. */
+void fit_block(const fit_grid *grid, const float *values, const float *importance, block_fit *fit);

@@ -57,5 +57,11 @@ bool quant_name_matches(const char *typed, const char *name);
 /* The size of `count` values, a whole number of blocks. */
 size_t quant_bytes(quant_type type, size_t count);
 
+/* Whether the type's encoder searches for the nearest block, and so can be told which values matter most. */
+bool quant_is_searched(quant_type type);
+
+/* Encodes such a type, counting each value's squared error `importance` times, from 1 to 1000. NULL means all 1. */
+void quant_encode_weighted(quant_type type, const float *values, const float *importance, void *blocks, size_t count);
+
 /* Seeded blocks of any type, for tests: every field varies, and the values have a deviation near `deviation`. */
 void quant_random(quant_type type, void *blocks, size_t count, float deviation, uint64_t *seed);

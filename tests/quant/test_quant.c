@@ -91,6 +91,26 @@ static void encoders_come_near(void **state)
     }
 }
 
+static void important_values_come_nearer(void **state)
+{
+    (void)state;
+    static float importance[COUNT];
+    quant_random(QUANT_F32, values, COUNT, 0.05f, &(uint64_t){4});
+    for (int i = 0; i < COUNT; i++)
+        importance[i] = i % 32 == 7 ? 1000 : 1;
+    for (quant_type type = 0; type < QUANT_TYPE_LIMIT; type++) {
+        double errors[2] = {0};
+        for (int weighted = 0; weighted < 2 && quant_is_searched(type); weighted++) {
+            quant_encode_weighted(type, values, weighted ? importance : NULL, blocks, COUNT);
+            quant_describe(type)->decode(blocks, decoded, COUNT);
+            for (int i = 7; i < COUNT; i += 32)
+                errors[weighted] += pow(decoded[i] - values[i], 2);
+        }
+        if (!(errors[1] <= errors[0] / 2))
+            fail_msg("%s: %g with importance, %g without", quant_describe(type)->name, errors[1], errors[0]);
+    }
+}
+
 static void expect_near(const quant_info *info, float tolerance)
 {
     round_trip(info, 256);
@@ -160,6 +180,7 @@ int main(void)
         cmocka_unit_test(types_are_found_by_name),
         cmocka_unit_test(random_blocks_have_the_deviation_asked_for),
         cmocka_unit_test(encoders_come_near),
+        cmocka_unit_test(important_values_come_nearer),
         cmocka_unit_test(encoders_take_awkward_blocks),
         cmocka_unit_test(cache_types_follow_their_rules),
         cmocka_unit_test(cache_types_keep_a_nan_visible),
