@@ -5,6 +5,7 @@
 #pragma once
 
 #include "plan/cache.h"
+#include "plan/glu.h"
 #include "plan/weight.h"
 
 /* Columns [offset, offset + width) of the floats that one step writes for each row. */
@@ -18,13 +19,6 @@ typedef struct norm {
     float epsilon;
     const weight *gain;
 } norm;
-
-typedef enum glu {
-    GLU_NONE,
-    GLU_SILU,    /* gate * sigmoid(gate) * up */
-    GLU_GELU,    /* gelu(gate) * up, in the tanh form */
-    GLU_CLAMPED, /* g * sigmoid(1.702 g) * (clamp(up, -7, 7) + 1), where g = min(gate, 7) */
-} glu;
 
 /* out = scale * table[token] */
 typedef struct embed_step {
