@@ -2,6 +2,7 @@
  * none is left. A heap of (rank, position) finds it; an entry is stale if its symbol now has another rank. */
 #include "text/tokenizer_merge.h"
 
+#include "base/common.h"
 #include "text/tokenizer_unicode.h"
 
 #include <stdlib.h>
@@ -113,18 +114,25 @@ static void emit_parts(merger *m, const char *spelling, size_t length)
     }
 }
 
-void merger_add_word(merger *m, const char *word, size_t length)
+static bool merge(merger *m, const char *word, size_t length)
 {
     if (!reserve(m, length)) {
         m->tokens.failed = true;
-        return;
+        return false;
     }
     for (uint32_t at = 0, previous = NO_SYMBOL; at < length; previous = at, at = m->symbols[at].next)
         m->symbols[at] = (symbol){previous, at + unicode_read(word + at, length - at).width, NO_MERGE};
     for (uint32_t at = 0; at < length; at = m->symbols[at].next)
         rank_pair(m, word, length, at);
     join_pairs(m, word, length);
-    for (uint32_t at = 0; at < length; at = m->symbols[at].next) {
+    return true;
+}
+
+/* Emits the merged symbols that end within `length` bytes, and returns where the next one starts. */
+static uint32_t emit_symbols(merger *m, const char *word, size_t length)
+{
+    uint32_t at = 0;
+    for (; at < length && m->symbols[at].next <= length; at = m->symbols[at].next) {
         size_t symbol_bytes = m->symbols[at].next - at;
         int32_t token = vocab_find_plain(m->vocab, word + at, symbol_bytes);
         if (token >= 0)
@@ -132,6 +140,36 @@ void merger_add_word(merger *m, const char *word, size_t length)
         else
             emit_parts(m, word + at, symbol_bytes);
     }
+    return at;
+}
+
+/* Keeps the heap small, and so the time linear. Each window starts again at a symbol near the end of the one before.
+ * If that symbol comes out the same, the result is exact: the first join across any border would also have happened
+ * in a window that holds both its neighbours. If not, which takes a contrived vocabulary, returns false. */
+static bool add_by_windows(merger *m, const char *word, size_t length)
+{
+    size_t margin_bytes = 2 * m->vocab->longest_bytes + 16;
+    for (size_t start = 0, seam_bytes = 0; start < length;) {
+        size_t end = MIN(start + 16 * margin_bytes, length);
+        for (int ahead = 0; ahead < 3 && end < length && (word[end] & 0xc0) == 0x80; ahead++)
+            end++;
+        if (!merge(m, word + start, end - start) || (start && m->symbols[0].next != seam_bytes))
+            return false;
+        uint32_t emitted = emit_symbols(m, word + start, end - start - (end < length ? margin_bytes : 0));
+        seam_bytes = end < length ? m->symbols[emitted].next - emitted : 0;
+        start += emitted;
+    }
+    return true;
+}
+
+void merger_add_word(merger *m, const char *word, size_t length)
+{
+    size_t before = m->tokens.length;
+    if (add_by_windows(m, word, length))
+        return;
+    bytes_truncate(&m->tokens, before);
+    if (merge(m, word, length))
+        emit_symbols(m, word, length);
 }
 
 void merger_free(merger *m)

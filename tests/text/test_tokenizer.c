@@ -205,6 +205,33 @@ static void gemma_merges_by_rank(void **state)
     check(s, plain, "abc a\n", "ab/c/ a/\n/");
 }
 
+/* Each pair of this alphabet outranks the one before it, so its last letter decides how its first is paired. */
+static void a_long_word_merges_as_a_whole(void **state)
+{
+    (void)state;
+    enum { LETTERS = '~' - '[' };
+    char alphabet[LETTERS + 1] = "", pairs[LETTERS][3] = {""};
+    const char *tokens[LETTERS] = {0};
+    for (int i = 0; i < LETTERS; i++)
+        alphabet[i] = (char)('~' - i);
+    for (int i = 0; i + 1 < LETTERS; i++)
+        tokens[LETTERS - 2 - i] = memcpy(pairs[i], alphabet + i, 2);
+    for (size_t lead = 400; lead < 450; lead++) {
+        bytes text = {0}, expected = {0};
+        for (size_t i = 0; i < lead; i++) {
+            bytes_append_text(&text, "0");
+            bytes_append_text(&expected, "0/");
+        }
+        bytes_append_text(&text, alphabet);
+        for (size_t i = 0; i < LETTERS; i++)
+            bytes_format(&expected, (LETTERS - i) % 2 ? "%c/" : "%c", alphabet[i]);
+        source *s = with_number(make_source("llama", NULL, tokens), "tokenizer.ggml.add_space_prefix", false);
+        check(s, plain, text.data, expected.data);
+        bytes_free(&text);
+        bytes_free(&expected);
+    }
+}
+
 static void endings_are_known(void **state)
 {
     (void)state;
@@ -327,6 +354,7 @@ int main(void)
         cmocka_unit_test(markers_stand_whole),
         cmocka_unit_test(sentencepiece_merges_by_score),
         cmocka_unit_test(gemma_merges_by_rank),
+        cmocka_unit_test(a_long_word_merges_as_a_whole),
         cmocka_unit_test(endings_are_known),
         cmocka_unit_test(any_bytes_round_trip),
         cmocka_unit_test(long_runs_round_trip),
