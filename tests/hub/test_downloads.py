@@ -1,0 +1,224 @@
+"""`-hf` against a stand-in hub."""
+
+import fcntl
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from hub.stand_in import REPOSITORY, Hub, checksum
+from text.tiny_checkpoint import write_checkpoint
+
+NAME = "Q4_K_M/my modèl #1-Q4_K_M.gguf"
+ENTRY = "models--owner--model"
+
+
+@pytest.fixture
+def model(synth) -> bytes:
+    return synth("tiny-llama").read_bytes()
+
+
+@pytest.fixture
+def cache(tmp_path) -> Path:
+    return tmp_path / "home" / "hub"
+
+
+@pytest.fixture
+def hub(model, cache, monkeypatch):
+    server = Hub()
+    server.files = {"README.md": b"hello", "mmproj-Q4_K_M.gguf": b"eyes", "other-Q8_0.gguf": b"other", NAME: model}
+    for name in list(os.environ):
+        if name.upper().startswith(("HF_", "HUGGINGFACE_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HF_HOME", str(cache.parent))
+    monkeypatch.setenv("HF_ENDPOINT", server.address + "/")
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def other_host():
+    server = Hub()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def fetch(hearth, hub):
+    def run(*flags, name=REPOSITORY, **options):
+        return hearth("tokenize", "-hf", name, "-p", "a", *flags, **options)
+
+    return run
+
+
+@pytest.fixture
+def blob(cache, model) -> Path:
+    return cache / ENTRY / "blobs" / checksum(NAME, model)
+
+
+def refusal(done) -> str:
+    assert done.returncode != 0
+    return done.stderr
+
+
+def test_layout_and_reuse(fetch, hub, cache, blob, model):
+    fetch()
+    link = cache / ENTRY / "snapshots" / hub.commit / NAME
+    assert link.readlink() == Path("../../../blobs", blob.name)
+    assert link.read_bytes() == model
+    assert (cache / ENTRY / "refs" / "main").read_text() == hub.commit
+    assert list(blob.parent.iterdir()) == [blob]
+
+    hub.commit = "d" * 40
+    fetch(name=REPOSITORY + ":q4_k_m")
+    assert (cache / ENTRY / "snapshots" / hub.commit / NAME).resolve() == blob
+    assert len(hub.downloads()) == 1
+
+
+def test_checkpoint(fetch, hub, cache, tmp_path):
+    model = {"vocab": {"a": 0, "b": 1}, "merges": []}
+    folder = write_checkpoint(tmp_path / "m", 2, tokenizer={"model": model, "pre_tokenizer": {"type": "ByteLevel"}})
+    needed = {path.name: path.read_bytes() for path in folder.iterdir()}
+    hub.files = needed | {"pytorch_model.bin": b"large"}
+    fetch()
+    assert {path.name: path.read_bytes() for path in (cache / ENTRY / "snapshots" / hub.commit).iterdir()} == needed
+    fetch("--offline")
+
+
+def test_split_file(fetch, hub, synth, llama_cpp, tmp_path):
+    split = [llama_cpp("llama-gguf-split"), "--split-max-tensors", "12", synth("tiny-llama"), tmp_path / "m-Q4_0"]
+    subprocess.run(split, check=True, capture_output=True)
+    hub.files = {path.name: path.read_bytes() for path in tmp_path.glob("*.gguf")}
+    fetch()
+    assert len(hub.downloads()) == len(hub.files) > 1
+
+
+def test_broken_connection_goes_on(fetch, hub, blob, model):
+    hub.faults = ["cut", 503]
+    fetch()
+    assert [seen.first_byte for seen in hub.downloads()] == [0, len(model) // 2, len(model) // 2]
+    assert blob.read_bytes() == model
+
+
+def test_next_run_resumes(fetch, hub, blob, model):
+    hub.faults = ["cut", 503, 503, 503, 503]
+    assert f"go on from byte {len(model) // 2}" in refusal(fetch(check=False))
+    assert not blob.exists()
+    assert "not in the cache" in refusal(fetch("--offline", check=False))
+    hub.seen.clear()
+    fetch()
+    assert [seen.first_byte for seen in hub.downloads()] == [len(model) // 2]
+    assert blob.read_bytes() == model
+
+
+def test_server_that_ignores_ranges(fetch, hub, blob, model):
+    hub.faults = ["cut", "no range"]
+    fetch()
+    assert len(hub.downloads()) == 2
+    assert blob.read_bytes() == model
+
+
+def test_damaged_partial_file_starts_again(fetch, hub, blob, model):
+    blob.parent.mkdir(parents=True)
+    blob.with_suffix(".incomplete").write_bytes(b"junk")
+    fetch()
+    assert [seen.first_byte for seen in hub.downloads()] == [4, 0]
+    assert blob.read_bytes() == model
+
+
+@pytest.mark.bad_input
+@pytest.mark.parametrize(("fault", "cause"), [("damage", "checksum"), ("grow", "sent more"), (404, "HTTP 404")])
+def test_bad_download_is_not_kept(fetch, hub, blob, fault, cause):
+    hub.faults = [fault]
+    assert cause in refusal(fetch(check=False))
+    assert not any(path.stat().st_size for path in blob.parent.iterdir())
+
+
+def test_offline(fetch, hub):
+    fetch()
+    hub.seen.clear()
+    fetch("--offline")
+    fetch(env={"HF_HUB_OFFLINE": "1"})
+    assert "not in the cache" in refusal(fetch("--offline", name=REPOSITORY + ":Q8_0", check=False))
+    assert hub.seen == []
+    hub.refusal = 503
+    assert "cached copy" in fetch().stderr
+
+
+def test_token_stays_with_the_hub(fetch, hub, other_host, cache):
+    other_host.files, hub.redirect = hub.files, other_host.address
+    fetch(env={"HF_TOKEN": "hf_test"})
+    assert {seen.token for seen in hub.seen} == {"Bearer hf_test"}
+    assert [seen.token for seen in other_host.seen] == [None]
+
+    (cache.parent / "token").write_text("hf_saved\r\n")
+    fetch()
+    assert hub.seen[-1].token == "Bearer hf_saved"
+
+
+def test_proxy(fetch, hub, other_host):
+    other_host.files = hub.files
+    fetch(env={"http_proxy": other_host.address})
+    assert hub.seen == []
+    assert other_host.downloads()[0].target.startswith(hub.address)
+
+
+def test_waits_for_the_lock(hearth_bin, hub, cache, blob, model):
+    lock_path = cache / ".locks" / ENTRY / f"{blob.name}.lock"
+    lock_path.parent.mkdir(parents=True)
+    with lock_path.open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        command = [hearth_bin, "tokenize", "-hf", REPOSITORY, "-p", "a"]
+        waiter = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+        assert "waiting for another program" in waiter.stderr.readline()
+        blob.write_bytes(model)
+    waiter.communicate()
+    assert waiter.returncode == 0
+    assert hub.downloads() == []
+
+
+@pytest.mark.bad_input
+@pytest.mark.parametrize(
+    ("listed", "cause"),
+    [
+        ({"path": "../../../../escaped.gguf"}, "out of the cache"),
+        ({"lfs": {"oid": "../../../escaped"}}, "no valid size and checksum"),
+        ({"lfs": {"oid": "*" * 64}}, "gated"),
+        ({"size": -1}, "no valid size and checksum"),
+        ({"path": 5}, "no GGUF model"),
+    ],
+)
+def test_bad_listing_writes_nothing(fetch, hub, tmp_path, model, listed, cause):
+    hub.files, hub.listed = {NAME: model}, listed
+    assert cause in refusal(fetch(check=False))
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.bad_input
+def test_other_refusals(fetch, hub):
+    for name in ["model", "../..", "a/..", "a/b/c", "a/b?c", "/a"]:
+        assert "owner/repo[:quant]" in refusal(fetch(name=name, check=False))
+    assert "token" in refusal(fetch(env={"HF_TOKEN": "a\r\nb"}, check=False))
+    assert hub.seen == []
+    assert "other-Q8_0.gguf" in refusal(fetch(name=REPOSITORY + ":Q2_K", check=False))
+    hub.redirect = hub.address
+    assert "redirected more than" in refusal(fetch(check=False))
+    hub.commit = "../" * 13 + "x"
+    assert "no valid commit" in refusal(fetch(check=False))
+    hub.refusal = 401
+    assert "HF_TOKEN" in refusal(fetch(check=False))
+
+
+@pytest.mark.slow
+def test_cache_is_shared_with_huggingface_hub(fetch, hub, cache, tmp_path, model):
+    library = pytest.importorskip("huggingface_hub")
+    fetch()
+    assert Path(library.hf_hub_download(REPOSITORY, NAME, cache_dir=cache, local_files_only=True)).read_bytes() == model
+    assert library.scan_cache_dir(cache).warnings == []
+
+    theirs = tmp_path / "theirs"
+    library.hf_hub_download(REPOSITORY, NAME, cache_dir=theirs, endpoint=hub.address, token=False)
+    hub.seen.clear()
+    fetch(env={"HF_HUB_CACHE": str(theirs)})
+    fetch("--offline", env={"HF_HUB_CACHE": str(theirs)})
+    assert hub.downloads() == []
