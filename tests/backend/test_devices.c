@@ -1,0 +1,72 @@
+#include "backend/devices.h"
+
+#include "support/unit.h"
+
+#include <stdio.h>
+
+static void expect_device(const char *name, const char *expected)
+{
+    error err;
+    backend *b = devices_open(name, 1, 1, &err);
+    if (!b) {
+        fail_msg("%s", err.message);
+        return;
+    }
+    assert_string_equal(b->device.name, expected);
+    b->close(b);
+}
+
+static void expect_refusal(const char *name, const char *reason)
+{
+    error err;
+    assert_null(devices_open(name, 1, 1, &err));
+    assert_contains(err.message, reason);
+}
+
+static void every_listed_device_opens_and_the_first_is_the_default(void **state)
+{
+    (void)state;
+    device_info devices[MAX_DEVICES];
+    int count = devices_list(devices);
+    assert_true(count >= 2);
+    assert_string_equal(devices[count - 2].name, "CPU");
+    assert_string_equal(devices[count - 1].name, "reference");
+    for (int i = 0; i < count; i++)
+        expect_device(devices[i].name, devices[i].name);
+    expect_device(NULL, devices[0].name);
+    expect_device("", devices[0].name);
+}
+
+static void the_cpu_has_several_names(void **state)
+{
+    (void)state;
+    expect_device("none", "CPU");
+    expect_device("cpu", "CPU");
+    expect_device("NONE:Plain", "CPU");
+    char best[64];
+    snprintf(best, sizeof best, "CPU:%s", devices_variant("none", 0));
+    expect_device(best, "CPU");
+    assert_null(devices_variant("CPU", 99));
+    assert_null(devices_variant("abacus", 0));
+}
+
+static void a_missing_device_is_refused_with_the_reason(void **state)
+{
+    (void)state;
+    expect_refusal("abacus", "there is no device \"abacus\"");
+    expect_refusal("CPU7", "CPU7");
+    expect_refusal("CUDA0,CUDA1", "several devices");
+    expect_refusal("CPU:mmx", "plain");
+    expect_refusal("CPU:", "plain");
+    expect_refusal("CUDA0", "libhearth-cuda.so"); /* tests are built in a folder of their own, without modules */
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_listed_device_opens_and_the_first_is_the_default),
+        cmocka_unit_test(the_cpu_has_several_names),
+        cmocka_unit_test(a_missing_device_is_refused_with_the_reason),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
