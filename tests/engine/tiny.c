@@ -1,0 +1,224 @@
+#include "tiny.h"
+
+#include "base/random.h"
+
+#include <math.h>
+#include <stdio.h>
+
+enum { WIDTH = 64, HEADS = 2, HEAD_SIZE = 32, HIDDEN = 96, EXPERTS = 4, PER_LAYER = 32, TAPS = 4, WORDS = 259 };
+
+typedef struct maker {
+    source *file;
+    const char *architecture;
+    int layer; /* -1 outside the layers */
+} maker;
+
+static void set_key(maker *m, source_key key)
+{
+    error err;
+    key.count = MAX(key.count, 1);
+    assert_succeeds(source_set_key(m->file, &key, &err), err);
+}
+
+static void set_text(maker *m, const char *name, const char *text)
+{
+    set_key(m, (source_key){.name = name, .type = KEY_TEXT, .items = &(key_text){text, strlen(text)}});
+}
+
+static void set_count(maker *m, const char *name, uint32_t count)
+{
+    char full[96];
+    snprintf(full, sizeof full, "%s.%s", m->architecture, name);
+    set_key(m, (source_key){.name = full, .type = KEY_U32, .items = &count});
+}
+
+static bool make_tensor(void *context, const source_tensor *tensor, void *data, error *err)
+{
+    (void)context;
+    (void)err;
+    uint64_t seed = 0;
+    for (const char *c = tensor->name; *c; c++)
+        seed = seed * 131 + (uint64_t)*c;
+    size_t count = (size_t)(tensor->shape[0] * tensor->shape[1] * tensor->shape[2]);
+    float *values = data;
+    if (tensor->rank > 1)
+        quant_random(tensor->type, data, count, 1.5f / sqrtf((float)tensor->shape[0]), &seed);
+    for (size_t i = 0; tensor->rank == 1 && i < count; i++)
+        values[i] = (float)(0.5 + random_unit(&seed)) * (strstr(tensor->name, "ssm_a") ? -0.05f : 1);
+
+    if (strcmp(tensor->name, "token_embd.weight") == 0)
+        values[TINY_NAN_TOKEN * WIDTH] = NAN;
+    if (strcmp(tensor->name, "output.weight") == 0)
+        memset((char *)data + TINY_NAN_TOKEN * quant_bytes(tensor->type, WIDTH), 0, quant_bytes(tensor->type, WIDTH));
+    return true;
+}
+
+static void add_tensor(maker *m, const char *name, quant_type type, int inputs, int outputs, int matrices)
+{
+    char full[96];
+    snprintf(full, sizeof full, "blk.%d.%s", m->layer, name);
+    source_tensor tensor = {.name = m->layer < 0 ? name : full,
+                            .type = type,
+                            .rank = 1 + (outputs > 1) + (matrices > 1),
+                            .shape = {inputs, outputs, matrices, 1}};
+    error err;
+    assert_succeeds(source_add_tensor(m->file, &tensor, &(tensor_origin){.make = make_tensor}, &err), err);
+}
+
+static void add_vector(maker *m, const char *name, int length)
+{
+    add_tensor(m, name, QUANT_F32, length, 1, 1);
+}
+
+static void add_matrix(maker *m, const char *name, int inputs, int outputs)
+{
+    add_tensor(m, name, QUANT_Q8_0, inputs, outputs, 1);
+}
+
+static void add_vocabulary(maker *m)
+{
+    enum { UNKNOWN = 2, CONTROL = 3, BYTE = 6 };
+    char spellings[WORDS][8] = {"<unk>", "<s>", "</s>"};
+    key_text texts[WORDS];
+    int32_t kinds[WORDS] = {UNKNOWN, CONTROL, CONTROL};
+    float scores[WORDS] = {0};
+    for (int i = TINY_FIRST_BYTE; i < WORDS; i++) {
+        snprintf(spellings[i], sizeof spellings[i], "<0x%02X>", (uint8_t)(i - TINY_FIRST_BYTE));
+        kinds[i] = BYTE;
+    }
+    for (int i = 0; i < WORDS; i++)
+        texts[i] = (key_text){spellings[i], strlen(spellings[i])};
+    set_text(m, "tokenizer.ggml.model", "llama");
+    set_key(m, (source_key){"tokenizer.ggml.tokens", KEY_TEXT, true, WORDS, texts});
+    set_key(m, (source_key){"tokenizer.ggml.token_type", KEY_I32, true, WORDS, kinds});
+    set_key(m, (source_key){"tokenizer.ggml.scores", KEY_F32, true, WORDS, scores});
+    set_key(m, (source_key){"tokenizer.ggml.add_space_prefix", KEY_BOOL, false, 1, &(uint8_t){0}});
+}
+
+static void add_keys(maker *m, tiny_kind kind)
+{
+    char name[96];
+    snprintf(name, sizeof name, "%s.attention.layer_norm_rms_epsilon", m->architecture);
+    set_key(m, (source_key){.name = name, .type = KEY_F32, .items = &(float){1e-6f}});
+    set_text(m, "general.architecture", m->architecture);
+    set_count(m, "block_count", TINY_LAYERS);
+    set_count(m, "context_length", TINY_CONTEXT);
+    set_count(m, "embedding_length", WIDTH);
+    set_count(m, "feed_forward_length", HIDDEN);
+    set_count(m, "attention.head_count", HEADS);
+    set_count(m, "attention.head_count_kv", 1);
+    if (kind == TINY_QWEN35 || kind == TINY_QWEN35MOE) {
+        set_count(m, "full_attention_interval", 2);
+        set_count(m, "ssm.time_step_rank", HEADS);
+        set_count(m, "ssm.group_count", 1);
+        set_count(m, "ssm.state_size", HEAD_SIZE);
+        set_count(m, "ssm.inner_size", WIDTH);
+        set_count(m, "ssm.conv_kernel", TAPS);
+    }
+    if (kind == TINY_QWEN35MOE) {
+        set_count(m, "expert_count", EXPERTS);
+        set_count(m, "expert_used_count", 2);
+    }
+    if (kind >= TINY_GEMMA4) {
+        set_count(m, "attention.key_length_swa", HEAD_SIZE);
+        set_count(m, "attention.sliding_window", TINY_WINDOW);
+        set_count(m, "attention.sliding_window_pattern", 2);
+    }
+    if (kind == TINY_GEMMA4_SHARED) {
+        set_count(m, "attention.shared_kv_layers", 1);
+        set_count(m, "embedding_length_per_layer_input", PER_LAYER);
+    }
+}
+
+static void add_attention(maker *m, bool gated, bool head_norms)
+{
+    add_matrix(m, "attn_q.weight", WIDTH, gated ? 2 * WIDTH : WIDTH);
+    add_matrix(m, "attn_k.weight", WIDTH, HEAD_SIZE);
+    add_matrix(m, "attn_v.weight", WIDTH, HEAD_SIZE);
+    add_matrix(m, "attn_output.weight", WIDTH, WIDTH);
+    if (head_norms) {
+        add_vector(m, "attn_q_norm.weight", HEAD_SIZE);
+        add_vector(m, "attn_k_norm.weight", HEAD_SIZE);
+    }
+}
+
+static void add_delta(maker *m)
+{
+    add_matrix(m, "attn_qkv.weight", WIDTH, 2 * HEAD_SIZE + WIDTH);
+    add_matrix(m, "attn_gate.weight", WIDTH, WIDTH);
+    add_matrix(m, "ssm_alpha.weight", WIDTH, HEADS);
+    add_matrix(m, "ssm_beta.weight", WIDTH, HEADS);
+    add_matrix(m, "ssm_out.weight", WIDTH, WIDTH);
+    add_tensor(m, "ssm_conv1d.weight", QUANT_F32, TAPS, 2 * HEAD_SIZE + WIDTH, 1);
+    add_vector(m, "ssm_a", HEADS);
+    add_vector(m, "ssm_dt.bias", HEADS);
+    add_vector(m, "ssm_norm.weight", HEAD_SIZE);
+}
+
+static void add_feed_forward(maker *m, int experts)
+{
+    add_tensor(m, experts > 1 ? "ffn_gate_exps.weight" : "ffn_gate.weight", QUANT_Q8_0, WIDTH, HIDDEN, experts);
+    add_tensor(m, experts > 1 ? "ffn_up_exps.weight" : "ffn_up.weight", QUANT_Q8_0, WIDTH, HIDDEN, experts);
+    add_tensor(m, experts > 1 ? "ffn_down_exps.weight" : "ffn_down.weight", QUANT_Q8_0, HIDDEN, WIDTH, experts);
+    if (experts > 1)
+        add_tensor(m, "ffn_gate_inp.weight", QUANT_F32, WIDTH, experts, 1);
+}
+
+static void add_layer(maker *m, tiny_kind kind)
+{
+    bool qwen = kind == TINY_QWEN35 || kind == TINY_QWEN35MOE;
+    add_vector(m, "attn_norm.weight", WIDTH);
+    if (qwen && m->layer % 2 == 0)
+        add_delta(m);
+    else
+        add_attention(m, qwen, kind != TINY_LLAMA);
+    add_feed_forward(m, kind == TINY_QWEN35MOE ? EXPERTS : 1);
+    if (kind != TINY_LLAMA)
+        add_vector(m, "post_attention_norm.weight", WIDTH);
+    if (!qwen)
+        add_vector(m, "ffn_norm.weight", WIDTH);
+    if (kind >= TINY_GEMMA4)
+        add_vector(m, "post_ffw_norm.weight", WIDTH);
+    if (kind == TINY_GEMMA4_SHARED) {
+        add_matrix(m, "inp_gate.weight", WIDTH, PER_LAYER);
+        add_matrix(m, "proj.weight", PER_LAYER, WIDTH);
+        add_vector(m, "post_norm.weight", WIDTH);
+    }
+}
+
+source *tiny_source(tiny_kind kind)
+{
+    static const char *const architectures[TINY_KINDS] = {"llama", "qwen35", "qwen35moe", "gemma4", "gemma4"};
+    maker m = {.file = source_new(NULL), .architecture = architectures[kind], .layer = -1};
+    assert_non_null(m.file);
+    add_keys(&m, kind);
+    add_vocabulary(&m);
+    add_tensor(&m, "token_embd.weight", QUANT_F32, WIDTH, TINY_VOCABULARY, 1);
+    add_vector(&m, "output_norm.weight", WIDTH);
+    add_matrix(&m, "output.weight", WIDTH, TINY_VOCABULARY);
+    if (kind == TINY_GEMMA4_SHARED) {
+        add_matrix(&m, "per_layer_model_proj.weight", WIDTH, PER_LAYER * TINY_LAYERS);
+        add_matrix(&m, "per_layer_token_embd.weight", PER_LAYER * TINY_LAYERS, TINY_VOCABULARY);
+        add_vector(&m, "per_layer_proj_norm.weight", PER_LAYER);
+    }
+    for (m.layer = 0; m.layer < TINY_LAYERS; m.layer++)
+        add_layer(&m, kind);
+    return m.file;
+}
+
+hearth_model *tiny_open(tiny_kind kind, hearth_options options)
+{
+    options.device = options.device ? options.device : "CPU";
+    options.threads = MAX(options.threads, 1);
+    options.context = options.context ? options.context : 512;
+    error err;
+    hearth_model *m = engine_open(tiny_source(kind), &options, &err);
+    assert_succeeds(m, err);
+    return m;
+}
+
+void tiny_tokens(uint64_t seed, int32_t *tokens, int count)
+{
+    for (int i = 0; i < count; i++)
+        tokens[i] = TINY_FIRST_BYTE + (int32_t)(random_bits(&seed) % 256);
+}
