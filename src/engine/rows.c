@@ -37,7 +37,7 @@ static bool check_batch(hearth_model *m, const hearth_batch *b, error *err)
 {
     if (!b->spans || b->span_count < 1)
         return FAIL(err, HEARTH_INVALID, "the batch is empty");
-    const state *sequences = runner_state(m->steps);
+    const sequence_set *sequences = runner_state(m->steps);
     memset(m->in_batch, 0, (size_t)m->info.sequences * sizeof *m->in_batch);
     int rows = 0, wanted = 0, pages = 0;
     for (const hearth_span *s = b->spans; s < b->spans + b->span_count; s++) {
@@ -89,7 +89,7 @@ bool hearth_evaluate(hearth_model *m, const hearth_batch *rows, hearth_output *o
     return ran;
 }
 
-static bool roll_back(state *sequences, int sequence, int length, error *err)
+static bool roll_back(sequence_set *sequences, int sequence, int length, error *err)
 {
     int held = state_length(sequences, sequence);
     if (length < 0 || length > held)

@@ -7,7 +7,7 @@
 struct runner {
     const placement *where;
     program *programs[MAX_STAGES];
-    state *sequences;
+    sequence_set *sequences;
     row *rows;
     span *spans;
     int32_t *wanted;
@@ -67,7 +67,7 @@ void runner_close(runner *r)
     free(r);
 }
 
-state *runner_state(runner *r)
+sequence_set *runner_state(runner *r)
 {
     return r->sequences;
 }

@@ -12,7 +12,7 @@ runner *runner_open(const placement *where, progress report, error *err);
 void runner_close(runner *r);
 
 /* Between runs the caller may read the state and roll it back. */
-state *runner_state(runner *r);
+sequence_set *runner_state(runner *r);
 
 /* Adds a span to the next batch. It is within the limits, and its pages are spare. */
 void runner_add(runner *r, const hearth_span *rows);

@@ -31,7 +31,7 @@ struct scheduler {
     /* The engine thread's. */
     thread *worker;
     runner *steps;
-    state *sequences;
+    sequence_set *sequences;
     const program_limits *limits;
     int vocabulary;
     sampler_scratch *scratch;

@@ -18,7 +18,7 @@ typedef struct pool_state {
     int window;
 } pool_state;
 
-struct state {
+struct sequence_set {
     pool_state pools[MAX_POOLS];
     int pool_count, table_length;
     int budget_pages, spare_pages;
@@ -52,7 +52,7 @@ size_t state_host_bytes(const plan *p, const program_limits *limits)
     return numbers * sizeof(int32_t);
 }
 
-static bool allocate(state *s, const plan *p, const program_limits *limits, error *err)
+static bool allocate(sequence_set *s, const plan *p, const program_limits *limits, error *err)
 {
     size_t entries = (size_t)limits->sequences * (size_t)limits->table_length;
     s->tokens = calloc(entries * PAGE_CELLS, sizeof *s->tokens);
@@ -72,9 +72,9 @@ static bool allocate(state *s, const plan *p, const program_limits *limits, erro
     return true;
 }
 
-state *state_open(const plan *p, const program_limits *limits, error *err)
+sequence_set *state_open(const plan *p, const program_limits *limits, error *err)
 {
-    state *s = calloc(1, sizeof *s + (size_t)limits->sequences * sizeof(sequence_state));
+    sequence_set *s = calloc(1, sizeof *s + (size_t)limits->sequences * sizeof(sequence_state));
     if (!s) {
         error_set(err, HEARTH_NO_MEMORY, "out of memory");
         return NULL;
@@ -91,7 +91,7 @@ state *state_open(const plan *p, const program_limits *limits, error *err)
     return s;
 }
 
-void state_close(state *s)
+void state_close(sequence_set *s)
 {
     if (!s)
         return;
@@ -103,32 +103,32 @@ void state_close(state *s)
     free(s);
 }
 
-int state_length(const state *s, int sequence)
+int state_length(const sequence_set *s, int sequence)
 {
     return s->sequences[sequence].length;
 }
 
-const int32_t *state_tokens(const state *s, int sequence)
+const int32_t *state_tokens(const sequence_set *s, int sequence)
 {
     return s->sequences[sequence].tokens;
 }
 
-int state_budget_pages(const state *s)
+int state_budget_pages(const sequence_set *s)
 {
     return s->budget_pages;
 }
 
-int state_spare_pages(const state *s)
+int state_spare_pages(const sequence_set *s)
 {
     return s->spare_pages;
 }
 
-const int32_t *state_table(const state *s, int pool)
+const int32_t *state_table(const sequence_set *s, int pool)
 {
     return s->pools[pool].table;
 }
 
-static int32_t *entries_of(const state *s, int pool, int sequence)
+static int32_t *entries_of(const sequence_set *s, int pool, int sequence)
 {
     return s->pools[pool].table + (size_t)sequence * (size_t)s->table_length;
 }
@@ -139,7 +139,7 @@ static int first_seen_page(const pool_state *pool, int index)
     return pool->window && index >= pool->window ? (index - pool->window + 1) / PAGE_CELLS : 0;
 }
 
-void state_append(state *s, int sequence, const int32_t *tokens, span *run, row *rows)
+void state_append(sequence_set *s, int sequence, const int32_t *tokens, span *run, row *rows)
 {
     sequence_state *q = &s->sequences[sequence];
     int held = state_pages_for(q->length), needed = state_pages_for(q->length + run->count);
@@ -161,7 +161,7 @@ void state_append(state *s, int sequence, const int32_t *tokens, span *run, row 
     q->settled = q->length - run->tentative;
 }
 
-void state_settle(state *s, int sequence)
+void state_settle(sequence_set *s, int sequence)
 {
     sequence_state *q = &s->sequences[sequence];
     for (int i = 0; i < s->pool_count; i++) {
@@ -171,7 +171,7 @@ void state_settle(state *s, int sequence)
     }
 }
 
-bool state_reaches(const state *s, int sequence, int length)
+bool state_reaches(const sequence_set *s, int sequence, int length)
 {
     const sequence_state *q = &s->sequences[sequence];
     if (length == 0)
@@ -184,7 +184,7 @@ bool state_reaches(const state *s, int sequence, int length)
     return true;
 }
 
-void state_rollback(state *s, int sequence, int length)
+void state_rollback(sequence_set *s, int sequence, int length)
 {
     assert(state_reaches(s, sequence, length));
     sequence_state *q = &s->sequences[sequence];
@@ -199,7 +199,7 @@ void state_rollback(state *s, int sequence, int length)
     q->settled = MIN(q->settled, length);
 }
 
-int state_reusable(const state *s, int sequence, const int32_t *tokens, int count)
+int state_reusable(const sequence_set *s, int sequence, const int32_t *tokens, int count)
 {
     const sequence_state *q = &s->sequences[sequence];
     int common = 0;

@@ -15,7 +15,7 @@ static const cache *const both_kinds[] = {&paged, &matrix};
 typedef struct world {
     plan shape;
     program_limits limits;
-    state *s;
+    sequence_set *s;
     int32_t cells[POOLS][MOST_PAGES * PAGE_CELLS];
     int32_t truth[SEQUENCES][CONTEXT];
     int length[SEQUENCES], folded[SEQUENCES], logged[SEQUENCES];
