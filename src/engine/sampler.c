@@ -33,6 +33,22 @@ struct sampler_scratch {
     choice items[];
 };
 
+void hearth_default_sampling(hearth_sampling *sampling)
+{
+    hearth_sampling defaults = {
+        .size = sampling->size,
+        .repeat_last_n = 64,
+        .repeat_penalty = 1,
+        .top_k = 40,
+        .typical_p = 1,
+        .top_p = 0.95f,
+        .min_p = 0.05f,
+        .temperature = 0.8f,
+        .seed = HEARTH_RANDOM_SEED,
+    };
+    memcpy(sampling, &defaults, MIN(sampling->size, sizeof defaults));
+}
+
 sampler_scratch *sampler_scratch_open(int vocabulary, error *err)
 {
     sampler_scratch *scratch = malloc(sizeof *scratch + (size_t)vocabulary * (sizeof(choice) + sizeof(float)));
