@@ -230,8 +230,10 @@ bool sampler_choose_among(const sampler *s, const candidate *best, int32_t *toke
         return fail_not_finite(err);
     choice items[MAX_PICK];
     choices c = {.items = items};
-    for (int i = 0, needed = sampler_candidates_needed(s); i < needed; i++) {
+    /* No later candidate can pass `top_k` that kept their logits. */
+    for (int i = 0, kept = 0, needed = sampler_candidates_needed(s); i < needed && kept < s->top_k; i++) {
         int place = s->adjustment_count ? s->places[best[i].id] : 0;
+        kept += !place;
         float logit = place ? adjust(s, &s->adjustments[place - 1], best[i].logit) : best[i].logit;
         if (logit > -INFINITY)
             items[c.count++] = (choice){.id = best[i].id, .logit = logit};
@@ -250,6 +252,17 @@ static const float *adjust_all(const sampler *s, const float *logits, float *adj
     return adjusted;
 }
 
+enum { BLOCK = 64 };
+
+/* Without a branch, so that the compiler vectorizes it. */
+static bool block_is_below(const float *logits, float least)
+{
+    int below = 0;
+    for (int i = 0; i < BLOCK; i++)
+        below += logits[i] < least;
+    return below == BLOCK;
+}
+
 /* Lists the tokens but those that the filters are sure to remove, given the best `count`. */
 static choices list_choices(const sampler *s, const float *logits, const candidate *best, int count, choice *items)
 {
@@ -264,7 +277,9 @@ static choices list_choices(const sampler *s, const float *logits, const candida
     bool needs_sum = min_p_first && set->top_p < 1;
     float least = min_p_first ? choices_floor(best[0].logit, set->min_p) : -FLT_MAX;
     for (int32_t id = 0; id < s->vocabulary; id++) {
-        if (logits[id] >= least)
+        if (!needs_sum && id % BLOCK == 0 && id + BLOCK <= s->vocabulary && block_is_below(logits + id, least))
+            id += BLOCK - 1;
+        else if (logits[id] >= least)
             items[c.count++] = (choice){.id = id, .logit = logits[id]};
         else if (needs_sum)
             c.omitted_weight += expf(logits[id] - best[0].logit);
