@@ -142,7 +142,7 @@ static void bad_options_are_named(void **unused)
         options.overrides = &cases[i].override;
         options.override_count = cases[i].override != NULL;
         error err;
-        assert_null(engine_open(tiny_source(TINY_LLAMA), &options, &err));
+        assert_null(engine_open(tiny_source(TINY_LLAMA, QUANT_Q8_0), &options, &err));
         assert_contains(err.message, cases[i].message);
     }
 }

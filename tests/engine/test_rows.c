@@ -150,7 +150,7 @@ static void a_cut_plan_equals_the_whole(void **unused)
     hearth_device devices[8];
     int device_count = hearth_devices(devices, COUNT_OF(devices));
     for (tiny_kind kind = 0; kind < TINY_KINDS; kind++) {
-        hearth_model *m = tiny_open(kind, (hearth_options){0});
+        hearth_model *m = tiny_open_floats(kind, (hearth_options){0});
         logits whole = feed(m, 0, tokens, 80, 13);
         hearth_close(m);
         for (int i = 0; i < device_count * (TINY_LAYERS - 1); i++) {
@@ -158,7 +158,7 @@ static void a_cut_plan_equals_the_whole(void **unused)
             int layers = 1 + i / device_count;
             if (strcmp(device, "CPU") == 0 || (kind == TINY_GEMMA4_SHARED && layers < 3))
                 continue;
-            m = tiny_open(kind, (hearth_options){.device = device, .gpu_layers = layers});
+            m = tiny_open_floats(kind, (hearth_options){.device = device, .gpu_layers = layers});
             assert_int_equal(hearth_memory_at(m, 0)->layers, layers);
             assert_int_equal(hearth_memory_at(m, 1)->layers, TINY_LAYERS - layers);
             assert_string_equal(hearth_profile_at(m, 0)->device, "CPU");

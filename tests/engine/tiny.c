@@ -10,6 +10,7 @@ enum { WIDTH = 64, HEADS = 2, HEAD_SIZE = 32, HIDDEN = 96, EXPERTS = 4, PER_LAYE
 typedef struct maker {
     source *file;
     const char *architecture;
+    quant_type matrix_type;
     int layer; /* -1 outside the layers */
 } maker;
 
@@ -72,7 +73,7 @@ static void add_vector(maker *m, const char *name, int length)
 
 static void add_matrix(maker *m, const char *name, int inputs, int outputs)
 {
-    add_tensor(m, name, QUANT_Q8_0, inputs, outputs, 1);
+    add_tensor(m, name, m->matrix_type, inputs, outputs, 1);
 }
 
 static void add_vocabulary(maker *m)
@@ -157,9 +158,9 @@ static void add_delta(maker *m)
 
 static void add_feed_forward(maker *m, int experts)
 {
-    add_tensor(m, experts > 1 ? "ffn_gate_exps.weight" : "ffn_gate.weight", QUANT_Q8_0, WIDTH, HIDDEN, experts);
-    add_tensor(m, experts > 1 ? "ffn_up_exps.weight" : "ffn_up.weight", QUANT_Q8_0, WIDTH, HIDDEN, experts);
-    add_tensor(m, experts > 1 ? "ffn_down_exps.weight" : "ffn_down.weight", QUANT_Q8_0, HIDDEN, WIDTH, experts);
+    add_tensor(m, experts > 1 ? "ffn_gate_exps.weight" : "ffn_gate.weight", m->matrix_type, WIDTH, HIDDEN, experts);
+    add_tensor(m, experts > 1 ? "ffn_up_exps.weight" : "ffn_up.weight", m->matrix_type, WIDTH, HIDDEN, experts);
+    add_tensor(m, experts > 1 ? "ffn_down_exps.weight" : "ffn_down.weight", m->matrix_type, HIDDEN, WIDTH, experts);
     if (experts > 1)
         add_tensor(m, "ffn_gate_inp.weight", QUANT_F32, WIDTH, experts, 1);
 }
@@ -186,10 +187,10 @@ static void add_layer(maker *m, tiny_kind kind)
     }
 }
 
-source *tiny_source(tiny_kind kind)
+source *tiny_source(tiny_kind kind, quant_type matrix_type)
 {
     static const char *const architectures[TINY_KINDS] = {"llama", "qwen35", "qwen35moe", "gemma4", "gemma4"};
-    maker m = {.file = source_new(NULL), .architecture = architectures[kind], .layer = -1};
+    maker m = {.file = source_new(NULL), .architecture = architectures[kind], .matrix_type = matrix_type, .layer = -1};
     assert_non_null(m.file);
     add_keys(&m, kind);
     add_vocabulary(&m);
@@ -206,15 +207,25 @@ source *tiny_source(tiny_kind kind)
     return m.file;
 }
 
-hearth_model *tiny_open(tiny_kind kind, hearth_options options)
+static hearth_model *open_source(source *file, hearth_options options)
 {
     options.device = options.device ? options.device : "CPU";
     options.threads = MAX(options.threads, 1);
     options.context = options.context ? options.context : 512;
     error err;
-    hearth_model *m = engine_open(tiny_source(kind), &options, &err);
+    hearth_model *m = engine_open(file, &options, &err);
     assert_succeeds(m, err);
     return m;
+}
+
+hearth_model *tiny_open(tiny_kind kind, hearth_options options)
+{
+    return open_source(tiny_source(kind, QUANT_Q8_0), options);
+}
+
+hearth_model *tiny_open_floats(tiny_kind kind, hearth_options options)
+{
+    return open_source(tiny_source(kind, QUANT_F32), options);
 }
 
 void tiny_tokens(uint64_t seed, int32_t *tokens, int count)

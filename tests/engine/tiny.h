@@ -26,10 +26,13 @@ typedef enum tiny_kind {
     TINY_KINDS
 } tiny_kind;
 
-source *tiny_source(tiny_kind kind);
+source *tiny_source(tiny_kind kind, quant_type matrix_type);
 
 /* Fails the test if the model does not open. The defaults are the CPU, one thread and a context of 512. */
 hearth_model *tiny_open(tiny_kind kind, hearth_options options);
+
+/* The same with F32 matrices, not Q8_0, so that devices do not differ by how they round activations. */
+hearth_model *tiny_open_floats(tiny_kind kind, hearth_options options);
 
 void tiny_tokens(uint64_t seed, int32_t *tokens, int count);
 
