@@ -1,0 +1,61 @@
+"""./run, on a PATH of stand-ins that only say how they were called."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ECHO = 'echo "${0##*/} $*" >&2'
+
+
+@pytest.fixture
+def run(tmp_path: Path, pytestconfig):
+    root, programs = tmp_path / "a clone", tmp_path / "bin"
+    (root / "build").mkdir(parents=True)
+    programs.mkdir()
+    shutil.copy(pytestconfig.rootpath / "run", root)
+    for name in ("bash", "cat", "dirname", "env"):
+        (programs / name).symlink_to(shutil.which(name))
+
+    def call(*args: str, stand_ins: dict[str, str] | None = None, **env: str) -> list[str]:
+        usual = {"cc": "", "ninja": "", "pkg-config": "", "id": "echo 0", "cmake": ECHO, "hearth": ECHO}
+        for name, body in (usual | (stand_ins or {})).items():
+            path = (root / "build" if name == "hearth" else programs) / name
+            path.write_text(f"#!/bin/sh\n{body}\n")
+            path.chmod(0o755)
+        done = subprocess.run([root / "run", *args], env={"PATH": programs} | env, capture_output=True, text=True)
+        return done.stderr.splitlines()
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("manager", "package"),
+    [("apt-get", "libjansson-dev"), ("dnf", "jansson-devel"), ("pacman", "jansson"), ("brew", "jansson")],
+)
+def test_says_what_it_installs_first(run, manager, package):
+    lines = run("devices", stand_ins={manager: ECHO, "pkg-config": '[ "$2" != jansson ]'})
+    assert lines[0] == f"run: installing with {manager}: {package}"
+    assert any(line.startswith(manager) and line.endswith(package) for line in lines)
+    assert lines[-1] == "hearth devices"
+
+
+def test_without_a_package_manager(run):
+    assert run(stand_ins={"pkg-config": '[ "$2" != jansson ]'})[-1].endswith("then try again: jansson")
+
+
+@pytest.mark.parametrize(
+    ("gpus", "env", "cuda"),
+    [("", {}, "OFF"), ("GPU 0", {}, "ON"), ("GPU 0", {"HEARTH_CUDA": "0"}, "OFF"), ("", {"HEARTH_CUDA": "1"}, "ON")],
+)
+def test_cuda_only_where_found_or_asked_for(run, gpus, env, cuda):
+    assert run("devices", stand_ins={"nvcc": "", "nvidia-smi": f"echo {gpus}"}, **env)[0].endswith(f"(CUDA: {cuda})")
+
+
+def test_default_model(run):
+    assert run()[-1] == "hearth serve -hf unsloth/Qwen3.5-2B-GGUF:Q4_K_M"
+    assert run("-m", "mine.gguf")[-1] == "hearth serve -m mine.gguf"
+    *_, notice, command = run("--port", "1", stand_ins={"hearth": f'[ "$1" = serve ] && {ECHO}'})
+    assert "instead" in notice
+    assert command == "hearth serve -hf HuggingFaceTB/SmolLM2-135M-Instruct --port 1"
