@@ -1,0 +1,58 @@
+import functools
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pytest
+from oracle import tiny
+from oracle.logits import mean_kl
+from oracle.make_fixtures import FIXTURES, KEPT_ROWS
+from oracle.tiny_configs import CONFIGS
+
+
+@pytest.fixture(scope="session")
+def devices(hearth) -> list[str]:
+    """The reference backend, and then each device of this machine."""
+    found = [device["name"] for device in json.loads(hearth("devices", "-o", "json").stdout)]
+    # CPUCHECK
+    return ["reference", *(name for name in found if name != "reference")]
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory) -> Callable[[str], Path]:
+    return functools.cache(lambda name: tiny.write_as_published(tmp_path_factory.mktemp(name), name, CONFIGS[name]))
+
+
+@pytest.fixture(scope="session")
+def tiny_gguf(hearth, tiny_folder, tmp_path_factory) -> Callable[..., Path]:
+    @functools.cache
+    def convert(name: str, weight_type: str = "F32") -> Path:
+        path = tmp_path_factory.mktemp("converted") / f"{name}.gguf"
+        hearth("convert", tiny_folder(name), path, weight_type)
+        return path
+
+    return convert
+
+
+@pytest.fixture
+def logits_of(hearth, tmp_path) -> Callable[..., np.ndarray]:
+    """Hearth's logits after each of the tokens, which are the tiny models' own unless given."""
+
+    def run(model: Path, device: str, *flags: object, tokens: list[int] | None = None) -> np.ndarray:
+        listed, saved = tmp_path / "tokens.txt", tmp_path / "logits.npy"
+        listed.write_text(json.dumps(tokens or tiny.tokens()))
+        hearth("perplexity", "-m", model, "-dev", device, "--tokens", listed, "--save-logits", saved, *flags)
+        return np.load(saved)
+
+    return run
+
+
+@pytest.fixture
+def kl_from_fixture(logits_of) -> Callable[..., float]:
+    """How far a file is from what transformers gave for the tiny model `name`."""
+
+    def measure(name: str, model: Path, device: str = "reference", *flags: object) -> float:
+        return mean_kl(np.load(FIXTURES / f"{name}.npy"), logits_of(model, device, "-t", 1, *flags)[KEPT_ROWS])
+
+    return measure

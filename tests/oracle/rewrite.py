@@ -1,0 +1,31 @@
+"""Changed copies of a GGUF file."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import gguf
+import numpy as np
+
+Tensors = dict[str, np.ndarray]
+
+
+def rewrite(source: Path, target: Path, change: Callable[[dict, Tensors], object]) -> Path:
+    """`change` edits the keys, named without the architecture's prefix, and the float tensors, slowest axis first."""
+    reader = gguf.GGUFReader(source)
+    prefix = reader.fields["general.architecture"].contents() + "."
+    fields = {name.removeprefix(prefix): field for name, field in reader.fields.items() if not name.startswith("GGUF.")}
+    keys = {name: field.contents() for name, field in fields.items()}
+    tensors = {tensor.name: np.array(tensor.data) for tensor in reader.tensors}
+    change(keys, tensors)
+
+    writer = gguf.GGUFWriter(target, keys.pop("general.architecture"))
+    for name, value in keys.items():
+        full_name = fields[name].name if name in fields else name if name.startswith("prism.") else prefix + name
+        writer.add_key_value(full_name, value, gguf.GGUFValueType.get_type(value))
+    for name, values in tensors.items():
+        writer.add_tensor(name, np.ascontiguousarray(values))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return target
