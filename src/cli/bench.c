@@ -282,8 +282,6 @@ static bool measure(bench *b, const bench_test *t, bench_result *r, error *err)
     if (!samples_us)
         return FAIL_NO_MEMORY(err);
     *r = (bench_result){.test = *t, .samples_us = samples_us, .sample_count = s->bench.repetitions};
-    if (!find_limit(b, r, err))
-        return false;
     if (!s->bench.no_warmup && !repeat(b, t, MIN(t->reply, WARM_UP_STEPS), false, samples_us, err))
         return false;
     for (int i = 0; i < r->sample_count; i++) {
@@ -293,7 +291,7 @@ static bool measure(bench *b, const bench_test *t, bench_result *r, error *err)
             return false;
     }
     r->runs = b->runs;
-    return !s->bench.profile || take_profile(b, r, err);
+    return (!s->bench.profile || take_profile(b, r, err)) && find_limit(b, r, err);
 }
 
 static bool run_tests(bench *b, error *err)

@@ -134,8 +134,8 @@ static void write_setup(bytes *out, const settings *s, const hearth_model *model
                  (unsigned long long)info->parameters);
     bytes_format(out, "\"n_batch\":%d,\"n_ubatch\":%d,\"n_threads\":%d,\"n_gpu_layers\":%d,\"flash_attn\":1,",
                  info->batch_rows, info->batch_rows, info->threads, info->gpu_layers);
-    write_text(out, "type_k", info->key_type);
-    write_text(out, "type_v", info->value_type);
+    write_text(out, "type_k", describe_cache_type(info->key_type).text);
+    write_text(out, "type_v", describe_cache_type(info->value_type).text);
     write_text(out, "test_time", now);
 }
 

@@ -6,6 +6,7 @@
 #include "base/thread.h"
 #include "text/json.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -59,6 +60,14 @@ short_text describe_parameters(uint64_t count)
     bool billions = count >= 1000000000;
     short_text out;
     snprintf(out.text, sizeof out.text, "%.2f %s", (double)count / (billions ? 1e9 : 1e6), billions ? "B" : "M");
+    return out;
+}
+
+short_text describe_cache_type(const char *name)
+{
+    short_text out = {0};
+    for (size_t i = 0; name[i] && i + 1 < sizeof out.text; i++)
+        out.text[i] = (char)tolower((unsigned char)name[i]);
     return out;
 }
 

@@ -28,3 +28,6 @@ short_text describe_bytes(double count);
 
 /* "8.03 B" */
 short_text describe_parameters(uint64_t count);
+
+/* "q8_0": a cache type as its flag spells it. */
+short_text describe_cache_type(const char *name);

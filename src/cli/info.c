@@ -26,11 +26,11 @@ static void print_memory(const hearth_memory *m)
            describe_bytes((double)m->device.free_bytes).text);
 }
 
-static void print_text(const hearth_model *model, const speed_limits *speed)
+static void print_text(const hearth_model *model, const char *name, const speed_limits *speed)
 {
     const hearth_info *info = hearth_describe(model);
     fputs("model      ", stdout);
-    console_print_text(info->name, strlen(info->name));
+    console_print_text(name, strlen(name));
     printf("\nfamily     %s, %d layers of width %d", info->architecture, info->layers, info->width);
     if (info->experts)
         printf(", %d of %d experts for each token", info->experts_used, info->experts);
@@ -38,7 +38,8 @@ static void print_text(const hearth_model *model, const speed_limits *speed)
            describe_bytes((double)info->file_bytes).text, info->weight_type);
     printf("vocabulary %d tokens\n", info->vocabulary);
     printf("context    %d tokens (trained for %d), cached as %s and %s, for %d conversation%s\n", info->context,
-           info->trained_context, info->key_type, info->value_type, info->sequences, info->sequences == 1 ? "" : "s");
+           info->trained_context, describe_cache_type(info->key_type).text, describe_cache_type(info->value_type).text,
+           info->sequences, info->sequences == 1 ? "" : "s");
     for (int i = 0; hearth_memory_at(model, i); i++)
         print_memory(hearth_memory_at(model, i));
     printf("\nfits       %s\n", info->fits ? "yes" : "no; try a smaller -c, -ctk q8_0 -ctv q8_0, or a smaller file");
@@ -64,20 +65,21 @@ static json_t *describe_memory(const hearth_model *model)
     return list;
 }
 
-static json_t *describe(const hearth_model *model, const speed_limits *speed)
+static json_t *describe(const hearth_model *model, const char *name, const speed_limits *speed)
 {
     const hearth_info *info = hearth_describe(model);
     json_t *limits = json_pack("{sI sf sf sf}", "token_bytes", (json_int_t)speed->empty.token_bytes, "bytes_per_second",
                                speed->empty.bytes_per_second, "tokens_per_second", speed->empty.tokens_per_second,
                                "tokens_per_second_when_full", speed->full.tokens_per_second);
     return json_pack("{so ss ss sI sI si si si si si si si si si ss ss sb so so}", "name",
-                     json_from_bytes(info->name, strlen(info->name)), "architecture", info->architecture, "weight_type",
+                     json_from_bytes(name, strlen(name)), "architecture", info->architecture, "weight_type",
                      info->weight_type, "parameters", (json_int_t)info->parameters, "file_bytes",
                      (json_int_t)info->file_bytes, "vocabulary", info->vocabulary, "layers", info->layers, "width",
                      info->width, "experts", info->experts, "experts_used", info->experts_used, "trained_context",
                      info->trained_context, "context", info->context, "sequences", info->sequences, "batch_rows",
-                     info->batch_rows, "key_type", info->key_type, "value_type", info->value_type, "fits", info->fits,
-                     "devices", describe_memory(model), "speed_limit", limits);
+                     info->batch_rows, "key_type", describe_cache_type(info->key_type).text, "value_type",
+                     describe_cache_type(info->value_type).text, "fits", info->fits, "devices", describe_memory(model),
+                     "speed_limit", limits);
 }
 
 bool run_info(settings *s, error *err)
@@ -89,10 +91,12 @@ bool run_info(settings *s, error *err)
     speed_limits speed;
     bool ok = model && hearth_speed_limit(model, 0, &speed.empty, err) &&
               hearth_speed_limit(model, hearth_describe(model)->context, &speed.full, err);
+    const char *name = !ok ? "" : *hearth_describe(model)->name ? hearth_describe(model)->name : model_label(s);
+    ok = ok && (name || FAIL_NO_MEMORY(err));
     if (ok && s->format == FORMAT_JSON)
-        ok = console_print_json(describe(model, &speed), err);
+        ok = console_print_json(describe(model, name, &speed), err);
     else if (ok)
-        print_text(model, &speed);
+        print_text(model, name, &speed);
     hearth_close(model);
     return ok;
 }

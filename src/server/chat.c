@@ -115,6 +115,7 @@ bool route_chat(exchange *x, error *err)
     generation g;
     json_t *stream_options = NULL;
     if (!generation_read(x, &g, err) || !check_no_tool_calls(x->request, err) ||
+        !prompt_check_size(x, "messages", err) ||
         !field_of_type(x->request, "stream_options", JSON_OBJECT, &stream_options, err))
         return false;
     chat_reply *reply = arena_alloc(&x->memory, 1, sizeof *reply);

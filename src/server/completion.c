@@ -87,7 +87,7 @@ static bool check_one_prompt(const json_t *value, error *err)
 
 static bool read_prompt(exchange *x, prompt *p, completion *c, error *err)
 {
-    if (!check_one_prompt(field_get(x->request, "prompt"), err) ||
+    if (!check_one_prompt(field_get(x->request, "prompt"), err) || !prompt_check_size(x, "prompt", err) ||
         !prompt_from_field(x, "prompt", HEARTH_ADD_SPECIAL | HEARTH_PARSE_SPECIAL, p, err))
         return false;
     if (!prompt_count(p))

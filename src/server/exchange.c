@@ -11,6 +11,13 @@ bool exchange_reply(exchange *x, json_t *value, error *err)
     return (value && !x->reply.failed) || FAIL_NO_MEMORY(err);
 }
 
+bool exchange_refuse_length(exchange *x, size_t tokens, bool is_whole_count, error *err)
+{
+    x->prompt_tokens = tokens;
+    return FAIL(err, HEARTH_TOO_LONG, "prompt (%zu tokens) exceeds the available context size (%d tokens)%s", tokens,
+                x->service->info->context, is_whole_count ? "" : "; the rest of it was not counted");
+}
+
 static int status_of(const error *err)
 {
     switch (err->status) {

@@ -32,6 +32,7 @@ struct exchange {
     const service *service;
     const char *subpath;   /* what follows the route's path, if that ends in a slash */
     const json_t *request; /* the body of a POST: an object */
+    size_t request_bytes;
     int socket;
     arena memory; /* freed with the exchange */
 
@@ -52,6 +53,9 @@ route_handler route_chat, route_apply_template;                     /* chat.c */
 
 /* Makes `value` the reply and releases it. NULL stands for a value that could not be allocated. */
 bool exchange_reply(exchange *x, json_t *value, error *err);
+
+/* Fails as a prompt of `tokens` does, in the words by which coding agents know to shorten their history. */
+bool exchange_refuse_length(exchange *x, size_t tokens, bool is_whole_count, error *err);
 
 /* Appends the error in llama-server's shape, and returns its HTTP status. */
 int exchange_write_error(const exchange *x, const error *err, bytes *out);

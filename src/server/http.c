@@ -133,6 +133,13 @@ static void refuse_size(call *c)
     bytes_free(&c->body);
 }
 
+/* The library would count a wait for the model as the client's silence. Setting the limit again restarts its clock. */
+static void watch_for_silence(const call *c, bool on)
+{
+    unsigned seconds = on ? (unsigned)c->server->service.options.timeout_seconds : 0;
+    MHD_set_connection_option(c->connection, MHD_CONNECTION_OPTION_TIMEOUT, seconds);
+}
+
 static ssize_t read_stream(void *context, uint64_t position, char *buffer, size_t capacity)
 {
     (void)position;
@@ -143,7 +150,9 @@ static ssize_t read_stream(void *context, uint64_t position, char *buffer, size_
             return MHD_CONTENT_READER_END_OF_STREAM;
         bytes_truncate(part, 0);
         c->sent_bytes = 0;
+        watch_for_silence(c, false);
         c->stream_has_ended = !c->exchange.stream.produce(&c->exchange, part);
+        watch_for_silence(c, true);
         if (part->failed)
             return MHD_CONTENT_READER_END_WITH_ERROR;
     }
@@ -220,6 +229,7 @@ static bool parse_body(call *c, error *err)
         return FAIL_NO_MEMORY(err);
     if (!c->body.length)
         return FAIL(err, HEARTH_INVALID, "the request body is empty; it must be a JSON object");
+    c->exchange.request_bytes = c->body.length;
     c->request = json_parse(c->body.data, c->body.length, err);
     bytes_free(&c->body);
     if (!c->request) {
@@ -234,8 +244,10 @@ static void run_route(call *c)
 {
     c->is_running = true;
     count_running(c->server, 1);
+    watch_for_silence(c, false);
     bool has_body = !strcmp(c->route->method, "POST");
     c->is_refused = (has_body && !parse_body(c, &c->failure)) || !c->route->handle(&c->exchange, &c->failure);
+    watch_for_silence(c, true);
     json_decref(c->request);
     c->exchange.request = c->request = NULL;
 }

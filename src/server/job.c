@@ -154,11 +154,8 @@ static hearth_request *submit(exchange *x, const job_options *o, error *err)
         .stop_count = g->stops.count,
     };
     hearth_request *request = hearth_generate(x->service->model, &options, err);
-    x->prompt_tokens = o->prompt_count;
-    /* Coding agents know a full context by these very words, and then shorten their history. */
     if (!request && err->status == HEARTH_TOO_LONG)
-        error_set(err, HEARTH_TOO_LONG, "prompt (%zu tokens) exceeds the available context size (%d tokens)",
-                  o->prompt_count, x->service->info->context);
+        exchange_refuse_length(x, o->prompt_count, true, err);
     return request;
 }
 

@@ -58,6 +58,36 @@ bool prompt_from_field(const exchange *x, const char *name, unsigned flags, prom
     return !out->tokens.failed || FAIL_NO_MEMORY(err);
 }
 
+/* Adds the tokens of a string, or of the strings, parts and messages in an array, until `total` passes `enough`. The
+ * assistant's messages are left out, since templates drop their reasoning. */
+static void count_tokens(const service *s, const json_t *value, size_t enough, size_t *total)
+{
+    enum { PIECE_BYTES = 64 << 10 };
+    size_t length = json_string_length(value);
+    for (size_t at = 0; at < length && *total <= enough; at += PIECE_BYTES) {
+        size_t count;
+        int32_t *tokens = hearth_tokenize(s->model, json_string_value(value) + at, MIN(PIECE_BYTES, length - at),
+                                          HEARTH_PARSE_SPECIAL, &count, NULL);
+        *total += tokens ? count : 0;
+        hearth_free(tokens);
+    }
+    for (size_t i = 0; i < json_array_size(value) && *total <= enough; i++)
+        count_tokens(s, json_array_get(value, i), enough, total);
+    if (json_is_object(value) && !value_is_text(field_get(value, "role"), "assistant")) {
+        count_tokens(s, field_get(value, "content"), enough, total);
+        count_tokens(s, field_get(value, "text"), enough, total);
+    }
+}
+
+bool prompt_check_size(exchange *x, const char *name, error *err)
+{
+    enum { QUICK_BYTES = 1 << 20, USUAL_TOKEN_BYTES = 4 };
+    size_t enough = 2 * (size_t)x->service->info->context, total = 0;
+    if (x->request_bytes > QUICK_BYTES + USUAL_TOKEN_BYTES * enough)
+        count_tokens(x->service, field_get(x->request, name), enough, &total);
+    return total <= enough || exchange_refuse_length(x, total, false, err);
+}
+
 static bool check_content(const json_t *content, error *err)
 {
     if (content && !json_is_string(content) && !json_is_array(content))

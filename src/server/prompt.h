@@ -28,5 +28,9 @@ bool prompt_from_field(const exchange *x, const char *name, unsigned flags, prom
 /* Renders `messages` with `tools` and the template's variables. A last message from the assistant is left open. */
 bool prompt_from_messages(const exchange *x, prompt *out, error *err);
 
+/* Refuses a huge request whose field, a prompt or an array of messages, holds twice the context or more. This takes
+ * time in proportion to the context, where tokenizing all of it could take many seconds. */
+bool prompt_check_size(exchange *x, const char *name, error *err);
+
 /* Appends the tokens' bytes. */
 void prompt_spell(const hearth_model *model, const prompt *p, bytes *out);
