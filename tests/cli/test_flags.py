@@ -1,0 +1,98 @@
+"""The parser: llama.cpp's names and variables, notices, refusals and help."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+COMMANDS = ["serve", "chat", "info", "convert", "bench", "perplexity", "tokenize", "devices", "selftest"]
+
+
+@pytest.fixture
+def info(hearth, synth):
+    def run(*flags, **options):
+        return json.loads(
+            hearth("info", "-m", synth("tiny-llama"), "-dev", "reference", "-o", "json", *flags, **options).stdout
+        )
+
+    return run
+
+
+def test_help_and_version(hearth):
+    assert re.fullmatch(r"hearth \d+\.\d+\.\d+\n", hearth("--version").stdout)
+    assert re.findall(r"^  (\w+)", hearth("--help").stdout, re.MULTILINE) == COMMANDS
+    assert hearth(check=False).returncode == 2
+    for command in COMMANDS:
+        text = hearth(command, "--help").stdout
+        assert text.startswith(f"Usage: hearth {command}") and text.count("\n") < 60
+
+
+def test_the_manual_has_every_flag_and_variable():
+    table = (ROOT / "src/cli/flag_table.c").read_text()
+    manual = (ROOT / "docs/commands.md").read_text()
+    names = [name for names in re.findall(r'^    \{"(-[^"]+)"', table, re.MULTILINE) for name in names.split()[:2]]
+    names += re.findall(r'"LLAMA_(?:ARG_)?(\w+)"', table)
+    assert len(names) > 150
+    assert [name for name in names if not re.search(rf"[`_]{re.escape(name)}[ `]", manual)] == []
+
+
+def test_a_flag_beats_its_variable(info):
+    variables = {"LLAMA_ARG_CTX_SIZE": "many", "LLAMA_ARG_CACHE_TYPE_K": "q8_0", "LLAMA_ARG_HF_REPO": "not/used"}
+    chosen = info("--ctx_size=768", env=variables)
+    assert (chosen["context"], chosen["key_type"]) == (768, "q8_0")
+
+
+def test_the_smaller_batch_flag_counts(info):
+    assert [info(*flags)["batch_rows"] for flags in (["-b", 2048, "-ub", 64], ["-b", 32, "-ub", 64])] == [64, 32]
+
+
+def test_overrides_split_at_commas_outside_their_text(info):
+    changed = info("--override-kv", "general.name=str:a, b,llama.context_length=int:777")
+    assert (changed["name"], changed["trained_context"]) == ("a, b", 777)
+
+
+def test_a_llama_server_command_line_gets_notices(hearth):
+    flags = "-ngl 99 -t 4 -c 24576 --parallel 1 -ctk q8_0 -ctv q8_0 -fa on --jinja --no-mmap --load-mode none -b 2048 "
+    flags += "-ub 512 --alias x --mirostat 0 --dry-multiplier 0.00 --chunks 3 --port 0"
+    *notices, last = hearth("serve", *flags.split(), check=False).stderr.splitlines()
+    named = [re.match(r"hearth: (\S+) has no effect: ", line)[1] for line in notices]
+    assert named == ["-fa", "--jinja", "--no-mmap", "--load-mode", "--chunks"]
+    assert "name a model with -m" in last
+
+
+@pytest.mark.bad_input
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("sevre", "unknown command 'sevre'; did you mean serve?"),
+        ("-m x", "a command comes first, as in `hearth serve -m ...`"),
+        ("serve --ctx-szie 1", "unknown flag --ctx-szie; did you mean --ctx-size?"),
+        ("serve --ctx 1", "unknown flag --ctx; did you mean --ctx-size?"),
+        ("serve -port 1", "unknown flag -port; did you mean --port?"),
+        ("serve --zzzzzz=secret", "unknown flag --zzzzzz; see `hearth serve --help`"),
+        ("serve -c", "-c needs a value"),
+        ("serve -c 4k", "-c: '4k' is not a whole number from 0 to 16777216"),
+        ("serve --port 65536", "--port: '65536' is not a whole number from 0 to 65535"),
+        ("chat --top-p 0,9", "--top-p: '0,9' is not a number from 0 to 1"),
+        ("chat --top-p nan", "--top-p: 'nan' is not a number from 0 to 1"),
+        ("chat -ctk q5_1", "-ctk: 'q5_1' is not one of f16|bf16|f32|q8_0|q4_0"),
+        ("serve --lora a.gguf", "--lora: a LoRA adapter is not supported"),
+        ("serve --mirostat 2", "--mirostat: Mirostat sampling is not supported"),
+        ("serve --context-shift", "--context-shift: shifting the context is not supported"),
+        ("serve model.gguf", "unexpected 'model.gguf'; usage: hearth serve -m MODEL [FLAGS]"),
+        ("convert a b", "usage: hearth convert IN OUT.gguf TYPE"),
+        ("bench -p 1,x", "-p: 'x' is not a whole number from 0 to 16777216, or a range of them"),
+        ("bench -p 0-8*2", "-p: '0-8*2' is not a whole number from 0 to 16777216, or a range of them"),
+        ("bench -p 1-99", "-p: a list may have up to 64 numbers"),
+    ],
+)
+def test_a_wrong_command_line(hearth, words, message):
+    done = hearth(*words.split(), check=False)
+    assert (done.returncode, done.stdout, done.stderr) == (2, "", f"hearth: error: {message}\n")
+
+
+def test_an_unsupported_variable_is_an_error(hearth):
+    done = hearth("serve", env={"LLAMA_ARG_SSL_KEY_FILE": "key.pem"}, check=False)
+    assert done.stderr == "hearth: error: LLAMA_ARG_SSL_KEY_FILE: TLS is not supported\n"

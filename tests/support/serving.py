@@ -1,0 +1,91 @@
+"""Starts `hearth serve` on a free loopback port and talks to it."""
+
+import contextlib
+import http.client
+import json
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+PATIENCE = 120  # seconds before a hang fails the test
+
+
+def force(*tokens: int) -> dict:
+    """Fields that make a synthetic model say these bytes in turn: each is penalized once it has been said."""
+    biases = [[token, 5000 - 100 * place] for place, token in enumerate(tokens)]
+    return {"logit_bias": biases, "presence_penalty": 3000, "temperature": 0, "max_tokens": len(tokens)}
+
+
+def events(body: bytes) -> list:
+    """The data of each server-sent event. The text must be valid UTF-8."""
+    assert body.endswith(b"\n\n")
+    blocks = [block for block in body.decode().split("\n\n")[:-1] if block != ":"]
+    assert all(block.startswith("data: ") for block in blocks)
+    return [block[6:] if block == "data: [DONE]" else json.loads(block[6:]) for block in blocks]
+
+
+class Server:
+    def __init__(self, process: subprocess.Popen, log_path: Path):
+        self.process, self.log_path = process, log_path
+        self.port = int(self.wait_for_log(r"listening on http://127\.0\.0\.1:(\d+)")[1])
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def log(self) -> str:
+        return self.log_path.read_text(errors="replace")
+
+    def wait_for_log(self, pattern: str) -> re.Match:
+        deadline = time.monotonic() + PATIENCE
+        while not (match := re.search(pattern, self.log())):
+            assert self.process.poll() is None and time.monotonic() < deadline, self.log()
+            time.sleep(0.01)
+        return match
+
+    def send(self, path: str, body=None, headers=None, method=None) -> http.client.HTTPConnection:
+        """Sends a request and leaves its answer unread. A dict goes as JSON."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+        data = json.dumps(body).encode() if isinstance(body, dict) else body
+        connection.request(method or ("GET" if body is None else "POST"), path, data, headers or {})
+        return connection
+
+    def fetch(self, *request, **named) -> tuple[http.client.HTTPResponse, bytes]:
+        with contextlib.closing(self.send(*request, **named)) as connection:
+            response = connection.getresponse()
+            return response, response.read()
+
+    def json(self, *request, status: int = 200, **named):
+        response, body = self.fetch(*request, **named)
+        assert response.status == status, body
+        return json.loads(body.decode())
+
+    def refusal(self, *request, status: int = 400, **named) -> str:
+        error = self.json(*request, status=status, **named)["error"]
+        assert error["code"] == status and error["type"].endswith("_error")
+        return error["message"]
+
+    def stream(self, path: str, body: dict) -> list:
+        response, data = self.fetch(path, body | {"stream": True})
+        assert (response.status, response.getheader("Content-Type")) == (200, "text/event-stream"), data
+        return events(data)
+
+
+@contextlib.contextmanager
+def serve(program: Path, model: Path, *flags: object, env: dict[str, str] | None = None) -> Iterator[Server]:
+    """The server must end with status 0 on SIGTERM, which under the sanitizers also means that nothing leaked."""
+    command = [str(word) for word in (program, "serve", "-m", model, "--port", 0, "-t", 1, *flags)]
+    with tempfile.NamedTemporaryFile() as log:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | (env or {})
+        )
+        try:
+            server = Server(process, Path(log.name))
+            yield server
+            process.send_signal(signal.SIGTERM)
+            assert process.wait(PATIENCE) == 0, server.log()
+        finally:
+            process.kill()
+            process.wait()
