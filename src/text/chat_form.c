@@ -91,7 +91,7 @@ static void probe_no_tools(prober *p)
     if (shows_mark(p, content_trials[ROLE_USER]) || p->text.length)
         return;
     p->out_of_memory |= json_object_set_new(defaults, "tools", json_array()) != 0;
-    if (!shows_mark(p, content_trials[ROLE_USER]))
+    if (!shows_mark(p, content_trials[ROLE_USER]) && !p->text.length)
         p->out_of_memory |= json_object_set_new(defaults, "tools", json_null()) != 0;
 }
 

@@ -139,7 +139,9 @@ static value to_integer(const invocation *c)
 
 static value absolute(const invocation *c)
 {
-    return signbit(value_real(c->run, c->self)) ? value_negate(c->run, c->self) : c->self;
+    if (!value_is_integer(c->self))
+        return REAL(fabs(value_real(c->run, c->self)));
+    return c->self.integer < 0 ? value_negate(c->run, c->self) : INTEGER(c->self.integer);
 }
 
 static value round_number(const invocation *c)
@@ -157,7 +159,7 @@ static value round_number(const invocation *c)
     char text[NUMBER_BYTES]; /* printf rounds the exact value, as Python does */
     jinja_spend(c->run, sizeof text);
     (void)snprintf(text, sizeof text, "%.*f", (int)digits, real);
-    return c->self.kind == VALUE_REAL ? REAL(strtod(text, NULL)) : c->self;
+    return c->self.kind == VALUE_REAL ? REAL(strtod(text, NULL)) : INTEGER(c->self.integer);
 }
 
 const builtin jinja_filters[] = {

@@ -126,7 +126,9 @@ value value_format_percent(jinja_run *r, span format, value operand)
                                      : numbered_argument(r, &a, used++);
         print_field(r, v, read_field(r, &format, skip(&format, '-') ? '<' : '>'));
     }
-    if (used < a.count && !a.named)
+    bool may_be_unused =
+        a.items == &operand && (a.named || operand.kind == VALUE_LIST || operand.kind == VALUE_UNDEFINED);
+    if (used < a.count && !may_be_unused)
         jinja_fail(r, "the format has fewer fields than arguments");
     return STRING(jinja_take(r, mark));
 }

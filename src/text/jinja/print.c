@@ -85,7 +85,9 @@ void value_print_repr(jinja_run *r, value v)
         print_real(r, v.real, "inf", "nan");
         break;
     case VALUE_STRING:
+        jinja_write_text(r, v.safe ? "Markup(" : "");
         print_quoted(r, v.string);
+        jinja_write_text(r, v.safe ? ")" : "");
         break;
     case VALUE_LIST:
         print_list(r, v.list);
