@@ -18,5 +18,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
     set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
     hearth_cpu_variant(avx2 VECTOR_BYTES 32 SOURCES ${kernels} OPTIONS ${avx2})
     hearth_cpu_variant(avx512 VECTOR_BYTES 64 SOURCES ${kernels} OPTIONS ${avx512})
-    hearth_cpu_variant(avx512vnni VECTOR_BYTES 64 SOURCES kernels/blocks.c OPTIONS ${avx512} -mavx512vnni)
+    hearth_cpu_variant(avx512vnni VECTOR_BYTES 64 SOURCES kernels/blocks.c kernels/packed.c
+        OPTIONS ${avx512} -mavx512vnni)
 endif()

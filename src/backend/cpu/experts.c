@@ -19,7 +19,8 @@ typedef struct crowd {
 typedef struct bank {
     const expert_set *set;
     const expert_address *addresses;
-    int32_t *rows; /* of each slot */
+    expert_address packed; /* only a shared expert may be */
+    int32_t *rows;         /* of each slot */
     crowd *crowds;
     int slot_count, crowd_count;
     operand hidden; /* by slot */
@@ -127,8 +128,8 @@ static void multiply_up(void *context, int task, int worker)
     const expert_address *at = &b->addresses[expert];
     where.chosen = b->rows + where.first_row;
     patch_sums gate, up;
-    multiply_patch(run, (matrix){set->gate, expert, at->gate, set->gate_bias}, &job->in, &where, &gate);
-    multiply_patch(run, (matrix){set->up, expert, at->up, set->up_bias}, &job->in, &where, &up);
+    multiply_patch(run, (matrix){set->gate, expert, at->gate, set->gate_bias, b->packed.gate}, &job->in, &where, &gate);
+    multiply_patch(run, (matrix){set->up, expert, at->up, set->up_bias, b->packed.up}, &job->in, &where, &up);
     for (int i = 0; i < where.rows; i++) {
         float *hidden = operand_floats(&b->hidden, (size_t)where.first_row + (size_t)i) + where.first_output;
         run->kernels->glu(run->step->experts.glu, hidden, gate.rows[i], up.rows[i], where.outputs);
@@ -157,7 +158,7 @@ static void multiply_down(void *context, int task, int worker)
     int expert;
     patch where;
     const bank *b = find_task(job, task, &expert, &where);
-    matrix down = {b->set->down, expert, b->addresses[expert].down, b->set->down_bias};
+    matrix down = {b->set->down, expert, b->addresses[expert].down, b->set->down_bias, b->packed.down};
     patch_sums y;
     multiply_patch(job->run, down, &b->hidden, &where, &y);
     for (int i = 0; i < where.rows; i++)
@@ -234,6 +235,7 @@ static void mix_experts(const step_run *run)
     sort_choices(&job);
     if (shared->set) {
         shared->addresses = routed->addresses + e->routed.gate->matrices;
+        shared->packed = (expert_address){run->packed[0], run->packed[1], run->packed[2]};
         add_crowds(shared, 0, run->rows);
         for (int r = 0; r < run->rows; r++)
             shared->rows[r] = r;

@@ -11,6 +11,7 @@ enum {
     GRAIN = 32,          /* float rows that kernels multiply are padded with zeros to a multiple of this */
     PACKET_VALUES = 256, /* 16 groups of 16 */
     PANEL = 64,          /* outputs of a product, or queries of a wide attention, that are computed together */
+    PACKED_LINES = 16,
     TILE_ROWS = 4,
     FEW_ROWS = 16,
     HEAD_BUNDLE = 16,   /* the most query heads in a narrow attention */
@@ -22,10 +23,10 @@ enum {
 typedef struct packet {
     alignas(ALIGNMENT) uint32_t codes[4][16];
     float scale[16];
-    float sum[16]; /* of the group's values, as rounded */
+    float sum[16], block_sum[16]; /* of the group's values as rounded, and of its 32 */
 } packet;
 
-/* sums[r][o] = line o of the weights times row r. Lines are in the file's layout. */
+/* sums[r][o] = line o of the weights times row r. Lines are in the file's layout, or packed. */
 typedef struct product {
     quant_type type;
     const uint8_t *lines, *end; /* nothing is read from `end` on */
@@ -33,6 +34,7 @@ typedef struct product {
     int inputs, outputs;   /* at most PANEL outputs */
     const void *const *in; /* each row's packets, or its floats if the weights are floats */
     int rows;
+    bool packed;
     bool tiled;           /* faster for many rows. Without it there are at most FEW_ROWS, each summed as if alone */
     float (*sums)[PANEL]; /* with room for a multiple of TILE_ROWS rows */
 } product;
@@ -89,6 +91,12 @@ typedef struct kernels {
     void (*quantize)(packet *out, const float *in, int count); /* count is a multiple of 32 */
     void (*multiply_blocks)(const product *p);
     void (*multiply_floats)(const product *p);
+
+    /* Packed lines take the same bytes, once their number is rounded up to a multiple of PACKED_LINES. */
+    bool (*can_pack)(quant_type type);
+    void (*pack)(const product *lines, uint8_t *packed);
+    void (*multiply_packed)(const product *p);
+    void (*decode_packed)(const product *lines, int line, float *out);
 
     void (*attend_narrow)(attention *a); /* up to HEAD_BUNDLE queries that all see the same cells */
     void (*attend_wide)(attention *a);

@@ -3,8 +3,8 @@
 #include <string.h>
 
 enum {
-    TILED_ROWS = 10,  /* from here on, unpacking into panels pays */
-    NARROW_PATCH = 16 /* outputs, where whole panels would leave threads idle */
+    TILED_ROWS = 10,            /* from here on, unpacking into panels pays */
+    NARROW_PATCH = PACKED_LINES /* outputs, where whole panels would leave threads idle */
 };
 
 static size_t float_stride(const operand *o)
@@ -115,24 +115,28 @@ void multiply_patch(const step_run *run, matrix m, const operand *in, const patc
         rows[i] = floats ? (void *)operand_floats(in, r) : in->packets + r * packet_stride(in);
     }
     size_t line_bytes = weight_line_bytes(m.shape);
+    const uint8_t *lines =
+        m.packed ? (const uint8_t *)m.packed + (size_t)m.index * packed_matrix_bytes(m.shape) : m.data;
     product p = {.type = m.shape->type,
-                 .lines = (const uint8_t *)m.data + (size_t)where->first_output * line_bytes,
-                 .end = (const uint8_t *)m.data + (size_t)m.shape->outputs * line_bytes,
+                 .lines = lines + (size_t)where->first_output * line_bytes,
+                 .end = lines + (size_t)m.shape->outputs * line_bytes,
                  .line_bytes = line_bytes,
                  .inputs = m.shape->inputs,
                  .outputs = where->outputs,
                  .in = rows,
                  .rows = where->rows,
+                 .packed = m.packed != NULL,
                  .tiled = is_tiled(run, where->rows),
                  .sums = sums->rows};
-    (floats ? run->kernels->multiply_floats : run->kernels->multiply_blocks)(&p);
+    const kernels *k = run->kernels;
+    (floats ? k->multiply_floats : p.packed ? k->multiply_packed : k->multiply_blocks)(&p);
 
     float scale = m.shape->scales ? m.shape->scales[m.index] : 1;
     const float *bias = m.bias ? (const float *)weight_line(m.bias, 0, m.index) + where->first_output : NULL;
     for (int i = 0; i < where->rows; i++) {
         if (bias)
-            run->kernels->add_scaled(sums->rows[i], bias, sums->rows[i], scale, where->outputs);
+            k->add_scaled(sums->rows[i], bias, sums->rows[i], scale, where->outputs);
         else if (m.shape->scales)
-            run->kernels->scale(sums->rows[i], sums->rows[i], scale, NULL, where->outputs);
+            k->scale(sums->rows[i], sums->rows[i], scale, NULL, where->outputs);
     }
 }

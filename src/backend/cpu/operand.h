@@ -53,6 +53,7 @@ typedef struct matrix {
     int index;
     const void *data;
     const weight *bias; /* NULL, or a line for each matrix */
+    const void *packed; /* NULL, or the copy of the whole weight to read in place of `data` */
 } matrix;
 
 void multiply_patch(const step_run *run, matrix m, const operand *in, const patch *where, patch_sums *sums);

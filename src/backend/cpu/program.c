@@ -1,7 +1,7 @@
-/* A program owns two mappings: its buffers, and its caches, whose pages the system hands over as they are touched.
- * Weights are read where they lie. */
+/* A program owns three mappings: packed weights, buffers, and caches, whose pages come as they are touched. */
 #include "backend/cpu/program.h"
 
+#include "backend/cpu/packing.h"
 #include "base/machine.h"
 #include "base/thread.h"
 #include "plan/pick.h"
@@ -16,6 +16,7 @@ struct program {
     arena tables;
     size_t *value_offsets, value_bytes, scratch_bytes;
     carver buffers, cache_memory;
+    packed_weights weights;
 
     float **values;    /* by id */
     void **caches;     /* as in the plan's list */
@@ -124,10 +125,8 @@ bool cpu_measure(backend *b, const plan *p, const program_limits *limits, memory
     if (!self)
         return false;
     *need = (memory_need){.cache_bytes = self->cache_memory.used_bytes, .buffer_bytes = self->buffers.used_bytes};
-    for (int i = 0; i < p->weight_count; i++)
-        need->weight_bytes += weight_bytes(p->weights[i]);
     cpu_discard(self);
-    return true;
+    return packing_measure((cpu_device *)b, p, &need->weight_bytes, err);
 }
 
 /* Gets the memory that `c` has counted, and carves it again. */
@@ -156,8 +155,10 @@ program *cpu_compile(backend *b, const plan *p, const program_limits *limits, pr
         cpu_discard(self);
         return NULL;
     }
-    for (int i = 0; report.advance && i < p->weight_count; i++)
-        report.advance(report.context, weight_bytes(p->weights[i]));
+    if (!packing_run(self->cpu, p, &self->tables, report, &self->weights, err)) {
+        cpu_discard(self);
+        return NULL;
+    }
     return self;
 }
 
@@ -167,6 +168,7 @@ void cpu_discard(program *compiled)
         return;
     machine_free(compiled->buffers.base, compiled->buffers.used_bytes);
     machine_free(compiled->cache_memory.base, compiled->cache_memory.used_bytes);
+    machine_free(compiled->weights.memory.base, compiled->weights.memory.used_bytes);
     arena_free(&compiled->tables);
     free(compiled);
 }
@@ -192,6 +194,7 @@ static void run_step(const program *self, const batch *work, int index)
     run.values = self->values;
     run.caches = self->caches;
     run.kept = self->kept[index];
+    run.packed = self->weights.by_step[index];
     if (run.rows)
         step_codes[run.step->kind]->run(&run);
 }

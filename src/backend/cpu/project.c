@@ -19,9 +19,10 @@ static projection lay_out(const step_run *run)
     return job;
 }
 
-static matrix matrix_of(const project_step *p, int index)
+static matrix matrix_of(const step_run *run, int index)
 {
-    return (matrix){p->w[index], 0, p->w[index]->data, p->bias[index]};
+    const project_step *p = &run->step->project;
+    return (matrix){p->w[index], 0, p->w[index]->data, p->bias[index], run->packed[index]};
 }
 
 static void finish_row(const step_run *run, int r, int column, float *y, int count)
@@ -51,7 +52,7 @@ static void project_plain(void *context, int task, int worker)
     }
     patch where = grid_patch(&job->grids[index], task);
     patch_sums y;
-    multiply_patch(job->run, matrix_of(&job->run->step->project, index), &job->in, &where, &y);
+    multiply_patch(job->run, matrix_of(job->run, index), &job->in, &where, &y);
     for (int i = 0; i < where.rows; i++)
         finish_row(job->run, where.first_row + i, column + where.first_output, y.rows[i], where.outputs);
 }
@@ -64,9 +65,9 @@ static void project_gated(void *context, int task, int worker)
     const project_step *p = &run->step->project;
     patch where = grid_patch(&job->grids[0], task);
     patch_sums gate, up;
-    multiply_patch(run, matrix_of(p, 0), &job->in, &where, &gate);
+    multiply_patch(run, matrix_of(run, 0), &job->in, &where, &gate);
     if (p->w[1])
-        multiply_patch(run, matrix_of(p, 1), &job->in, &where, &up);
+        multiply_patch(run, matrix_of(run, 1), &job->in, &where, &up);
     for (int i = 0, r = where.first_row; i < where.rows; i++, r++) {
         const float *factor = p->w[1] ? up.rows[i] : value_row(run, p->up, r) + where.first_output;
         run->kernels->glu(p->glu, gate.rows[i], gate.rows[i], factor, where.outputs);
@@ -101,7 +102,7 @@ static void project_group(void *context, int task, int worker)
     patch where = grid_patch(&job->grids[0], task % job->grids[0].count), in_group = where;
     in_group.first_row += g * run->rows;
     patch_sums y;
-    multiply_patch(run, (matrix){w, g, weight_line(w, g, 0)}, &job->in, &in_group, &y);
+    multiply_patch(run, (matrix){w, g, weight_line(w, g, 0), NULL, run->packed[0]}, &job->in, &in_group, &y);
     int column = g * (run->step->out.width / w->matrices) + where.first_output;
     for (int i = 0; i < where.rows; i++)
         finish_row(run, where.first_row + i, column, y.rows[i], where.outputs);

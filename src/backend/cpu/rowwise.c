@@ -15,9 +15,14 @@ static void embed_row(void *job, int r, int worker)
     const step_run *run = job;
     const embed_step *e = &run->step->embed;
     float *out = value_row(run, run->step->out, r);
-    const void *line = weight_line(e->table, 0, run->batch->rows[r].token);
-    quant_describe(e->table->type)->decode(line, out, (size_t)e->table->inputs);
-    run->kernels->scale(out, out, e->scale, NULL, e->table->inputs);
+    const weight *w = e->table;
+    int token = run->batch->rows[r].token;
+    product table = {.type = w->type, .lines = run->packed[0], .line_bytes = weight_line_bytes(w), .inputs = w->inputs};
+    if (table.lines)
+        run->kernels->decode_packed(&table, token, out);
+    else
+        quant_describe(w->type)->decode(weight_line(w, 0, token), out, (size_t)w->inputs);
+    run->kernels->scale(out, out, e->scale, NULL, w->inputs);
 }
 
 static void embed(const step_run *run)

@@ -30,6 +30,9 @@ typedef struct step_run {
     float *const *values; /* by id */
     void *const *caches;
     const void *kept; /* what `keep` made */
+
+    /* The packed copy, or NULL, of: each matrix of a project; a table; a shared expert's gate, up and down. */
+    const void *const *packed;
 } step_run;
 
 typedef struct step_code {
@@ -67,6 +70,11 @@ static inline float *value_row(const step_run *run, value v, int r)
 static inline void *cache_memory(const step_run *run, const cache *c)
 {
     return run->caches[plan_cache_index(run->plan, c)];
+}
+
+static inline size_t packed_matrix_bytes(const weight *w)
+{
+    return ROUND_UP((size_t)w->outputs, PACKED_LINES) * weight_line_bytes(w);
 }
 
 /* NULL for a weight that is off. */

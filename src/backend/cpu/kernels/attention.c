@@ -47,7 +47,7 @@ INLINE void mix_cells(quant_type type, const head_view *h, cells c, quad_scores 
                     sums[q][v] = load(out[q] + i + (first + v) * LANES) * keep[q];
             const uint8_t *at = c.values + (size_t)(i / GRAIN) * grain_bytes(type);
             for (int cell = 0; cell < c.count; cell++, at += h->value_bytes) {
-                __builtin_prefetch(next, 0, 2);
+                prefetch_far(next, 0);
                 next += grain_bytes(type) * 2 / GRAIN_VECTORS;
                 vfloat values[2] = {load_grain(type, at, first), load_grain(type, at, first + 1)};
                 UNROLLED_FOR (int q = 0; q < 4; q++)

@@ -1,5 +1,6 @@
-/* Products of quantized weights and 8-bit activations. Sums within a group are exact integers. */
+/* Products of 8-bit activations and quantized weights in the file's layout. Sums within a group are exact integers. */
 #include "backend/cpu/kernels/strips.h"
+#include "quant/codebooks.h"
 
 enum {
     STRIPS = 4 / QUADS,    /* in a packet */
@@ -39,42 +40,11 @@ static void quantize(packet *out, const float *in, int count)
                 sums = dot_more(sums, each_byte(1), s.codes[k]);
             }
             store(&out->scale[4 * part], s.scale);
-            store(&out->sum[4 * part], s.scale * to_floats(dot_end(sums)));
+            vfloat sum = s.scale * to_floats(dot_end(sums));
+            store(&out->sum[4 * part], sum);
+            store(&out->block_sum[4 * part], even_lanes(sum) + odd_lanes(sum));
         }
     }
-}
-
-/* ---- What differs between dot instructions ---- */
-
-INLINE bool has_offset(code_range range)
-{
-    return DOT_IS_WIDE || range != CODES_SIGNED;
-}
-
-/* How many products one chain from dot_start to dot_end can hold. */
-INLINE int chain_length(code_range range)
-{
-    return DOT_IS_WIDE ? 8 : 8 >> range;
-}
-
-INLINE vbits extend_chain(code_range range, int word, vbits chain, vbits weights, vbits in)
-{
-#if !DOT_IS_WIDE
-    if (range == CODES_SIGNED)
-        return dot_signed(weights, in);
-#endif
-    return word % chain_length(range) ? dot_more(chain, weights, in) : dot_start(weights, in);
-}
-
-INLINE strip read_strip(strip_format f, const uint8_t *at, int part)
-{
-    strip s = f.read(at, part);
-    if (DOT_IS_WIDE && f.range == CODES_SIGNED) {
-        UNROLLED_FOR (int i = 0; i < 4; i++)
-            s.codes[i] ^= each_byte(128);
-        s.offset = s.scale * -128;
-    }
-    return s;
 }
 
 /* ---- Finding the weights ---- */
@@ -98,16 +68,11 @@ static stretch stretch_of(const product *p, int first, int most)
     return s;
 }
 
-INLINE void prefetch(const uint8_t *at, size_t ahead, size_t bytes)
-{
-    for (size_t i = 0; i < bytes; i += ALIGNMENT)
-        __builtin_prefetch((const void *)((uintptr_t)at + ahead + i));
-}
-
 static const uint8_t *copy_stretch(const stretch *s, const uint8_t *at, expanded *spare)
 {
     if (s->expand) {
-        prefetch(at, 2 * s->p->line_bytes, s->bytes);
+        for (size_t i = 0; i < s->bytes; i += ALIGNMENT)
+            prefetch(at, 2 * s->p->line_bytes + i);
         s->expand(spare, at, MIN(s->packets * PACKET_VALUES, s->p->inputs - s->first * PACKET_VALUES));
     } else {
         memcpy(spare, at, s->bytes);
@@ -123,28 +88,34 @@ INLINE const uint8_t *find_stretch(const stretch *s, int line, expanded *spare)
     return s->expand || (size_t)(s->p->end - at) < s->reach ? copy_stretch(s, at, spare) : at;
 }
 
+INLINE strip read_strip(strip_format f, const uint8_t *at, int part)
+{
+    strip s = f.read(at, part);
+    if (is_shifted(f.codes.range))
+        s.offset = s.scale * -128;
+    return s;
+}
+
 /* ---- Few rows: a lane is a group of inputs, and lanes are added at the end of the line ----
  * Bound by memory: each weight is read and unpacked once. Every row count adds in the same order. */
 
 INLINE vfloat add_strip(code_range range, vfloat sum, const strip *s, const packet *in, int part)
 {
-    vbits chain = {0}, total = {0};
-    UNROLLED_FOR (int k = 0; k < 4; k++) {
-        chain = extend_chain(range, k, chain, s->codes[k], load_bits(&in->codes[k][4 * part]));
-        if (k == 3 || (k + 1) % chain_length(range) == 0)
-            total += dot_end(chain);
-    }
+    vbits x[4];
+    UNROLLED_FOR (int k = 0; k < 4; k++)
+        x[k] = load_bits(&in->codes[k][4 * part]);
+    vbits total = dot_words(range, 4, s->codes, x);
     if (has_offset(range))
         sum = fmadd(s->offset, load(&in->sum[4 * part]), sum);
     return fmadd(to_floats(total), s->scale * load(&in->scale[4 * part]), sum);
 }
 
 /* Adds a stretch of lines [first, first + count) to sums[row][line - first]. */
-INLINE void scan_lines(strip_format f, const stretch *s, int first, int count, vfloat (*restrict sums)[LANES],
-                       bool alone)
+INLINE void scan_lines(strip_format f, const stretch *s, int first, int count, vfloat (*restrict sums)[LANES])
 {
     expanded spare[NEAR_PACKETS];
     const product *p = s->p;
+    int rows = p->rows;
     size_t ahead = DIVIDE_UP(PREFETCH_BYTES, s->bytes) * p->line_bytes;
     for (int line = 0; line < count; line++) {
         const uint8_t *at = find_stretch(s, first + line, spare);
@@ -152,13 +123,15 @@ INLINE void scan_lines(strip_format f, const stretch *s, int first, int count, v
         vfloat sum = sums[0][line];
         for (int n = s->first, end = n + s->packets; n < end; n++, at += f.bytes) {
             UNROLLED_FOR (int i = 0; i < f.bytes; i += ALIGNMENT)
-                prefetch(at, ahead + (size_t)i, 1);
+                prefetch(at, ahead + (size_t)i);
             PARTS_FOR (int part = 0; part < 4; part += QUADS) {
                 strip w = read_strip(f, at, part);
                 transpose_quads(w.codes);
-                sum = add_strip(f.range, sum, &w, only + n, part);
-                for (int r = 1; !alone && r < p->rows; r++)
-                    sums[r][line] = add_strip(f.range, sums[r][line], &w, (const packet *)p->in[r] + n, part);
+                UNROLLED_FOR (int k = 0; k < 4; k++)
+                    w.codes[k] = ready_codes(f.codes, w.codes[k]);
+                sum = add_strip(f.codes.range, sum, &w, only + n, part);
+                for (int r = 1; r < rows; r++)
+                    sums[r][line] = add_strip(f.codes.range, sums[r][line], &w, (const packet *)p->in[r] + n, part);
             }
         }
         sums[0][line] = sum;
@@ -166,11 +139,6 @@ INLINE void scan_lines(strip_format f, const stretch *s, int first, int count, v
 }
 
 /* ---- Many rows: a packet's worth of each line is unpacked into a panel, where a lane is an output ---- */
-
-typedef struct panel {
-    alignas(ALIGNMENT) uint32_t codes[16][4][PANEL];
-    float scale[16][PANEL], offset[16][PANEL];
-} panel;
 
 /* The strips of LANES lines, by field: four of codes, the scale and the offset. */
 typedef vbits strip_stack[STRIPS][6][LANES];
@@ -190,10 +158,10 @@ INLINE void stack_lines(strip_format f, const stretch *s, int first, int count, 
     }
 }
 
-static void turn_stack(panel *to, int first, strip_stack stack, int fields)
+static void turn_stack(panel *to, int first, strip_stack stack, code_format f)
 {
     for (int part = 0; part < 4; part += QUADS) {
-        for (int field = 0; field < fields; field++) {
+        for (int field = 0; field < (has_offset(f.range) ? 6 : 5); field++) {
             vbits v[LANES];
             UNROLLED_FOR (int i = 0; i < LANES; i++)
                 v[i] = stack[part / QUADS][field][i];
@@ -235,85 +203,123 @@ INLINE void dot_tile(code_range range, int words, const panel *w, int column, co
     }
 }
 
-INLINE void add_panel(code_range range, bool fine, const panel *w, int outputs, const packet *const *in,
-                      float (*sums)[PANEL])
+/* A panel times a packet of TILE_ROWS rows. */
+typedef struct tile_work {
+    const panel *w;
+    int outputs, groups;
+    const packet *in[TILE_ROWS], *next[TILE_ROWS];
+    float (*sums)[PANEL];
+} tile_work;
+
+INLINE void add_tiles(code_range range, bool fine, const tile_work *work)
 {
-    for (int column = 0; column < outputs; column += TILE_VECTORS * LANES) {
-        for (int g = 0; g < 16; g += fine ? 1 : 2) {
+    tile_work t = *work;
+    for (int column = 0; column < t.outputs; column += TILE_VECTORS * LANES) {
+        for (int g = 0; g < t.groups; g += fine ? 1 : 2) {
             tile totals = {0};
-            dot_tile(range, fine ? 4 : 8, w, column, in, g, totals);
+            dot_tile(range, fine ? 4 : 8, t.w, column, t.in, g, totals);
             UNROLLED_FOR (int r = 0; r < TILE_ROWS; r++) {
-                vfloat scale = splat(in[r]->scale[g]), sum = splat(in[r]->sum[g]);
-                if (!fine)
-                    sum += splat(in[r]->sum[g + 1]);
+                prefetch(work->next[r], (size_t)g * sizeof(packet) / 14);
+                vfloat scale = splat(t.in[r]->scale[g]), sum = splat(fine ? t.in[r]->sum[g] : t.in[r]->block_sum[g]);
                 UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++) {
                     int at = column + v * LANES;
-                    vfloat y = fmadd(to_floats(totals[r][v]), scale * load(&w->scale[g][at]), load(&sums[r][at]));
-                    store(&sums[r][at], has_offset(range) ? fmadd(sum, load(&w->offset[g][at]), y) : y);
+                    vfloat y = fmadd(to_floats(totals[r][v]), scale * load(&t.w->scale[g][at]), load(&t.sums[r][at]));
+                    store(&t.sums[r][at], has_offset(range) ? fmadd(sum, load(&t.w->offset[g][at]), y) : y);
                 }
             }
         }
     }
 }
 
-typedef void panel_adder(const panel *w, int outputs, const packet *const *in, float (*sums)[PANEL]);
+typedef void tile_adder(const tile_work *work);
 
-#define PANEL_ADDER(name, range, fine)                                                                                 \
-    static void name(const panel *w, int outputs, const packet *const *in, float(*sums)[PANEL])                        \
+#define TILE_ADDER(name, range, fine)                                                                                  \
+    static void name(const tile_work *work)                                                                            \
     {                                                                                                                  \
-        add_panel(range, fine, w, outputs, in, sums);                                                                  \
+        add_tiles(range, fine, work);                                                                                  \
     }
 
-PANEL_ADDER(add_4_bits, CODES_4_BITS, false)
-PANEL_ADDER(add_4_bits_fine, CODES_4_BITS, true)
-PANEL_ADDER(add_5_bits, CODES_5_BITS, false)
-PANEL_ADDER(add_6_bits_fine, CODES_6_BITS, true)
-PANEL_ADDER(add_signed, CODES_SIGNED, false)
-PANEL_ADDER(add_signed_fine, CODES_SIGNED, true)
+TILE_ADDER(add_4_bits, CODES_4_BITS, false)
+TILE_ADDER(add_4_bits_fine, CODES_4_BITS, true)
+TILE_ADDER(add_5_bits, CODES_5_BITS, false)
+TILE_ADDER(add_6_bits_fine, CODES_6_BITS, true)
+TILE_ADDER(add_signed, CODES_SIGNED, false)
+TILE_ADDER(add_signed_fine, CODES_SIGNED, true)
 
-static panel_adder *const adders[][2] = {
+static tile_adder *const adders[][2] = {
     [CODES_4_BITS] = {add_4_bits, add_4_bits_fine},
     [CODES_5_BITS] = {add_5_bits},
     [CODES_6_BITS] = {NULL, add_6_bits_fine},
     [CODES_SIGNED] = {add_signed, add_signed_fine},
 };
 
+/* Asks for one of `shares` equal shares of the weights that come after packet `n`. */
+static void prefetch_panel(const product *p, int n, int share, int shares)
+{
+    size_t together = p->packed ? LANES : 1, bytes = together * quant_bytes(p->type, PACKET_VALUES);
+    size_t offset = (n + 1) * PACKET_VALUES < p->inputs ? (size_t)(n + 1) * bytes : PANEL * p->line_bytes;
+    size_t run_lines = DIVIDE_UP(bytes, ALIGNMENT) + !p->packed, lines = PANEL / together * run_lines;
+    size_t first = lines * (size_t)share / (size_t)shares, end = lines * (size_t)(share + 1) / (size_t)shares;
+    offset += first / run_lines * together * p->line_bytes;
+    for (size_t within = first % run_lines; first < end; first++) {
+        prefetch_far(p->lines, offset + within * ALIGNMENT);
+        if (++within == run_lines) {
+            within = 0;
+            offset += together * p->line_bytes;
+        }
+    }
+}
+
+void IN_VARIANT(add_panel)(const product *p, code_format f, const panel *w, int n)
+{
+    int tiles = DIVIDE_UP(p->rows, TILE_ROWS), shares = MIN(tiles, 16);
+    if (n == 0)
+        memset(p->sums, 0, (size_t)tiles * TILE_ROWS * sizeof p->sums[0]);
+    tile_work t = {w, p->outputs, MIN(PACKET_VALUES, p->inputs - n * PACKET_VALUES) / 16};
+    for (int r = 0; r < p->rows; r += TILE_ROWS) {
+        for (int i = 0; i < TILE_ROWS; i++) {
+            t.in[i] = (const packet *)p->in[MIN(r + i, p->rows - 1)] + n;
+            t.next[i] = (const packet *)p->in[MIN(r + TILE_ROWS + i, p->rows - 1)] + n;
+        }
+        t.sums = p->sums + r;
+        if (r / TILE_ROWS < shares)
+            prefetch_panel(p, n, r / TILE_ROWS, shares);
+        adders[f.range][f.fine](&t);
+    }
+}
+
 /* ---- The loops above, once for each reader ---- */
 
 typedef struct type_kernels {
     void (*scan)(const stretch *s, int first, int count, vfloat (*sums)[LANES]);
     void (*stack)(const stretch *s, int first, int count, strip_stack stack);
-    code_range range;
-    bool fine;
+    code_format format;
 } type_kernels;
 
-#define TYPE_KERNELS(name, bytes, range, fine)                                                                         \
+#define TYPE_KERNELS(name, bytes, ...)                                                                                 \
     static void scan_##name(const stretch *s, int first, int count, vfloat(*sums)[LANES])                              \
     {                                                                                                                  \
-        if (QUADS > 1 && s->p->rows == 1)                                                                              \
-            scan_lines((strip_format){read_##name, bytes, range}, s, first, count, sums, true);                        \
-        else                                                                                                           \
-            scan_lines((strip_format){read_##name, bytes, range}, s, first, count, sums, false);                       \
+        scan_lines((strip_format){read_##name, bytes, {__VA_ARGS__}}, s, first, count, sums);                          \
     }                                                                                                                  \
     static void stack_##name(const stretch *s, int first, int count, strip_stack stack)                                \
     {                                                                                                                  \
-        stack_lines((strip_format){read_##name, bytes, range}, s, first, count, stack);                                \
+        stack_lines((strip_format){read_##name, bytes, {__VA_ARGS__}}, s, first, count, stack);                        \
     }                                                                                                                  \
-    static const type_kernels name##_kernels = {scan_##name, stack_##name, range, fine};
+    static const type_kernels name##_kernels = {scan_##name, stack_##name, {__VA_ARGS__}};
 
 TYPE_KERNELS(q4_0, 8 * sizeof(block_q4_0), CODES_4_BITS, false)
 TYPE_KERNELS(q4_1, 8 * sizeof(block_q4_1), CODES_4_BITS, false)
 TYPE_KERNELS(q5_0, 8 * sizeof(block_q5_0), CODES_5_BITS, false)
 TYPE_KERNELS(q5_1, 8 * sizeof(block_q5_1), CODES_5_BITS, false)
 TYPE_KERNELS(q8_0, 8 * sizeof(block_q8_0), CODES_SIGNED, false)
-TYPE_KERNELS(iq4_nl, 8 * sizeof(block_iq4_nl), CODES_SIGNED, false)
-TYPE_KERNELS(mxfp4, 8 * sizeof(block_mxfp4), CODES_5_BITS, false)
+TYPE_KERNELS(iq4_nl, 8 * sizeof(block_iq4_nl), CODES_SIGNED, false, codebook_iq4)
+TYPE_KERNELS(mxfp4, 8 * sizeof(block_mxfp4), CODES_5_BITS, false, codebook_fp4, 12)
 TYPE_KERNELS(q2_k, sizeof(block_q2_k), CODES_4_BITS, true)
 TYPE_KERNELS(q3_k, sizeof(block_q3_k), CODES_4_BITS, true)
 TYPE_KERNELS(q4_k, sizeof(block_q4_k), CODES_4_BITS, false)
 TYPE_KERNELS(q5_k, sizeof(block_q5_k), CODES_5_BITS, false)
 TYPE_KERNELS(q6_k, sizeof(block_q6_k), CODES_6_BITS, true)
-TYPE_KERNELS(iq4_xs, sizeof(block_iq4_xs), CODES_SIGNED, false)
+TYPE_KERNELS(iq4_xs, sizeof(block_iq4_xs), CODES_SIGNED, false, codebook_iq4)
 TYPE_KERNELS(tq2_0, sizeof(block_tq2_0), CODES_4_BITS, false)
 TYPE_KERNELS(expanded, sizeof(expanded), CODES_SIGNED, true)
 
@@ -344,31 +350,30 @@ static void multiply_few(const product *p, const type_kernels *k)
     }
 }
 
-static void fill_panel(panel *w, const stretch *s, const type_kernels *k)
+void IN_VARIANT(read_panel)(const product *p, int n, panel *w)
 {
-    for (int first = 0; first < ROUND_UP(s->p->outputs, TILE_VECTORS * LANES); first += LANES) {
+    const type_kernels *k = kernels_for(p->type);
+    stretch s = stretch_of(p, n, 1);
+    for (int first = 0; first < ROUND_UP(p->outputs, TILE_VECTORS * LANES); first += LANES) {
         strip_stack stack;
-        int count = MIN(LANES, s->p->outputs - first);
+        int count = MIN(LANES, p->outputs - first);
         if (count < LANES)
             memset(stack, 0, sizeof stack);
-        k->stack(s, first, count, stack);
-        turn_stack(w, first, stack, has_offset(k->range) ? 6 : 5);
+        k->stack(&s, first, count, stack);
+        turn_stack(w, first, stack, k->format);
     }
 }
 
 static void multiply_tiled(const product *p, const type_kernels *k)
 {
-    panel w;
-    memset(p->sums, 0, (size_t)ROUND_UP(p->rows, TILE_ROWS) * sizeof p->sums[0]);
+    code_format f = k->format;
     for (int n = 0; n * PACKET_VALUES < p->inputs; n++) {
-        stretch s = stretch_of(p, n, 1);
-        fill_panel(&w, &s, k);
-        for (int r = 0; r < p->rows; r += TILE_ROWS) {
-            const packet *in[TILE_ROWS];
-            for (int i = 0; i < TILE_ROWS; i++)
-                in[i] = (const packet *)p->in[MIN(r + i, p->rows - 1)] + n;
-            adders[k->range][k->fine](&w, p->outputs, in, p->sums + r);
-        }
+        panel w;
+        IN_VARIANT(read_panel)(p, n, &w);
+        vbits *codes = (vbits *)w.codes;
+        for (size_t i = 0; (f.table || is_shifted(f.range)) && i < sizeof w.codes / VECTOR_BYTES; i++)
+            codes[i] = ready_codes(f, codes[i]);
+        IN_VARIANT(add_panel)(p, f, &w, n);
     }
 }
 
@@ -381,4 +386,5 @@ void IN_VARIANT(install_blocks)(kernels *k)
 {
     k->quantize = quantize;
     k->multiply_blocks = multiply_blocks;
+    IN_VARIANT(install_packed)(k);
 }

@@ -75,7 +75,7 @@ INLINE void turn_grain(quant_type type, const product *p, int first_line, int in
         uint8_t spare[4 * GRAIN];
         const uint8_t *line = line_at(p, first_line + l);
         const uint8_t *at = input + GRAIN <= p->inputs ? line + offset : padded_tail(p, line, offset, spare);
-        __builtin_prefetch((const void *)((uintptr_t)at + PANEL_DEPTH / GRAIN * grain_bytes(type)), 0, 2);
+        prefetch_far(at, PANEL_DEPTH / GRAIN * grain_bytes(type));
         UNROLLED_FOR (int v = 0; v < GRAIN_VECTORS; v++)
             values[v][l] = (vbits)load_grain(type, at, v);
     }
@@ -94,7 +94,7 @@ static void add_panel(const product *p, int input, int depth, float (*panel)[PAN
             t.rows[i] = (const float *)p->in[MIN(r + i, p->rows - 1)] + input;
             const float *next = (const float *)p->in[MIN(r + TILE_ROWS + i, p->rows - 1)] + input;
             for (int k = 0; k < depth; k += ALIGNMENT / 4)
-                __builtin_prefetch(next + k);
+                prefetch(next + k, 0);
         }
         t.sums = p->sums + r;
         IN_VARIANT(add_float_tile)(&t);

@@ -60,7 +60,7 @@ INLINE void dot_grains(quant_type type, const uint8_t *const *lines, int line_co
         UNROLLED_FOR (int l = 0; l < line_count; l++) {
             const uint8_t *at = lines[l] + g * grain_bytes(type);
             UNROLLED_FOR (size_t i = 0; i < grain_bytes(type); i += ALIGNMENT)
-                __builtin_prefetch((const void *)((uintptr_t)at + ahead + i));
+                prefetch(at, ahead + i);
         }
         UNROLLED_FOR (int v = 0; v < GRAIN_VECTORS; v++) {
             UNROLLED_FOR (int l = 0; l < line_count; l++) {

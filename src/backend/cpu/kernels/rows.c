@@ -124,7 +124,7 @@ INLINE void sweep_state(const state_pass *pass, bool update, bool read)
         UNROLLED_FOR (int v = 0; v < VECTORS; v++) {
             size_t at = k * STATE_COLUMNS + (size_t)v * LANES;
             if (v * VECTOR_BYTES % ALIGNMENT == 0)
-                __builtin_prefetch((const void *)((uintptr_t)(p.from + at) + AHEAD * sizeof(float)));
+                prefetch(p.from + at, AHEAD * sizeof(float));
             vfloat state = load(p.from + at);
             if (update) {
                 state = fmadd(splat(p.update.key[k]), change[v], state * p.update.decay);

@@ -76,6 +76,18 @@ INLINE void store_some(float *to, vfloat v, int count)
         memcpy(to, &(vfloat[]){v}, (size_t)count * sizeof *to);
 }
 
+/* Asks for the memory `ahead` bytes on, which need not exist. */
+INLINE void prefetch(const void *at, size_t ahead)
+{
+    __builtin_prefetch((const void *)((uintptr_t)at + ahead));
+}
+
+/* The same for memory that is needed later, and should wait in the second-level cache. */
+INLINE void prefetch_far(const void *at, size_t ahead)
+{
+    __builtin_prefetch((const void *)((uintptr_t)at + ahead), 0, 2);
+}
+
 INLINE vfloat splat(float x)
 {
     return x - (vfloat){0};

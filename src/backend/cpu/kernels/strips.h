@@ -5,26 +5,19 @@
 #pragma once
 
 #include "backend/cpu/expand.h"
-#include "backend/cpu/kernels/simd.h"
+#include "backend/cpu/kernels/dots.h"
 #include "quant/blocks.h"
-#include "quant/codebooks.h"
 
-/* A quad of codes[i] is group i of its part's four. Lane i of the same quad has that group's scale and offset.
- * A weight is scale * code + offset. */
+/* A quad of codes[i] is group i of its part's four. Lane i of the same quad has that group's scale and offset. */
 typedef struct strip {
     vbits codes[4];
     vfloat scale, offset;
 } strip;
 
-/* How large codes get, which says how many of their products fit a sum of 16 bits. Only 8-bit codes are signed,
- * and their offset is zero. */
-typedef enum code_range { CODES_4_BITS, CODES_5_BITS, CODES_6_BITS, CODES_SIGNED } code_range;
-
 typedef struct strip_format {
     strip (*read)(const uint8_t *at, int part);
     int bytes; /* of 256 values */
-    code_range range;
-    bool fine; /* the scale changes every 16 values, not every 32 */
+    code_format codes;
 } strip_format;
 
 INLINE uint32_t read_32(const uint8_t *at)
@@ -59,22 +52,11 @@ INLINE vbits load_shared(const uint8_t *at, int stride, int part)
     return load_quads(at, (const int[]){0, 0, stride, stride} + part);
 }
 
-INLINE vbits each_byte(uint32_t byte)
-{
-    return splat_bits(byte * 0x01010101u);
-}
-
 /* `low` and `high` get the nibbles of `bytes`. */
 INLINE void split_nibbles(vbits bytes, vbits *low, vbits *high)
 {
     *low = bytes & each_byte(15);
     *high = bytes >> 4 & each_byte(15);
-}
-
-INLINE void look_up(strip *s, vbits table)
-{
-    UNROLLED_FOR (int i = 0; i < 4; i++)
-        s->codes[i] = pick_bytes(table, s->codes[i]);
 }
 
 /* ---- Blocks of 32, two to a part ---- */
@@ -152,7 +134,6 @@ INLINE strip read_q8_0(const uint8_t *at, int part)
 INLINE strip read_iq4_nl(const uint8_t *at, int part)
 {
     strip s = read_block_nibbles(at + offsetof(block_iq4_nl, qs), sizeof(block_iq4_nl), part);
-    look_up(&s, load_parts((const uint8_t *)codebook_iq4, 0, part));
     s.scale = from_halves(read_block_heads(at, sizeof(block_iq4_nl), part));
     return s;
 }
@@ -161,7 +142,6 @@ INLINE strip read_iq4_nl(const uint8_t *at, int part)
 INLINE strip read_mxfp4(const uint8_t *at, int part)
 {
     strip s = read_block_nibbles(at + offsetof(block_mxfp4, qs), sizeof(block_mxfp4), part);
-    look_up(&s, (vbits)((vbytes)load_parts((const uint8_t *)codebook_fp4, 0, part) + 12));
     s.scale = (vfloat)((larger_bits(read_block_heads(at, sizeof(block_mxfp4), part) & 255, splat_bits(1)) - 1) << 23);
     s.offset = s.scale * -12;
     return s;
@@ -250,7 +230,6 @@ INLINE strip read_q6_k(const uint8_t *at, int part)
 INLINE strip read_iq4_xs(const uint8_t *at, int part)
 {
     strip s = read_block_nibbles(at + offsetof(block_iq4_xs, qs), 16, part);
-    look_up(&s, load_parts((const uint8_t *)codebook_iq4, 0, part));
     vbits block = groups(part) >> 1;
     vbits low = splat_bits(read_32(at + offsetof(block_iq4_xs, scales_low))) >> 4 * block & 15;
     vbits high = splat_bits(read_32(at)) >> (12 + 2 * block) & 48;
