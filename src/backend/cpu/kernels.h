@@ -6,6 +6,8 @@
 
 #include <stdalign.h>
 
+#define UNROLLED_FOR _Pragma("GCC unroll 32") for
+
 enum {
     ALIGNMENT = 64,      /* of scratch memory: a cache line, and the widest vector */
     GRAIN = 32,          /* float rows that kernels multiply are padded with zeros to a multiple of this */

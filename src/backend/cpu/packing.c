@@ -81,9 +81,8 @@ static void pack_matrix(const cpu_device *cpu, const weight *w, int matrix, uint
         int count = MIN(most, w->outputs - first);
         const uint8_t *from = weight_line(w, matrix, first);
         size_t size = (size_t)count * line_bytes;
-        slab s = {&cpu->kernels,
-                  {w->type, from, from + size, line_bytes, w->inputs, count},
-                  to + (size_t)first * line_bytes};
+        slab s = {
+            &cpu->kernels, {w->type, from, from + size, line_bytes, w->inputs, count}, to + (size_t)first * line_bytes};
         pool_run(cpu->pool, cpu->prompt_threads, DIVIDE_UP(count, PANEL), pack_panel, &s);
         if (w->mapped)
             file_release_pages(from, size);

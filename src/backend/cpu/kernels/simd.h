@@ -9,7 +9,6 @@
 #include "quant/half.h"
 
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLLED_FOR _Pragma("GCC unroll 16") for
 
 /* The build defines VARIANT. A function that other files call has it as a suffix: install_rows_avx2. */
 #define JOIN(name, variant) name##_##variant
