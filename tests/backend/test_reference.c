@@ -7,7 +7,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define FLOATS(...) ((const float[]){__VA_ARGS__})
+enum { MOST_FLOATS = 16 };
+
+#define FLOATS(...) ((const float[MOST_FLOATS]){__VA_ARGS__}) /* zeros follow */
 #define LN2 0.69314718f
 #define LN3 1.09861229f /* sigmoid(LN3) is 3/4 */
 #define QUARTER_TURN 1.57079633f
@@ -74,6 +76,7 @@ static void expect_span(bench *t, int first, span rows, const float *input, cons
         all[i] = (row){first + i, 0, first + i, first + i};
     batch work = {all, rows.count, &rows, 1, (int32_t[]){0, 1, 2, 3}, rows.count, {(int32_t[]){1}}, {input}};
     results out;
+    assert_true(rows.count * t->width <= MOST_FLOATS);
     assert_true(t->backend->run(t->program, &work, &out, &t->err));
     for (int i = 0; i < rows.count * t->width; i++)
         if (!(fabsf(out.outputs[0][i] - expected[i]) <= 1e-5f * (1 + fabsf(expected[i]))))
@@ -240,7 +243,7 @@ static void expect_stored_key(bench *t, bool adjacent, const float *expected)
     a.rope = (rope){vector(t, 2, FLOATS(QUARTER_TURN, 0)), 1, adjacent, 2};
     a.k_norm = (norm){TINY, vector(t, 1, FLOATS(6))};
     compile(t, plan_attend(t->b, &a));
-    expect_span(t, 0, (span){.count = 1}, (const float[10]){0}, (const float[5]){0});
+    expect_span(t, 0, (span){.count = 1}, FLOATS(0), FLOATS(0));
     expect_span(t, 1, (span){.count = 1}, FLOATS(0, 0, 0, 0, 0, -9, 1, 2, 3, 4), expected);
 }
 

@@ -43,8 +43,9 @@ static void rule_out_groups(const route_step *route, const double *ratings, bool
     }
     for (int i = 0; i < route->groups_used; i++)
         take_best(group_ratings, chosen, route->groups);
-    for (int e = 0; e < route->router->outputs; e++)
-        out[e] = !chosen[e / size];
+    for (int g = 0; g < route->groups; g++)
+        for (int i = 0; i < size; i++)
+            out[g * size + i] = !chosen[g];
 }
 
 static void route_row(const route_step *route, double *scores, float *result)
