@@ -13,5 +13,6 @@ void jinja_close(jinja *template);
 
 /* Appends the text for an object of variables, which it does not change. Any thread may render.
  * Work and output are bounded in proportion to the size of the template and the variables.
+ * Past a bound the status is HEARTH_UNSUPPORTED. The calling thread needs 2 MiB of stack.
  * If the template calls raise_exception, the status is HEARTH_INVALID and the message holds its words. */
 bool jinja_render(const jinja *template, const json_t *variables, bytes *out, error *err);

@@ -17,7 +17,7 @@ static void expect_text(const char *text, const json_t *variables, const char *e
     error err;
     if (!render(text, variables, &out, &err))
         fail_msg("%.200s: %s", text, err.message);
-    if (strcmp(out.data, expected) != 0)
+    else if (!out.data || strcmp(out.data, expected) != 0)
         fail_msg("%.200s gave \"%s\", not \"%s\"", text, out.data, expected);
     bytes_free(&out);
 }

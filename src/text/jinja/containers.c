@@ -81,8 +81,8 @@ static void grow(jinja_run *r, dict *d)
 {
     d->capacity = MAX(2 * d->capacity, 2);
     struct dict_entry *entries = jinja_alloc(r, d->capacity, sizeof *entries);
-    for (size_t i = 0; i < d->count; i++)
-        entries[i] = d->entries[i];
+    if (d->entries)
+        memcpy(entries, d->entries, d->count * sizeof *entries);
     d->entries = entries;
     if (d->capacity <= LARGEST_WITHOUT_SLOTS)
         return;
@@ -98,7 +98,7 @@ void dict_set(jinja_run *r, dict *d, value key, value item)
         *found = item;
         return;
     }
-    if (d->count == d->capacity)
+    if (!d->entries || d->count == d->capacity)
         grow(r, d);
     if (d->slots)
         *find_slot(r, d, key) = d->count + 1;

@@ -76,7 +76,7 @@ static inline void jinja_scan(jinja_run *r, size_t length)
     jinja_spend(r, 1 + length / JINJA_BYTES_PER_STEP);
 }
 
-/* Brackets every recursion over nodes or values, so that the C stack stays under a megabyte. */
+/* Brackets every recursion over nodes or values, so that the C stack stays under two megabytes. */
 static inline void jinja_enter(jinja_run *r)
 {
     jinja_spend(r, 1);
