@@ -182,7 +182,7 @@ static void add_headers(const call *c, struct MHD_Response *response, int status
     if (status == MHD_HTTP_NO_CONTENT) {
         add_header(response, "Access-Control-Allow-Methods", "GET, POST");
         add_header(response, "Access-Control-Allow-Headers", header(c, "Access-Control-Request-Headers"));
-    } else if (status == MHD_HTTP_METHOD_NOT_ALLOWED) {
+    } else if (status == MHD_HTTP_METHOD_NOT_ALLOWED && c->route) {
         add_header(response, "Allow", c->route->method);
     } else if (status == MHD_HTTP_UNAUTHORIZED) {
         add_header(response, "WWW-Authenticate", "Bearer");
