@@ -5,6 +5,14 @@
 
 #include <stdio.h>
 
+/* Under AddressSanitizer the reference takes minutes for all cases. There the variants after the first, which differ
+ * from it only in their kernels, run the cases that reach those: each weight type and each cache type. */
+#ifdef __SANITIZE_ADDRESS__
+static const char *const later_filter = "embed/,combine/,/rows=,/160x96,/history";
+#else
+static const char *const later_filter = NULL;
+#endif
+
 static void print_failure(void *device, const selftest_result *result)
 {
     if (!result->passed)
@@ -25,7 +33,8 @@ static void every_cpu_variant_agrees_with_the_reference(void **state)
         backend *b = devices_open(name, threads, threads, &err);
         assert_non_null(b);
         selftest_totals totals;
-        assert_true(selftest_run(b, &(selftest_options){.report = print_failure, .context = name}, &totals, &err));
+        selftest_options options = {.filter = i == 0 ? NULL : later_filter, .report = print_failure, .context = name};
+        assert_true(selftest_run(b, &options, &totals, &err));
         b->close(b);
         failed += totals.failed;
     }

@@ -16,7 +16,7 @@ double weight_number(const weight *w, int line, int column)
     return number;
 }
 
-/* Eight sums, since with one each addition waits for the last and a real model takes five times as long. */
+/* Eight sums, since with one each addition waits for the last. */
 double math_dot(const double *a, const double *b, int count)
 {
     double sums[8] = {0};
