@@ -88,28 +88,36 @@ static head_view view_of(const attending *job, int r, int cache_head)
 
 /* ---- Norms, RoPE and the store ---- */
 
-/* A cosine and a sine for each pair. The angle is cut to one turn while it is still a double. */
-static void find_turns(const rope *r, int position, float *turns)
+/* One row's rotation, for each value that is turned. */
+typedef struct turns {
+    float *cosines, *sines;
+} turns;
+
+/* The angle is cut to one turn while it is still a double. */
+static void find_turns(const rope *r, int position, turns out)
 {
     const double full_turn = 6.283185307179586;
-    for (int m = 0; r->frequencies && m < r->frequencies->inputs; m++, turns += 2) {
+    int pairs = r->frequencies ? r->frequencies->inputs : 0;
+    for (int m = 0; m < pairs; m++) {
         double angle = (double)position * floats_of(r->frequencies)[m];
         float within = (float)(angle - full_turn * rint(angle * (1 / full_turn)));
-        turns[0] = r->magnitude * cosf(within);
-        turns[1] = r->magnitude * sinf(within);
+        int first = r->adjacent ? 2 * m : m, second = first + (r->adjacent ? 1 : pairs);
+        out.cosines[first] = out.cosines[second] = r->magnitude * cosf(within);
+        out.sines[second] = r->magnitude * sinf(within);
+        out.sines[first] = -out.sines[second];
     }
 }
 
-static void turn_head(const rope *r, const float *turns, float *head)
+static void turn_head(const attending *job, turns by, float *head)
 {
-    int pairs = r->frequencies ? r->frequencies->inputs : 0, stride = r->adjacent ? 2 : 1,
-        gap = r->adjacent ? 1 : pairs;
-    float *x = head + r->offset;
-    for (int m = 0; m < pairs; m++, x += stride, turns += 2) {
-        float a = x[0], b = x[gap];
-        x[0] = a * turns[0] - b * turns[1];
-        x[gap] = a * turns[1] + b * turns[0];
-    }
+    const rope *r = &job->step->rope;
+    if (r->frequencies)
+        job->run->kernels->turn(head + r->offset, by.cosines, by.sines, r->frequencies->inputs, r->adjacent);
+}
+
+static void encode_head(const kernels *k, quant_type type, const float *head, int size, void *cell)
+{
+    (type == QUANT_F16 ? k->to_halves : quant_describe(type)->encode)(head, cell, (size_t)size);
 }
 
 /* out = scale * norm(in), padded with zeros. */
@@ -121,7 +129,7 @@ static void norm_head(const kernels *k, float *out, const float *in, int size, n
     memset(out + size, 0, (size_t)(ROUND_UP(size, GRAIN) - size) * sizeof *out);
 }
 
-static void store_head(const attending *job, int r, int cache_head, const float *turns, float *head)
+static void store_head(const attending *job, int r, int cache_head, turns by, float *head)
 {
     const step_run *run = job->run;
     const attend_step *a = job->step;
@@ -132,29 +140,29 @@ static void store_head(const attending *job, int r, int cache_head, const float 
 
     norm_head(run->kernels, head, value_row(run, a->k, r) + (size_t)cache_head * (size_t)c->key_size, c->key_size,
               a->k_norm, 1);
-    turn_head(&a->rope, turns, head);
-    quant_describe(h.key_type)->encode(head, page + (h.keys - job->memory) + cell * h.key_bytes, (size_t)h.key_size);
+    turn_head(job, by, head);
+    encode_head(run->kernels, h.key_type, head, h.key_size, page + (h.keys - job->memory) + cell * h.key_bytes);
     if (c->value_in_key)
         return;
     norm_head(run->kernels, head, value_row(run, a->v, r) + (size_t)cache_head * (size_t)c->value_size, c->value_size,
               a->v_norm, 1);
-    quant_describe(h.value_type)
-        ->encode(head, page + (h.values - job->memory) + cell * h.value_bytes, (size_t)h.value_size);
+    encode_head(run->kernels, h.value_type, head, h.value_size, page + (h.values - job->memory) + cell * h.value_bytes);
 }
 
 static void prepare_row(void *context, int r, int worker)
 {
     const attending *job = context;
     const attend_step *a = job->step;
-    float *turns = worker_room(job, worker);
-    find_turns(&a->rope, job->run->batch->rows[r].position, turns);
+    float *room = worker_room(job, worker);
+    turns by = {room, room + job->head.key_size};
+    find_turns(&a->rope, job->run->batch->rows[r].position, by);
     for (int head = 0; head < a->heads; head++) {
         float *query = query_of(job, r, head);
         norm_head(job->run->kernels, query, raw_query(job, r, head), a->cache->key_size, a->q_norm, a->scale);
-        turn_head(&a->rope, turns, query);
+        turn_head(job, by, query);
     }
     for (int head = 0; a->k.id && head < a->cache->heads; head++)
-        store_head(job, r, head, turns, turns + job->head.key_size);
+        store_head(job, r, head, by, by.sines + job->head.key_size);
 }
 
 /* ---- Attention ---- */

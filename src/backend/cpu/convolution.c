@@ -29,10 +29,12 @@ void convolution_run(const step_run *run, const convolution *c)
     int slots = ring_slots(c->ring), taps = c->ring->taps;
     float *ring = cache_memory(run, c->ring);
     ring += (size_t)start->sequence * (size_t)slots * channels + c->first_channel;
-    const float *in = c->in + (size_t)c->rows->first * c->in_stride + c->first_channel;
-    float *out = c->out + (size_t)c->rows->first * c->out_stride + c->first_channel;
+    const float *in = c->in + (size_t)c->rows->first * c->in_stride;
+    float *out = c->out + (size_t)c->rows->first * c->out_stride;
 
     for (int i = 0; i < c->rows->count; i++, out += c->out_stride) {
+        if (c->rows->count > FEW_ROWS)
+            prefetch_below(in + (size_t)i * c->in_stride, c->in_stride, c->channels);
         const float *inputs[MAX_TAPS];
         int count = MIN(taps - 1, start->index + i) + 1;
         for (int t = 0, from = i - (count - 1); t < count; t++, from++)
@@ -76,8 +78,8 @@ static void gate_and_convolve(void *context, int task, int worker)
         const float *b = value_row(run, s->in, r) + first;
         run->kernels->scale(job->products + (size_t)r * width + first, b, 1, b + 2 * width, count);
     }
-    convolution_run(run, &(convolution){s->ring, rows, first, count, job->products, value_row(run, run->step->out, 0),
-                                        width, width});
+    convolution_run(run, &(convolution){s->ring, rows, first, count, job->products + first,
+                                        value_row(run, run->step->out, 0) + first, width, width});
     for (int r = rows->first; r < rows->first + rows->count; r++) {
         float *out = value_row(run, run->step->out, r) + first;
         run->kernels->scale(out, out, 1, value_row(run, s->in, r) + width + first, count);

@@ -6,7 +6,7 @@
 /* For a step's `keep`: the taps, with a line for each tap in place of each channel. */
 void *convolution_keep_taps(const weight *taps, const cache *ring, carver *memory);
 
-/* Some channels of one span. `in` and `out` point at channel 0 of the batch's first row. */
+/* Some channels of one span. `in` and `out` point at the first of them in the batch's first row. */
 typedef struct convolution {
     const cache *ring;
     const span *rows;

@@ -9,15 +9,10 @@
 #include <math.h>
 #include <string.h>
 
-/* What all columns of a head share for one row. */
-typedef struct row_factors {
-    float decay, beta, overlap;
-} row_factors;
-
 typedef struct recurrence {
     const step_run *run;
     const delta_step *step;
-    float *mixed;         /* the convolution's result, a line for each row */
+    float *mixed;         /* the convolution's result, by unit and row. Results take the place of the values */
     row_factors *factors; /* for each worker, one for each row */
     float *spare;         /* for each worker, columns of a state that has gone on into tentative rows */
 } recurrence;
@@ -62,16 +57,22 @@ static recurrence lay_out(const step_run *run)
     return job;
 }
 
-/* Runs of channels are numbered: the queries, the keys, then the values. */
+/* A unit is one head's channels. They are numbered: the queries, the keys, then the values. */
 static int first_channel(const delta_step *d, int unit)
 {
     int keyed = MIN(unit, 2 * d->key_heads);
     return keyed * d->state->key_size + (unit - keyed) * d->state->value_size;
 }
 
+static int unit_size(const delta_step *d, int unit)
+{
+    return unit < 2 * d->key_heads ? d->state->key_size : d->state->value_size;
+}
+
 static float *mixed_unit(const recurrence *job, int r, int unit)
 {
-    return job->mixed + (size_t)r * (size_t)job->step->qkv.width + first_channel(job->step, unit);
+    return job->mixed + (size_t)job->run->rows * (size_t)first_channel(job->step, unit) +
+           (size_t)r * (size_t)unit_size(job->step, unit);
 }
 
 static void convolve_unit(void *context, int task, int worker)
@@ -82,10 +83,11 @@ static void convolve_unit(void *context, int task, int worker)
     const delta_step *d = job->step;
     const kernels *k = run->kernels;
     int units = 2 * d->key_heads + d->state->heads, unit = task % units;
-    int first = first_channel(d, unit), size = first_channel(d, unit + 1) - first;
+    int first = first_channel(d, unit), size = unit_size(d, unit);
     const span *rows = &run->batch->spans[task / units];
-    convolution_run(run, &(convolution){d->ring, rows, first, size, value_row(run, d->qkv, 0), job->mixed,
-                                        (size_t)run->plan->values[d->qkv.id].width, (size_t)d->qkv.width});
+    convolution_run(run,
+                    &(convolution){d->ring, rows, first, size, value_row(run, d->qkv, 0) + first,
+                                   mixed_unit(job, 0, unit), (size_t)run->plan->values[d->qkv.id].width, (size_t)size});
     float length = unit < d->key_heads ? 1 / sqrtf((float)size) : 1;
     for (int r = rows->first; r < rows->first + rows->count; r++) {
         float *x = mixed_unit(job, r, unit);
@@ -109,18 +111,12 @@ static row_factors factors_of(const head_work *w, int r)
 {
     const step_run *run = w->job->run;
     const delta_step *d = w->job->step;
-    float alpha = value_row(run, d->alpha, r)[w->head] + floats_of(d->alpha_bias)[w->head];
+    float alpha = *value_columns(run, d->alpha, r, w->head, 1) + floats_of(d->alpha_bias)[w->head];
     float softplus = MAX(alpha, 0) + log1pf(expf(-fabsf(alpha)));
     return (row_factors){expf(floats_of(d->decay)[w->head] * softplus),
-                         1 / (1 + expf(-value_row(run, d->beta, r)[w->head])),
+                         1 / (1 + expf(-*value_columns(run, d->beta, r, w->head, 1))),
                          run->kernels->dot(mixed_unit(w->job, r, w->key_unit), mixed_unit(w->job, r, w->query_unit),
                                            d->state->key_size)};
-}
-
-static float *result_of(const head_work *w, int r)
-{
-    const step_run *run = w->job->run;
-    return value_row(run, run->step->out, r) + (size_t)w->head * (size_t)w->job->step->state->value_size;
 }
 
 static float *logged_change(const head_work *w, int entry, int column)
@@ -138,34 +134,24 @@ static void replay(const head_work *w, state_pass *pass, int column)
     }
 }
 
-/* From a sweep's two readings: the row's change, and its result. */
-static void settle_row(const head_work *w, int r, int column, const state_pass *pass, float *restrict change)
-{
-    row_factors f = w->factors[r];
-    const kernels *k = w->job->run->kernels;
-    int count = MIN(STATE_COLUMNS, w->job->step->state->value_size - column);
-    k->add_scaled(change, mixed_unit(w->job, r, w->value_unit) + column, pass->by_key, -f.decay, count);
-    k->scale(change, change, f.beta, NULL, count);
-    k->scale(pass->by_query, pass->by_query, f.decay, NULL, count);
-    k->add_scaled(result_of(w, r) + column, pass->by_query, change, f.overlap, count);
-}
-
 static void advance_columns(const head_work *w, int column)
 {
     const step_run *run = w->job->run;
     int key_size = w->job->step->state->key_size, end = w->rows->first + w->rows->count;
     float *state = w->memory.state + (size_t)column * (size_t)key_size;
-    alignas(ALIGNMENT) float by_key[STATE_COLUMNS], by_query[STATE_COLUMNS], change[STATE_COLUMNS] = {0};
-    state_pass pass = {state, state, key_size, .by_key = by_key, .by_query = by_query};
+    alignas(ALIGNMENT) float change[STATE_COLUMNS] = {0};
+    state_pass pass = {state, state, key_size, .change = change};
+    pass.columns = MIN(STATE_COLUMNS, w->job->step->state->value_size - column);
     if (run->batch->rows[w->rows->first].index == 0)
         memset(state, 0, (size_t)key_size * sizeof change);
     replay(w, &pass, column);
     for (int r = w->rows->first; r < end; r++) {
         pass.key = mixed_unit(w->job, r, w->key_unit);
         pass.query = mixed_unit(w->job, r, w->query_unit);
+        pass.values = mixed_unit(w->job, r, w->value_unit) + column;
+        pass.factors = w->factors[r];
         run->kernels->pass_state(&pass);
         pass.from = pass.to;
-        settle_row(w, r, column, &pass, change);
         pass.update = (state_update){w->factors[r].decay, pass.key, change};
         int entry = r - (end - w->rows->tentative);
         if (entry >= 0) {
@@ -211,9 +197,10 @@ static void advance_head(void *context, int task, int worker)
         advance_columns(&w, column);
     log_rows(&w);
     for (int r = rows->first; r < rows->first + rows->count; r++) {
-        float *out = result_of(&w, r);
-        k->scale(out, out, norm_factor(k, d->norm, out, size), floats_of(d->norm.gain), size);
-        k->glu(GLU_SILU, out, value_row(run, d->gate, r) + (size_t)head * (size_t)size, out, size);
+        float *y = mixed_unit(job, r, w.value_unit);
+        k->scale(y, y, norm_factor(k, d->norm, y, size), floats_of(d->norm.gain), size);
+        k->glu(GLU_SILU, value_columns(run, run->step->out, r, head * size, size),
+               value_columns(run, d->gate, r, head * size, size), y, size);
     }
 }
 

@@ -77,15 +77,24 @@ typedef struct state_update {
     const float *key, *change;
 } state_update;
 
-/* One sweep down STATE_COLUMNS columns of a state. It makes the update that is due, and reads the result with the
- * key and query of the next row. Either half may be left out. */
+/* What all columns of a state share for one row. `overlap` is key . query. */
+typedef struct row_factors {
+    float decay, beta, overlap;
+} row_factors;
+
+/* One sweep down STATE_COLUMNS columns of a state. It makes the update that is due, and from the state that this gives
+ * works out the next row's change and result. Without a key, either half is left out. */
 typedef struct state_pass {
     const float *from;
     float *to; /* may be `from`; unused without an update */
     int key_size;
     state_update update;
+
     const float *key, *query;
-    float *by_key, *by_query; /* S'key and S'query */
+    row_factors factors;
+    float *values; /* `columns` of them, which become the results */
+    int columns;
+    float *change; /* may be the update's */
 } state_pass;
 
 /* Counts are free, and a result may take the place of an operand. */
@@ -111,7 +120,11 @@ typedef struct kernels {
     void (*gate)(float *values, const float *gate, int count); /* values *= sigmoid(gate) */
     void (*silu)(float *values, int count);
     void (*soft_cap)(float *values, float cap, int count);
-    void (*exp)(float *values, float shift, int count); /* values = exp(values - shift) */
+    void (*exp)(float *values, float shift, int count);          /* values = exp(values - shift) */
+    void (*to_halves)(const float *in, void *out, size_t count); /* count is a multiple of GRAIN */
+
+    /* Each of 2 * pairs values becomes itself times its cosine, plus the other of its pair times its sine. */
+    void (*turn)(float *values, const float *cosines, const float *sines, int pairs, bool adjacent);
 
     /* out[i] = the sum over t of taps[t * tap_stride + i] * in[t][i] */
     void (*convolve)(float *out, const float *const *in, const float *taps, size_t tap_stride, int tap_count,

@@ -29,14 +29,14 @@ static void finish_row(const step_run *run, int r, int column, float *y, int cou
 {
     const project_step *p = &run->step->project;
     const kernels *k = run->kernels;
-    float *out = value_row(run, run->step->out, r) + column, scale = p->scale;
+    float *out = value_columns(run, run->step->out, r, column, count), scale = p->scale;
     if (p->soft_cap != 0) {
         k->scale(y, y, scale, NULL, count);
         k->soft_cap(y, p->soft_cap, count);
         scale = 1;
     }
     if (p->add.id)
-        k->add_scaled(out, value_row(run, p->add, r) + column, y, scale, count);
+        k->add_scaled(out, value_columns(run, p->add, r, column, count), y, scale, count);
     else
         k->scale(out, y, scale, NULL, count);
 }

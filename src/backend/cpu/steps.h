@@ -67,6 +67,24 @@ static inline float *value_row(const step_run *run, value v, int r)
     return run->values[v.id] + (size_t)r * (size_t)run->plan->values[v.id].width + v.offset;
 }
 
+/* Asks for `count` floats, a few rows below `at` in rows of `stride`. A task that goes down some columns leaps too far
+ * for the processor to foresee. */
+static inline void prefetch_below(const float *at, size_t stride, int count)
+{
+    enum { ROWS_AHEAD = 4 };
+    for (int i = 0; i < count; i += ALIGNMENT / 4)
+        __builtin_prefetch((const void *)((uintptr_t)(at + i) + ROWS_AHEAD * stride * sizeof *at));
+}
+
+/* The same for columns of a value. Returns them in row r. */
+static inline float *value_columns(const step_run *run, value v, int r, int first, int count)
+{
+    float *at = value_row(run, v, r) + first;
+    if (run->rows > FEW_ROWS)
+        prefetch_below(at, (size_t)run->plan->values[v.id].width, count);
+    return at;
+}
+
 static inline void *cache_memory(const step_run *run, const cache *c)
 {
     return run->caches[plan_cache_index(run->plan, c)];

@@ -4,8 +4,6 @@
 #include <float.h>
 #include <math.h>
 
-enum { AHEAD_BYTES = 2048 };
-
 /* Neighbouring cells of one page. */
 typedef struct cells {
     const uint8_t *keys, *values;
@@ -23,6 +21,7 @@ static cells cells_from(const head_view *h, int first, int end)
 
 typedef float quad_scores[PAGE_CELLS][4];
 
+/* The values, which lie behind the keys, are asked for on the way. */
 INLINE void score_cells(quant_type type, const head_view *h, cells c, const float *const *queries, quad_scores scores)
 {
     for (int cell = 0; cell < c.count; cell += QUADS) {
@@ -30,7 +29,7 @@ INLINE void score_cells(quant_type type, const head_view *h, cells c, const floa
         vfloat sums[LANES] = {0};
         UNROLLED_FOR (int i = 0; i < QUADS; i++)
             keys[i] = c.keys + (size_t)MIN(cell + i, c.count - 1) * h->key_bytes;
-        dot_grains(type, keys, QUADS, queries, 4, h->key_size / GRAIN, AHEAD_BYTES, sums);
+        dot_grains(type, keys, QUADS, queries, 4, h->key_size / GRAIN, (size_t)(c.values - c.keys), sums);
         store(scores[cell], sum_each(sums));
     }
 }
@@ -275,7 +274,7 @@ static void end_wide(const wide_state *s, attention *a)
 /* Neither `first` nor `end` falls from one query to the next. */
 static void attend_wide(attention *a)
 {
-    wide_state s;
+    wide_state s = {0};
     begin_wide(&s, a);
     for (int at = a->first[0], end = a->end[a->count - 1]; at < end;) {
         cells c = cells_from(&a->head, at, end);

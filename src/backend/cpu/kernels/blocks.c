@@ -219,7 +219,7 @@ INLINE void add_tiles(code_range range, bool fine, const tile_work *work)
             tile totals = {0};
             dot_tile(range, fine ? 4 : 8, t.w, column, t.in, g, totals);
             UNROLLED_FOR (int r = 0; r < TILE_ROWS; r++) {
-                prefetch(work->next[r], (size_t)g * sizeof(packet) / 14);
+                prefetch(work->next[r], (size_t)g * (sizeof(packet) / 14));
                 vfloat scale = splat(t.in[r]->scale[g]), sum = splat(fine ? t.in[r]->sum[g] : t.in[r]->block_sum[g]);
                 UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++) {
                     int at = column + v * LANES;
@@ -253,37 +253,51 @@ static tile_adder *const adders[][2] = {
     [CODES_SIGNED] = {add_signed, add_signed_fine},
 };
 
-/* Asks for one of `shares` equal shares of the weights that come after packet `n`. */
-static void prefetch_panel(const product *p, int n, int share, int shares)
+/* The weights of the next panel, as runs of memory that are asked for a few cache lines at a time. */
+typedef struct lookahead {
+    size_t offset, within; /* of the run, and in it */
+    size_t run_bytes, gap; /* and from one run's start to the next */
+    int lines_left;
+} lookahead;
+
+static lookahead look_past(const product *p, int n)
 {
-    size_t together = p->packed ? LANES : 1, bytes = together * quant_bytes(p->type, PACKET_VALUES);
-    size_t offset = (n + 1) * PACKET_VALUES < p->inputs ? (size_t)(n + 1) * bytes : PANEL * p->line_bytes;
-    size_t run_lines = DIVIDE_UP(bytes, ALIGNMENT) + !p->packed, lines = PANEL / together * run_lines;
-    size_t first = lines * (size_t)share / (size_t)shares, end = lines * (size_t)(share + 1) / (size_t)shares;
-    offset += first / run_lines * together * p->line_bytes;
-    for (size_t within = first % run_lines; first < end; first++) {
-        prefetch_far(p->lines, offset + within * ALIGNMENT);
-        if (++within == run_lines) {
-            within = 0;
-            offset += together * p->line_bytes;
+    size_t together = p->packed ? LANES : 1, size = together * quant_bytes(p->type, PACKET_VALUES);
+    lookahead a = {.offset = (n + 1) * PACKET_VALUES < p->inputs ? (size_t)(n + 1) * size : PANEL * p->line_bytes,
+                   .run_bytes = ROUND_UP(size, ALIGNMENT),
+                   .gap = together * p->line_bytes};
+    a.lines_left = (int)(a.run_bytes / ALIGNMENT) * (p->packed ? PANEL / LANES : PANEL);
+    return a;
+}
+
+INLINE void look_ahead(lookahead *a, const product *p, int lines)
+{
+    for (; lines > 0 && a->lines_left > 0; lines--, a->lines_left--) {
+        prefetch_far(p->lines, a->offset + a->within + ALIGNMENT - 1);
+        a->within += ALIGNMENT;
+        if (a->within == a->run_bytes) {
+            a->within = 0;
+            a->offset += a->gap;
         }
     }
 }
 
 void IN_VARIANT(add_panel)(const product *p, code_format f, const panel *w, int n)
 {
-    int tiles = DIVIDE_UP(p->rows, TILE_ROWS), shares = MIN(tiles, 16);
+    int tiles = DIVIDE_UP(p->rows, TILE_ROWS);
     if (n == 0)
         memset(p->sums, 0, (size_t)tiles * TILE_ROWS * sizeof p->sums[0]);
+    lookahead ahead = look_past(p, n);
+    int share = DIVIDE_UP(ahead.lines_left, tiles);
     tile_work t = {w, p->outputs, MIN(PACKET_VALUES, p->inputs - n * PACKET_VALUES) / 16};
     for (int r = 0; r < p->rows; r += TILE_ROWS) {
         for (int i = 0; i < TILE_ROWS; i++) {
             t.in[i] = (const packet *)p->in[MIN(r + i, p->rows - 1)] + n;
-            t.next[i] = (const packet *)p->in[MIN(r + TILE_ROWS + i, p->rows - 1)] + n;
+            t.next[i] = r + TILE_ROWS < p->rows ? (const packet *)p->in[MIN(r + TILE_ROWS + i, p->rows - 1)] + n
+                                                : (const packet *)p->in[MIN(i, p->rows - 1)] + n + 1;
         }
         t.sums = p->sums + r;
-        if (r / TILE_ROWS < shares)
-            prefetch_panel(p, n, r / TILE_ROWS, shares);
+        look_ahead(&ahead, p, share);
         adders[f.range][f.fine](&t);
     }
 }

@@ -102,13 +102,45 @@ static void apply_exp(float *values, float shift, int count)
     map(shifted_exponential, values, values, values, shift, count);
 }
 
+static void to_halves(const float *in, void *out, size_t count)
+{
+    for (size_t i = 0; i < count; i += LANES)
+        store_halves((uint16_t *)out + i, load(in + i));
+}
+
+static void turn(float *values, const float *cosines, const float *sines, int pairs, bool adjacent)
+{
+    for (int i = 0; adjacent && i < 2 * pairs; i += LANES) {
+        int count = 2 * pairs - i;
+        vfloat x = load_some(values + i, count);
+        vfloat other = choose((lane_numbers() & 1) == 0, odd_lanes(x), even_lanes(x));
+        store_some(values + i, fmadd(x, load_some(cosines + i, count), other * load_some(sines + i, count)), count);
+    }
+    for (int i = 0; !adjacent && i < pairs; i += LANES) {
+        int count = pairs - i;
+        vfloat a = load_some(values + i, count), b = load_some(values + pairs + i, count);
+        vfloat cosine = load_some(cosines + i, count), sine = load_some(sines + i, count);
+        store_some(values + i, fmadd(a, cosine, b * sine), count);
+        store_some(values + pairs + i, fmadd(b, cosine, -a * sine), count);
+    }
+}
+
 static void convolve(float *out, const float *const *in, const float *taps, size_t tap_stride, int tap_count, int count)
 {
-    for (int i = 0; i < count; i += LANES) {
-        vfloat sum = {0};
+    int i = 0;
+    for (; i + 2 * LANES <= count; i += 2 * LANES) {
+        vfloat sums[2] = {0};
         for (int t = 0; t < tap_count; t++)
-            sum = fmadd(load_some(taps + (size_t)t * tap_stride + i, count - i), load_some(in[t] + i, count - i), sum);
-        store_some(out + i, sum, count - i);
+            UNROLLED_FOR (int v = 0; v < 2; v++)
+                sums[v] =
+                    fmadd(load(taps + (size_t)t * tap_stride + i + v * LANES), load(in[t] + i + v * LANES), sums[v]);
+        store(out + i, sums[0]);
+        store(out + i + LANES, sums[1]);
+    }
+    for (; i < count; i++) {
+        out[i] = 0;
+        for (int t = 0; t < tap_count; t++)
+            out[i] += taps[(size_t)t * tap_stride + (size_t)i] * in[t][i];
     }
 }
 
@@ -139,8 +171,12 @@ INLINE void sweep_state(const state_pass *pass, bool update, bool read)
     if (!read)
         return;
     UNROLLED_FOR (int v = 0; v < VECTORS; v++) {
-        store(p.by_key + v * LANES, by_key[v]);
-        store(p.by_query + v * LANES, by_query[v]);
+        int count = p.columns - v * LANES;
+        if (count <= 0)
+            break;
+        vfloat due = fmadd(by_key[v], splat(-p.factors.decay), load_some(p.values + v * LANES, count)) * p.factors.beta;
+        store(p.change + v * LANES, due);
+        store_some(p.values + v * LANES, fmadd(due, splat(p.factors.overlap), by_query[v] * p.factors.decay), count);
     }
 }
 
@@ -165,6 +201,8 @@ void IN_VARIANT(kernels)(kernels *k)
                    .silu = apply_silu,
                    .soft_cap = apply_soft_cap,
                    .exp = apply_exp,
+                   .to_halves = to_halves,
+                   .turn = turn,
                    .convolve = convolve};
     IN_VARIANT(install_blocks)(k);
     IN_VARIANT(install_floats)(k);

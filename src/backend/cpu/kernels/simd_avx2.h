@@ -58,6 +58,11 @@ INLINE vfloat splat_half_pair(uint32_t pair)
     return _mm256_cvtph_ps(_mm_set1_epi32((int)pair));
 }
 
+INLINE void store_halves(void *to, vfloat v)
+{
+    _mm_storeu_si128(to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
 INLINE void store_bytes(int8_t *to, vbits v)
 {
     __m128i words = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1));

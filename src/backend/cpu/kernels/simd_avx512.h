@@ -22,6 +22,14 @@ INLINE vbits load_quads(const uint8_t *base, const int *offsets)
 {
     if (offsets[1] == offsets[0] + 16 && offsets[2] == offsets[0] + 32 && offsets[3] == offsets[0] + 48)
         return (vbits)_mm512_loadu_si512(base + offsets[0]);
+    int stride = offsets[1] - offsets[0];
+    if (stride > 16 && stride <= 48 && stride % 4 == 0 && offsets[3] == offsets[0] + 3 * stride) {
+        /* Two quads are in the first 64 bytes, and two in the last. */
+        vbits quad = lane_numbers() >> 2, lanes = (uint32_t)stride / 4 * (quad & 1) + (lane_numbers() & 3);
+        lanes += (quad >> 1) * (28 - (uint32_t)stride / 4);
+        return (vbits)_mm512_permutex2var_epi32(_mm512_loadu_si512(base + offsets[0]), (__m512i)lanes,
+                                                _mm512_loadu_si512(base + offsets[3] - 48));
+    }
     __m512i v = _mm512_broadcast_i32x4(load_quad(base + offsets[0]));
     UNROLLED_FOR (int q = 1; q < QUADS; q++)
         if (offsets[q] != offsets[q - 1])
@@ -57,6 +65,11 @@ INLINE vfloat splat_half(uint16_t half)
 INLINE vfloat splat_half_pair(uint32_t pair)
 {
     return _mm512_cvtph_ps(_mm256_set1_epi32((int)pair));
+}
+
+INLINE void store_halves(void *to, vfloat v)
+{
+    _mm256_storeu_si256(to, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
 
 INLINE void store_bytes(int8_t *to, vbits v)

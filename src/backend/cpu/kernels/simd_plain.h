@@ -65,6 +65,14 @@ INLINE vfloat splat_half_pair(uint32_t pair)
     return from_halves((vbits){pair, pair >> 16, pair, pair >> 16});
 }
 
+INLINE void store_halves(void *to, vfloat v)
+{
+    uint16_t halves[LANES];
+    for (int i = 0; i < LANES; i++)
+        halves[i] = f16_from_float(v[i]);
+    memcpy(to, halves, sizeof halves);
+}
+
 /* The low byte of each lane, which is from -128 to 127. */
 INLINE void store_bytes(int8_t *to, vbits v)
 {
