@@ -1,0 +1,22 @@
+# The CUDA module. The tests also build these sources for an emulated GPU.
+if(NOT HEARTH_CUDA)
+    return()
+endif()
+option(HEARTH_CUDA_PORTABLE "Use only what compute capability 7.5 has, to test those paths on a newer chip" OFF)
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+    set(CMAKE_CUDA_ARCHITECTURES native)
+endif()
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+enable_language(CUDA)
+find_package(CUDAToolkit 12 REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c cuda/*.c kernels/*.cu)
+add_library(hearth-cuda MODULE ${sources})
+target_include_directories(hearth-cuda PRIVATE cuda)
+target_link_libraries(hearth-cuda PRIVATE hearth_plan CUDA::cublas CUDA::cudart_static)
+target_compile_options(hearth-cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false>"
+    "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${HEARTH_WERROR}>>:--Werror=all-warnings>")
+if(HEARTH_CUDA_PORTABLE)
+    target_compile_definitions(hearth-cuda PRIVATE HEARTH_CUDA_PORTABLE)
+endif()

@@ -1,0 +1,191 @@
+/* Routing and experts. For one row a layer is three kernels: the router with the shared expert's first half, gate
+ * and up, and down with the mix; the last two each choose the experts for themselves, which is quicker than waiting
+ * for a kernel that does. A few rows have such a kernel, which also groups them by expert. Many rows are sorted by
+ * expert and go through gemm. */
+#include "backend/gpu/launch.h"
+
+static const gpu_matrix no_matrix;
+
+/* An experts step on its way to the device. */
+typedef struct expert_layer {
+    const experts_step *step;
+    product_input in;
+    gpu_routing routing;
+    gpu_target shared_hidden, shared_logit;
+    gpu_finish finish;
+    gpu_target out;
+} expert_layer;
+
+static gpu_routing routing_of(const launcher *l, const route_step *r, gpu_target products)
+{
+    return (gpu_routing){.products = as_floats(products),
+                         .bias = vector_of(l, r->bias),
+                         .choice_bias = vector_of(l, r->choice_bias),
+                         .expert_scale = vector_of(l, r->expert_scale),
+                         .logit_scale = r->logit_scale,
+                         .scale = r->scale,
+                         .experts = r->router->outputs,
+                         .used = r->used,
+                         .groups = r->groups,
+                         .groups_used = r->groups_used,
+                         .sigmoid = r->score == SCORE_SIGMOID,
+                         .renormalize = r->renormalize};
+}
+
+static void multiply(launcher *l, const product_input *in, const weight *w, gpu_target out)
+{
+    launch_product(l, in, &(product){.w = {matrix_of(l, w, NULL)}, .count = 1, .finish.scale = 1, .out = out});
+}
+
+static void choose(launcher *l, gpu_routing routing, gpu_target routes)
+{
+    route_args args = {.routing = routing, .rows = l->rows, .out = routes};
+    LAUNCH(l, args, &kernel_route, {DIVIDE_UP(l->rows, ROUTE_WARPS)}, ROUTE_WARPS * WARP);
+}
+
+void launch_route(launcher *l, const step *s)
+{
+    gpu_target products = take_floats(l, l->rows, s->route.router->outputs);
+    product_input in = prepare_input(l, s->route.in, s->route.norm);
+    multiply(l, &in, s->route.router, products);
+    choose(l, routing_of(l, &s->route, products), target_of(l, s->out));
+}
+
+/* The shared expert's gate, up and logit; and the router, if there is one with the same input. */
+static void launch_first_products(launcher *l, expert_layer *layer, const weight *router, gpu_target products)
+{
+    const experts_step *e = layer->step;
+    gpu_matrix gate = matrix_of(l, e->shared.gate, NULL), up = matrix_of(l, e->shared.up, NULL);
+    if (!uses_matvec(l)) {
+        if (router)
+            multiply(l, &layer->in, router, products);
+        if (e->shared_gate)
+            multiply(l, &layer->in, e->shared_gate, layer->shared_logit);
+        if (gate.outputs)
+            launch_product(l, &layer->in, &(product){{gate, up}, 2, {e->glu, 1}, layer->shared_hidden});
+        return;
+    }
+    matvec_args args = matvec_for(l, MATVEC_DENSE, &layer->in);
+    args.finish.glu = e->glu;
+    if (gate.outputs)
+        matvec_add_part(&args, gate, up, layer->shared_hidden, 0);
+    if (router)
+        matvec_add_part(&args, matrix_of(l, router, NULL), no_matrix, products, 0);
+    if (e->shared_gate)
+        matvec_add_part(&args, matrix_of(l, e->shared_gate, NULL), no_matrix, layer->shared_logit, 0);
+    if (args.part_count)
+        launch_matvec(l, &args, 1);
+}
+
+static void launch_few_rows(launcher *l, const expert_layer *layer)
+{
+    const expert_set *set = &layer->step->routed;
+    int runs = DIVIDE_UP(l->rows, FEW_ROWS), most_groups = MIN(l->rows, FEW_ROWS) * layer->routing.used;
+    group_args groups = {.routing = layer->routing, .rows = l->rows};
+    if (l->rows > 1) {
+        groups.out = take_scratch(l, (size_t)runs * sizeof *groups.out);
+        LAUNCH(l, groups, &kernel_group, {runs}, FEW_ROWS * WARP, (3 * MOST_EXPERTS + 2) * sizeof(int));
+    }
+    product_input hidden = {.halves = take_halves(l, runs * most_groups * FEW_ROWS, set->gate->outputs)};
+    matvec_args up = matvec_for(l, MATVEC_EXPERTS_UP, &layer->in), down = matvec_for(l, MATVEC_EXPERTS_DOWN, &hidden);
+    up.routing = down.routing = layer->routing;
+    up.groups = down.groups = groups.out;
+    up.most_groups = down.most_groups = most_groups;
+    up.finish.glu = layer->step->glu;
+    matvec_add_part(&up, matrix_of(l, set->gate, set->gate_bias), matrix_of(l, set->up, set->up_bias), hidden.halves,
+                    0);
+    launch_matvec(l, &up, 1);
+
+    down.finish = layer->finish;
+    if (layer->shared_hidden.data)
+        down.shared_piece = -(int)(((uintptr_t)hidden.halves.data - (uintptr_t)layer->shared_hidden.data) / 16);
+    down.shared_logit = as_floats(layer->shared_logit);
+    matvec_add_part(&down, matrix_of(l, set->down, set->down_bias), matrix_of(l, layer->step->shared.down, NULL),
+                    layer->out, 0);
+    launch_matvec(l, &down, 1);
+}
+
+static void launch_many_rows(launcher *l, const expert_layer *layer)
+{
+    const expert_set *set = &layer->step->routed;
+    int pairs = l->rows * layer->routing.used, width = set->down->outputs;
+    int most_blocks = MIN(pairs, pairs / GEMM_ROWS + layer->routing.experts);
+    mix_args mix = {.routing = layer->routing, .finish = layer->finish, .width = width, .out = layer->out};
+    if (layer->step->shared.down) {
+        gpu_target shared = take_floats(l, l->rows, width);
+        multiply(l, &(product_input){.halves = layer->shared_hidden}, layer->step->shared.down, shared);
+        mix.shared = as_floats(shared);
+        mix.shared_logit = as_floats(layer->shared_logit);
+    }
+    sort_args sort = {.routing = layer->routing, .rows = l->rows};
+    sort.place = take_scratch(l, (size_t)pairs * sizeof(int));
+    sort.row_at = take_scratch(l, (size_t)pairs * sizeof(int));
+    sort.block_count = take_scratch(l, sizeof(int));
+    sort.blocks = take_scratch(l, (size_t)most_blocks * sizeof(gemm_block));
+    LAUNCH(l, sort, &kernel_sort, {1}, SORT_THREADS, 2 * MAX_EXPERTS * sizeof(int));
+
+    gemm_args up = {.w = matrix_of(l, set->gate, set->gate_bias),
+                    .up = matrix_of(l, set->up, set->up_bias),
+                    .glu = layer->step->glu,
+                    .in = layer->in.halves.data,
+                    .in_pitch = layer->in.halves.pitch,
+                    .out = take_halves(l, pairs, set->gate->outputs),
+                    .blocks = sort.blocks,
+                    .block_count = sort.block_count,
+                    .row_at = sort.row_at};
+    launch_gemm(l, &up, most_blocks, 1);
+    gemm_args down = {.w = matrix_of(l, set->down, set->down_bias),
+                      .in = up.out.data,
+                      .in_pitch = up.out.pitch,
+                      .out = take_floats(l, pairs, width),
+                      .blocks = sort.blocks,
+                      .block_count = sort.block_count};
+    launch_gemm(l, &down, most_blocks, 1);
+
+    mix.place = sort.place;
+    mix.results = as_floats(down.out);
+    LAUNCH(l, mix, &kernel_mix, {l->rows, DIVIDE_UP(width, ROW_THREADS)}, ROW_THREADS);
+}
+
+static bool same_input(const route_step *r, const experts_step *e)
+{
+    return r->in.id == e->in.id && r->in.offset == e->in.offset && r->in.width == e->in.width &&
+           r->norm.epsilon == e->norm.epsilon && r->norm.gain == e->norm.gain;
+}
+
+void launch_experts(launcher *l, const step *route, const step *s)
+{
+    const experts_step *e = &s->experts;
+    expert_layer layer = {
+        .step = e, .finish = {.scale = e->scale, .add = floats_of(l, e->add)}, .out = target_of(l, s->out)};
+    layer.in = prepare_input(l, e->in, e->norm);
+    if (e->shared.gate)
+        layer.shared_hidden = take_halves(l, l->rows, e->shared.gate->outputs);
+    if (e->shared_gate)
+        layer.shared_logit = take_floats(l, l->rows, 1);
+
+    if (route) {
+        const route_step *r = &route->route;
+        gpu_target products = take_floats(l, l->rows, r->router->outputs);
+        if (!same_input(r, e)) {
+            product_input in = prepare_input(l, r->in, r->norm);
+            multiply(l, &in, r->router, products);
+        }
+        launch_first_products(l, &layer, same_input(r, e) ? r->router : NULL, products);
+        layer.routing = routing_of(l, r, products);
+        if (!uses_matvec(l)) {
+            gpu_target routes = take_floats(l, l->rows, 2 * r->used);
+            choose(l, layer.routing, routes);
+            layer.routing.routes = as_floats(routes);
+        }
+        l->step++;
+    } else {
+        launch_first_products(l, &layer, NULL, (gpu_target){0});
+        layer.routing =
+            (gpu_routing){floats_of(l, e->routes), .experts = e->routed.gate->matrices, .used = e->routes.width / 2};
+    }
+    if (uses_matvec(l))
+        launch_few_rows(l, &layer);
+    else
+        launch_many_rows(l, &layer);
+}

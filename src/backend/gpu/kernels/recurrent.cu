@@ -1,0 +1,394 @@
+/* The gated delta rule and the short convolution.
+ *
+ * A head's state stays in registers while a block walks through a span. In decoding one block has the whole head,
+ * and loads it, replays the accepted rows and writes it back while the kernel before it is still running. In prompts
+ * a block has one slice of the columns, which evolve independently, and a second kernel norms the heads. */
+#include "backend/gpu/kernels/common.cuh"
+
+struct span_place {
+    span rows;
+    int sequence, index;
+
+    MEMBER span_place(const conv_args &a, int number)
+        : rows(a.spans[number]), sequence(a.rows[rows.first].sequence), index(a.rows[rows.first].index)
+    {
+    }
+
+    MEMBER float *ring(const conv_args &a, int n, int channel) const
+    {
+        return a.ring + ((size_t)sequence * RING_SLOTS + (unsigned)(index + n) % RING_SLOTS) * a.channels + channel;
+    }
+
+    /* Whether a later run may still need row n's input. */
+    MEMBER bool remembers(const conv_args &a, int n) const
+    {
+        return n >= rows.count - MAX_TENTATIVE - (a.tap_count - 1);
+    }
+};
+
+/* One channel of a causal convolution. Both arrays end with the newest. */
+template <int TAPS>
+struct convolution {
+    float taps[TAPS], recent[TAPS];
+
+    MEMBER void begin(const conv_args &a, const span_place &s, int channel)
+    {
+        UNROLL for (int age = 0; age < TAPS; age++)
+        {
+            taps[TAPS - 1 - age] = age < a.tap_count ? a.taps[(channel + 1) * a.tap_count - 1 - age] : 0;
+            recent[TAPS - 1 - age] = age + 1 < a.tap_count && age < s.index ? *s.ring(a, -1 - age, channel) : 0;
+        }
+    }
+
+    MEMBER float next(float input)
+    {
+        float sum = 0;
+        UNROLL for (int n = 0; n < TAPS; n++)
+        {
+            recent[n] = n + 1 < TAPS ? recent[n + 1] : input;
+            sum = fmaf(taps[n], recent[n], sum);
+        }
+        return sum;
+    }
+};
+
+/* Grid: (runs of ROW_THREADS channels, span). */
+DEVICE void short_conv(const conv_args &a)
+{
+    int channel = min((int)(blockIdx.x * ROW_THREADS + threadIdx.x), a.channels - 1);
+    span_place s(a, (int)blockIdx.y);
+    convolution<MAX_TAPS> conv;
+    conv.begin(a, s, channel);
+    await_inputs(a.stamp);
+    if ((int)(blockIdx.x * ROW_THREADS + threadIdx.x) >= a.channels)
+        return;
+    ROLLED for (int first = 0; first < s.rows.count; first += 8)
+    {
+        float products[8], gates[8];
+        UNROLL for (int n = 0; n < 8; n++)
+        {
+            const float *in = row_of(a.in, s.rows.first + min(first + n, s.rows.count - 1)) + channel;
+            products[n] = in[0] * in[2 * a.channels], gates[n] = in[a.channels];
+        }
+        UNROLL for (int n = 0; n < 8; n++)
+        {
+            if (first + n >= s.rows.count)
+                break;
+            store(a.out, s.rows.first + first + n, channel, gates[n] * conv.next(products[n]));
+            if (s.remembers(a, first + n))
+                *s.ring(a, first + n, channel) = products[n];
+        }
+    }
+}
+
+constexpr int KEY_LANES = 8, LANE_QUADS = DELTA_SIZE / KEY_LANES / 4, SLICES = DELTA_SIZE / DELTA_SLICE;
+constexpr int DELTA_TAPS = 4;
+
+/* Eight lanes share a column, four keys at a time; a thread has one column in each of COLUMNS slices.
+ * Keys and columns past the head's size are zeros. */
+template <int COLUMNS>
+struct delta_state {
+    float4 cells[COLUMNS][LANE_QUADS];
+
+    static MEMBER int key_of(int quad)
+    {
+        return (quad * KEY_LANES + thread_index() % KEY_LANES) * 4;
+    }
+
+    static MEMBER int column_of(int c)
+    {
+        return ((int)blockIdx.z + c) * DELTA_SLICE + thread_index() / KEY_LANES;
+    }
+
+    template <typename Visit>
+    MEMBER void each_quad(const delta_args &a, float *head, Visit visit)
+    {
+        UNROLL for (int n = 0; n < COLUMNS * LANE_QUADS; n++)
+        {
+            int column = column_of(n / LANE_QUADS), key = key_of(n % LANE_QUADS);
+            if (column < a.value_size && key < a.key_size)
+                visit(cells[n / LANE_QUADS][n % LANE_QUADS], (float4 *)(head + column * a.key_size + key));
+        }
+    }
+
+    MEMBER void fade(float decay)
+    {
+        UNROLL for (int n = 0; n < COLUMNS * LANE_QUADS; n++)
+        {
+            float4 &s = cells[n / LANE_QUADS][n % LANE_QUADS];
+            s = multiply(s, decay);
+        }
+    }
+
+    /* This lane's part of a query or a key. */
+    struct part {
+        float4 quads[LANE_QUADS];
+
+        MEMBER explicit part(const float *vector)
+        {
+            UNROLL for (int quad = 0; quad < LANE_QUADS; quad++) quads[quad] = *(const float4 *)(vector + key_of(quad));
+        }
+    };
+
+    MEMBER float read(const part &vector, int c) const
+    {
+        float sums[2] = {};
+        UNROLL for (int quad = 0; quad < LANE_QUADS; quad++) sums[quad % 2] =
+            dot(cells[c][quad], vector.quads[quad], sums[quad % 2]);
+        return sums[0] + sums[1];
+    }
+
+    MEMBER void write(const part &key, const float (&change)[COLUMNS])
+    {
+        UNROLL for (int n = 0; n < COLUMNS * LANE_QUADS; n++)
+        {
+            float4 &s = cells[n / LANE_QUADS][n % LANE_QUADS];
+            s = multiply_add(key.quads[n % LANE_QUADS], change[n / LANE_QUADS], s);
+        }
+    }
+
+    /* Row n of a chunk. Key and query both read the state as it was, so that their sums over lanes go together; the
+     * query's overlap with the key then accounts for the write. The change replaces the value. */
+    MEMBER void step(delta_chunk &m, int n)
+    {
+        part key(m.key[n]), query(m.query[n]);
+        float4 scalars = *(const float4 *)m.scalars[n];
+        float decay = scalars.x, beta = scalars.y, overlap = scalars.z, change[COLUMNS];
+        bool odd = thread_index() % 2;
+        UNROLL for (int c = 0; c < COLUMNS; c++)
+        {
+            int column = c * DELTA_SLICE + thread_index() / KEY_LANES;
+            float by_key = read(key, c), by_query = read(query, c), value = m.value[n][column];
+            float sum = (odd ? by_query : by_key) + shuffle_xor(odd ? by_key : by_query, 1);
+            sum += shuffle_xor(sum, 2);
+            sum = (sum + shuffle_xor(sum, 4)) * decay;
+            float other = shuffle_xor(sum, 1);
+            change[c] = beta * (value - (odd ? other : sum));
+            if (thread_index() % KEY_LANES < 2)
+                (odd ? m.result : m.value)[n][column] = odd ? fmaf(change[c], overlap, sum) : change[c];
+        }
+        fade(decay);
+        write(key, change);
+    }
+};
+
+/* The channels that a thread convolves: a query's or a key's, and for the first threads a value's too. */
+struct delta_channels {
+    int mixer, value; /* -1 for none */
+
+    MEMBER delta_channels(const delta_args &a, int columns)
+    {
+        int i = thread_index() % DELTA_SIZE, head = (int)blockIdx.x;
+        int column = (int)blockIdx.z * DELTA_SLICE + thread_index();
+        mixer = i < a.key_size ? (thread_index() / DELTA_SIZE * a.key_heads + head % a.key_heads) * a.key_size + i : -1;
+        value = thread_index() < columns && column < a.value_size
+                    ? 2 * a.key_heads * a.key_size + head * a.value_size + column
+                    : -1;
+    }
+};
+
+/* Some rows of a thread's two channels. */
+template <int ROWS>
+struct delta_inputs {
+    float mixer[ROWS], value[ROWS];
+
+    MEMBER void load(const conv_args &a, const span_place &s, const delta_channels &channels, int first)
+    {
+        UNROLL for (int n = 0; n < ROWS; n++)
+        {
+            const float *in = row_of(a.in, s.rows.first + min(first + n, s.rows.count - 1));
+            mixer[n] = in[max(channels.mixer, 0)], value[n] = in[max(channels.value, 0)];
+        }
+    }
+};
+
+DEVICE float silu(float x)
+{
+    return x * sigmoid(x);
+}
+
+/* Exact to about 1e-7 of the larger of 1 and the result, as the decay needs. */
+DEVICE float softplus(float x)
+{
+    float small = fast_exp2(-LOG2_E * fabsf(x)), z = small * fast_reciprocal(2 + small), square = z * z,
+          series = 1.0f / 13;
+    UNROLL for (int n = 11; n > 0; n -= 2) series = fmaf(series, square, 1.0f / n);
+    return fmaf(2 * z, series, x < 0 ? 0 : x);
+}
+
+/* A warp for each row of the chunk. */
+DEVICE void normalize_chunk(const delta_args &a, delta_chunk &m, int count)
+{
+    ROLLED for (int n = warp_index(); n < count; n += DELTA_THREADS / WARP)
+    {
+        float4 &query = ((float4 *)m.query[n])[lane_index()], &key = ((float4 *)m.key[n])[lane_index()];
+        float query_factor = fast_rsqrt((lanes_sum(dot(query, query, 0)) + 1e-6f) * (float)a.key_size);
+        float key_factor = fast_rsqrt(lanes_sum(dot(key, key, 0)) + 1e-6f), overlap = lanes_sum(dot(query, key, 0));
+        query = multiply(query, query_factor), key = multiply(key, key_factor);
+        if (lane_index() == 0)
+            m.scalars[n][2] = overlap * query_factor * key_factor;
+    }
+}
+
+/* A warp norms and gates one head of one row. Lane l has values 4l to 4l + 3. */
+struct head_finisher {
+    int i;
+    float4 gain, gate;
+
+    MEMBER explicit head_finisher(const delta_args &a) : i(min(4 * lane_index(), a.value_size - 4))
+    {
+        gain = a.norm.gain ? *(const float4 *)(a.norm.gain + i) : float4{1, 1, 1, 1};
+    }
+
+    MEMBER void load_gate(const delta_args &a, int row, int head)
+    {
+        const float *at = row_of(a.gate, row) + head * a.value_size + i;
+        gate = {at[0], at[1], at[2], at[3]};
+    }
+
+    MEMBER void finish(const delta_args &a, int row, int head, const float *raw) const
+    {
+        bool mine = 4 * lane_index() < a.value_size;
+        float4 y = *(const float4 *)(raw + i), gates = {silu(gate.x), silu(gate.y), silu(gate.z), silu(gate.w)};
+        float factor = a.norm.epsilon != 0 ? norm_factor(lanes_sum(mine ? dot(y, y, 0) : 0), a.norm) : 1;
+        if (mine)
+            store_four(a.conv.out, row, head * a.value_size + i, multiply(multiply(y, multiply(gain, gates)), factor));
+    }
+};
+
+/* The chunk's rows from `first` on, as entries from `log` on. A warp takes a slice of a row. */
+template <int COLUMNS>
+DEVICE void log_rows(const delta_chunk &m, int first, int count, delta_record *log)
+{
+    ROLLED for (int item = DELTA_THREADS / WARP - 1 - warp_index(); item < (count - first) * COLUMNS;
+                item += DELTA_THREADS / WARP)
+    {
+        int n = first + item / COLUMNS, c = item % COLUMNS;
+        delta_record &entry = log[item / COLUMNS * SLICES + c];
+        ((float4 *)entry.key)[lane_index()] = ((const float4 *)m.key[n])[lane_index()];
+        entry.change[lane_index()] = m.value[n][c * DELTA_SLICE + lane_index()];
+        if (lane_index() == 0)
+            entry.decay = m.scalars[n][0];
+    }
+}
+
+/* Grid: (head, span, slice or 1). */
+template <int COLUMNS>
+DEVICE void delta(const delta_args &a)
+{
+    constexpr bool WHOLE = COLUMNS == SLICES;
+    delta_chunk &m = *(delta_chunk *)shared_memory();
+    int me = thread_index(), head = (int)blockIdx.x, within = me / KEY_LANES;
+    span_place s(a.conv, (int)blockIdx.y);
+    size_t head_number = (size_t)s.sequence * a.heads + head;
+    float *stored = a.state + head_number * a.key_size * a.value_size;
+    delta_record *log = a.log + head_number * MAX_TENTATIVE * SLICES + blockIdx.z;
+
+    delta_state<COLUMNS> state = {};
+    if (s.index > 0)
+        state.each_quad(a, stored, [](float4 &cell, float4 *at) { cell = *at; });
+    delta_channels channels(a, COLUMNS * DELTA_SLICE);
+    convolution<DELTA_TAPS> mixer, value;
+    mixer.begin(a.conv, s, max(channels.mixer, 0));
+    value.begin(a.conv, s, max(channels.value, 0));
+    float decay = a.decay[head], alpha_bias = a.alpha_bias[head];
+    head_finisher finisher(a);
+    ROLLED for (int n = 0; n < s.rows.replay; n++)
+    {
+        const delta_record *entry = log + n * SLICES;
+        float change[COLUMNS];
+        UNROLL for (int c = 0; c < COLUMNS; c++) change[c] = entry[c].change[within];
+        state.fade(entry->decay);
+        state.write(typename delta_state<COLUMNS>::part(entry->key), change);
+    }
+    int settled = s.rows.count - s.rows.tentative;
+    auto save = [&] { state.each_quad(a, stored, [](float4 &cell, float4 *at) { *at = cell; }); };
+    if (settled == 0)
+        save();
+    await_inputs(a.conv.stamp);
+
+    constexpr int AHEAD = WHOLE ? 1 : DELTA_CHUNK / 2; /* rows whose inputs are loaded while earlier ones are used */
+    delta_inputs<AHEAD> inputs;
+    inputs.load(a.conv, s, channels, 0);
+    ROLLED for (int first = 0; first < s.rows.count; first += DELTA_CHUNK)
+    {
+        int count = min((int)DELTA_CHUNK, s.rows.count - first), first_row = s.rows.first + first;
+        int scalar_row = min(lane_index(), count - 1);
+        float alpha = row_of(a.alpha, first_row + scalar_row)[head],
+              beta = row_of(a.beta, first_row + scalar_row)[head];
+        if (WHOLE)
+            finisher.load_gate(a, first_row + min(warp_index(), count - 1), head);
+        ROLLED for (int start = 0; start < count; start += AHEAD)
+        {
+            delta_inputs<AHEAD> now = inputs;
+            if (first + start + AHEAD < s.rows.count)
+                inputs.load(a.conv, s, channels, first + start + AHEAD);
+            UNROLL for (int n = 0; n < AHEAD; n++)
+            {
+                float mixed = silu(mixer.next(now.mixer[n]));
+                (me < DELTA_SIZE ? m.query : m.key)[start + n][me % DELTA_SIZE] = channels.mixer >= 0 ? mixed : 0;
+            }
+            if (me < COLUMNS * DELTA_SLICE) {
+                UNROLL for (int n = 0; n < AHEAD; n++) m.value[start + n][me] =
+                    channels.value >= 0 ? silu(value.next(now.value[n])) : 0;
+            }
+            if (WHOLE && channels.mixer >= 0 && head < a.key_heads)
+                *s.ring(a.conv, start, channels.mixer) = now.mixer[0];
+            if (WHOLE && channels.value >= 0)
+                *s.ring(a.conv, start, channels.value) = now.value[0];
+        }
+        if (me >= DELTA_THREADS - WARP && lane_index() < count)
+            *(float2 *)m.scalars[scalar_row] = {fast_exp2(decay * LOG2_E * softplus(alpha + alpha_bias)),
+                                                sigmoid(beta)};
+        sync_block();
+        normalize_chunk(a, m, count);
+        sync_block();
+
+        int settling = max(0, min(count, settled - first));
+        ROLLED for (int n = 0; n < count; n++)
+        {
+            state.step(m, n);
+            if (n + 1 == settled - first)
+                save();
+        }
+        sync_block();
+        ROLLED for (int n = warp_index(); n < count; n += DELTA_THREADS / WARP)
+        {
+            int column = (int)blockIdx.z * DELTA_SLICE + lane_index();
+            if (WHOLE && n != warp_index())
+                finisher.load_gate(a, first_row + n, head);
+            if (WHOLE)
+                finisher.finish(a, first_row + n, head, m.result[n]);
+            else if (column < a.value_size)
+                a.raw[((size_t)(first_row + n) * a.heads + head) * a.value_size + column] = m.result[n][lane_index()];
+        }
+        log_rows<COLUMNS>(m, settling, count, log + (first + settling - settled) * SLICES);
+        if (WHOLE)
+            break;
+        sync_block();
+    }
+}
+
+/* After a scan. A block for each row; it also fills the ring, which the scan's blocks were all still reading. */
+DEVICE void delta_finish(const delta_args &a)
+{
+    await_inputs(a.conv.stamp);
+    int row = (int)blockIdx.x, number = 0;
+    head_finisher finisher(a);
+    UNROLL_4 for (int head = warp_index(); head < a.heads; head += ROW_THREADS / WARP)
+    {
+        finisher.load_gate(a, row, head);
+        finisher.finish(a, row, head, a.raw + ((size_t)row * a.heads + head) * a.value_size);
+    }
+    while (number + 1 < a.span_count && a.conv.spans[number + 1].first <= row)
+        number++;
+    span_place s(a.conv, number);
+    if (s.remembers(a.conv, row - s.rows.first))
+        for (int channel = thread_index(); channel < a.conv.channels; channel += ROW_THREADS)
+            *s.ring(a.conv, row - s.rows.first, channel) = row_of(a.conv.in, row)[channel];
+}
+
+KERNEL(short_conv, conv_args, ROW_THREADS, 1, short_conv)
+KERNEL(delta, delta_args, DELTA_THREADS, 2, delta<SLICES>)
+KERNEL(delta_scan, delta_args, DELTA_THREADS, 2, delta<1>)
+KERNEL(delta_finish, delta_args, ROW_THREADS, 1, delta_finish)

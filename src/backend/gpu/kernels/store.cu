@@ -1,0 +1,75 @@
+/* Before attention: norms and turns every head of q, k and v, and puts k and v in the cache. */
+#include "backend/gpu/kernels/cells.cuh"
+
+/* The angle is position * frequency taken exactly: the product's rounding error rejoins it after the reduction. */
+DEVICE void rope_angle(int position, float frequency, float *sine, float *cosine)
+{
+    float product = (float)position * frequency, error = fmaf((float)position, frequency, -product);
+    float turns = rintf(product * 0.15915494309f);
+    fast_sincos(fmaf(turns, 1.7484555e-7f, fmaf(turns, -6.2831855f, product)) + error, sine, cosine);
+}
+
+/* A value of a head is own * x[i] + other * x[partner], but for the norm's factor. None of this needs the head. */
+struct head_value {
+    float own, other;
+    int partner;
+
+    MEMBER void plan(const attend_args &a, const gpu_norm &n, int position, int i)
+    {
+        int pairs = position < 0 ? 0 : a.rope_pairs, r = i - a.rope_offset;
+        bool turns = r >= 0 && r < 2 * pairs;
+        partner = turns ? a.rope_offset + (a.rope_adjacent ? r ^ 1 : r < pairs ? r + pairs : r - pairs) : i;
+        own = n.gain && i < n.width ? n.gain[i] : 1;
+        other = n.gain && partner < n.width ? n.gain[partner] : 1;
+        float frequency = turns ? a.frequencies[a.rope_adjacent ? r / 2 : r < pairs ? r : r - pairs] : 0, sine, cosine;
+        rope_angle(position, frequency, &sine, &cosine);
+        settle(own *= turns ? a.rope_magnitude * cosine : 1);
+        settle(other *= turns ? a.rope_magnitude * (partner > i ? -sine : sine) : 0);
+    }
+};
+
+/* Grid: (row, heads of q, k and v, a warp for each). Lane l has values l, l + 32, ... of at most 32 * N. */
+template <int N>
+DEVICE void store_heads(const attend_args &a)
+{
+    int row_number = (int)blockIdx.x, lane = lane_index(), head = (int)blockIdx.y * (ROW_THREADS / WARP) + warp_index();
+    int all = a.heads + (!a.k.data ? 0 : a.values.data ? 2 : 1) * a.cache_heads;
+    bool idle = head >= all, is_query = head < a.heads || idle, is_value = !is_query && head >= a.heads + a.cache_heads;
+    head = idle ? 0 : is_query ? head : head - a.heads - (is_value ? a.cache_heads : 0);
+    row r = a.rows[row_number];
+    const gpu_cells &side = is_value ? a.values : a.keys;
+    const gpu_norm &n = is_query ? a.q_norm : is_value ? a.v_norm : a.k_norm;
+    int size = side.size, cell = r.index % PAGE_CELLS;
+    const float *x = row_of(is_query   ? a.q
+                            : is_value ? a.v
+                                       : a.k,
+                            row_number) +
+                     head * (size + (is_query && a.gated ? a.values.size : 0));
+    uint8_t *run = is_query ? NULL : cell_run(a, side, r.sequence, r.index, head);
+    uint16_t *line =
+        is_query ? a.queries + ((size_t)row_number * a.heads + head) * size : (uint16_t *)run + cell * size;
+    head_value plans[N];
+    UNROLL for (int k = 0; k < N; k++) plans[k].plan(a, n, is_value ? -1 : r.position, min(k * WARP + lane, size - 1));
+    await_inputs(a.stamp);
+    if (idle)
+        return;
+
+    float values[N], partners[N], squares = 0;
+    UNROLL for (int k = 0; k < N; k++) values[k] = x[min(k * WARP + lane, size - 1)], partners[k] = x[plans[k].partner];
+    UNROLL for (int k = 0; k < N; k++) squares =
+        k * WARP + lane < n.width ? fmaf(values[k], values[k], squares) : squares;
+    float factor = n.epsilon != 0 ? norm_factor(lanes_sum(squares), n) : 1;
+    UNROLL for (int k = 0; k < N; k++) values[k] =
+        fmaf(values[k] * (k * WARP + lane < n.width ? factor : 1), plans[k].own,
+             partners[k] * (plans[k].partner < n.width ? factor : 1) * plans[k].other);
+    if (is_query || side.type == QUANT_F16) {
+        UNROLL for (int k = 0; k < N; k++) if (k * WARP + lane < size) line[k * WARP + lane] =
+            (uint16_t)activation_halves(values[k], 0);
+    } else {
+        UNROLL for (int k = 0; k < N; k++) if (k * WARP < size) write_values(side, run, cell, k, values[k]);
+    }
+}
+
+KERNEL(store_128, attend_args, ROW_THREADS, 2, store_heads<4>)
+KERNEL(store_256, attend_args, ROW_THREADS, 2, store_heads<8>)
+KERNEL(store_576, attend_args, ROW_THREADS, 2, store_heads<18>)

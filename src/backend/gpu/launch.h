@@ -1,0 +1,111 @@
+/* Turns a plan's steps into kernel launches, for one shape of run. The same code sizes the buffers, in dry runs. */
+#pragma once
+
+#include "backend/gpu/program.h"
+
+#include <assert.h>
+
+static_assert((int)MAX_MATRICES <= (int)MAX_PARTS && (int)MAX_EXPERTS <= (int)MOST_EXPERTS &&
+                  (int)MAX_USED <= (int)MOST_USED,
+              "the kernels take any step");
+
+/* Where the parts of a batch lie in the message that starts a run, and the results in its reply. */
+typedef struct message_layout {
+    size_t spans_at, wanted_at, inputs_at[MAX_PORTS];
+    size_t lines_at; /* for each embed step whose table is on the host, a line for each row */
+    size_t bytes;
+    size_t outputs_at[MAX_PORTS], reply_bytes;
+} message_layout;
+
+message_layout layout_message(const program *p, const run_shape *shape);
+size_t embedded_lines_bytes(const weight *table, int rows);
+
+typedef struct launcher {
+    const program *p;
+    run_shape shape;
+    message_layout message;
+    bool dry;
+    launch_log *log; /* may be NULL */
+
+    int step, rows; /* the current step, and how many rows it has */
+    size_t lines_at;
+    size_t scratch_used, scratch_most;
+    int launches;
+    bool next_waits; /* the next kernel must not start early */
+} launcher;
+
+/* Launches a whole run, from reading its message to writing its reply. */
+void launch_run(launcher *l);
+
+/* ---- For the files that launch each kind of step ---- */
+
+/* Dry runs use the most rows of each range in which the choice of kernels is the same. */
+enum { MOST_GEMM_ROWS = 256 };
+
+/* Partial sums of a split product or attention stay within this, so that the room they need grows with the rows. */
+enum { SPLIT_BUDGET_BYTES = 16 << 20 };
+
+/* `args` begins with its stamp, which this fills in. */
+void launch_kernel(launcher *l, gpu_launch launch, void *args, size_t args_bytes);
+#define LAUNCH(l, args, ...) launch_kernel(l, (gpu_launch){__VA_ARGS__}, &(args), sizeof(args))
+
+static inline bool uses_matvec(const launcher *l)
+{
+    return l->rows <= MATVEC_ROWS;
+}
+
+/* Room until the end of the step. */
+void *take_scratch(launcher *l, size_t byte_count);
+gpu_target take_floats(launcher *l, int rows, int width);
+gpu_target take_halves(launcher *l, int rows, int width); /* as the current step's products read them */
+size_t halves_bytes(int rows, int width);
+
+gpu_floats floats_of(const launcher *l, value v);
+gpu_target target_of(const launcher *l, value v);
+const float *vector_of(const launcher *l, const weight *w);
+gpu_norm norm_of(const launcher *l, norm n, int whole_width);
+gpu_matrix matrix_of(const launcher *l, const weight *w, const weight *bias);
+const placed_cache *cache_of(const launcher *l, const cache *c);
+const row *rows_of(const launcher *l);
+const span *spans_of(const launcher *l);
+
+static inline gpu_floats as_floats(gpu_target written)
+{
+    return (gpu_floats){written.data, written.pitch};
+}
+
+/* The input of a product: f16, or for a single row perhaps still floats, which each block then norms itself. */
+typedef struct product_input {
+    gpu_target halves;
+    gpu_floats floats;
+    gpu_norm norm;
+} product_input;
+
+/* A product as in project_step, on operands that need not be values of the plan. */
+typedef struct product {
+    gpu_matrix w[MAX_MATRICES];
+    int count;
+    gpu_finish finish;
+    gpu_target out;
+} product;
+
+/* products.c */
+product_input prepare_input(launcher *l, value in, norm n);
+void launch_product(launcher *l, const product_input *in, const product *what);
+void launch_project(launcher *l, const step *s);
+void launch_gemm(launcher *l, gemm_args *args, int row_blocks, int depth);
+
+/* matvec.c */
+matvec_args matvec_for(const launcher *l, matvec_mode mode, const product_input *in);
+void matvec_add_part(matvec_args *args, gpu_matrix w, gpu_matrix up, gpu_target out, int column);
+void launch_matvec(launcher *l, matvec_args *args, int matrices);
+
+/* experts.c. With a `route`, that step is run too, and its result is never written. */
+void launch_route(launcher *l, const step *s);
+void launch_experts(launcher *l, const step *route, const step *s);
+
+/* attention.c, recurrent.c */
+bool attention_fits(const gpu_properties *device, const cache *c);
+void launch_attend(launcher *l, const step *s);
+void launch_delta(launcher *l, const step *s);
+void launch_short_conv(launcher *l, const step *s);

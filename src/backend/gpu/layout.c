@@ -1,0 +1,219 @@
+/* Checks a plan against what the kernels can do, and gives everything its place in one allocation:
+ * weights, then caches, then the buffers of a run. */
+#include "backend/gpu/launch.h"
+
+enum { MOST_DELTA_TAPS = 4, MOST_EXPERT_GROUPS = WARP, MOST_GRID_SIDE = 65535 };
+
+static size_t place(program *p, size_t byte_count)
+{
+    size_t at = p->total_bytes;
+    p->total_bytes += ROUND_UP(byte_count, 256);
+    return at;
+}
+
+static placed_weight *placed(program *p, const weight *w)
+{
+    return p->weights + plan_weight_index(p->plan, w);
+}
+
+static bool check_matrix(const weight *w, error *err)
+{
+    return !w || w->inputs % 32 == 0 ||
+           FAIL(err, HEARTH_UNSUPPORTED, "%s has %d inputs, and the GPU needs a multiple of 32", w->name, w->inputs);
+}
+
+static bool check_input(value in, const weight *w, error *err)
+{
+    return check_matrix(w, err) &&
+           ((in.offset % 4 == 0 && in.width / w->matrices % 4 == 0) ||
+            FAIL(err, HEARTH_UNSUPPORTED, "the input of %s is not aligned to four values, which the GPU needs",
+                 w->name));
+}
+
+static bool check_step(const program *p, const step *s, error *err)
+{
+    switch (s->kind) {
+    case STEP_EMBED:
+        return check_matrix(s->embed.table, err);
+    case STEP_PROJECT:
+        return check_input(s->project.in, s->project.w[0], err);
+    case STEP_ROUTE:
+        return check_input(s->route.in, s->route.router, err) &&
+               (s->route.groups <= MOST_EXPERT_GROUPS ||
+                FAIL(err, HEARTH_UNSUPPORTED, "the GPU takes at most %d groups of experts", MOST_EXPERT_GROUPS));
+    case STEP_EXPERTS: {
+        weight one = *s->experts.routed.gate;
+        one.matrices = 1;
+        return check_input(s->experts.in, &one, err) && check_matrix(s->experts.routed.down, err) &&
+               check_matrix(s->experts.shared.down, err);
+    }
+    case STEP_ATTEND:
+        return attention_fits(&p->device->properties, s->attend.cache) ||
+               FAIL(err, HEARTH_UNSUPPORTED, "the GPU has no attention for keys of %d and values of %d",
+                    s->attend.cache->key_size, s->attend.cache->value_size);
+    case STEP_DELTA: {
+        const cache *state = s->delta.state;
+        return (s->delta.ring->taps <= MOST_DELTA_TAPS && (state->key_size | state->value_size) % 4 == 0 &&
+                MAX(state->key_size, state->value_size) <= DELTA_SIZE) ||
+               FAIL(err, HEARTH_UNSUPPORTED, "the GPU has no delta rule for %d taps and a state of %d by %d",
+                    s->delta.ring->taps, state->key_size, state->value_size);
+    }
+    default:
+        return true;
+    }
+}
+
+static void note_uses_of_weights(program *p)
+{
+    for (int i = 0; i < p->plan->weight_count; i++)
+        p->weights[i].on_host = true;
+    for (const step *s = p->plan->steps; s < p->plan->steps + p->plan->step_count; s++) {
+        step_parts parts = step_list_parts(s);
+        for (int i = 0; i < parts.weight_count && s->kind != STEP_EMBED; i++)
+            placed(p, parts.weights[i])->on_host = false;
+        if (s->kind == STEP_EXPERTS) {
+            const expert_set *set = &s->experts.routed;
+            placed(p, set->gate)->has_table = placed(p, set->up)->has_table = placed(p, set->down)->has_table = true;
+        }
+    }
+    for (const step *s = p->plan->steps; s < p->plan->steps + p->plan->step_count; s++)
+        if (s->kind == STEP_EMBED && placed(p, s->embed.table)->on_host)
+            p->host_embeds[p->host_embed_count++] = s->embed.table;
+}
+
+static void place_weights(program *p)
+{
+    note_uses_of_weights(p);
+    p->codebooks_at = place(p, sizeof(gpu_codebooks));
+    for (int i = 0; i < p->plan->weight_count; i++) {
+        const weight *w = p->plan->weights[i];
+        placed_weight *where = p->weights + i;
+        if (where->on_host)
+            continue;
+        size_t rest_of_tile = (size_t)(ROUND_UP(w->outputs, TILE_LINES) - w->outputs) * weight_line_bytes(w);
+        where->at = place(p, weight_bytes(w) + rest_of_tile + WEIGHT_SLACK);
+        where->table_at = place(p, where->has_table ? (size_t)w->matrices * sizeof(void *) : 0);
+        where->scales_at = place(p, w->scales ? (size_t)w->matrices * sizeof(float) : 0);
+    }
+}
+
+gpu_cells layout_cells(const cache *c, bool values)
+{
+    quant_type type = values ? c->value_type : c->key_type;
+    int size = values ? c->value_size : c->key_size;
+    int run_bytes = values && c->value_in_key ? 0 : PAGE_CELLS * (int)quant_bytes(type, (size_t)size);
+    return (gpu_cells){NULL, (int)type, size, run_bytes};
+}
+
+static void place_caches(program *p)
+{
+    size_t sequences = (size_t)p->limits.sequences;
+    for (int i = 0; i < p->plan->cache_count; i++) {
+        const cache *c = p->plan->caches[i];
+        size_t first = 0, second = 0, heads = (size_t)c->heads;
+        if (c->kind == CACHE_PAGED) {
+            size_t runs = (size_t)p->limits.pages[c->pool] * heads;
+            first = runs * (size_t)layout_cells(c, false).run_bytes;
+            second = runs * (size_t)layout_cells(c, true).run_bytes;
+        } else if (c->kind == CACHE_RING) {
+            first = sequences * RING_SLOTS * (size_t)c->channels * sizeof(float);
+        } else {
+            first = sequences * heads * (size_t)c->key_size * (size_t)c->value_size * sizeof(float);
+            second = sequences * heads * MAX_TENTATIVE * (DELTA_SIZE / DELTA_SLICE) * sizeof(delta_record);
+        }
+        p->caches[i].at = place(p, first);
+        p->caches[i].second_at = place(p, second);
+    }
+}
+
+/* A value goes straight to f16 if each step that reads it is a plain product of the whole of it. */
+static void choose_formats(program *p)
+{
+    const plan *steps = p->plan;
+    for (const step *s = steps->steps; s < steps->steps + steps->step_count; s++) {
+        step_parts parts = step_list_parts(s);
+        const project_step *product_step = s->kind == STEP_PROJECT ? &s->project : NULL;
+        for (int i = 0; i < parts.value_count; i++) {
+            int id = parts.values[i].id;
+            p->value_is_half[id] &= product_step && product_step->in.width == steps->values[id].width &&
+                                    product_step->norm.epsilon == 0 && product_step->w[0]->matrices == 1 &&
+                                    product_step->add.id != id && product_step->up.id != id;
+        }
+        p->value_is_half[s->out.id] = s->kind != STEP_EMBED && s->kind != STEP_GATHER && s->kind != STEP_ROUTE &&
+                                      steps->values[s->out.id].last_use < steps->step_count;
+    }
+}
+
+static bool place_values(program *p, error *err)
+{
+    size_t *sizes = arena_alloc(&p->memory, (size_t)p->plan->value_count, sizeof *sizes), total = 0;
+    if (!sizes)
+        return FAIL_NO_MEMORY(err);
+    choose_formats(p);
+    for (int id = 1; id < p->plan->value_count; id++) {
+        const value_info *v = p->plan->values + id;
+        int rows = v->wanted_only ? p->limits.wanted : p->limits.rows;
+        sizes[id] =
+            p->value_is_half[id] ? halves_bytes(rows, v->width) : (size_t)rows * (size_t)float_pitch(v->width) * 4;
+    }
+    if (!plan_place_values(p->plan, sizes, p->value_at, &total))
+        return FAIL_NO_MEMORY(err);
+    size_t start = place(p, total);
+    for (int id = 1; id < p->plan->value_count; id++)
+        p->value_at[id] += start;
+    return true;
+}
+
+/* What a run needs grows with its rows while its kernels stay the same, so the last of each range sets the sizes. */
+static void size_by_dry_runs(program *p)
+{
+    const int ranges[] = {FEW_ROWS, MATVEC_ROWS, MOST_GEMM_ROWS, p->limits.rows};
+    for (int i = 0; i < 2 * (int)COUNT_OF(ranges); i++) {
+        int rows = MIN(ranges[i / 2], p->limits.rows);
+        launcher l = {.p = p, .dry = true};
+        l.shape = (run_shape){.rows = rows,
+                              .wanted = MIN(rows, p->limits.wanted),
+                              .spans = MIN(rows, p->limits.sequences),
+                              .pick = i % 2 && p->plan->output_count == 1 ? MAX_PICK : 0,
+                              .longest_span = rows,
+                              .depth = 1 << 30};
+        launch_run(&l);
+        p->scratch_bytes = MAX(p->scratch_bytes, l.scratch_most);
+        p->message_bytes = MAX(p->message_bytes, l.message.bytes);
+        p->reply_bytes = MAX(p->reply_bytes, l.message.reply_bytes);
+        p->most_launches = MAX(p->most_launches, 2 * l.launches + 2);
+    }
+}
+
+bool program_lay_out(program *p, error *err)
+{
+    const plan *steps = p->plan;
+    if (p->limits.rows > MOST_GRID_SIDE)
+        return FAIL(err, HEARTH_UNSUPPORTED, "the GPU takes at most %d rows in a batch", MOST_GRID_SIDE);
+    for (int i = 0; i < steps->step_count; i++)
+        if (!check_step(p, steps->steps + i, err))
+            return false;
+    p->weights = arena_alloc(&p->memory, (size_t)steps->weight_count, sizeof *p->weights);
+    p->caches = arena_alloc(&p->memory, (size_t)steps->cache_count, sizeof *p->caches);
+    p->host_embeds = arena_alloc(&p->memory, (size_t)steps->step_count, sizeof(const weight *));
+    p->value_at = arena_alloc(&p->memory, (size_t)steps->value_count, sizeof *p->value_at);
+    p->value_is_half = arena_alloc(&p->memory, (size_t)steps->value_count, sizeof *p->value_is_half);
+    if (!p->weights || !p->caches || !p->host_embeds || !p->value_at || !p->value_is_half)
+        return FAIL_NO_MEMORY(err);
+
+    place_weights(p);
+    p->need.weight_bytes = p->total_bytes;
+    place_caches(p);
+    p->need.cache_bytes = p->total_bytes - p->need.weight_bytes;
+    if (!place_values(p, err))
+        return false;
+    size_by_dry_runs(p);
+    p->table_entries = (size_t)steps->pool_count * (size_t)p->limits.sequences * (size_t)p->limits.table_length;
+    p->tables_at = place(p, p->table_entries * sizeof(int32_t));
+    p->message_at = place(p, p->message_bytes);
+    p->stamps_at = place(p, (size_t)p->most_launches * sizeof(uint64_t));
+    p->scratch_at = place(p, p->scratch_bytes);
+    p->need.buffer_bytes = p->total_bytes - p->need.weight_bytes - p->need.cache_bytes;
+    p->need.host_bytes = p->message_bytes + p->reply_bytes + p->table_entries * sizeof(int32_t);
+    return true;
+}

@@ -1,0 +1,189 @@
+/* Dense products, by one of three ways: matvec for a few rows, gemm for more, and for long prompts the BLAS on weights
+ * that are unpacked for the occasion. */
+#include "backend/gpu/launch.h"
+
+enum {
+    MOST_OWN_INPUTS = 8192,          /* a block's own copy of a row takes 16 KiB */
+    MOST_UNPACKED_VALUES = 64 << 20, /* at a time, for the BLAS */
+};
+
+product_input prepare_input(launcher *l, value in, norm n)
+{
+    if (l->p->value_is_half[in.id])
+        return (product_input){.halves = target_of(l, in)};
+    product_input input = {.floats = floats_of(l, in), .norm = norm_of(l, n, in.width)};
+    if (l->rows == 1 && in.width <= MOST_OWN_INPUTS)
+        return input;
+    input.halves = take_halves(l, l->rows, in.width);
+    prepare_args args = {.in = input.floats, .norm = input.norm, .out = input.halves, .group_width = in.width};
+    LAUNCH(l, args, &kernel_prepare, {l->rows}, ROW_THREADS, WARP * sizeof(float));
+    return input;
+}
+
+static int staged_tile_bytes(const gpu_matrix *w)
+{
+    return strip_is_padded(w->strip_bytes) ? 0 : TILE_LINES * staged_pitch(w->type, w->strip_bytes);
+}
+
+void launch_gemm(launcher *l, gemm_args *args, int row_blocks, int depth)
+{
+    bool paired = args->up.outputs;
+    int warps = GEMM_THREADS / WARP;
+    args->codebooks = program_address(l->p, l->p->codebooks_at);
+    if (!args->split_strips)
+        args->split_strips = DIVIDE_UP(args->w.inputs, STRIP);
+    args->weights_at = GEMM_ROWS * (GEMM_ROW_BYTES + (int)sizeof(int));
+    args->up_at = args->weights_at + warps * staged_tile_bytes(&args->w);
+    int shared_bytes = args->up_at + warps * staged_tile_bytes(paired ? &args->up : &args->w) + 16;
+    int grid_lines = DIVIDE_UP(args->w.outputs, paired ? GEMM_LINES / 2 : GEMM_LINES);
+    LAUNCH(l, *args, &kernel_gemm, {grid_lines, row_blocks, depth}, GEMM_THREADS, shared_bytes);
+}
+
+static gpu_matrix bare(gpu_matrix w)
+{
+    w.bias = w.scale = NULL;
+    return w;
+}
+
+static void multiply_by_blas(launcher *l, gpu_target in, const product *what, gpu_target sums)
+{
+    /* Matrices that lie side by side in the result are unpacked together, as many lines as fit, and multiplied once. */
+    int inputs = what->w[0].inputs, all = 0, done = 0, waiting = 0;
+    for (int i = 0; i < what->count; i++)
+        all += what->w[i].outputs;
+    int batches = DIVIDE_UP(all, MAX(256, MOST_UNPACKED_VALUES / inputs)),
+        capacity = ROUND_UP(DIVIDE_UP(all, batches), 256);
+    uint16_t *unpacked = take_scratch(l, (size_t)MIN(capacity, all) * (size_t)inputs * 2);
+    for (int i = 0; i < what->count; i++) {
+        for (int first = 0, lines; first < what->w[i].outputs; first += lines) {
+            lines = MIN(what->w[i].outputs - first, capacity - waiting);
+            unpack_args args = {.w = what->w[i], .lines = lines, .out = {NULL, inputs, FORMAT_HALF}};
+            args.codebooks = program_address(l->p, l->p->codebooks_at);
+            args.w.data += (size_t)first * (size_t)args.w.line_bytes;
+            args.out.data = unpacked + (size_t)waiting * (size_t)inputs;
+            LAUNCH(l, args, &kernel_unpack, {DIVIDE_UP(lines * (inputs / 32), ROW_THREADS)}, ROW_THREADS,
+                   ROW_THREADS * 80);
+            waiting += lines;
+            if (waiting < capacity && done + waiting < all)
+                continue;
+            gpu_product p = {unpacked, in.data, (float *)sums.data + done, inputs, waiting, l->rows, sums.pitch};
+            if (!l->dry)
+                gpu_multiply(l->p->device->queue, &p);
+            done += waiting, waiting = 0;
+        }
+    }
+}
+
+/* How many ways to split the inputs so that the smallest matrix's blocks still fill the device. */
+static int gemm_splits(const launcher *l, const product *what, int width)
+{
+    int strips = DIVIDE_UP(what->w[0].inputs, STRIP);
+    int blocks = DIVIDE_UP(width / what->count, GEMM_LINES) * DIVIDE_UP(l->rows, GEMM_ROWS);
+    int most = (int)(SPLIT_BUDGET_BYTES / ((size_t)l->rows * (size_t)float_pitch(width) * sizeof(float)));
+    int splits = MAX(1, MIN(MIN(strips, most), 3 * l->p->device->properties.processors / blocks));
+    return DIVIDE_UP(strips, DIVIDE_UP(strips, splits));
+}
+
+static bool needs_finish(const product *what)
+{
+    const gpu_finish *f = &what->finish;
+    bool needed = f->glu || f->scale != 1 || f->soft_cap != 0 || f->add.data || what->out.format != FORMAT_FLOAT;
+    for (int i = 0; i < what->count; i++)
+        needed |= what->w[i].bias || what->w[i].scale;
+    return needed;
+}
+
+static void multiply_many_rows(launcher *l, gpu_target in, const product *what)
+{
+    finish_args finish = {.matrix_count = what->count, .split_rows = l->rows, .finish = what->finish, .out = what->out};
+    int width = 0;
+    for (int i = 0; i < what->count; i++) {
+        finish.w[i] = what->w[i];
+        width += what->w[i].outputs;
+    }
+    bool by_blas = l->rows > knob("BLAS", MOST_GEMM_ROWS);
+    finish.width = what->finish.glu ? what->w[0].outputs : width;
+    finish.splits = by_blas ? 1 : gemm_splits(l, what, width);
+    gpu_target sums = what->out;
+    bool finished_apart = finish.splits > 1 || needs_finish(what);
+    size_t whole_bytes = needs_finish(what) ? (size_t)l->rows * (size_t)float_pitch(width) * sizeof(float) : 0;
+    void *room = take_scratch(l, MAX(whole_bytes, by_blas ? 0 : (size_t)SPLIT_BUDGET_BYTES));
+    if (finished_apart)
+        sums = (gpu_target){room, float_pitch(width), FORMAT_FLOAT};
+
+    if (by_blas)
+        multiply_by_blas(l, in, what, sums);
+    for (int i = 0, column = 0; i < what->count && !by_blas; column += what->w[i++].outputs) {
+        gemm_args args = {.w = bare(what->w[i]), .in = in.data, .in_pitch = in.pitch, .rows = l->rows, .out = sums};
+        args.column = column;
+        args.split_strips = DIVIDE_UP(DIVIDE_UP(args.w.inputs, STRIP), finish.splits);
+        args.split_rows = l->rows;
+        launch_gemm(l, &args, DIVIDE_UP(l->rows, GEMM_ROWS), finish.splits);
+    }
+    finish.sums = as_floats(sums);
+    if (finished_apart)
+        LAUNCH(l, finish, &kernel_finish, {l->rows, DIVIDE_UP(finish.width, 4 * ROW_THREADS)}, ROW_THREADS);
+}
+
+void launch_product(launcher *l, const product_input *in, const product *what)
+{
+    if (!uses_matvec(l)) {
+        size_t used = l->scratch_used;
+        multiply_many_rows(l, in->halves, what);
+        l->scratch_used = used;
+        return;
+    }
+    matvec_args args = matvec_for(l, MATVEC_DENSE, in);
+    args.finish = what->finish;
+    if (what->finish.glu)
+        matvec_add_part(&args, what->w[0], what->w[1], what->out, 0);
+    for (int i = 0, column = 0; i < what->count && !what->finish.glu; column += what->w[i++].outputs)
+        matvec_add_part(&args, what->w[i], (gpu_matrix){0}, what->out, column);
+    launch_matvec(l, &args, 1);
+}
+
+/* Each group's input is padded to whole strips. */
+static void launch_grouped(launcher *l, const step *s)
+{
+    const weight *w = s->project.w[0];
+    int groups = w->matrices, pitch = ROUND_UP(w->inputs, STRIP), group_columns = s->out.width / groups;
+    gpu_target out = target_of(l, s->out);
+    product_input in = {.halves = take_halves(l, l->rows, groups * pitch)};
+    prepare_args prepare = {.in = floats_of(l, s->project.in),
+                            .norm.width = w->inputs,
+                            .out = in.halves,
+                            .group_width = s->project.in.width / groups,
+                            .group_pitch = pitch,
+                            .carry = out,
+                            .carry_column = w->outputs,
+                            .carry_pitch = group_columns};
+    LAUNCH(l, prepare, &kernel_prepare, {l->rows, groups}, ROW_THREADS);
+    if (!uses_matvec(l)) {
+        gemm_args args = {
+            .w = matrix_of(l, w, NULL), .in = in.halves.data, .in_pitch = in.halves.pitch, .rows = l->rows};
+        args.out = out;
+        args.group_pitch = pitch;
+        args.group_columns = group_columns;
+        launch_gemm(l, &args, DIVIDE_UP(l->rows, GEMM_ROWS), groups);
+        return;
+    }
+    matvec_args args = matvec_for(l, MATVEC_DENSE, &in);
+    matvec_add_part(&args, matrix_of(l, w, NULL), (gpu_matrix){0}, out, 0);
+    args.group_columns = group_columns;
+    launch_matvec(l, &args, groups);
+}
+
+void launch_project(launcher *l, const step *s)
+{
+    const project_step *p = &s->project;
+    if (p->w[0]->matrices > 1) {
+        launch_grouped(l, s);
+        return;
+    }
+    product what = {.finish = {p->glu, p->scale, p->soft_cap, floats_of(l, p->up), floats_of(l, p->add)},
+                    .out = target_of(l, s->out)};
+    for (; what.count < MAX_MATRICES && p->w[what.count]; what.count++)
+        what.w[what.count] = matrix_of(l, p->w[what.count], p->bias[what.count]);
+    product_input in = prepare_input(l, p->in, p->norm);
+    launch_product(l, &in, &what);
+}

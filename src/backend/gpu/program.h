@@ -1,0 +1,98 @@
+/* The GPU backend's own view of a device and of a compiled plan. */
+#pragma once
+
+#include "backend/gpu/runtime.h"
+
+#include <stdlib.h>
+static inline int knob(const char *name, int fallback) /* TEMPORARY */
+{
+    const char *text = getenv(name);
+    return text ? atoi(text) : fallback;
+}
+
+typedef struct gpu_backend {
+    backend base;
+    int index;
+    gpu_queue *queue;
+    gpu_properties properties;
+} gpu_backend;
+
+/* Places are offsets into a program's one allocation. */
+typedef struct placed_weight {
+    size_t at, table_at, scales_at;
+    bool has_table; /* routed experts */
+    bool on_host;   /* an embedding table that nothing else reads: each run sends the lines that it needs */
+} placed_weight;
+
+typedef struct placed_cache {
+    size_t at;
+    size_t second_at; /* the values of a paged cache, the log of a matrix state */
+} placed_cache;
+
+/* All that the launches of a run depend on. Runs of one shape share a graph. */
+typedef struct run_shape {
+    int rows, wanted, spans, pick;
+    int longest_span;
+    int depth; /* at least the cells that any row sees */
+    int profiled;
+} run_shape;
+
+/* The step of each kernel in a profiled run. */
+typedef struct launch_log {
+    int *steps;
+    char (*labels)[64]; /* TEMPORARY */
+    int count;
+} launch_log;
+
+typedef struct recorded_run {
+    run_shape shape;
+    gpu_graph *graph;
+    uint64_t last_use;
+} recorded_run;
+
+enum { MAX_GRAPHS = 48 };
+
+struct program {
+    gpu_backend *device;
+    const plan *plan;
+    program_limits limits;
+    arena memory;
+
+    uint8_t *base; /* on the device; NULL while only measuring */
+    memory_need need;
+    placed_weight *weights;
+    placed_cache *caches;
+    const weight **host_embeds; /* the table of each embed step that is on the host, in order */
+    int host_embed_count;
+    size_t *value_at;
+    bool *value_is_half; /* written as f16, since only products read it */
+    size_t codebooks_at, tables_at, message_at, stamps_at, scratch_at, total_bytes;
+    size_t scratch_bytes, message_bytes, reply_bytes, table_entries;
+    int most_launches;
+
+    uint8_t *message, *reply; /* pinned: a run's batch, and its results */
+    int32_t *known_tables;    /* the page tables as the device has them */
+    recorded_run graphs[MAX_GRAPHS];
+    uint64_t run_count;
+};
+
+static inline void *program_address(const program *p, size_t at)
+{
+    return p->base ? p->base + at : (void *)(uintptr_t)(at + 256); /* never NULL, which means "none" */
+}
+
+/* layout.c: checks that the device can run the plan, and decides where everything goes. Touches no device memory. */
+bool program_lay_out(program *p, error *err);
+gpu_cells layout_cells(const cache *c, bool values);
+
+/* Rows of floats start at multiples of 16 bytes. */
+static inline int float_pitch(int width)
+{
+    return ROUND_UP(width, 4);
+}
+
+/* upload.c */
+bool program_upload(program *p, progress report, error *err);
+
+/* run.c */
+bool program_run(program *p, const batch *work, results *out, error *err);

@@ -1,0 +1,49 @@
+/* Launches kernels/recurrent.cu. */
+#include "backend/gpu/launch.h"
+
+static conv_args conv_of(const launcher *l, value in, const weight *taps, const cache *ring, value out)
+{
+    return (conv_args){.rows = rows_of(l),
+                       .spans = spans_of(l),
+                       .in = floats_of(l, in),
+                       .taps = vector_of(l, taps),
+                       .tap_count = ring->taps,
+                       .channels = ring->channels,
+                       .ring = program_address(l->p, cache_of(l, ring)->at),
+                       .out = target_of(l, out)};
+}
+
+void launch_short_conv(launcher *l, const step *s)
+{
+    conv_args args = conv_of(l, s->short_conv.in, s->short_conv.taps, s->short_conv.ring, s->out);
+    LAUNCH(l, args, &kernel_short_conv, {DIVIDE_UP(args.channels, ROW_THREADS), l->shape.spans}, ROW_THREADS);
+}
+
+void launch_delta(launcher *l, const step *s)
+{
+    const delta_step *d = &s->delta;
+    const cache *state = d->state;
+    delta_args args = {.conv = conv_of(l, d->qkv, d->taps, d->ring, s->out),
+                       .gate = floats_of(l, d->gate),
+                       .alpha = floats_of(l, d->alpha),
+                       .beta = floats_of(l, d->beta),
+                       .decay = vector_of(l, d->decay),
+                       .alpha_bias = vector_of(l, d->alpha_bias),
+                       .norm = norm_of(l, d->norm, state->value_size),
+                       .key_heads = d->key_heads,
+                       .heads = state->heads,
+                       .key_size = state->key_size,
+                       .value_size = state->value_size,
+                       .row_count = l->rows,
+                       .span_count = l->shape.spans,
+                       .state = program_address(l->p, cache_of(l, state)->at),
+                       .log = program_address(l->p, cache_of(l, state)->second_at)};
+    if (l->shape.longest_span <= DELTA_CHUNK) {
+        LAUNCH(l, args, &kernel_delta, {args.heads, args.span_count}, DELTA_THREADS, sizeof(delta_chunk));
+        return;
+    }
+    args.raw = take_scratch(l, (size_t)l->rows * (size_t)s->out.width * sizeof(float));
+    LAUNCH(l, args, &kernel_delta_scan, {args.heads, args.span_count, DIVIDE_UP(args.value_size, DELTA_SLICE)},
+           DELTA_THREADS, sizeof(delta_chunk));
+    LAUNCH(l, args, &kernel_delta_finish, {l->rows}, ROW_THREADS);
+}

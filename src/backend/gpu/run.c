@@ -1,0 +1,172 @@
+/* One run: the batch goes into a pinned message, a graph or a stream of kernels reads it, and the host waits once. */
+#include "backend/gpu/launch.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* The depth only sizes attention's grid. Rounding it up lets one graph serve many tokens. */
+enum { LEAST_DEPTH = 2 * PAGE_CELLS, DEPTH_GROWTH = 4 };
+
+static bool uses_graph(const run_shape *shape)
+{
+    return shape->rows <= FEW_ROWS || (shape->spans == shape->rows && shape->rows <= MOST_GEMM_ROWS);
+}
+
+static run_shape shape_of(const batch *work)
+{
+    run_shape shape = {work->row_count, work->wanted_count, work->span_count, work->pick,
+                       .profiled = work->step_us != NULL};
+    for (const span *s = work->spans; s < work->spans + work->span_count; s++) {
+        shape.longest_span = MAX(shape.longest_span, s->count);
+        shape.depth = MAX(shape.depth, work->rows[s->first].index + s->count);
+    }
+    if (uses_graph(&shape)) {
+        int64_t depth = LEAST_DEPTH;
+        while (depth < shape.depth)
+            depth *= DEPTH_GROWTH;
+        shape.depth = (int)MIN(depth, 1 << 30);
+        shape.longest_span = shape.rows - shape.spans + 1;
+    }
+    return shape;
+}
+
+/* Sends the entries that the rows see and that have changed: in decoding, one for every PAGE_CELLS tokens. */
+static void update_page_tables(program *p, const batch *work)
+{
+    size_t length = (size_t)p->limits.table_length;
+    for (int pool = 0; pool < p->plan->pool_count; pool++) {
+        int window = p->plan->pool_windows[pool];
+        for (const span *s = work->spans; s < work->spans + work->span_count; s++) {
+            const row *r = work->rows + s->first;
+            size_t first = (size_t)(window ? MAX(0, r->index - window + 1) : 0) / PAGE_CELLS;
+            size_t count = (size_t)(r->index + s->count - 1) / PAGE_CELLS + 1 - first;
+            size_t within = (size_t)r->sequence * length + first,
+                   at = (size_t)pool * (size_t)p->limits.sequences * length + within;
+            const int32_t *entries = work->pages[pool] + within;
+            if (memcmp(p->known_tables + at, entries, count * sizeof *entries) == 0)
+                continue;
+            memcpy(p->known_tables + at, entries, count * sizeof *entries);
+            gpu_copy(p->device->queue, p->base + p->tables_at + at * sizeof *entries, entries, count * sizeof *entries);
+        }
+    }
+}
+
+static void write_message(program *p, const batch *work, const message_layout *m)
+{
+    memcpy(p->message, work->rows, (size_t)work->row_count * sizeof(row));
+    memcpy(p->message + m->spans_at, work->spans, (size_t)work->span_count * sizeof(span));
+    if (work->wanted_count)
+        memcpy(p->message + m->wanted_at, work->wanted, (size_t)work->wanted_count * sizeof(int32_t));
+    for (int i = 0; i < p->plan->input_count; i++) {
+        value in = p->plan->inputs[i];
+        int rows = p->plan->values[in.id].wanted_only ? work->wanted_count : work->row_count;
+        if (rows)
+            memcpy(p->message + m->inputs_at[i], work->inputs[i], (size_t)rows * (size_t)in.width * sizeof(float));
+    }
+    uint8_t *lines = p->message + m->lines_at;
+    for (int i = 0; i < p->host_embed_count; i++) {
+        const weight *table = p->host_embeds[i];
+        size_t line_bytes = weight_line_bytes(table);
+        for (int r = 0; r < work->row_count; r++)
+            memcpy(lines + (size_t)r * line_bytes, weight_line(table, 0, work->rows[r].token), line_bytes);
+        lines += embedded_lines_bytes(table, work->row_count);
+    }
+}
+
+/* Records the graph on first use, in place of the one that has gone unused longest. */
+static gpu_graph *graph_for(program *p, const run_shape *shape)
+{
+    recorded_run *chosen = p->graphs;
+    for (recorded_run *r = p->graphs; r < p->graphs + MAX_GRAPHS; r++) {
+        if (r->graph && memcmp(&r->shape, shape, sizeof *shape) == 0) {
+            r->last_use = ++p->run_count;
+            return r->graph;
+        }
+        if (r->last_use < chosen->last_use)
+            chosen = r;
+    }
+    gpu_graph_close(chosen->graph);
+    gpu_record_begin(p->device->queue);
+    launch_run(&(launcher){.p = p, .shape = *shape});
+    *chosen = (recorded_run){*shape, gpu_record_end(p->device->queue), ++p->run_count};
+    return chosen->graph;
+}
+
+static struct {
+    char label[64];
+    double us;
+    int count;
+} totals[400]; /* TEMPORARY */
+static int total_runs;
+static run_shape total_shape;
+void dump_totals(void);
+void dump_totals(void)
+{
+    double all = 0;
+    for (int i = 0; totals[i].count; i++)
+        all += totals[i].us;
+    if (total_runs && knob("KERNELS", 0)) {
+        fprintf(stderr, "-- rows %d spans %d: %d runs, %.1f us\n", total_shape.rows, total_shape.spans, total_runs,
+                all / total_runs);
+        for (int i = 0; totals[i].count; i++)
+            if (totals[i].us > all * 0.001 * knob("KERNELS", 0))
+                fprintf(stderr, "%-40s %5.1f x %7.2f = %7.1f\n", totals[i].label, (double)totals[i].count / total_runs,
+                        totals[i].us / totals[i].count, totals[i].us / total_runs);
+    }
+    memset(totals, 0, sizeof totals);
+    total_runs = 0;
+}
+
+/* A kernel's time runs from the moment its inputs were ready to the same moment of the next kernel. */
+static bool add_step_times(program *p, const run_shape *shape, double *step_us, error *err)
+{
+    uint64_t *stamps = calloc((size_t)p->most_launches, sizeof *stamps);
+    launch_log log = {.steps = calloc((size_t)p->most_launches, sizeof(int)),
+                      .labels = calloc((size_t)p->most_launches, 64)};
+    bool done = (stamps && log.steps) || FAIL_NO_MEMORY(err);
+    if (done) {
+        launch_run(&(launcher){.p = p, .shape = *shape, .dry = true, .log = &log});
+        gpu_copy(p->device->queue, stamps, p->base + p->stamps_at, (size_t)log.count * sizeof *stamps);
+        done = gpu_wait(p->device->queue, err);
+    }
+    if (shape->rows != total_shape.rows || shape->spans != total_shape.spans)
+        dump_totals();
+    total_shape = *shape;
+    total_runs++;
+    for (int i = 0; done && i + 1 < log.count; i++) {
+        int t = 0;
+        while (t < 398 && totals[t].count && strcmp(totals[t].label, log.labels[i]))
+            t++;
+        strcpy(totals[t].label, log.labels[i]);
+        totals[t].count++;
+        totals[t].us += (double)(stamps[i + 1] - stamps[i]) / 1000;
+    }
+    free(log.labels);
+    for (int i = 0; done && i + 1 < log.count; i++)
+        if (log.steps[i] >= 0 && log.steps[i] < p->plan->step_count)
+            step_us[log.steps[i]] += (double)(stamps[i + 1] - stamps[i]) / 1000;
+    free(stamps);
+    free(log.steps);
+    return done;
+}
+
+bool program_run(program *p, const batch *work, results *out, error *err)
+{
+    gpu_queue *queue = p->device->queue;
+    run_shape shape = shape_of(work);
+    message_layout message = layout_message(p, &shape);
+    gpu_enter(queue);
+    update_page_tables(p, work);
+    write_message(p, work, &message);
+    if (uses_graph(&shape))
+        gpu_replay(queue, graph_for(p, &shape));
+    else
+        launch_run(&(launcher){.p = p, .shape = shape});
+    if (!gpu_wait(queue, err) || (work->step_us && !add_step_times(p, &shape, work->step_us, err)))
+        return false;
+
+    *out = (results){.candidates = work->pick ? (const candidate *)p->reply : NULL};
+    for (int i = 0; i < p->plan->output_count && !work->pick; i++)
+        out->outputs[i] = (const float *)(p->reply + message.outputs_at[i]);
+    return true;
+}

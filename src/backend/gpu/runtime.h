@@ -1,0 +1,62 @@
+/* The little that the GPU backend needs from a vendor's runtime. cuda/ implements it.
+ * Work on a queue runs in order. A queue keeps its first failure and does nothing after it; gpu_wait reports it. */
+#pragma once
+
+#include "backend/gpu/kernels/args.h"
+#include "plan/backend.h"
+
+typedef struct gpu_properties {
+    int processors;
+    int shared_per_block, shared_per_processor; /* bytes */
+} gpu_properties;
+
+int gpu_list(device_info *devices, int capacity, error *why);
+
+typedef struct gpu_queue gpu_queue;
+
+/* One thread at a time may use a queue, after gpu_enter. */
+gpu_queue *gpu_queue_open(int device, error *err);
+void gpu_queue_close(gpu_queue *q);
+void gpu_enter(gpu_queue *q);
+bool gpu_wait(gpu_queue *q, error *err);
+
+/* Fails if the kernels were not built for this chip. */
+bool gpu_describe(gpu_queue *q, device_info *info, gpu_properties *properties, error *err);
+
+typedef enum gpu_memory {
+    GPU_DEVICE_MEMORY,
+    GPU_HOST_MEMORY, /* pinned, and visible to kernels at the same address */
+} gpu_memory;
+
+void *gpu_allocate(gpu_memory kind, size_t byte_count, error *err);
+void gpu_free(gpu_memory kind, void *memory); /* accepts NULL */
+
+/* In any direction. Host memory that is not pinned may be reused at once. */
+void gpu_copy(gpu_queue *q, void *to, const void *from, size_t byte_count);
+void gpu_clear(gpu_queue *q, void *memory, size_t byte_count);
+
+typedef struct gpu_launch {
+    const gpu_kernel *kernel;
+    int grid[3]; /* a 0 counts as 1 */
+    int threads, shared_bytes;
+    bool early; /* may start while the kernel before it runs, where the chip allows */
+} gpu_launch;
+
+void gpu_start(gpu_queue *q, const gpu_launch *launch, void *args, size_t args_bytes);
+
+/* out[row][output] = sum of weights[output][input] * in[row][input], both f16 without gaps, by the vendor's BLAS. */
+typedef struct gpu_product {
+    const void *weights, *in;
+    float *out;
+    int inputs, outputs, rows, out_pitch;
+} gpu_product;
+
+void gpu_multiply(gpu_queue *q, const gpu_product *product);
+
+/* The kernels started between begin and end do not run, but become a graph. NULL if the queue has failed. */
+typedef struct gpu_graph gpu_graph;
+
+void gpu_record_begin(gpu_queue *q);
+gpu_graph *gpu_record_end(gpu_queue *q);
+void gpu_replay(gpu_queue *q, gpu_graph *graph);
+void gpu_graph_close(gpu_graph *graph); /* accepts NULL */

@@ -1,0 +1,158 @@
+/* The GPU backend's runtime on the emulator: a small chip with the shared memory of a consumer card. */
+#include "backend/gpu/runtime.h"
+
+#include "base/bytes.h"
+#include "gpu/emulator.h"
+#include "quant/half.h"
+
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { GUARD_BYTES = 256 };
+
+struct gpu_graph {
+    bytes launches; /* of recorded_launch */
+};
+
+typedef struct recorded_launch {
+    gpu_launch launch;
+    uint64_t args[128];
+} recorded_launch;
+
+struct gpu_queue {
+    gpu_graph *recording;
+};
+
+gpu_properties emulated_properties = {4, 99 << 10, 100 << 10};
+
+int gpu_list(device_info *devices, int capacity, error *why)
+{
+    (void)capacity, (void)why;
+    *devices = (device_info){"CUDA0", "emulated", 16 << 20, 16 << 20, true};
+    return 1;
+}
+
+gpu_queue *gpu_queue_open(int device, error *err)
+{
+    (void)device, (void)err;
+    return calloc(1, sizeof(gpu_queue));
+}
+
+void gpu_queue_close(gpu_queue *q)
+{
+    free(q);
+}
+
+void gpu_enter(gpu_queue *q)
+{
+    assert(q);
+}
+
+bool gpu_wait(gpu_queue *q, error *err)
+{
+    return !q->recording || FAIL(err, HEARTH_DEVICE, "waiting while a graph is recorded");
+}
+
+bool gpu_describe(gpu_queue *q, device_info *info, gpu_properties *properties, error *err)
+{
+    (void)q;
+    *properties = emulated_properties;
+    return gpu_list(info, 1, err);
+}
+
+/* Fresh memory is all NaNs, as are the guards on both sides. */
+void *gpu_allocate(gpu_memory kind, size_t byte_count, error *err)
+{
+    (void)kind, (void)err;
+    size_t all = ROUND_UP(byte_count, GUARD_BYTES) + 3 * (size_t)GUARD_BYTES;
+    uint8_t *start = aligned_alloc(GUARD_BYTES, all);
+    assert(start);
+    memset(start, 0xff, all);
+    memcpy(start, &byte_count, sizeof byte_count);
+    return start + 2 * (size_t)GUARD_BYTES;
+}
+
+void gpu_free(gpu_memory kind, void *memory)
+{
+    (void)kind;
+    if (!memory)
+        return;
+    uint8_t *start = (uint8_t *)memory - 2 * (size_t)GUARD_BYTES;
+    size_t byte_count;
+    memcpy(&byte_count, start, sizeof byte_count);
+    for (size_t i = 0; i < GUARD_BYTES; i++)
+        assert(start[GUARD_BYTES + i] == 0xff && ((uint8_t *)memory)[byte_count + i] == 0xff);
+    free(start);
+}
+
+void gpu_copy(gpu_queue *q, void *to, const void *from, size_t byte_count)
+{
+    assert(!q->recording);
+    memcpy(to, from, byte_count);
+}
+
+void gpu_clear(gpu_queue *q, void *memory, size_t byte_count)
+{
+    assert(!q->recording);
+    memset(memory, 0, byte_count);
+}
+
+static void run(const recorded_launch *r)
+{
+    void (*kernel)(const void *);
+    memcpy(&kernel, &r->launch.kernel->function, sizeof kernel);
+    emulator_run(kernel, r->args, r->launch.grid, r->launch.threads, r->launch.shared_bytes);
+}
+
+void gpu_start(gpu_queue *q, const gpu_launch *launch, void *args, size_t args_bytes)
+{
+    recorded_launch r = {*launch};
+    assert(args_bytes <= sizeof r.args);
+    memcpy(r.args, args, args_bytes);
+    if (q->recording)
+        bytes_append(&q->recording->launches, &r, sizeof r);
+    else
+        run(&r);
+}
+
+void gpu_multiply(gpu_queue *q, const gpu_product *p)
+{
+    assert(!q->recording);
+    const uint16_t *weights = p->weights, *in = p->in;
+    for (size_t r = 0; r < (size_t)p->rows; r++) {
+        for (size_t o = 0, inputs = (size_t)p->inputs; o < (size_t)p->outputs; o++) {
+            float sum = 0;
+            for (size_t i = 0; i < inputs; i++)
+                sum += f16_to_float(weights[o * inputs + i]) * f16_to_float(in[r * inputs + i]);
+            p->out[r * (size_t)p->out_pitch + o] = sum;
+        }
+    }
+}
+
+void gpu_record_begin(gpu_queue *q)
+{
+    q->recording = calloc(1, sizeof *q->recording);
+}
+
+gpu_graph *gpu_record_end(gpu_queue *q)
+{
+    gpu_graph *graph = q->recording;
+    q->recording = NULL;
+    return graph;
+}
+
+void gpu_replay(gpu_queue *q, gpu_graph *graph)
+{
+    assert(!q->recording && !graph->launches.failed);
+    for (size_t at = 0; at < graph->launches.length; at += sizeof(recorded_launch))
+        run((const recorded_launch *)(const void *)(graph->launches.data + at));
+}
+
+void gpu_graph_close(gpu_graph *graph)
+{
+    if (graph)
+        bytes_free(&graph->launches);
+    free(graph);
+}
