@@ -11,12 +11,12 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
-from oracle.gguf_files import read_keys, tensor_types, write
+from oracle.gguf_files import read_keys, thin_llama, write
 
 
-@pytest.fixture
-def floats(synth) -> Path:
-    return synth("tiny-llama", "--type", "F32")
+@pytest.fixture(scope="module")
+def floats(tmp_path_factory) -> Path:
+    return thin_llama(tmp_path_factory.mktemp("floats") / "floats.gguf", layers=2, hidden=512)
 
 
 def changed(original: Path, path: Path, change) -> Path:
@@ -42,8 +42,8 @@ def test_the_gguf_package_reads_back_the_model(hearth, floats, tmp_path, mix, fi
     before, after = read_keys(gguf.GGUFReader(floats)), read_keys(gguf.GGUFReader(out))
     assert after.pop("general.file_type")[0] == file_type
     assert after.pop("general.quantization_version")[0] == 2
-    assert after == {name: key for name, key in before.items() if "file_type" not in name and "_version" not in name}
-    types = tensor_types(out)
+    assert after == before
+    types = {tensor.name: tensor.tensor_type.name for tensor in gguf.GGUFReader(out).tensors}
     assert (types["blk.0.ffn_up.weight"], types["blk.0.attn_norm.weight"]) == (main_type, "F32")
     assert max(errors.mean() for errors in squared_errors(floats, out).values()) < error
 
@@ -66,8 +66,9 @@ def test_inputs_that_stand_out_get_smaller_errors(hearth, floats, tmp_path):
     assert max(errors[77], errors[300]) < np.median(errors) / 3
 
 
-def test_quantizing_twice_gives_a_notice(hearth, synth, tmp_path):
-    assert "quantized a second time" in hearth("convert", synth("tiny-llama"), tmp_path / "out.gguf", "Q4_0").stderr
+def test_quantizing_twice_gives_a_notice(hearth, floats, tmp_path):
+    assert "second time" not in hearth("convert", floats, tmp_path / "once", "Q8_0").stderr
+    assert "quantized a second time" in hearth("convert", tmp_path / "once", tmp_path / "twice", "Q4_0").stderr
 
 
 @pytest.mark.bad_input

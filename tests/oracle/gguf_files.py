@@ -35,5 +35,24 @@ def write(path: Path, keys: dict[str, tuple], tensors: dict[str, np.ndarray], bl
     return path
 
 
-def tensor_types(path: Path) -> dict[str, str]:
-    return {tensor.name: tensor.tensor_type.name for tensor in gguf.GGUFReader(path).tensors}
+def thin_llama(path: Path, layers: int = 1, width: int = 256, hidden: int = 256, experts: int = 0) -> Path:
+    """Enough of a model to quantize, and quick at it: random floats, few and small heads, and no tokenizer."""
+    seen = 256 if layers <= 2 else 32
+    counts = {"block_count": layers, "embedding_length": width, "feed_forward_length": hidden, "vocab_size": 32}
+    counts |= {"context_length": 64, "attention.head_count": 16, "attention.head_count_kv": 2}
+    counts |= dict.fromkeys(["rope.dimension_count", "attention.key_length", "attention.value_length"], seen // 16)
+    shapes = {"attn_norm": [width], "attn_q": [seen, width], "attn_k": [seen // 8, width], "attn_v": [seen // 8, width]}
+    shapes |= {"attn_output": [width, seen], "ffn_norm": [width]}
+    feed = {"ffn_gate": [hidden, width], "ffn_up": [hidden, width], "ffn_down": [width, hidden]}
+    if experts:
+        counts |= {"expert_count": experts, "expert_used_count": 2}
+        feed = {f"{name}_exps": [experts, *shape] for name, shape in feed.items()} | {"ffn_gate_inp": [experts, width]}
+    shapes = {f"blk.{layer}.{name}": shape for layer in range(layers) for name, shape in (shapes | feed).items()}
+    shapes |= {"token_embd": [32, width], "output_norm": [width]}
+    keys = {f"llama.{name}": (value, gguf.GGUFValueType.UINT32) for name, value in counts.items()}
+    keys["llama.attention.layer_norm_rms_epsilon"] = (1e-5, gguf.GGUFValueType.FLOAT32)
+    keys["general.architecture"] = ("llama",)
+    rng = np.random.default_rng(1)
+    return write(
+        path, keys, {f"{name}.weight": rng.standard_normal(shape, "f4") / 16 for name, shape in shapes.items()}
+    )

@@ -3,7 +3,7 @@
 import gguf
 import numpy as np
 import pytest
-from oracle.gguf_files import read_keys, run, write
+from oracle.gguf_files import read_keys, run, thin_llama, write
 
 Type = gguf.GGMLQuantizationType
 
@@ -44,6 +44,7 @@ def test_random_blocks(hearth, tmp_path, name):
 
 @pytest.fixture(scope="module")
 def importance_matrix(synth, llama_cpp, tmp_path_factory):
+    """Measured on a model that can run, whose first layer has the widths of the one to quantize."""
     folder = tmp_path_factory.mktemp("imatrix")
     (folder / "text").write_text(__doc__ * 8)
     model = synth("tiny-llama", "--type", "F32")
@@ -55,9 +56,9 @@ def importance_matrix(synth, llama_cpp, tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", WRITTEN_AS)
-def test_a_file_from_llama_quantize(hearth, llama_cpp, synth, importance_matrix, tmp_path, name):
+def test_a_file_from_llama_quantize(hearth, llama_cpp, importance_matrix, tmp_path, name):
     kind, path = known_to_package(name), tmp_path / "quantized.gguf"
-    model = synth("tiny-lfm2moe" if name == "MXFP4" else "tiny-llama", "--type", "F32")
+    model = thin_llama(tmp_path / "floats.gguf", hidden=512, experts=2 if name == "MXFP4" else 0)
     flags = ["--imatrix", importance_matrix] if name.startswith("IQ") else []
     run(llama_cpp("llama-quantize"), *flags, model, path, WRITTEN_AS[name], 1)
     tensors, ours = gguf.GGUFReader(path).tensors, hearth_values(hearth, path)
