@@ -7,13 +7,9 @@ from oracle.gguf_files import read_keys, run, thin_llama, write
 
 Type = gguf.GGMLQuantizationType
 
-# Each type that llama-quantize writes, and the name under which it makes it the main one.
-WRITTEN_AS = {
-    name: name
-    for name in "F16 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K Q1_0 TQ1_0 TQ2_0 "  # noqa: SIM905
-    "IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ3_XXS IQ3_S IQ4_NL IQ4_XS".split()
-} | {"IQ2_S": "IQ2_M", "MXFP4": "MXFP4_MOE"}
-ALL_TYPES = [*WRITTEN_AS, "NVFP4", "Q2_0", "F8_E4M3"]
+PLAIN = "F16 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K Q1_0 TQ1_0 TQ2_0 IQ4_NL IQ4_XS MXFP4".split()  # noqa: SIM905
+WITH_CODEBOOK = ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]
+NOT_WRITTEN = ["NVFP4", "Q2_0", "F8_E4M3"]  # by the llama-quantize that CI installs
 
 
 def hearth_values(hearth, path) -> dict[str, np.ndarray]:
@@ -30,7 +26,7 @@ def known_to_package(name: str):
     return kind
 
 
-@pytest.mark.parametrize("name", ALL_TYPES)
+@pytest.mark.parametrize("name", PLAIN + WITH_CODEBOOK + NOT_WRITTEN)
 def test_random_blocks(hearth, tmp_path, name):
     """Enough of them to meet every codebook entry, and scales from subnormal to the largest."""
     kind = known_to_package(name)
@@ -42,29 +38,36 @@ def test_random_blocks(hearth, tmp_path, name):
     np.testing.assert_array_equal(hearth_values(hearth, path)["t"], gguf.dequantize(blocks, kind))
 
 
-@pytest.fixture(scope="module")
-def importance_matrix(synth, llama_cpp, tmp_path_factory):
-    """Measured on a model that can run, whose first layer has the widths of the one to quantize."""
-    folder = tmp_path_factory.mktemp("imatrix")
-    (folder / "text").write_text(__doc__ * 8)
-    model = synth("tiny-llama", "--type", "F32")
-    run(
-        llama_cpp("llama-imatrix"), "-m", model, "-f", folder / "text", "-c", 64, "-o", folder / "imatrix.gguf", "-t", 1
-    )
-    return folder / "imatrix.gguf"
+def expect_same_values(hearth, path, names):
+    tensors, ours = gguf.GGUFReader(path).tensors, hearth_values(hearth, path)
+    assert set(names) <= {tensor.tensor_type.name for tensor in tensors}
+    for tensor in tensors:
+        np.testing.assert_array_equal(ours[tensor.name], gguf.dequantize(tensor.data, tensor.tensor_type), tensor.name)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", WRITTEN_AS)
-def test_a_file_from_llama_quantize(hearth, llama_cpp, importance_matrix, tmp_path, name):
-    kind, path = known_to_package(name), tmp_path / "quantized.gguf"
-    model = thin_llama(tmp_path / "floats.gguf", hidden=512, experts=2 if name == "MXFP4" else 0)
-    flags = ["--imatrix", importance_matrix] if name.startswith("IQ") else []
-    run(llama_cpp("llama-quantize"), *flags, model, path, WRITTEN_AS[name], 1)
-    tensors, ours = gguf.GGUFReader(path).tensors, hearth_values(hearth, path)
-    assert kind in {tensor.tensor_type for tensor in tensors}
-    for tensor in tensors:
-        np.testing.assert_array_equal(ours[tensor.name], gguf.dequantize(tensor.data, tensor.tensor_type), tensor.name)
+@pytest.mark.parametrize("name", PLAIN)
+def test_a_file_from_llama_quantize(hearth, llama_cpp, tmp_path, name):
+    known_to_package(name)
+    model = thin_llama(tmp_path / "floats.gguf", experts=2 if name == "MXFP4" else 0)
+    run(llama_cpp("llama-quantize"), model, tmp_path / "out.gguf", "MXFP4_MOE" if name == "MXFP4" else name, 1)
+    expect_same_values(hearth, tmp_path / "out.gguf", [name])
+
+
+@pytest.mark.slow
+def test_codebook_types_from_llama_quantize(hearth, llama_cpp, synth, tmp_path):
+    """Mixed in one file, since llama-quantize takes seconds to prepare each. They need an importance matrix, which is
+    measured on a model that can run and whose first layer has the same widths."""
+    text, importance = tmp_path / "text", tmp_path / "imatrix.gguf"
+    text.write_text(__doc__ * 4)
+    run(llama_cpp("llama-imatrix"), "-m", synth("tiny-llama"), "-f", text, "-c", 64, "-o", importance, "-t", 1)
+    flags = ["--imatrix", importance]
+    matrices = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
+    for matrix, name in zip(matrices, WITH_CODEBOOK, strict=True):
+        flags += ["--tensor-type", f"{matrix}={name.lower()}"]
+    model = thin_llama(tmp_path / "floats.gguf", hidden=512)
+    run(llama_cpp("llama-quantize"), *flags, model, tmp_path / "out.gguf", "Q8_0", 1)
+    expect_same_values(hearth, tmp_path / "out.gguf", WITH_CODEBOOK)
 
 
 @pytest.mark.slow
