@@ -165,7 +165,7 @@ static bool prepare(converter *c, error *err)
         return false;
     for (size_t i = 0; i < source_tensor_count(c->input); i++)
         c->total_bytes += source_tensor_at(c->input, i)->bytes;
-    c->encoded = malloc(ROUND_VALUES * sizeof(float));
+    c->encoded = malloc(quant_bytes(QUANT_F32, ROUND_VALUES));
     return c->encoded || FAIL_NO_MEMORY(err);
 }
 

@@ -60,7 +60,6 @@ static const convert_mix mixes[] = {
      {IF_GROUPED, QUANT_Q4_K, QUANT_Q3_K},
      {EVERY_LAYER, QUANT_Q3_K},
      {EVERY_LAYER, QUANT_Q3_K}},
-    {"Q2_K_S", NULL, 21, QUANT_Q2_K, {IF_GROUPED, QUANT_Q4_K}, {FIRST_EIGHTH, QUANT_Q4_K}},
 };
 
 const convert_mix *convert_mix_find(const char *name, error *err)
@@ -186,7 +185,7 @@ static quant_type wanted_type(const survey *s, const source_tensor *tensor)
         return mix->base;
     if (!eight_experts)
         return upgraded(s, mix->attention_output, layer, s->layers);
-    bool stays = strcmp(mix->name, "Q2_K_S") == 0 || strcmp(mix->name, "Q3_K_L") == 0;
+    bool stays = strcmp(mix->name, "Q3_K_L") == 0; /* an oddity of llama-quantize's, kept so that the types match */
     return !stays && mix->base >= QUANT_Q2_K && mix->base <= QUANT_Q4_K ? QUANT_Q5_K : mix->base;
 }
 

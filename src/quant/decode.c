@@ -225,8 +225,8 @@ void decode_q6_k(const void *blocks, float *values, size_t count)
         unpack_nibbles(b.qs, 64, 256, q);
         add_pairs(b.qh, 4, q);
         float d = f16_to_float(b.d);
-        for (int i = 0; i < 256; i += 16)
-            expand_centered(q + i, 16, d * (float)b.scales[i / 16], 32, values + i);
+        for (int group = 0; group < 16; group++)
+            expand_centered(q + 16 * group, 16, d * (float)b.scales[group], 32, values + 16 * group);
     }
 }
 
