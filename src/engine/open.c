@@ -10,6 +10,9 @@
 
 enum { MAX_CONTEXT = 1 << 24, MAX_SEQUENCES = 256, MAX_BATCH_ROWS = 1 << 16, MAX_THREADS = 1024 };
 
+/* Resident code, libraries and stacks: `hearth serve` on Debian 12 has 10 MiB of the first two. */
+enum { PROGRAM_BYTES = 12 << 20 };
+
 static bool check_numbers(const hearth_options *o, error *err)
 {
     const struct {
@@ -97,7 +100,7 @@ static placement_wish wish_for(const hearth_model *m, const hearth_options *o)
         .trained_context = MIN(MAX(m->network->trained_context, 1), MAX_CONTEXT),
         .device = m->device,
         .host = m->host,
-        .other_host_bytes = engine_text_bytes(m),
+        .other_host_bytes = PROGRAM_BYTES + engine_text_bytes(m),
         .device_layers = o->gpu_layers,
         .context = o->context,
         .batch_rows = o->batch_rows,

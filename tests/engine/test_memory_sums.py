@@ -1,0 +1,44 @@
+"""What `hearth info` adds up, against the peak resident memory of a server whose context has been filled."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from support.serving import serve
+
+
+@pytest.fixture
+def check_sums(hearth, hearth_bin):
+    def check(model: Path, context: int, *more: str) -> None:
+        flags = ["-dev", "none", "-c", context, "-np", 1, *more]
+        info = json.loads(hearth("info", "-m", model, "-t", 1, *flags, "-o", "json").stdout)
+        [cpu] = info["devices"]
+        counted = cpu["weight_bytes"] + cpu["cache_bytes"] + cpu["buffer_bytes"]
+
+        # A mapped embedding table becomes resident only as its lines are read, so the prompt spans the vocabulary.
+        prompt = [i * info["vocabulary"] // context for i in range(context - 2)]
+        with serve(hearth_bin, model, *flags) as server:
+            reply = server.json("/completion", {"prompt": prompt, "n_predict": 2, "ignore_eos": True})
+            assert reply["tokens_predicted"] == 2
+            status = Path(f"/proc/{server.process.pid}/status").read_text()
+        used = int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) * 1024
+        print(f"counted {counted} bytes, used {used}: {counted / used - 1:+.2%}")
+        assert counted == pytest.approx(used, rel=0.03)
+
+    return check
+
+
+def test_a_real_checkpoint(check_sums, real_model):
+    check_sums(real_model, 256)
+
+
+@pytest.mark.slow
+def test_a_quantized_file_whose_cache_is_a_third_of_the_sum(check_sums, hearth, real_model, tmp_path):
+    hearth("convert", real_model, tmp_path / "model.gguf", "Q4_0")
+    check_sums(tmp_path / "model.gguf", 1536, "-ctk", "f32", "-ctv", "f32")
+
+
+@pytest.mark.slow
+def test_a_recurrent_model_with_a_large_vocabulary(check_sums, synth):
+    check_sums(synth("qwen35-0.8b"), 2304)
