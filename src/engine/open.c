@@ -106,6 +106,7 @@ static placement_wish wish_for(const hearth_model *m, const hearth_options *o)
         .batch_rows = o->batch_rows,
         .sequences = MAX(o->sequences, 1),
         .all_logits = o->all_logits,
+        .quiet = m->info.context != 0, /* it has been placed once */
     };
 }
 

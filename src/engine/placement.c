@@ -90,6 +90,15 @@ static bool count_draft(const placement_wish *wish, placement *p, error *err)
     return true;
 }
 
+/* Weights that are computed from the file, not mapped, stay in host memory even when a GPU has its own copy. */
+static size_t computed_bytes(const plan *p)
+{
+    size_t total = 0;
+    for (int i = 0; i < p->weight_count; i++)
+        total += p->weights[i]->mapped ? 0 : weight_bytes(p->weights[i]);
+    return total;
+}
+
 static bool count_memory(const placement_wish *wish, placement *p, error *err)
 {
     if (p->device_layers)
@@ -110,6 +119,7 @@ static bool count_memory(const placement_wish *wish, placement *p, error *err)
         use->cache_bytes += need.cache_bytes;
         use->buffer_bytes += need.buffer_bytes;
         on_host->buffer_bytes += need.host_bytes;
+        on_host->weight_bytes += part->device->device.is_gpu ? computed_bytes(part->steps) : 0;
     }
     if (wish->draft && !count_draft(wish, p, err))
         return false;
@@ -202,7 +212,9 @@ static void report(const placement_wish *wish, int layers_asked, const placement
     const char *name = wish->device->device.name;
     if (judge(p, p->use_count) == FIT_NO)
         return;
-    if (p->device_layers < layers_asked && wish->device_layers)
+    if (!layers_asked)
+        log_line(LOG_NOTICE, "-ngl 0 leaves %s unused: every layer runs on the CPU", name);
+    else if (p->device_layers < layers_asked && wish->device_layers)
         log_line(LOG_NOTICE, "%s gets %d layers, not %d: layers that share a cache stay together", name,
                  p->device_layers, layers_asked);
     else if (p->device_layers < layers_asked)
@@ -222,7 +234,8 @@ bool placement_choose(const placement_wish *wish, placement *chosen, error *err)
         return false;
     if (!wish->context && !fit_context(wish, chosen, err))
         return false;
-    report(wish, layers, chosen);
+    if (!wish->quiet)
+        report(wish, layers, chosen);
     return true;
 }
 

@@ -18,6 +18,7 @@ typedef struct placement_wish {
     int context, batch_rows;
     int sequences; /* at least 1 */
     bool all_logits;
+    bool quiet; /* logs nothing */
 } placement_wish;
 
 /* A run of steps on one device. */

@@ -26,6 +26,7 @@ struct scheduler {
     monitor *lock; /* guards this group */
     job_list arrived;
     int unfinished; /* requests, wherever they are */
+    int pausers;    /* threads that wait to pause */
     bool paused, closing;
 
     /* The engine thread's. */
@@ -168,7 +169,8 @@ static int rows_left(const scheduler *s, const job *j)
     return j->count - state_length(s->sequences, j->sequence);
 }
 
-/* The prompt's last row stays tentative, so that a recurrent model can be asked the same prompt again. */
+/* The prompt's last row stays tentative, so that a recurrent model can answer a prompt that it has only read.
+ * The first row of a reply settles it. */
 static void add_rows(scheduler *s, job *j, int count)
 {
     int length = state_length(s->sequences, j->sequence);
@@ -348,8 +350,10 @@ bool scheduler_submit(scheduler *s, job *j, error *err)
 void scheduler_pause(scheduler *s)
 {
     monitor_lock(s->lock);
+    s->pausers++;
     while (s->unfinished || s->paused)
         monitor_wait(s->lock, -1);
+    s->pausers--;
     s->paused = true;
     monitor_unlock(s->lock);
 }
@@ -358,6 +362,7 @@ void scheduler_resume(scheduler *s)
 {
     monitor_lock(s->lock);
     s->paused = false;
-    monitor_wake_all(s->lock);
+    if (s->unfinished || s->pausers) /* else the engine's thread would wake for nothing, once for each token */
+        monitor_wake_all(s->lock);
     monitor_unlock(s->lock);
 }

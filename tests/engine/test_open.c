@@ -76,7 +76,7 @@ static void the_placement_is_the_best_that_fits(void **unused)
         {1000, 1000000, {0}, 0, TINY_CONTEXT - 100, "GPU has room for 0 of 4 layers"},
         {45000, 1000000, {.device_layers = 99}, 4, 1024, "the context is 1024"},
         {1000000, 1000000, {.device_layers = 1, .context = 100}, 1, 100, ""},
-        {1000000, 1000000, {.device_layers = -1, .context = 100}, 0, 100, ""},
+        {1000000, 1000000, {.device_layers = -1, .context = 100}, 0, 100, "leaves GPU unused"},
         {0, 100000, {0}, 4, 8704, "the context is 8704"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

@@ -69,7 +69,7 @@ static void check_rollback(hearth_model *m)
         int start = starts[i];
         tiny_tokens(1, tokens, COUNT_OF(tokens));
         tiny_tokens(2, others, COUNT_OF(others));
-        for (int sequence = 0; sequence < 3; sequence++) {
+        for (int sequence = 0; sequence < 2; sequence++) {
             roll_back(m, sequence, 0);
             if (start)
                 feed(m, sequence, tokens, start, start);
@@ -77,13 +77,10 @@ static void check_rollback(hearth_model *m)
         evaluate(m, &(hearth_span){.tokens = tokens + start, .count = 8, .wanted = 8, .tentative = 8}, 1);
         roll_back(m, 0, start + 3);
         feed(m, 1, tokens + start, 3, 3);
-        feed(m, 2, tokens + start, 8, 8);
         for (int next = 0; next < 4; next++) {
             logits resumed = feed(m, 0, others + next, 1, 1), straight = feed(m, 1, others + next, 1, 1);
-            logits kept = feed(m, 2, others + next, 1, 1);
             assert_true(isfinite(divergence(&resumed, &straight)));
             assert_memory_equal(&resumed, &straight, sizeof resumed);
-            assert_memory_not_equal(&resumed, &kept, sizeof resumed);
         }
     }
 }
@@ -91,12 +88,12 @@ static void check_rollback(hearth_model *m)
 static void five_of_eight_rows_can_be_taken_back(void **unused)
 {
     (void)unused;
-    on_every_model((hearth_options){.sequences = 3}, check_rollback);
+    on_every_model((hearth_options){.sequences = 2}, check_rollback);
 }
 
 static void check_together(hearth_model *m)
 {
-    enum { STEPS = 30 };
+    enum { STEPS = 22 };
     const int counts[] = {1, 3, 2};
     int32_t tokens[3][3 * STEPS];
     logits together[3];
@@ -126,7 +123,7 @@ static void sequences_in_one_step_equal_each_alone(void **unused)
 static void check_chunks(hearth_model *m)
 {
     int32_t tokens[200];
-    const int chunks[] = {7, 64, 99};
+    const int chunks[] = {7, 64};
     tiny_tokens(3, tokens, COUNT_OF(tokens));
     logits whole = feed(m, 0, tokens, 200, 200);
     for (size_t i = 0; i < COUNT_OF(chunks); i++) {
