@@ -118,7 +118,7 @@ typedef struct hearth_options {
     int context;     /* tokens that the sequences share, and one may use; default: the trained length, or what fits */
     int sequences;   /* conversations in memory at once; default 1 */
     int batch_rows;  /* the most rows in one step; default: the device's best */
-    bool all_logits; /* makes room for the logits of every row of a step */
+    bool all_logits; /* makes room for the logits of every row of a step, not one per sequence */
     const char *key_type, *value_type; /* of the cache: "f16" (default), "bf16", "f32", "q8_0", "q4_0" */
     const char *rope_scaling;          /* "none", "linear" or "yarn" */
     float rope_base, rope_factor;      /* the factor is how many times longer the context becomes */

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "state/state.h"
 
+#include <math.h>
 #include <string.h>
 
 enum {
@@ -72,7 +73,7 @@ static void set_limits(const placement_wish *wish, placement *p)
     rows = MAX(MIN(rows, p->context), wish->sequences);
     p->limits = (program_limits){
         .rows = rows,
-        .wanted = wish->all_logits ? rows : MIN(rows, MAX(wish->sequences, MAX_TENTATIVE)),
+        .wanted = wish->all_logits ? rows : wish->sequences,
         .sequences = wish->sequences,
     };
     state_size_pools(wish->whole, p->context, &p->limits);
@@ -246,10 +247,9 @@ bool placement_fits(const placement *p, error *err)
             return FAIL(err, HEARTH_NO_MEMORY,
                         "%s is short of %.0f MiB: it has %.0f MiB free, for %.0f MiB of weights, %.0f MiB of cache "
                         "(%d tokens) and %.0f MiB of buffers; use %sa shorter context or a smaller model",
-                        use->device.name, (double)DIVIDE_UP(-use->left_bytes, MIB),
-                        (double)use->device.free_bytes / MIB, (double)use->weight_bytes / MIB,
-                        (double)use->cache_bytes / MIB, p->context, (double)use->buffer_bytes / MIB,
-                        use->device.is_gpu ? "a lower -ngl, " : "");
+                        use->device.name, ceil((double)-use->left_bytes / MIB), (double)use->device.free_bytes / MIB,
+                        (double)use->weight_bytes / MIB, (double)use->cache_bytes / MIB, p->context,
+                        (double)use->buffer_bytes / MIB, use->device.is_gpu ? "a lower -ngl, " : "");
     }
     return true;
 }

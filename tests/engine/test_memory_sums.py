@@ -10,19 +10,25 @@ from support.serving import serve
 
 @pytest.fixture
 def check_sums(hearth, hearth_bin):
-    def check(model: Path, context: int, *more: str) -> None:
+    def check(model: Path, context: int, *more: str, table_bytes: int = 0) -> None:
         flags = ["-dev", "none", "-c", context, "-np", 1, *more]
         info = json.loads(hearth("info", "-m", model, "-t", 1, *flags, "-o", "json").stdout)
         [cpu] = info["devices"]
         counted = cpu["weight_bytes"] + cpu["cache_bytes"] + cpu["buffer_bytes"]
 
-        # A mapped embedding table becomes resident only as its lines are read, so the prompt spans the vocabulary.
         prompt = [i * info["vocabulary"] // context for i in range(context - 2)]
         with serve(hearth_bin, model, *flags) as server:
-            reply = server.json("/completion", {"prompt": prompt, "n_predict": 2, "ignore_eos": True})
-            assert reply["tokens_predicted"] == 2
+            events = server.stream("/completion", {"prompt": prompt, "n_predict": 2, "ignore_eos": True})
+            assert events[-1]["tokens_predicted"] == 2
             status = Path(f"/proc/{server.process.pid}/status").read_text()
+            mappings = Path(f"/proc/{server.process.pid}/smaps").read_text()
         used = int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) * 1024
+        if table_bytes:
+            # An embedding table that is not also the output head becomes resident only as its tokens turn up.
+            resident = int(re.search(r"Rss:\s+(\d+) kB", mappings.partition(model.name)[2])[1]) * 1024
+            unread = info["file_bytes"] - resident
+            assert unread <= table_bytes
+            used += max(unread, 0)
         print(f"counted {counted} bytes, used {used}: {counted / used - 1:+.2%}")
         assert counted == pytest.approx(used, rel=0.03)
 
@@ -41,4 +47,4 @@ def test_a_quantized_file_whose_cache_is_a_third_of_the_sum(check_sums, hearth, 
 
 @pytest.mark.slow
 def test_a_recurrent_model_with_a_large_vocabulary(check_sums, synth):
-    check_sums(synth("qwen35-0.8b"), 2304)
+    check_sums(synth("qwen35-0.8b"), 512, table_bytes=248320 * 576)
