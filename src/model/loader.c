@@ -122,7 +122,7 @@ static tensor_use *find_shaped(loader *l, const char *name, int inputs, int outp
     if (shape[0] == inputs && shape[1] == outputs && shape[2] == matrices && shape[3] == 1 && use->tensor->bytes)
         return use;
     plan_fail(l->plan, HEARTH_INVALID, "tensor %s is %lld x %lld x %lld, but the model's keys call for %d x %d x %d",
-              use->tensor->name, (long long)shape[0], (long long)shape[1], (long long)(shape[2] * shape[3]), inputs,
+              use->tensor->name, (long long)shape[0], (long long)shape[1], (long long)shape[2] * shape[3], inputs,
               outputs, matrices);
     return NULL;
 }

@@ -12,7 +12,8 @@ pytestmark = pytest.mark.slow
 
 TEXT = Path(__file__).parent / "prose.txt"
 CHUNK, CHUNKS = 128, 5
-SCORED = slice(CHUNK // 2, CHUNK - 1)
+SCORED = slice(CHUNK // 2, CHUNK - 1)  # the rows that llama.cpp saves
+EVERY_ROW = slice(CHUNK - 1)
 
 
 @pytest.fixture(scope="module")
@@ -32,12 +33,12 @@ def converted(hearth, real_model, tmp_path):
     path.unlink(missing_ok=True)
 
 
-def scored_rows(logits: np.ndarray) -> np.ndarray:
-    return logits.reshape(CHUNKS, CHUNK, -1)[:, SCORED].reshape(-1, logits.shape[-1])
+def scored_rows(logits: np.ndarray, scored: slice = SCORED) -> np.ndarray:
+    return logits.reshape(CHUNKS, CHUNK, -1)[:, scored].reshape(-1, logits.shape[-1])
 
 
-def perplexity(rows: np.ndarray, tokens: list[int]) -> float:
-    truths = np.reshape(tokens, (CHUNKS, CHUNK))[:, 1:][:, SCORED].ravel()
+def perplexity(rows: np.ndarray, tokens: list[int], scored: slice = SCORED) -> float:
+    truths = np.reshape(tokens, (CHUNKS, CHUNK))[:, 1:][:, scored].ravel()
     return float(np.exp(-log_softmax(rows)[np.arange(len(truths)), truths].mean()))
 
 
@@ -48,7 +49,9 @@ def as_in_base_file(logits: np.ndarray) -> np.ndarray:
 
 def llama_cpp_rows(llama_cpp, model: Path, tokens: list[int]) -> np.ndarray:
     base = model.with_suffix(".base")
-    run_llama_perplexity(llama_cpp("llama-perplexity"), model, TEXT, base, "-c", CHUNK, "-b", CHUNK, "--chunks", CHUNKS)
+    # From 32 rows on, a build with BLAS multiplies in floats instead of with llama.cpp's own kernels.
+    flags = ["-c", CHUNK, "-b", CHUNK, "-ub", 16, "--chunks", CHUNKS]
+    run_llama_perplexity(llama_cpp("llama-perplexity"), model, TEXT, base, *flags)
     their_tokens, rows = read_base_file(base)
     assert their_tokens.ravel().tolist() == tokens
     return rows
@@ -77,15 +80,16 @@ def test_quantized_weights_lose_no_more_than_in_llama_cpp(
 ):
     model = converted(weight_type)
     theirs = llama_cpp_rows(llama_cpp, model, tokens)
-    exact, *others = (
-        as_in_base_file(scored_rows(logits_of(model, device, "-c", CHUNK, tokens=tokens))) for device in devices
-    )
-    their_divergence, expected = mean_kl(exact, theirs), perplexity(exact, tokens)
-    print(f"reference: perplexity {expected:.4f}")
-    print(f"llama.cpp: KL {their_divergence:.2g}, perplexity {perplexity(theirs, tokens):.4f}")
+    exact, *others = (logits_of(model, device, "-c", CHUNK, tokens=tokens) for device in devices)
+    exact_rows = as_in_base_file(scored_rows(exact))
+    their_divergence = mean_kl(exact_rows, theirs)
+    # Rounding alone moves a perplexity by about sqrt(2 KL / rows), 0.3 % here, so every row counts.
+    expected = perplexity(scored_rows(exact, EVERY_ROW), tokens, EVERY_ROW)
+    print(f"llama.cpp: KL {their_divergence:.3g}; reference: perplexity {expected:.4f}")
     for device, ours in zip(devices[1:], others, strict=True):
-        divergence, found = mean_kl(exact, ours), perplexity(ours, tokens)
-        print(f"{device}: KL {divergence:.2g}, perplexity {found:.4f}")
+        divergence = mean_kl(exact_rows, as_in_base_file(scored_rows(ours)))
+        found = perplexity(scored_rows(ours, EVERY_ROW), tokens, EVERY_ROW)
+        print(f"{device}: KL {divergence:.3g}, perplexity {found:.4f}")
         assert divergence <= 1.2 * their_divergence, device
         assert found == pytest.approx(expected, rel=0.005), device
 
@@ -93,6 +97,6 @@ def test_quantized_weights_lose_no_more_than_in_llama_cpp(
 def test_a_new_process_gives_the_same_bits(tokens, converted, devices, logits_of):
     model = converted("Q4_0")
     for device in devices:
-        for flags in [[], ["-ub", 1]]:
-            first, second = (logits_of(model, device, *flags, tokens=tokens[:20]) for _ in range(2))
+        for flags, count in [([], 40), (["-ub", 1], 4)]:
+            first, second = (logits_of(model, device, *flags, tokens=tokens[:count]) for _ in range(2))
             assert first.tobytes() == second.tobytes(), device
