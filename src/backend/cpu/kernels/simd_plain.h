@@ -82,14 +82,14 @@ INLINE void store_bytes(int8_t *to, vbits v)
 
 /* ---- Shuffles ---- */
 
-/* Each byte of `indices`, from 0 to 15, picks a byte of the same quad of `table`. */
+/* Each byte of `indices`, from 0 to 15, picks a byte of the same quad of `table`. Any other gives any byte. */
 INLINE vbits pick_bytes(vbits table, vbits indices)
 {
     uint8_t from[16], picked[16];
     memcpy(from, &table, sizeof from);
     memcpy(picked, &indices, sizeof picked);
     for (int i = 0; i < 16; i++)
-        picked[i] = from[picked[i]];
+        picked[i] = from[picked[i] & 15];
     memcpy(&table, picked, sizeof table);
     return table;
 }
