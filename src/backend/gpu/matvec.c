@@ -20,16 +20,11 @@ static int strips_of(const gpu_matrix *w)
     return DIVIDE_UP(w->inputs, STRIP);
 }
 
-/* Float types take fewer lines in a tile, which keeps a stage near four kilobytes. */
-static int tile_lines(const gpu_matrix *w)
-{
-    return strip_is_padded(w->strip_bytes) ? 4096 / w->strip_bytes : TILE_LINES;
-}
-
 void matvec_add_part(matvec_args *args, gpu_matrix first, gpu_matrix second, gpu_target out, int column)
 {
     product_part *part = args->parts + args->part_count++;
-    *part = (product_part){{first, second}, out, column, MIN(tile_lines(&first), tile_lines(&second))};
+    *part = (product_part){
+        {first, second}, out, column, MIN(staged_lines(first.strip_bytes), staged_lines(second.strip_bytes))};
     int strips = MAX(strips_of(&first), strips_of(&second));
     if (args->mode == MATVEC_EXPERTS_DOWN) {
         int shared = strips_of(&second), all = strips_of(&first) * args->routing.used + shared;
@@ -39,9 +34,9 @@ void matvec_add_part(matvec_args *args, gpu_matrix first, gpu_matrix second, gpu
         part->first_warps = second.outputs ? MATVEC_WARPS / 2 : MATVEC_WARPS;
         part->chains = strips % part->first_warps && strips <= 12 ? strips : part->first_warps;
     }
-    for (int side = 0; side < 2 && part->w[side].outputs; side++)
+    for (const gpu_matrix *w = part->w; w < part->w + 2 && w->outputs; w++)
         args->stage_bytes =
-            MAX(args->stage_bytes, part->lines * staged_pitch(part->w[side].type, part->w[side].strip_bytes));
+            MAX(args->stage_bytes, staged_lines(w->strip_bytes) * staged_pitch(w->type, w->strip_bytes));
 }
 
 static int jobs_of(const product_part *part)
@@ -63,17 +58,27 @@ static double job_cost(const product_part *part)
     return cost;
 }
 
-static int most_jobs(const product_part *part, int rows)
+/* Room for one row of input, or for the pairs. */
+static int extra_bytes_of(const matvec_args *args)
 {
-    return MAX(1, MIN(knob("SUMS", 32) * 1024, 32 << 10) / (part->chains * sides_of(part) * rows * SUM_BYTES));
+    int pair_bytes = (args->most_groups + MIN(args->rows, FEW_ROWS)) * (int)sizeof(expert_pair);
+    return MATVEC_WARPS * (int)sizeof(float) + (args->mode == MATVEC_EXPERTS_DOWN ? pair_bytes
+                                                : args->packed.data               ? 0
+                                                                    : strips_of(args->parts->w) * STRIP * 2);
+}
+
+static int most_jobs(const launcher *l, const matvec_args *args, const product_part *part, int rows)
+{
+    int room = l->p->device->properties.shared_per_block - MATVEC_WARPS * args->stage_bytes - extra_bytes_of(args);
+    return MAX(1, MIN(knob("SUMS", 32) * 1024, room) / (part->chains * sides_of(part) * rows * SUM_BYTES));
 }
 
 /* Gives each part's blocks as many jobs as `cost` pays for, and returns the number of blocks. */
-static int deal_jobs(matvec_args *args, int rows, double cost)
+static int deal_jobs(const launcher *l, matvec_args *args, int rows, double cost)
 {
     int blocks = 0;
     for (product_part *part = args->parts; part < args->parts + args->part_count; part++) {
-        int jobs = MAX(1, (int)MIN(cost / job_cost(part), most_jobs(part, rows)));
+        int jobs = MAX(1, (int)MIN(cost / job_cost(part), most_jobs(l, args, part, rows)));
         part->jobs_per_block = DIVIDE_UP(jobs_of(part), DIVIDE_UP(jobs_of(part), jobs));
         part->sums = part->jobs_per_block * sides_of(part) * rows;
         part->first_block = blocks;
@@ -90,12 +95,12 @@ static void shape_dense(const launcher *l, matvec_args *args, int *grid)
     double all = 0;
     for (int i = 0; i < args->part_count; i++)
         all += job_cost(args->parts + i) * jobs_of(args->parts + i);
-    int fewest = deal_jobs(args, rows, all), slots = processors;
+    int fewest = deal_jobs(l, args, rows, all), slots = processors;
     if (fewest * copies > processors || all * copies > 4352.0 * knob("TWO", 100) * processors)
         slots = ROUND_UP(fewest * copies, 2 * processors);
     int blocks = MAX(slots / copies, fewest);
     double cost = all / blocks;
-    while ((grid[1] = deal_jobs(args, rows, cost)) > blocks)
+    while ((grid[1] = deal_jobs(l, args, rows, cost)) > blocks)
         cost *= 1.04;
     args->prefetch_bytes = knob("PREFETCH", 0) << 10;
     if (grid[1] * copies > 2 * processors)
@@ -108,7 +113,7 @@ static void shape_experts_up(const launcher *l, matvec_args *args, int *grid)
     int columns = MIN(args->rows, 8),
         slots = l->p->device->properties.processors * (args->rows > 1 ? 2 : knob("UPW", 1));
     int groups = DIVIDE_UP(args->most_groups, MAX(1, slots / jobs_of(part)));
-    part->jobs_per_block = MIN(groups, most_jobs(part, columns));
+    part->jobs_per_block = MIN(groups, most_jobs(l, args, part, columns));
     part->sums = part->jobs_per_block * 2 * columns;
     grid[1] = jobs_of(part);
     grid[2] = DIVIDE_UP(args->most_groups, part->jobs_per_block);
@@ -142,16 +147,12 @@ void launch_matvec(launcher *l, matvec_args *args, int matrices)
     else
         shape_experts_down(args, launch.grid);
 
-    int sums_bytes = 0, units = 1, extra_bytes = MATVEC_WARPS * sizeof(float);
+    int sums_bytes = 0, units = 1;
     for (const product_part *part = args->parts; part < args->parts + args->part_count; part++) {
         sums_bytes = MAX(sums_bytes, part->chains * part->sums * SUM_BYTES);
         units = MAX(units, units_of(part));
     }
-    if (!args->packed.data)
-        extra_bytes += strips_of(args->parts->w) * STRIP * 2;
-    if (args->mode == MATVEC_EXPERTS_DOWN)
-        extra_bytes += args->parts->sums * (int)sizeof(expert_pair);
-    int fixed = sums_bytes + extra_bytes, round_bytes = MATVEC_WARPS * args->stage_bytes;
+    int fixed = sums_bytes + extra_bytes_of(args), round_bytes = MATVEC_WARPS * args->stage_bytes;
     int stages = (device->shared_per_processor / 2 - 1024 - fixed) / round_bytes; /* the driver keeps a kilobyte */
     if (stages < 2)
         stages = (device->shared_per_block - fixed) / round_bytes;

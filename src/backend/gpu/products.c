@@ -28,15 +28,18 @@ static int staged_tile_bytes(const gpu_matrix *w)
 void launch_gemm(launcher *l, gemm_args *args, int row_blocks, int depth)
 {
     bool paired = args->up.outputs;
-    int warps = GEMM_THREADS / WARP;
+    int warp_bytes = staged_tile_bytes(&args->w) + staged_tile_bytes(paired ? &args->up : &args->w);
     args->codebooks = program_address(l->p, l->p->codebooks_at);
     if (!args->split_strips)
         args->split_strips = DIVIDE_UP(args->w.inputs, STRIP);
     args->weights_at = GEMM_ROWS * (GEMM_ROW_BYTES + (int)sizeof(int));
+    int warps = GEMM_THREADS / WARP;
+    if (args->weights_at + warps * warp_bytes + 16 > l->p->device->properties.shared_per_block)
+        warps /= 2;
     args->up_at = args->weights_at + warps * staged_tile_bytes(&args->w);
-    int shared_bytes = args->up_at + warps * staged_tile_bytes(paired ? &args->up : &args->w) + 16;
-    int grid_lines = DIVIDE_UP(args->w.outputs, paired ? GEMM_LINES / 2 : GEMM_LINES);
-    LAUNCH(l, *args, &kernel_gemm, {grid_lines, row_blocks, depth}, GEMM_THREADS, shared_bytes);
+    int grid_lines = DIVIDE_UP(args->w.outputs, warps * (paired ? 1 : 2) * TILE_LINES);
+    LAUNCH(l, *args, &kernel_gemm, {grid_lines, row_blocks, depth}, warps * WARP,
+           args->weights_at + warps * warp_bytes + 16);
 }
 
 static gpu_matrix bare(gpu_matrix w)
@@ -78,7 +81,7 @@ static void multiply_by_blas(launcher *l, gpu_target in, const product *what, gp
 static int gemm_splits(const launcher *l, const product *what, int width)
 {
     int strips = DIVIDE_UP(what->w[0].inputs, STRIP);
-    int blocks = DIVIDE_UP(width / what->count, GEMM_LINES) * DIVIDE_UP(l->rows, GEMM_ROWS);
+    int blocks = DIVIDE_UP(width / what->count, GEMM_THREADS) * DIVIDE_UP(l->rows, GEMM_ROWS);
     int most = (int)(SPLIT_BUDGET_BYTES / ((size_t)l->rows * (size_t)float_pitch(width) * sizeof(float)));
     int splits = MAX(1, MIN(MIN(strips, most), 3 * l->p->device->properties.processors / blocks));
     return DIVIDE_UP(strips, DIVIDE_UP(strips, splits));

@@ -81,6 +81,12 @@ BOTH_SIDES int strip_is_padded(int strip_bytes)
     return strip_bytes >= 512;
 }
 
+/* They also have fewer lines in a tile, which keeps a stage near four kilobytes. */
+BOTH_SIDES int staged_lines(int strip_bytes)
+{
+    return strip_bytes == 1024 ? 4 : strip_bytes == 512 ? 8 : TILE_LINES;
+}
+
 /* The room for one line's strip in shared memory: it is fetched in aligned pieces of 16 bytes, from any address. */
 BOTH_SIDES int staged_pitch(int type, int strip_bytes)
 {
@@ -193,7 +199,7 @@ typedef struct prepare_args {
     int carry_column, carry_pitch;
 } prepare_args;
 
-enum { GEMM_THREADS = 128, GEMM_LINES = 128, GEMM_ROWS = 64, GEMM_ROW_BYTES = STRIP * 2 + 64 };
+enum { GEMM_THREADS = 128, GEMM_ROWS = 64, GEMM_ROW_BYTES = STRIP * 2 + 64 };
 
 /* A run of places that share an expert. */
 typedef struct gemm_block {

@@ -25,6 +25,12 @@ DEVICE int warp_index()
     return (int)(threadIdx.x / WARP);
 }
 
+/* Tells the compiler that all lanes agree, which makes branches on the value cheaper. The whole warp calls this. */
+DEVICE int uniform(int value)
+{
+    return (int)shuffle_from((uint32_t)value, 0);
+}
+
 /* Before this call a kernel may read what is constant, the batch, and what kernels before the previous one wrote;
  * it may write only what no neighbouring kernel touches. The next kernel starts only now, which keeps that true. */
 DEVICE void await_inputs(uint64_t *stamp)

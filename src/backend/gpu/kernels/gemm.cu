@@ -1,7 +1,8 @@
 /* Products for more than 16 rows, dense or grouped by expert, straight from the file's blocks.
  *
- * A block multiplies 128 lines by up to 64 rows, a strip at a time. Each warp unpacks two tiles in registers: of one
- * matrix, or the same lines of gate and up. There is one buffer; the blocks on a multiprocessor overlap each other. */
+ * A block multiplies a line for each thread by up to 64 rows, a strip at a time. Each warp unpacks two tiles in
+ * registers: of one matrix, or the same lines of gate and up. There is one buffer; the blocks on a multiprocessor
+ * overlap each other. */
 #include "backend/gpu/kernels/stage.cuh"
 
 constexpr int COLUMN_GROUPS = GEMM_ROWS / 8;
@@ -27,7 +28,7 @@ struct gemm_tile {
             return;
         strip_pieces pieces(w, TILE_LINES);
         ROLLED for (int n = 0; n * WARP < pieces.count; n++)
-            copy_piece(stage, data + strip * w.strip_bytes, n, pieces.offset(n));
+            copy_piece(stage + lane_index() * 16, data + strip * w.strip_bytes, n, pieces.offset(n), pieces.count);
     }
 
     MEMBER void unpack_block(int strip, int block, const gpu_codebooks *books, halves32 &top, halves32 &bottom) const
@@ -54,7 +55,7 @@ DEVICE void fetch_activations(const gemm_args &a, const int *rows, int count, in
     int piece = lane_index(), column = strip * STRIP + piece * 8;
     uint8_t *to = shared_memory() + (piece % 8 * 4 + piece / 8) * 16;
     const uint16_t *from = a.in + first_column + (column < a.w.inputs ? column : 0);
-    UNROLL_4 for (int r = warp_index(); r < count; r += GEMM_THREADS / WARP)
+    UNROLL_4 for (int r = warp_index(); r < count; r += (int)blockDim.x / WARP)
         copy_async(to + r * GEMM_ROW_BYTES, from + (size_t)rows[r] * a.in_pitch, column < a.w.inputs);
 }
 
@@ -96,8 +97,8 @@ DEVICE void gemm(const gemm_args &a)
         rows[thread_index()] = a.row_at ? a.row_at[job.first + thread_index()] : job.first + thread_index();
 
     bool glu = a.up.outputs;
-    int first_line = glu ? (int)blockIdx.x * GEMM_LINES / 2 + warp * TILE_LINES
-                         : (int)blockIdx.x * GEMM_LINES + warp * 2 * TILE_LINES;
+    int width = (int)blockDim.x / (glu ? 2 : 1); /* outputs of the block */
+    int first_line = (int)blockIdx.x * width + warp * (glu ? 1 : 2) * TILE_LINES;
     gemm_tile first(a.w, job.expert, first_line, shared_memory() + a.weights_at, warp);
     gemm_tile second(glu ? a.up : a.w, job.expert, glu ? first_line : first_line + TILE_LINES,
                      shared_memory() + a.up_at, warp);
@@ -126,22 +127,22 @@ DEVICE void gemm(const gemm_args &a)
     }
 
     /* Through shared memory, so that the stores are whole lines of the result. */
-    constexpr int PITCH = GEMM_LINES + 4;
+    constexpr int PITCH = GEMM_THREADS + 4;
     float *results = (float *)shared_memory();
     sync_block();
     UNROLL for (int n = 0; n < 2 * COLUMN_GROUPS * 4; n++)
     {
         int side = n / (COLUMN_GROUPS * 4), group = n / 4 % COLUMN_GROUPS;
-        int line = (glu ? side * GEMM_LINES / 2 + warp * TILE_LINES : (2 * warp + side) * TILE_LINES) +
-                   lane_index() / 4 + n % 4 / 2 * 8;
+        int line = (glu ? side * width + warp * TILE_LINES : (2 * warp + side) * TILE_LINES) + lane_index() / 4 +
+                   n % 4 / 2 * 8;
         results[(group * 8 + lane_index() % 4 * 2 + n % 2) * PITCH + line] = sums[side][group][n % 4];
     }
     sync_block();
-    int width = glu ? GEMM_LINES / 2 : GEMM_LINES, line = thread_index() & (width - 1);
+    int line = thread_index() & (width - 1);
     int output = (int)blockIdx.x * width + line, column = a.column + job.expert * a.group_columns + output;
     if (output >= a.w.outputs)
         return;
-    UNROLL_4 for (int r = thread_index() / width; r < job.count; r += GEMM_THREADS / width)
+    UNROLL_4 for (int r = thread_index() / width; r < job.count; r += glu ? 2 : 1)
     {
         float y = scale_and_bias(a.w, job.expert, output, results[r * PITCH + line]);
         if (glu)

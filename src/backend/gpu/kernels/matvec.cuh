@@ -40,7 +40,7 @@ struct matvec_block {
 
     MEMBER void read_routing(const matvec_args &a)
     {
-        tiles = max(0, min(part->jobs_per_block, (groups ? groups->count : a.routing.used) - first_group));
+        tiles = max(0, min(part->jobs_per_block, (groups ? uniform(groups->count) : a.routing.used) - first_group));
         if (!groups)
             chosen = choose_experts(a.routing, 0);
     }
@@ -94,7 +94,7 @@ struct warp_share {
     int strips, tiles, first, items, units;
 
     MEMBER explicit warp_share(const matvec_block &b)
-        : side(warp_index() >= b.part->first_warps), w(b.part->w[side]), strips((w.inputs + STRIP - 1) / STRIP)
+        : side(uniform(warp_index()) >= b.part->first_warps), w(b.part->w[side]), strips((w.inputs + STRIP - 1) / STRIP)
     {
     }
 
@@ -106,7 +106,7 @@ struct warp_share {
         first = quotient(tiles * chains * place, warps);
         items = quotient(tiles * chains * (place + 1), warps) - first;
         int rounds = quotient(strips, chains), last_chains = strips - rounds * chains;
-        units = rounds * items + max(0, min(items, last_chains * tiles - first));
+        units = uniform(rounds * items + max(0, min(items, last_chains * tiles - first)));
     }
 
     MEMBER unit make_unit(const matvec_args &a, const matvec_block &b, matvec_mode mode, int number) const
@@ -156,7 +156,7 @@ struct pipeline {
     int count;
 
     MEMBER pipeline(const matvec_args &args, const gpu_matrix &w, int lines)
-        : a(args), stages(shared_memory() + warp_index() * a.stages * a.stage_bytes)
+        : a(args), stages(shared_memory() + uniform(warp_index()) * a.stages * a.stage_bytes)
     {
         strip_pieces pieces(w, lines);
         piece_count = pieces.count;
@@ -170,6 +170,7 @@ struct pipeline {
     }
 
     /* Always makes a group of copies, so that waiting can count them. */
+    template <int PIECES = 0, bool ALIGNED = false>
     MEMBER void fetch(int number, uint8_t *stage) const
     {
         if (number < count) {
@@ -178,9 +179,10 @@ struct pipeline {
                       (uint64_t)shuffle_from((uint32_t)(address >> 32), number) << 32;
             UNROLL for (int n = 0; n < strip_pieces::MOST_EACH; n++)
             {
-                if (n == 5 && piece_count <= 5 * WARP)
+                if (PIECES ? n * WARP >= PIECES : n == 5 && piece_count <= 5 * WARP)
                     break;
-                copy_piece(stage, (const uint8_t *)address, n, offsets[n]);
+                copy_piece<ALIGNED>(stage + lane_index() * 16, (const uint8_t *)address, n, offsets[n],
+                                    PIECES ? PIECES : piece_count);
             }
         }
         copies_commit();
@@ -194,12 +196,13 @@ struct pipeline {
     MEMBER void wait_for_oldest() const
     {
         static_assert(MATVEC_MAX_STAGES == 4, "one case for each depth");
-        copies_wait<3>();
-        if (a.stages <= 3)
+        if (a.stages == 4)
+            copies_wait<3>();
+        else if (a.stages == 3)
             copies_wait<2>();
-        if (a.stages <= 2)
+        else if (a.stages == 2)
             copies_wait<1>();
-        if (a.stages <= 1)
+        else
             copies_wait<0>();
         sync_warp();
     }
@@ -278,7 +281,7 @@ struct pipeline {
             wait_for_oldest();
             multiply<TYPE>(number, stage, x, sums);
             sync_warp();
-            fetch(number + a.stages, stage);
+            fetch<lane_strip<TYPE>::PIECES, TYPE == QUANT_Q4_K || TYPE == QUANT_Q5_K>(number + a.stages, stage);
             keep(m, info, sums);
             stage = stage + a.stage_bytes == stages + a.stages * a.stage_bytes ? stages : stage + a.stage_bytes;
         }

@@ -7,30 +7,32 @@
  */
 struct strip_pieces {
     static constexpr int MOST_EACH = 10;
-    int line_bytes, in_line, count, padded_run;
+    int line_bytes, in_line, count, last_line, padded_run;
 
     MEMBER strip_pieces(const gpu_matrix &w, int lines)
-        : line_bytes(w.line_bytes), in_line(staged_pitch(w.type, w.strip_bytes) / 16), count(in_line * lines),
+        : line_bytes(w.line_bytes), in_line(staged_pitch(w.type, w.strip_bytes) / 16),
+          count(in_line * staged_lines(w.strip_bytes)), last_line(lines - 1),
           padded_run(strip_is_padded(w.strip_bytes) ? in_line / 4 : 0)
     {
     }
 
-    /* Of this lane's nth piece, from the strip of the first line; negative for none. */
+    /* Of this lane's nth piece, from the strip of the first line. Lines past the last repeat it. */
     MEMBER int offset(int n) const
     {
         int piece = n * WARP + lane_index(), line = quotient(piece, in_line), within = piece - line * in_line;
         if (padded_run)
             within -= (within >= padded_run) + (within >= 2 * padded_run) + (within >= 3 * padded_run);
-        return piece < count ? line * line_bytes + within * 16 : -1;
+        return min(line, last_line) * line_bytes + within * 16;
     }
 };
 
 /* Pieces are aligned, so a line's strip starts as far into its room as its address is past a multiple of 16. */
-DEVICE void copy_piece(uint8_t *stage, const uint8_t *strip, int n, int offset)
+template <bool ALIGNED = false>
+DEVICE void copy_piece(uint8_t *lane_room, const uint8_t *strip, int n, int offset, int count)
 {
-    if (offset >= 0)
-        copy_async(stage + (n * WARP + lane_index()) * 16,
-                   (const void *)((uintptr_t)(strip + (uint32_t)offset) & ~(uintptr_t)15));
+    if ((n + 1) * WARP <= count || n * WARP + lane_index() < count)
+        copy_async(lane_room + n * WARP * 16,
+                   (const void *)((uintptr_t)(strip + (uint32_t)offset) & ~(uintptr_t)(ALIGNED ? 0 : 15)));
 }
 
 /* Lane t's 64 values of one line's strip, as two blocks that must still be multiplied by `factor`.
@@ -40,6 +42,7 @@ DEVICE void copy_piece(uint8_t *stage, const uint8_t *strip, int n, int offset)
  * the factor, keeps both in range. */
 template <int TYPE>
 struct lane_strip {
+    static constexpr int PIECES = 0; /* in a stage, where it pays to know at compile time */
     static constexpr float factor = 1;
     const uint8_t *strip;
     const gpu_codebooks *books;
@@ -56,6 +59,7 @@ struct lane_strip {
 
 template <bool FIVE_BITS>
 struct k_lane_strip {
+    static constexpr int PIECES = FIVE_BITS ? 176 : 144;
     float factor;
     uint32_t scales[2], offsets[2], words[8], top[8];
 
@@ -108,6 +112,7 @@ struct lane_strip<QUANT_Q5_K> : k_lane_strip<true> {
 /* A block is aligned to two bytes only. Its fields are joined in aligned words, and the skew goes in the last step. */
 template <>
 struct lane_strip<QUANT_Q6_K> {
+    static constexpr int PIECES = 240;
     float factor;
     uint32_t scales, even_bytes, words[17], top[9];
 
