@@ -50,6 +50,41 @@ static void refuses_every_truncation(void **state)
     }
 }
 
+static void says_where_the_text_is_wrong(void **state)
+{
+    (void)state;
+    const char text[] = "{\"a\": 1,\n \"\xc3\xa9\" 2}";
+    error err;
+    assert_null(json_parse(text, strlen(text), &err));
+    assert_string_equal(err.message, "invalid JSON at line 2, column 6: expected ':'");
+}
+
+/* No change of three bytes or fewer makes a surrogate or a NUL, so only a huge number can need mending. */
+static void agrees_with_jansson_on_changed_text(void **state)
+{
+    (void)state;
+    const char whole[] = "{\"a\":[0,-12,3.5e+2,true,false,null,{},[]], \"b\\/\":\"x\\n\\u12aB\\\\\",\"a\":{\"\":1E-2}}";
+    const char changes[] = "{}[]\",:\\/ \t\n0123-+.eEux";
+    uint64_t seed = 1;
+    int accepted = 0;
+    for (int i = 0; i < 50000; i++) {
+        char text[sizeof whole];
+        memcpy(text, whole, sizeof whole);
+        for (int n = 0; n <= i % 3; n++) {
+            size_t place = random_bits(&seed) % strlen(whole);
+            text[place] = changes[random_bits(&seed) % strlen(changes)];
+        }
+        json_error_t why;
+        json_t *theirs = json_loads(text, JSON_DECODE_ANY, &why), *ours = json_parse(text, strlen(text), NULL);
+        if (theirs ? !json_equal(ours, theirs) : ours && json_error_code(&why) != json_error_numeric_overflow)
+            fail_msg("%s", text);
+        accepted += ours != NULL;
+        json_decref(theirs);
+        json_decref(ours);
+    }
+    assert_in_range(accepted, 1000, 25000);
+}
+
 static void limits_nesting(void **state)
 {
     (void)state;
@@ -89,6 +124,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(mends_what_clients_send),
         cmocka_unit_test(refuses_every_truncation),
+        cmocka_unit_test(says_where_the_text_is_wrong),
+        cmocka_unit_test(agrees_with_jansson_on_changed_text),
         cmocka_unit_test(limits_nesting),
         cmocka_unit_test(any_bytes_and_reals_read_back),
     };
