@@ -2,6 +2,7 @@ import functools
 import json
 from collections.abc import Callable
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import numpy as np
 import pytest
@@ -15,8 +16,16 @@ from oracle.tiny_configs import CONFIGS
 def devices(hearth) -> list[str]:
     """The reference backend, and then each device of this machine."""
     found = [device["name"] for device in json.loads(hearth("devices", "-o", "json").stdout)]
-    # CPUCHECK
     return ["reference", *(name for name in found if name != "reference")]
+
+
+@pytest.fixture(scope="session")
+def long_prose(tmp_path_factory) -> Path:
+    """English that every machine with these tests has: chapters of Python's reference manual."""
+    path = tmp_path_factory.mktemp("prose") / "prose.txt"
+    chapters = (topics[name] for name in ("objects", "naming", "exceptions", "types"))
+    path.write_text(" ".join(" ".join(chapters).split()), "utf-8")
+    return path
 
 
 @pytest.fixture(scope="session")

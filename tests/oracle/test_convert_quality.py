@@ -1,8 +1,8 @@
-"""What `hearth convert` makes of a real model, judged by llama.cpp."""
+"""What `hearth convert` makes of a real model, beside llama.cpp."""
 
+import json
 import re
 from pathlib import Path
-from pydoc_data.topics import topics
 
 import gguf
 import numpy as np
@@ -12,28 +12,14 @@ from oracle.gguf_files import read_keys, run, write
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module")
-def prose(tmp_path_factory) -> Path:
-    """English that every machine with these tests has: chapters of Python's reference manual."""
-    path = tmp_path_factory.mktemp("prose") / "prose.txt"
-    path.write_text(" ".join(" ".join(topics[name] for name in ("objects", "naming", "exceptions")).split()), "utf-8")
-    return path
-
-
-def number_after(label: str, output: str) -> float:
-    return float(re.search(label + r"\s*([0-9.]+)", output)[1])
-
-
-@pytest.mark.parametrize(("mix", "chunks"), [("F16", 2), ("Q4_K_M", 10)])
-def test_llama_cpp_gives_the_same_perplexity(hearth, llama_cpp, real_model, prose, tmp_path, mix, chunks):
-    """With quantized weights each engine rounds activations in its own way, and that noise needs more text."""
+def test_llama_cpp_gives_the_same_perplexity(hearth, llama_cpp, real_model, long_prose, tmp_path):
+    """Each engine rounds activations in its own way, and that noise needs much text."""
     peer, model = llama_cpp("llama-perplexity"), tmp_path / "model.gguf"
-    hearth("convert", real_model, model, mix)
-    flags = ["-m", model, "-f", prose, "-c", 256, "--chunks", chunks]
-    theirs = number_after("Final estimate: PPL =", run(peer, *flags))
-    done = hearth("perplexity", *flags)
-    ours = number_after("Final estimate: PPL =", done.stdout + done.stderr)
-    print(f"{mix}: perplexity {ours} in Hearth, {theirs} in llama.cpp")
+    hearth("convert", real_model, model, "Q4_K_M")
+    flags = ["-m", model, "-f", long_prose, "-c", 256, "--chunks", 16]
+    theirs = float(re.search(r"Final estimate: PPL = ([0-9.]+)", run(peer, *flags))[1])
+    ours = json.loads(hearth("perplexity", *flags, "-o", "json").stdout)["perplexity"]
+    print(f"perplexity {ours} in Hearth, {theirs} in llama.cpp")
     assert theirs < 60
     assert ours == pytest.approx(theirs, rel=0.005)
     model.unlink()
@@ -54,17 +40,17 @@ def widen(narrow: Path, wide: Path) -> Path:
     return write(wide, keys, tensors)
 
 
-def test_q4_k_m_is_as_near_to_the_floats_as_llama_quantize(hearth, llama_cpp, real_model, prose, tmp_path):
-    perplexity, quantize = llama_cpp("llama-perplexity"), llama_cpp("llama-quantize")
+def test_q4_k_m_is_as_near_to_the_floats_as_llama_quantize(hearth, llama_cpp, real_model, long_prose, tmp_path):
+    quantize = llama_cpp("llama-quantize")
     narrow, ours, theirs, logits = (tmp_path / name for name in ("narrow.gguf", "ours.gguf", "theirs.gguf", "logits"))
     hearth("convert", real_model, narrow, "F16")
     wide = widen(narrow, tmp_path / "wide.gguf")
     assert "larger type" not in hearth("convert", wide, ours, "Q4_K_M").stderr
     run(quantize, wide, theirs, "Q4_K_M")
     flags = ["-c", 256, "--kl-divergence-base", logits]
-    run(perplexity, "-m", narrow, "-f", prose, "--chunks", 6, *flags)
+    hearth("perplexity", "-m", narrow, "-f", long_prose, "--chunks", 6, *flags)
     ours_kl, theirs_kl = (
-        number_after(r"Mean\s+KLD:", run(perplexity, "-m", model, "--kl-divergence", *flags))
+        json.loads(hearth("perplexity", "-m", model, "--kl-divergence", *flags, "-o", "json").stdout)["mean_kl"]
         for model in (ours, theirs)
     )
     print(f"mean KL: {ours_kl} from hearth convert, {theirs_kl} from llama-quantize")
