@@ -13,6 +13,10 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
+# The released gguf package lacks the newest weight types.
+if source := os.environ.get("LLAMA_CPP_SOURCE"):
+    sys.path.insert(0, str(Path(source, "gguf-py")))
+
 
 @pytest.fixture(scope="session")
 def hearth_bin() -> Path:

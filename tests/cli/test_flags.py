@@ -48,6 +48,11 @@ def test_the_smaller_batch_flag_counts(info):
     assert [info(*flags)["batch_rows"] for flags in (["-b", 2048, "-ub", 64], ["-b", 32, "-ub", 64])] == [64, 32]
 
 
+def test_a_named_device_that_gets_no_layer_has_a_notice(hearth, synth):
+    done = hearth("perplexity", "-m", synth("tiny-llama"), "-dev", "reference", "-ngl", 0, "-p", "abcdefgh", "-c", 4)
+    assert "-ngl 0 leaves reference unused: every layer runs on the CPU" in done.stderr
+
+
 def test_overrides_split_at_commas_outside_their_text(info):
     changed = info("--override-kv", "general.name=str:a, b,llama.context_length=int:777")
     assert (changed["name"], changed["trained_context"]) == ("a, b", 777)

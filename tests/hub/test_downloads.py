@@ -1,12 +1,17 @@
 """`-hf` against a stand-in hub."""
 
+import contextlib
 import fcntl
+import http.client
+import json
 import os
+import socket
 import subprocess
 from pathlib import Path
 
 import pytest
 from hub.stand_in import REPOSITORY, Hub, checksum
+from support.serving import PATIENCE
 from text.tiny_checkpoint import write_checkpoint
 
 NAME = "Q4_K_M/my modèl #1-Q4_K_M.gguf"
@@ -163,18 +168,49 @@ def test_proxy(fetch, hub, other_host):
     assert other_host.downloads()[0].target.startswith(hub.address)
 
 
-def test_waits_for_the_lock(hearth_bin, hub, cache, blob, model):
-    lock_path = cache / ".locks" / ENTRY / f"{blob.name}.lock"
-    lock_path.parent.mkdir(parents=True)
-    with lock_path.open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        command = [hearth_bin, "tokenize", "-hf", REPOSITORY, "-p", "a"]
-        waiter = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
-        assert "waiting for another program" in waiter.stderr.readline()
-        blob.write_bytes(model)
+@pytest.fixture
+def lock(cache, blob):
+    """Held as by another program that is downloading the model, until it is closed."""
+    path = cache / ".locks" / ENTRY / f"{blob.name}.lock"
+    path.parent.mkdir(parents=True)
+    with path.open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield file
+
+
+def test_waits_for_the_lock(hearth_bin, hub, lock, blob, model):
+    command = [hearth_bin, "tokenize", "-hf", REPOSITORY, "-p", "a"]
+    waiter = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    assert "waiting for another program" in waiter.stderr.readline()
+    blob.write_bytes(model)
+    lock.close()
     waiter.communicate()
     assert waiter.returncode == 0
     assert hub.downloads() == []
+
+
+def test_serve_answers_503_until_it_has_the_model(hearth_bin, hub, lock):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    def ask(path: str) -> tuple[int, dict]:
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)) as connection:
+            connection.request("GET", path)
+            response = connection.getresponse()
+            return response.status, json.load(response)
+
+    command = [hearth_bin, "serve", "-hf", REPOSITORY, "--port", str(port), "-t", "1", "-c", "64"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert any("waiting for another program" in line for line in server.stderr)
+            loading = {"error": {"code": 503, "message": "Loading model", "type": "unavailable_error"}}
+            assert ask("/health") == ask("/v1/models") == (503, loading)
+            lock.close()
+            assert any("listening on" in line for line in server.stderr)
+            assert ask("/health") == (200, {"status": "ok"})
+            assert ask("/v1/models")[1]["data"][0]["id"] == REPOSITORY
+        finally:
+            server.terminate()
 
 
 @pytest.mark.bad_input

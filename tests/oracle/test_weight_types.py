@@ -22,7 +22,7 @@ def known_to_package(name: str):
         kind = Type[name]
         gguf.dequantize(np.zeros(gguf.GGML_QUANT_SIZES[kind][1], np.uint8), kind)
     except (KeyError, NotImplementedError):
-        pytest.skip(f"this gguf package cannot decode {name}: put the gguf-py of a newer llama.cpp on PYTHONPATH")
+        pytest.skip(f"this gguf package cannot decode {name}: set LLAMA_CPP_SOURCE to a newer llama.cpp")
     return kind
 
 
