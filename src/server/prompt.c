@@ -4,6 +4,8 @@
 #include "server/fields.h"
 #include "text/json.h"
 
+#include <string.h>
+
 void prompt_free(prompt *p)
 {
     bytes_free(&p->tokens);
@@ -58,24 +60,38 @@ bool prompt_from_field(const exchange *x, const char *name, unsigned flags, prom
     return !out->tokens.failed || FAIL_NO_MEMORY(err);
 }
 
-/* Adds the tokens of a string, or of the strings, parts and messages in an array, until `total` passes `enough`. The
- * assistant's messages are left out, since templates drop their reasoning. */
-static void count_tokens(const service *s, const json_t *value, size_t enough, size_t *total)
+/* The bytes up to the last tag that may close a reply's reasoning, which templates drop. */
+static size_t reasoning_bytes(const char *reply)
+{
+    static const char *const closers[] = {"think>", "THINK]", "|>"};
+    const char *rest = reply;
+    for (size_t i = 0; i < COUNT_OF(closers); i++)
+        for (const char *found; (found = strstr(rest, closers[i]));)
+            rest = found + strlen(closers[i]);
+    return (size_t)(rest - reply);
+}
+
+/* Adds the tokens of a string, or of the ids, strings, parts and messages in an array, until `total` passes `enough`.
+ */
+static void count_tokens(const service *s, const json_t *value, bool is_reply, size_t enough, size_t *total)
 {
     enum { PIECE_BYTES = 64 << 10 };
+    const char *text = json_string_value(value);
     size_t length = json_string_length(value);
-    for (size_t at = 0; at < length && *total <= enough; at += PIECE_BYTES) {
+    *total += json_is_number(value);
+    for (size_t at = text && is_reply ? reasoning_bytes(text) : 0; at < length && *total <= enough; at += PIECE_BYTES) {
         size_t count;
-        int32_t *tokens = hearth_tokenize(s->model, json_string_value(value) + at, MIN(PIECE_BYTES, length - at),
-                                          HEARTH_PARSE_SPECIAL, &count, NULL);
+        int32_t *tokens =
+            hearth_tokenize(s->model, text + at, MIN(PIECE_BYTES, length - at), HEARTH_PARSE_SPECIAL, &count, NULL);
         *total += tokens ? count : 0;
         hearth_free(tokens);
     }
     for (size_t i = 0; i < json_array_size(value) && *total <= enough; i++)
-        count_tokens(s, json_array_get(value, i), enough, total);
-    if (json_is_object(value) && !value_is_text(field_get(value, "role"), "assistant")) {
-        count_tokens(s, field_get(value, "content"), enough, total);
-        count_tokens(s, field_get(value, "text"), enough, total);
+        count_tokens(s, json_array_get(value, i), is_reply, enough, total);
+    if (json_is_object(value)) {
+        is_reply |= value_is_text(field_get(value, "role"), "assistant");
+        count_tokens(s, field_get(value, "content"), is_reply, enough, total);
+        count_tokens(s, field_get(value, "text"), is_reply, enough, total);
     }
 }
 
@@ -84,7 +100,7 @@ bool prompt_check_size(exchange *x, const char *name, error *err)
     enum { QUICK_BYTES = 1 << 20, USUAL_TOKEN_BYTES = 4 };
     size_t enough = 2 * (size_t)x->service->info->context, total = 0;
     if (x->request_bytes > QUICK_BYTES + USUAL_TOKEN_BYTES * enough)
-        count_tokens(x->service, field_get(x->request, name), enough, &total);
+        count_tokens(x->service, field_get(x->request, name), false, enough, &total);
     return total <= enough || exchange_refuse_length(x, total, false, err);
 }
 

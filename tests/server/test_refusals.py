@@ -115,10 +115,18 @@ def test_a_prompt_that_is_too_long_is_refused_in_the_words_that_agents_know(serv
 def test_a_huge_prompt_is_refused_without_counting_all_of_it(server):
     text = "A" * (2 << 20)
     in_parts = [{"role": "user", "content": [{"type": "text", "text": text}]}]
-    for path, body in (("/completion", {"prompt": text}), (CHAT, {"messages": in_parts})):
-        error = server.json(path, body, status=400)["error"]
+    in_reply = [*REQUEST["messages"], {"role": "assistant", "content": "<think></think>" + text}]
+    for body in ({"prompt": text}, {"prompt": [65] * (1 << 19)}, {"messages": in_parts}, {"messages": in_reply}):
+        error = server.json("/completion" if "prompt" in body else CHAT, body, status=400)["error"]
         assert error["message"].endswith("context size (1024 tokens); the rest of it was not counted")
         assert 1024 < error["n_prompt_tokens"] < len(text)
+
+
+def test_reasoning_that_the_template_drops_does_not_make_a_prompt_too_long(start):
+    template = "{% for message in messages %}{{ message.content.split('</think>')[-1] }}{% endfor %}"
+    reply = {"role": "assistant", "content": "<think>" + "A" * (2 << 20) + "</think>yes"}
+    with start("-c", 1024, "--chat-template", template) as server:
+        assert server.json(CHAT, REQUEST | {"messages": [*REQUEST["messages"], reply, *REQUEST["messages"]]})["choices"]
 
 
 def test_a_body_over_the_limit_is_refused(server):
