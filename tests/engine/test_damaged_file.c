@@ -165,6 +165,7 @@ static bool serve(void)
 typedef struct walk {
     int file;
     off_t at;
+    char roles[8192]; /* the tensors' names so far, each without its layer and between spaces */
 } walk;
 
 static void try_value(const walk *w, size_t size, uint64_t value)
@@ -215,13 +216,29 @@ static void visit_key(walk *w)
     }
 }
 
+/* Whether no earlier layer had the tensor that comes next. */
+static bool has_new_role(walk *w)
+{
+    char name[128] = {0}, role[sizeof name + 2];
+    uint64_t length = 0;
+    assert_int_equal(pread(w->file, &length, sizeof length, w->at), sizeof length);
+    assert_true(pread(w->file, name, MIN(length, sizeof name - 1), w->at + (off_t)sizeof length) > 0);
+    snprintf(role, sizeof role, " %s ", strncmp(name, "blk.", 4) ? name : name + 4 + strspn(name + 4, "0123456789"));
+    if (strstr(w->roles, role))
+        return false;
+    size_t used = strlen(w->roles);
+    snprintf(w->roles + used, sizeof w->roles - used, "%s", role);
+    return true;
+}
+
 static void visit_tensor(walk *w)
 {
-    visit_text(w, true);
-    for (uint64_t axes = visit(w, 4, true, 6); axes > 0; axes--)
-        visit(w, 8, true, 0);
-    visit(w, 4, true, QUANT_F8_E4M3 + 2);
-    visit(w, 8, true, 0);
+    bool damage = has_new_role(w);
+    visit_text(w, damage);
+    for (uint64_t axes = visit(w, 4, damage, 6); axes > 0; axes--)
+        visit(w, 8, damage, 0);
+    visit(w, 4, damage, QUANT_F8_E4M3 + 2);
+    visit(w, 8, damage, 0);
 }
 
 static void damage_each_field(void **state)
