@@ -25,10 +25,9 @@ def check_sums(hearth, hearth_bin):
         used = int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) * 1024
         if table_bytes:
             # An embedding table that is not also the output head becomes resident only as its tokens turn up.
+            # The other weights have been packed, and have left the file's mapping.
             resident = int(re.search(r"Rss:\s+(\d+) kB", mappings.partition(model.name)[2])[1]) * 1024
-            unread = info["file_bytes"] - resident
-            assert unread <= table_bytes
-            used += max(unread, 0)
+            used += max(table_bytes - resident, 0)
         print(f"counted {counted} bytes, used {used}: {counted / used - 1:+.2%}")
         assert counted == pytest.approx(used, rel=0.03)
 
