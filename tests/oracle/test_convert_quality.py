@@ -17,7 +17,7 @@ def test_llama_cpp_gives_the_same_perplexity(hearth, llama_cpp, real_model, long
     peer, model = llama_cpp("llama-perplexity"), tmp_path / "model.gguf"
     hearth("convert", real_model, model, "Q4_K_M")
     flags = ["-m", model, "-f", long_prose, "-c", 256, "--chunks", 16]
-    theirs = float(re.search(r"Final estimate: PPL = ([0-9.]+)", run(peer, *flags))[1])
+    theirs = float(re.search(r"Final estimate: PPL = ([0-9.]+)", run(peer, *flags, "-t", 1))[1])
     ours = json.loads(hearth("perplexity", *flags, "-o", "json").stdout)["perplexity"]
     print(f"perplexity {ours} in Hearth, {theirs} in llama.cpp")
     assert theirs < 60

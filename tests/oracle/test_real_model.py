@@ -47,10 +47,11 @@ def as_in_base_file(logits: np.ndarray) -> np.ndarray:
     return np.maximum(logits, logits.max(axis=-1, keepdims=True) - 16)
 
 
-def llama_cpp_rows(llama_cpp, model: Path, tokens: list[int]) -> np.ndarray:
+def llama_cpp_rows(llama_cpp, model: Path, tokens: list[int], batch_rows: int) -> np.ndarray:
+    """From 32 rows on, a build with BLAS multiplies in floats instead of with llama.cpp's own kernels."""
     base = model.with_suffix(".base")
-    # From 32 rows on, a build with BLAS multiplies in floats instead of with llama.cpp's own kernels.
-    flags = ["-c", CHUNK, "-b", CHUNK, "-ub", 16, "--chunks", CHUNKS]
+    flags = ["-c", CHUNK, "-b", CHUNK, "-ub", batch_rows, "--chunks", CHUNKS]
+    flags += ["-t", 1]  # its threads spin, and on a busy machine two are many times slower than one
     run_llama_perplexity(llama_cpp("llama-perplexity"), model, TEXT, base, *flags)
     their_tokens, rows = read_base_file(base)
     assert their_tokens.ravel().tolist() == tokens
@@ -68,7 +69,7 @@ def test_float_weights_agree_with_transformers(real_model, tokens, devices, logi
 
 
 def test_llama_cpp_gives_the_checkpoints_perplexity(real_model, tokens, converted, llama_cpp, logits_of):
-    theirs = perplexity(llama_cpp_rows(llama_cpp, converted("F16"), tokens), tokens)
+    theirs = perplexity(llama_cpp_rows(llama_cpp, converted("F16"), tokens, CHUNK), tokens)
     ours = perplexity(as_in_base_file(scored_rows(logits_of(real_model, "CPU", "-c", CHUNK, tokens=tokens))), tokens)
     print(f"perplexity {ours:.4f}, llama.cpp's {theirs:.4f}")
     assert theirs == pytest.approx(ours, rel=0.005)
@@ -107,7 +108,7 @@ def test_the_twin_stands_in_for_the_reference(quantized, tokens, logits_of):
 def test_quantized_weights_lose_no_more_than_in_llama_cpp(quantized, tokens, devices, llama_cpp, logits_of):
     model, twin = quantized
     exact = as_in_base_file(scored_rows(logits_of(twin, "CPU", "-c", CHUNK, tokens=tokens)))
-    theirs = mean_kl(exact, llama_cpp_rows(llama_cpp, model, tokens))
+    theirs = mean_kl(exact, llama_cpp_rows(llama_cpp, model, tokens, 16))
     for device in devices[1:]:
         ours = mean_kl(exact, as_in_base_file(scored_rows(logits_of(model, device, "-c", CHUNK, tokens=tokens))))
         print(f"{device}: KL {ours:.3g}, llama.cpp's {theirs:.3g}")
