@@ -127,7 +127,8 @@ DIFFERENCES = {
     "qwen35": QWEN35 | {"model_type": "qwen3_5_text", "tie_word_embeddings": True},
     "qwen35moe-wrapped": QWEN35
     | EXPERTS
-    | {"model_type": "qwen3_5_moe_text", "num_experts": 8, "shared_expert_intermediate_size": 64},
+    # With eight experts two router logits lie within 6e-5, and rounding to f16 picks the other one.
+    | {"model_type": "qwen3_5_moe_text", "num_experts": 6, "shared_expert_intermediate_size": 64},
     "gemma3-wrapped": {
         "model_type": "gemma3_text",
         "num_hidden_layers": 6,
