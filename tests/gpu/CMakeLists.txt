@@ -13,5 +13,7 @@ target_compile_options(test_gpu_emulated PRIVATE
     "$<$<COMPILE_LANGUAGE:CXX>:-xc++;-O1;-mavx2;-mf16c;-mfma;-ffp-contract=off;-fno-strict-aliasing>"
     "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=alignment;-fsanitize-undefined-trap-on-error>")
 target_link_libraries(test_gpu_emulated PRIVATE hearth_backend)
+# With the shared memory of most consumer cards, and with the 64 KiB of compute capability 7.5.
 add_test(NAME gpu_emulated COMMAND test_gpu_emulated)
-set_tests_properties(gpu_emulated PROPERTIES SKIP_RETURN_CODE 77)
+add_test(NAME gpu_emulated_small COMMAND test_gpu_emulated Q8_0,layer,experts/fused 64)
+set_tests_properties(gpu_emulated gpu_emulated_small PROPERTIES SKIP_RETURN_CODE 77)

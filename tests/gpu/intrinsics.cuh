@@ -10,9 +10,6 @@
 #define DEVICE static inline
 #define OUT_OF_LINE static inline
 #define MEMBER inline
-#define UNROLL
-#define UNROLL_4
-#define ROLLED
 
 #define KERNEL(name, args_type, threads, blocks, ...)                                                                  \
     static void name##_entry(const void *args)                                                                         \

@@ -134,6 +134,7 @@ void launch_attend(launcher *l, const step *s)
     attend_shape shape = args.by_row ? (attend_shape){0} : shape_for(device, c, for_prompts, false);
     if (!shape.instance)
         shape = shape_for(device, c, for_decoding, args.by_row);
+    assert(shape.instance && shape.query_warps > 0); /* the layout has checked that one fits */
     args.query_warps = shape.query_warps;
     args.cell_warps = shape.cell_warps;
     args.value_warps = shape.value_warps;

@@ -8,12 +8,11 @@
 
 enum { PROMPT_ROWS = 2048 };
 
-void dump_totals(void);
 static void discard(program *p)
 {
     if (!p)
         return;
-    dump_totals();
+
     gpu_enter(p->device->queue);
     for (int i = 0; i < MAX_GRAPHS; i++)
         gpu_graph_close(p->graphs[i].graph);
@@ -36,7 +35,8 @@ static bool measure(backend *b, const plan *steps, const program_limits *limits,
 static bool allocate(program *p, error *err)
 {
     p->known_tables = arena_alloc(&p->memory, p->table_entries, sizeof *p->known_tables);
-    if (!p->known_tables)
+    p->owes_replay = arena_alloc(&p->memory, (size_t)p->limits.sequences, sizeof *p->owes_replay);
+    if (!p->known_tables || !p->owes_replay)
         return FAIL_NO_MEMORY(err);
     p->base = gpu_allocate(GPU_DEVICE_MEMORY, p->total_bytes, err);
     p->message = p->base ? gpu_allocate(GPU_HOST_MEMORY, p->message_bytes, err) : NULL;

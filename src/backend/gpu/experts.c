@@ -14,6 +14,7 @@ typedef struct expert_layer {
     gpu_target shared_hidden, shared_logit;
     gpu_finish finish;
     gpu_target out;
+    int launches_before; /* the run's count when the step began */
 } expert_layer;
 
 static gpu_routing routing_of(const launcher *l, const route_step *r, gpu_target products)
@@ -46,7 +47,7 @@ static void choose(launcher *l, gpu_routing routing, gpu_target routes)
 void launch_route(launcher *l, const step *s)
 {
     gpu_target products = take_floats(l, l->rows, s->route.router->outputs);
-    product_input in = prepare_input(l, s->route.in, s->route.norm);
+    product_input in = prepare_input(l, s->route.in, s->route.norm, 0);
     multiply(l, &in, s->route.router, products);
     choose(l, routing_of(l, &s->route, products), target_of(l, s->out));
 }
@@ -67,6 +68,7 @@ static void launch_first_products(launcher *l, expert_layer *layer, const weight
     }
     matvec_args args = matvec_for(l, MATVEC_DENSE, &layer->in);
     args.finish.glu = e->glu;
+
     if (gate.outputs)
         matvec_add_part(&args, gate, up, layer->shared_hidden, 0);
     if (router)
@@ -82,16 +84,18 @@ static void launch_few_rows(launcher *l, const expert_layer *layer)
     const expert_set *set = &layer->step->routed;
     int runs = DIVIDE_UP(l->rows, FEW_ROWS), most_groups = MIN(l->rows, FEW_ROWS) * layer->routing.used;
     group_args groups = {.routing = layer->routing, .rows = l->rows};
-    if (l->rows > 1) {
+    if (!layer->in.single) {
         groups.out = take_scratch(l, (size_t)runs * sizeof *groups.out);
         LAUNCH(l, groups, &kernel_group, {runs}, FEW_ROWS * WARP, (3 * MOST_EXPERTS + 2) * sizeof(int));
     }
-    product_input hidden = {.halves = take_halves(l, runs * most_groups * FEW_ROWS, set->gate->outputs)};
+    product_input hidden = {.halves = take_halves(l, runs * most_groups * FEW_ROWS, set->gate->outputs),
+                            .single = layer->in.single};
     matvec_args up = matvec_for(l, MATVEC_EXPERTS_UP, &layer->in), down = matvec_for(l, MATVEC_EXPERTS_DOWN, &hidden);
     up.routing = down.routing = layer->routing;
     up.groups = down.groups = groups.out;
     up.most_groups = down.most_groups = most_groups;
     up.finish.glu = layer->step->glu;
+    up.input_is_old = l->launches > layer->launches_before;
     matvec_add_part(&up, matrix_of(l, set->gate, set->gate_bias), matrix_of(l, set->up, set->up_bias), hidden.halves,
                     0);
     launch_matvec(l, &up, 1);
@@ -158,7 +162,10 @@ void launch_experts(launcher *l, const step *route, const step *s)
     const experts_step *e = &s->experts;
     expert_layer layer = {
         .step = e, .finish = {.scale = e->scale, .add = floats_of(l, e->add)}, .out = target_of(l, s->out)};
-    layer.in = prepare_input(l, e->in, e->norm);
+    layer.launches_before = l->launches;
+    int hidden_strips = e->routes.width / 2 * DIVIDE_UP(e->routed.down->inputs, STRIP) +
+                        (e->shared.down ? DIVIDE_UP(e->shared.down->inputs, STRIP) : 0);
+    layer.in = prepare_input(l, e->in, e->norm, hidden_strips);
     if (e->shared.gate)
         layer.shared_hidden = take_halves(l, l->rows, e->shared.gate->outputs);
     if (e->shared_gate)
@@ -168,7 +175,7 @@ void launch_experts(launcher *l, const step *route, const step *s)
         const route_step *r = &route->route;
         gpu_target products = take_floats(l, l->rows, r->router->outputs);
         if (!same_input(r, e)) {
-            product_input in = prepare_input(l, r->in, r->norm);
+            product_input in = prepare_input(l, r->in, r->norm, 0);
             multiply(l, &in, r->router, products);
         }
         launch_first_products(l, &layer, same_input(r, e) ? r->router : NULL, products);

@@ -1,7 +1,6 @@
 /* A run from end to end, and the steps that need only one plain kernel. */
 #include "backend/gpu/launch.h"
 
-#include <stdio.h>
 #include <string.h>
 
 /* Above this, the copy engine beats a kernel that reads the host's memory. It is not used in graphs. */
@@ -51,15 +50,9 @@ void launch_kernel(launcher *l, gpu_launch launch, void *args, size_t args_bytes
     if (l->shape.profiled && l->launches < l->p->most_launches)
         stamp = program_address(l->p, l->p->stamps_at + (size_t)l->launches * sizeof *stamp);
     memcpy(args, &stamp, sizeof stamp);
-    if (stamp && l->log) {
-        snprintf(l->log->labels[l->log->count], 64, "%s %dx%dx%d s%d w%d", launch.kernel->name, launch.grid[0],
-                 launch.grid[1], launch.grid[2], launch.shared_bytes,
-                 l->step >= 0 && l->step < l->p->plan->step_count
-                     ? (int)(step_weight_bytes(l->p->plan->steps + l->step) >> 10)
-                     : 0); /* TEMPORARY */
+    if (stamp && l->log)
         l->log->steps[l->log->count++] = l->step;
-    }
-    launch.early = !l->next_waits && !knob("NOEARLY", 0);
+    launch.early = !l->next_waits;
     l->next_waits = false;
     l->launches++;
     if (!l->dry)
@@ -104,6 +97,7 @@ static void launch_combine(launcher *l, const step *s)
                          .scale = c->scale,
                          .out = target_of(l, s->out)};
     args.width = common_divisor(args.a_norm.width, args.b_norm.width);
+    assert(args.width > 0);
     bool by_fours = (args.width | c->a.offset | c->b.offset) % 4 == 0 && args.width <= 4 * MOST_THREADS &&
                     (c->a_norm.epsilon == 0 || args.a_norm.width == args.width) &&
                     (c->b_norm.epsilon == 0 || args.b_norm.width == args.width);

@@ -74,11 +74,13 @@ static inline gpu_floats as_floats(gpu_target written)
     return (gpu_floats){written.data, written.pitch};
 }
 
-/* The input of a product: f16, or for a single row perhaps still floats, which each block then norms itself. */
+/* The input of a product: f16, or for the kernels of a single row perhaps still floats, which each block then norms
+ * itself. */
 typedef struct product_input {
     gpu_target halves;
     gpu_floats floats;
     gpu_norm norm;
+    bool single;
 } product_input;
 
 /* A product as in project_step, on operands that need not be values of the plan. */
@@ -87,17 +89,19 @@ typedef struct product {
     int count;
     gpu_finish finish;
     gpu_target out;
+
 } product;
 
 /* products.c */
-product_input prepare_input(launcher *l, value in, norm n);
+product_input prepare_input(launcher *l, value in, norm n, int other_strips); /* single only if those could be too */
 void launch_product(launcher *l, const product_input *in, const product *what);
 void launch_project(launcher *l, const step *s);
 void launch_gemm(launcher *l, gemm_args *args, int row_blocks, int depth);
 
 /* matvec.c */
+bool matvec_can_be_single(const launcher *l, int input_strips);
 matvec_args matvec_for(const launcher *l, matvec_mode mode, const product_input *in);
-void matvec_add_part(matvec_args *args, gpu_matrix w, gpu_matrix up, gpu_target out, int column);
+void matvec_add_part(matvec_args *args, gpu_matrix first, gpu_matrix second, gpu_target out, int column);
 void launch_matvec(launcher *l, matvec_args *args, int matrices);
 
 /* experts.c. With a `route`, that step is run too, and its result is never written. */

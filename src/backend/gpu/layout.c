@@ -167,7 +167,7 @@ static bool place_values(program *p, error *err)
 /* What a run needs grows with its rows while its kernels stay the same, so the last of each range sets the sizes. */
 static void size_by_dry_runs(program *p)
 {
-    const int ranges[] = {FEW_ROWS, MATVEC_ROWS, MOST_GEMM_ROWS, p->limits.rows};
+    const int ranges[] = {1, FEW_ROWS, MATVEC_ROWS, MOST_GEMM_ROWS, p->limits.rows};
     for (int i = 0; i < 2 * (int)COUNT_OF(ranges); i++) {
         int rows = MIN(ranges[i / 2], p->limits.rows);
         launcher l = {.p = p, .dry = true};

@@ -2,17 +2,15 @@
  * that are unpacked for the occasion. */
 #include "backend/gpu/launch.h"
 
-enum {
-    MOST_OWN_INPUTS = 8192,          /* a block's own copy of a row takes 16 KiB */
-    MOST_UNPACKED_VALUES = 64 << 20, /* at a time, for the BLAS */
-};
+enum { MOST_UNPACKED_VALUES = 64 << 20 }; /* at a time, for the BLAS */
 
-product_input prepare_input(launcher *l, value in, norm n)
+product_input prepare_input(launcher *l, value in, norm n, int other_strips)
 {
+    bool single = matvec_can_be_single(l, MAX(DIVIDE_UP(in.width, STRIP), other_strips));
     if (l->p->value_is_half[in.id])
-        return (product_input){.halves = target_of(l, in)};
-    product_input input = {.floats = floats_of(l, in), .norm = norm_of(l, n, in.width)};
-    if (l->rows == 1 && in.width <= MOST_OWN_INPUTS)
+        return (product_input){.halves = target_of(l, in), .single = single};
+    product_input input = {.floats = floats_of(l, in), .norm = norm_of(l, n, in.width), .single = single};
+    if (single)
         return input;
     input.halves = take_halves(l, l->rows, in.width);
     prepare_args args = {.in = input.floats, .norm = input.norm, .out = input.halves, .group_width = in.width};
@@ -54,6 +52,7 @@ static void multiply_by_blas(launcher *l, gpu_target in, const product *what, gp
     int inputs = what->w[0].inputs, all = 0, done = 0, waiting = 0;
     for (int i = 0; i < what->count; i++)
         all += what->w[i].outputs;
+    assert(all > 0);
     int batches = DIVIDE_UP(all, MAX(256, MOST_UNPACKED_VALUES / inputs)),
         capacity = ROUND_UP(DIVIDE_UP(all, batches), 256);
     uint16_t *unpacked = take_scratch(l, (size_t)MIN(capacity, all) * (size_t)inputs * 2);
@@ -104,7 +103,7 @@ static void multiply_many_rows(launcher *l, gpu_target in, const product *what)
         finish.w[i] = what->w[i];
         width += what->w[i].outputs;
     }
-    bool by_blas = l->rows > knob("BLAS", MOST_GEMM_ROWS);
+    bool by_blas = l->rows > MOST_GEMM_ROWS;
     finish.width = what->finish.glu ? what->w[0].outputs : width;
     finish.splits = by_blas ? 1 : gemm_splits(l, what, width);
     gpu_target sums = what->out;
@@ -138,6 +137,7 @@ void launch_product(launcher *l, const product_input *in, const product *what)
     }
     matvec_args args = matvec_for(l, MATVEC_DENSE, in);
     args.finish = what->finish;
+
     if (what->finish.glu)
         matvec_add_part(&args, what->w[0], what->w[1], what->out, 0);
     for (int i = 0, column = 0; i < what->count && !what->finish.glu; column += what->w[i++].outputs)
@@ -151,7 +151,8 @@ static void launch_grouped(launcher *l, const step *s)
     const weight *w = s->project.w[0];
     int groups = w->matrices, pitch = ROUND_UP(w->inputs, STRIP), group_columns = s->out.width / groups;
     gpu_target out = target_of(l, s->out);
-    product_input in = {.halves = take_halves(l, l->rows, groups * pitch)};
+    product_input in = {.halves = take_halves(l, l->rows, groups * pitch),
+                        .single = matvec_can_be_single(l, pitch / STRIP)};
     prepare_args prepare = {.in = floats_of(l, s->project.in),
                             .norm.width = w->inputs,
                             .out = in.halves,
@@ -187,6 +188,6 @@ void launch_project(launcher *l, const step *s)
                     .out = target_of(l, s->out)};
     for (; what.count < MAX_MATRICES && p->w[what.count]; what.count++)
         what.w[what.count] = matrix_of(l, p->w[what.count], p->bias[what.count]);
-    product_input in = prepare_input(l, p->in, p->norm);
+    product_input in = prepare_input(l, p->in, p->norm, 0);
     launch_product(l, &in, &what);
 }

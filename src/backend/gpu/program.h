@@ -3,13 +3,6 @@
 
 #include "backend/gpu/runtime.h"
 
-#include <stdlib.h>
-static inline int knob(const char *name, int fallback) /* TEMPORARY */
-{
-    const char *text = getenv(name);
-    return text ? atoi(text) : fallback;
-}
-
 typedef struct gpu_backend {
     backend base;
     int index;
@@ -40,7 +33,7 @@ typedef struct run_shape {
 /* The step of each kernel in a profiled run. */
 typedef struct launch_log {
     int *steps;
-    char (*labels)[64]; /* TEMPORARY */
+
     int count;
 } launch_log;
 
@@ -72,6 +65,7 @@ struct program {
 
     uint8_t *message, *reply; /* pinned: a run's batch, and its results */
     int32_t *known_tables;    /* the page tables as the device has them */
+    bool *owes_replay;        /* for each sequence: its last row is logged, though the caller did not ask for that */
     recorded_run graphs[MAX_GRAPHS];
     uint64_t run_count;
 };

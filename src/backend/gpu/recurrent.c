@@ -31,6 +31,7 @@ void launch_delta(launcher *l, const step *s)
                        .alpha_bias = vector_of(l, d->alpha_bias),
                        .norm = norm_of(l, d->norm, state->value_size),
                        .key_heads = d->key_heads,
+
                        .heads = state->heads,
                        .key_size = state->key_size,
                        .value_size = state->value_size,

@@ -1,7 +1,7 @@
 /* One run: the batch goes into a pinned message, a graph or a stream of kernels reads it, and the host waits once. */
 #include "backend/gpu/launch.h"
 
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* The depth only sizes attention's grid. Rounding it up lets one graph serve many tokens. */
@@ -51,10 +51,23 @@ static void update_page_tables(program *p, const batch *work)
     }
 }
 
+/* A lone row is always logged, so that its state is written back early in the next run, off the critical path. */
+static void write_spans(program *p, const batch *work, span *spans)
+{
+    for (int i = 0; i < work->span_count; i++) {
+        span s = work->spans[i];
+        const row *first = work->rows + s.first;
+        s.replay += first->index > 0 && p->owes_replay[first->sequence];
+        p->owes_replay[first->sequence] = s.count == 1 && s.tentative == 0;
+        s.tentative += p->owes_replay[first->sequence];
+        spans[i] = s;
+    }
+}
+
 static void write_message(program *p, const batch *work, const message_layout *m)
 {
     memcpy(p->message, work->rows, (size_t)work->row_count * sizeof(row));
-    memcpy(p->message + m->spans_at, work->spans, (size_t)work->span_count * sizeof(span));
+    write_spans(p, work, (span *)(p->message + m->spans_at));
     if (work->wanted_count)
         memcpy(p->message + m->wanted_at, work->wanted, (size_t)work->wanted_count * sizeof(int32_t));
     for (int i = 0; i < p->plan->input_count; i++) {
@@ -92,56 +105,17 @@ static gpu_graph *graph_for(program *p, const run_shape *shape)
     return chosen->graph;
 }
 
-static struct {
-    char label[64];
-    double us;
-    int count;
-} totals[400]; /* TEMPORARY */
-static int total_runs;
-static run_shape total_shape;
-void dump_totals(void);
-void dump_totals(void)
-{
-    double all = 0;
-    for (int i = 0; totals[i].count; i++)
-        all += totals[i].us;
-    if (total_runs && knob("KERNELS", 0)) {
-        fprintf(stderr, "-- rows %d spans %d: %d runs, %.1f us\n", total_shape.rows, total_shape.spans, total_runs,
-                all / total_runs);
-        for (int i = 0; totals[i].count; i++)
-            if (totals[i].us > all * 0.001 * knob("KERNELS", 0))
-                fprintf(stderr, "%-40s %5.1f x %7.2f = %7.1f\n", totals[i].label, (double)totals[i].count / total_runs,
-                        totals[i].us / totals[i].count, totals[i].us / total_runs);
-    }
-    memset(totals, 0, sizeof totals);
-    total_runs = 0;
-}
-
 /* A kernel's time runs from the moment its inputs were ready to the same moment of the next kernel. */
 static bool add_step_times(program *p, const run_shape *shape, double *step_us, error *err)
 {
     uint64_t *stamps = calloc((size_t)p->most_launches, sizeof *stamps);
-    launch_log log = {.steps = calloc((size_t)p->most_launches, sizeof(int)),
-                      .labels = calloc((size_t)p->most_launches, 64)};
+    launch_log log = {.steps = calloc((size_t)p->most_launches, sizeof(int))};
     bool done = (stamps && log.steps) || FAIL_NO_MEMORY(err);
     if (done) {
         launch_run(&(launcher){.p = p, .shape = *shape, .dry = true, .log = &log});
         gpu_copy(p->device->queue, stamps, p->base + p->stamps_at, (size_t)log.count * sizeof *stamps);
         done = gpu_wait(p->device->queue, err);
     }
-    if (shape->rows != total_shape.rows || shape->spans != total_shape.spans)
-        dump_totals();
-    total_shape = *shape;
-    total_runs++;
-    for (int i = 0; done && i + 1 < log.count; i++) {
-        int t = 0;
-        while (t < 398 && totals[t].count && strcmp(totals[t].label, log.labels[i]))
-            t++;
-        strcpy(totals[t].label, log.labels[i]);
-        totals[t].count++;
-        totals[t].us += (double)(stamps[i + 1] - stamps[i]) / 1000;
-    }
-    free(log.labels);
     for (int i = 0; done && i + 1 < log.count; i++)
         if (log.steps[i] >= 0 && log.steps[i] < p->plan->step_count)
             step_us[log.steps[i]] += (double)(stamps[i + 1] - stamps[i]) / 1000;

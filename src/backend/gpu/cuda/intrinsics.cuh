@@ -14,9 +14,6 @@
 #define DEVICE static __device__ __forceinline__
 #define OUT_OF_LINE static __device__ __noinline__
 #define MEMBER __device__ __forceinline__
-#define UNROLL _Pragma("unroll")
-#define UNROLL_4 _Pragma("unroll 4")
-#define ROLLED _Pragma("unroll 1")
 
 /* Defines kernel_NAME, which calls `body` with its arguments. */
 #define KERNEL(name, args_type, threads, blocks, ...)                                                                  \
@@ -34,7 +31,7 @@ DEVICE uint8_t *shared_memory()
 
 DEVICE void sync_block()
 {
-    __syncthreads();
+    asm volatile("barrier.sync 0;" ::: "memory"); /* unlike __syncthreads, warps may meet it in different places */
 }
 
 DEVICE void sync_warp()
@@ -57,7 +54,9 @@ DEVICE uint32_t warp_max(uint32_t value)
 #if CHIP >= 800
     return __reduce_max_sync(~0u, value);
 #else
-    UNROLL for (int mask = 16; mask; mask /= 2) value = max(value, shuffle_xor(value, mask));
+#pragma unroll
+    for (int mask = 16; mask; mask /= 2)
+        value = max(value, shuffle_xor(value, mask));
     return value;
 #endif
 }

@@ -8,7 +8,9 @@
 #include "quant/quant.h"
 
 #ifdef __CUDACC__
-#define BOTH_SIDES static inline __host__ __device__
+#define BOTH_SIDES static constexpr __host__ __device__
+#elif defined(__cplusplus)
+#define BOTH_SIDES static constexpr
 #else
 #define BOTH_SIDES static inline
 #endif
@@ -75,6 +77,13 @@ typedef struct gpu_matrix {
     int line_bytes, strip_bytes;
 } gpu_matrix;
 
+/* Those of Q4_K_M and Q8_0 files, with their fallbacks and routers. */
+BOTH_SIDES bool is_common_type(int type)
+{
+    return type == QUANT_Q4_K || type == QUANT_Q5_K || type == QUANT_Q6_K || type == QUANT_Q8_0 || type == QUANT_Q5_0 ||
+           type == QUANT_F32;
+}
+
 /* Float types get 16 bytes of padding after each lane's 64 values, so that lanes meet different banks. */
 BOTH_SIDES int strip_is_padded(int strip_bytes)
 {
@@ -132,6 +141,7 @@ typedef struct gpu_routing {
 typedef enum matvec_mode { MATVEC_DENSE, MATVEC_EXPERTS_UP, MATVEC_EXPERTS_DOWN } matvec_mode;
 
 enum { MATVEC_THREADS = 256, MATVEC_WARPS = MATVEC_THREADS / WARP, MATVEC_MAX_STAGES = 4 };
+enum { SINGLE_THREADS = 512, SINGLE_WARPS = SINGLE_THREADS / WARP };
 
 /* A pair is one row's choice of one expert, and a group is up to eight pairs with the same expert. */
 enum { MAX_PAIRS = FEW_ROWS * MOST_USED };
@@ -169,10 +179,13 @@ typedef struct matvec_args {
     uint64_t *stamp;
     matvec_mode mode;
     int rows, part_count;
+    bool single; /* for the kernels of single.cuh */
     int stages, stage_bytes;
     int sums_at, extra_at; /* in shared memory, after the stages */
-    int prefetch_bytes;
-    gpu_target packed; /* the input; without data, each block makes its own from `in` */
+    bool input_is_old;     /* `in` was written before the previous kernel */
+    bool has_biases;       /* or scales, in any matrix */
+    int input_strips;      /* of a single row, in shared memory */
+    gpu_target packed;     /* the input; without data, a single row's blocks make their own from `in` */
     gpu_floats in;
     gpu_norm norm;
     gpu_finish finish;
@@ -401,8 +414,11 @@ typedef struct gpu_kernel {
 extern "C" {
 #endif
 
-extern const gpu_kernel kernel_matvec_8, kernel_matvec_16, kernel_matvec_up, kernel_matvec_down, kernel_prepare;
-extern const gpu_kernel kernel_gemm, kernel_unpack, kernel_finish;
+extern const gpu_kernel kernel_matvec_8, kernel_matvec_16, kernel_matvec_up, kernel_matvec_down;
+extern const gpu_kernel kernel_matvec_8_rare, kernel_matvec_16_rare, kernel_matvec_up_rare, kernel_matvec_down_rare;
+extern const gpu_kernel kernel_single_dense, kernel_single_up, kernel_single_down;
+extern const gpu_kernel kernel_single_dense_rare, kernel_single_up_rare, kernel_single_down_rare;
+extern const gpu_kernel kernel_prepare, kernel_gemm, kernel_unpack, kernel_finish;
 extern const gpu_kernel kernel_route, kernel_group, kernel_sort, kernel_mix;
 extern const gpu_kernel kernel_store_128, kernel_store_256, kernel_store_576; /* by the largest head */
 extern const gpu_kernel kernel_attend_64, kernel_attend_128, kernel_attend_256, kernel_attend_512, kernel_attend_any;

@@ -26,8 +26,8 @@ struct attend_job {
             queries = min(capacity, group - first_query);
         } else {
             block = (int)gridDim.x - 1 - block; /* the longest first */
-            ROLLED for (int s = 0; s < a.span_count && !queries; s++)
-            {
+#pragma unroll 1
+            for (int s = 0; s < a.span_count && !queries; s++) {
                 int all = a.spans[s].count * group, start = block * capacity;
                 if (start < all)
                     first_row = a.spans[s].first + start / group, first_query = start % group,
@@ -99,14 +99,14 @@ struct attend_warp {
         const uint8_t *key_line = keys + (lane % 8 + lane / 16 * 8) * pitch + lane / 8 % 2 * 16;
         float scores[CELLS / 8][4] = {};
         constexpr int STEPS = SIZE ? 4 : 1;
-        ROLLED for (int start = 0; start < size * 2; start += 32 * STEPS)
-        {
-            UNROLL for (int at = 0; at < 32 * STEPS; at += 32)
-            {
+#pragma unroll 1
+        for (int start = 0; start < size * 2; start += 32 * STEPS) {
+#pragma unroll
+            for (int at = 0; at < 32 * STEPS; at += 32) {
                 uint32_t q[4], k[4];
                 load_matrices<false>(q, query_line + start + at);
-                UNROLL for (int n = 0; n < CELLS / 8; n += 2)
-                {
+#pragma unroll
+                for (int n = 0; n < CELLS / 8; n += 2) {
                     load_matrices<false>(k, key_line + n * 8 * pitch + start + at);
                     mma(scores[n], q[0], q[1], q[2], q[3], k[0], k[1]);
                     mma(scores[n + 1], q[0], q[1], q[2], q[3], k[2], k[3]);
@@ -115,11 +115,11 @@ struct attend_warp {
         }
         uint32_t reach = a.window ? a.window : 1u << 30;
         float fades[2];
-        UNROLL for (int h = 0; h < 2; h++)
-        {
+#pragma unroll
+        for (int h = 0; h < 2; h++) {
             float best = top[h];
-            UNROLL for (int n = 0; n < CELLS / 4; n++)
-            {
+#pragma unroll
+            for (int n = 0; n < CELLS / 4; n++) {
                 float &s = scores[n / 2][2 * h + n % 2];
                 uint32_t age = seen[h] - (first + n / 2 * 8 + lane % 4 * 2 + n % 2);
                 s = age < reach ? s * (a.scale * LOG2_E) : -INFINITY;
@@ -128,26 +128,28 @@ struct attend_warp {
             best = lanes_max<4>(best);
             fades[h] = fast_exp2(top[h] - best);
             top[h] = best, total[h] *= fades[h];
-            UNROLL for (int n = 0; n < CELLS / 8; n++)
-            {
+#pragma unroll
+            for (int n = 0; n < CELLS / 8; n++) {
                 float first_share = fast_exp2(scores[n][2 * h] - best), second = fast_exp2(scores[n][2 * h + 1] - best);
                 shares[n][h] = halves(first_share, second);
                 total[h] += first_share + second;
             }
         }
-        UNROLL for (int n = 0; n < VALUES / 2; n++) sums[n / 4][n % 4] *= fades[n % 4 / 2];
+#pragma unroll
+        for (int n = 0; n < VALUES / 2; n++)
+            sums[n / 4][n % 4] *= fades[n % 4 / 2];
     }
 
     MEMBER void add_values(const uint8_t *values, int pitch, int count)
     {
         int lane = lane_index();
         const uint8_t *line = values + lane % 16 * pitch + lane / 16 * 16;
-        UNROLL for (int n = 0; n < VALUES / 8; n += 2)
-        {
+#pragma unroll
+        for (int n = 0; n < VALUES / 8; n += 2) {
             if (!SIZE && n % 8 == 0 && n * 8 >= count)
                 break;
-            UNROLL for (int c = 0; c < CELLS / 8; c += 2)
-            {
+#pragma unroll
+            for (int c = 0; c < CELLS / 8; c += 2) {
                 uint32_t v[4];
                 load_matrices<true>(v, line + c * 8 * pitch + (SIZE ? n * 16 : min(n * 16, count * 2 - 32)));
                 mma(sums[n], shares[c][0], shares[c][1], shares[c + 1][0], shares[c + 1][1], v[0], v[1]);
@@ -168,8 +170,9 @@ struct query_writer {
         : row(job.row_of_query(n)), head(job.head_of(n)), size(SIZE ? SIZE : a.values.size)
     {
         if (a.gated && !a.partials) {
-            UNROLL for (int run = 0; run < RUNS; run++) gates[run] =
-                gate_logits(a, row, head, min(run * 128 + lane_index() * 4, size - 4));
+#pragma unroll
+            for (int run = 0; run < RUNS; run++)
+                gates[run] = gate_logits(a, row, head, min(run * 128 + lane_index() * 4, size - 4));
         }
     }
 
@@ -179,13 +182,13 @@ struct query_writer {
     {
         float2 tails[PARTS];
         float top = NO_SCORE, total = 0;
-        UNROLL for (int p = 0; p < PARTS; p++)
-        {
+#pragma unroll
+        for (int p = 0; p < PARTS; p++) {
             tails[p] = *(const float2 *)(first + min(p, count - 1) * pitch + size);
             top = fmaxf(top, tails[p].x);
         }
-        UNROLL for (int p = 0; p < PARTS; p++)
-        {
+#pragma unroll
+        for (int p = 0; p < PARTS; p++) {
             tails[p].x = p < count ? fast_exp2(tails[p].x - top) : 0;
             total = fmaf(tails[p].x, tails[p].y, total);
         }
@@ -193,14 +196,15 @@ struct query_writer {
         float factor = softmax_factor(a, head, top, total);
         if (partial && lane_index() == 0)
             *(float2 *)(partial + size) = {top, total};
-        UNROLL for (int run = 0; run < RUNS; run++)
-        {
+#pragma unroll
+        for (int run = 0; run < RUNS; run++) {
             int i = run * 128 + lane_index() * 4;
             if (i >= size)
                 break;
             float4 y = {};
-            UNROLL for (int p = 0; p < PARTS; p++) y =
-                multiply_add(*(const float4 *)(first + min(p, count - 1) * pitch + i), tails[p].x, y);
+#pragma unroll
+            for (int p = 0; p < PARTS; p++)
+                y = multiply_add(*(const float4 *)(first + min(p, count - 1) * pitch + i), tails[p].x, y);
             if (partial)
                 *(float4 *)(partial + i) = y;
             else
@@ -219,7 +223,8 @@ DEVICE void attend(const attend_args &a)
     attend_job job(a, tile_cells);
     if (job.first_tile >= job.end_tile) {
         await_inputs(a.stamp);
-        ROLLED for (int n = thread_index(); n < job.queries && a.partials; n += (int)blockDim.x)
+#pragma unroll 1
+        for (int n = thread_index(); n < job.queries && a.partials; n += (int)blockDim.x)
             partial_of(a, job.row_of_query(n), job.head_of(n), (int)blockIdx.z)[a.values.size + 1] = 0;
         return;
     }
@@ -247,16 +252,16 @@ DEVICE void attend(const attend_args &a)
     int page = page_of(job.first_tile), next_page = page_of(job.first_tile + 1);
     settle(query_warp), settle(cell_warp), settle(first_value), settle(query_line), settle(seen[0]), settle(seen[1]);
     if (a.by_row) {
-        ROLLED for (int n = 0; n < 2; n++)
-        {
+#pragma unroll 1
+        for (int n = 0; n < 2; n++) {
             prefetch_range(run_of(a.keys, n ? next_page : page), a.keys.run_bytes);
             prefetch_range(latent ? NULL : run_of(a.values, n ? next_page : page), a.values.run_bytes);
         }
     }
     await_inputs(a.stamp);
 
-    ROLLED for (unsigned item = threadIdx.x, pieces = key_size / 8; item < job.queries * pieces; item += blockDim.x)
-    {
+#pragma unroll 1
+    for (unsigned item = threadIdx.x, pieces = key_size / 8; item < job.queries * pieces; item += blockDim.x) {
         int n = SIZE ? item / pieces : quotient(item, pieces);
         const uint4 *from =
             (const uint4 *)a.queries + ((size_t)job.row_of_query(n) * a.heads + job.head_of(n) - n) * pieces + item;
@@ -266,8 +271,8 @@ DEVICE void attend(const attend_args &a)
     /* Keys and values take turns: each is fetched while the other is used. Latent ones share a buffer. */
     attend_warp<SIZE, VALUES, CELLS> mine;
     fetch(a.keys, job.first_tile, page, keys_at);
-    ROLLED for (int tile = job.first_tile; tile < job.end_tile; tile++)
-    {
+#pragma unroll 1
+    for (int tile = job.first_tile; tile < job.end_tile; tile++) {
         bool more = tile + 1 < job.end_tile;
         if (latent)
             copies_commit();
@@ -293,14 +298,14 @@ DEVICE void attend(const attend_args &a)
 
     /* Through shared memory, eight queries of each warp at a time, as [cell warp][query] parts. */
     int pitch = size + 8, part_pitch = a.query_warps * 8 * pitch;
-    ROLLED for (int h = 0; h < 2 && h * 8 < job.queries; h++)
-    {
+#pragma unroll 1
+    for (int h = 0; h < 2 && h * 8 < job.queries; h++) {
         float total = lanes_sum<4>(h ? mine.total[1] : mine.total[0]);
         float *run = (float *)shared_memory() + cell_warp * part_pitch + (query_warp * 8 + lane / 4) * pitch;
         if (h)
             sync_block();
-        UNROLL for (int n = 0; n < VALUES / 8; n++)
-        {
+#pragma unroll
+        for (int n = 0; n < VALUES / 8; n++) {
             const float(&sums)[4] = mine.sums[n];
             if (n * 8 < value_count)
                 *(float2 *)(run + first_value + n * 8 + lane % 4 * 2) = {h ? sums[2] : sums[0], h ? sums[3] : sums[1]};
@@ -308,8 +313,8 @@ DEVICE void attend(const attend_args &a)
         if (first_value == 0 && lane % 4 == 0)
             *(float2 *)(run + size) = {h ? mine.top[1] : mine.top[0], total};
         sync_block();
-        ROLLED for (int slot = warp_index(); slot < a.query_warps * 8; slot += warps)
-        {
+#pragma unroll 1
+        for (int slot = warp_index(); slot < a.query_warps * 8; slot += warps) {
             int n = slot / 8 * 16 + h * 8 + slot % 8;
             if (n < job.queries)
                 query_writer<SIZE>(a, job, n).template write<CELLS == 16 ? PAGE_CELLS / 16 : 1>(

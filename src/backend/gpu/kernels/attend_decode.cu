@@ -25,20 +25,23 @@ DEVICE void merge(const attend_args &a)
     float4 gates = a.gated ? gate_logits(a, row, head, i) : float4{};
     await_inputs(a.stamp);
     partial_sums mine = {{}, NO_SCORE, 0};
-    ROLLED for (int first = thread_index() / 8; first < a.partial_splits; first += BATCH * ROW_THREADS / 8)
-    {
+#pragma unroll 1
+    for (int first = thread_index() / 8; first < a.partial_splits; first += BATCH * ROW_THREADS / 8) {
         partial_sums loaded[BATCH];
-        UNROLL for (int n = 0; n < BATCH; n++)
-        {
+#pragma unroll
+        for (int n = 0; n < BATCH; n++) {
             int split = first + n * ROW_THREADS / 8;
             const float *partial = partial_of(a, row, head, min(split, a.partial_splits - 1));
             float2 tail = *(const float2 *)(partial + size);
             loaded[n] = {*(const float4 *)(partial + i), tail.x, split < a.partial_splits ? tail.y : 0};
         }
-        UNROLL for (int n = 0; n < BATCH; n++) mine.add(loaded[n]);
+#pragma unroll
+        for (int n = 0; n < BATCH; n++)
+            mine.add(loaded[n]);
     }
     auto join_lanes = [&] {
-        ROLLED for (int mask = 8; mask < WARP; mask *= 2)
+#pragma unroll 1
+        for (int mask = 8; mask < WARP; mask *= 2)
             mine.add({{shuffle_xor(mine.sums.x, mask), shuffle_xor(mine.sums.y, mask), shuffle_xor(mine.sums.z, mask),
                        shuffle_xor(mine.sums.w, mask)},
                       shuffle_xor(mine.top, mask),

@@ -76,24 +76,24 @@ OUT_OF_LINE void fetch_coded_cells(gpu_cells side, cell_range r, int to)
     constexpr int BATCH = 4;
     int pieces = side.size / 16, threads = (int)blockDim.x;
     bool eight_bits = side.type == QUANT_Q8_0;
-    ROLLED for (int start = thread_index(); start < r.count * pieces; start += BATCH * threads)
-    {
+#pragma unroll 1
+    for (int start = thread_index(); start < r.count * pieces; start += BATCH * threads) {
         uint4 codes[BATCH];
         uint32_t scales[BATCH];
-        UNROLL for (int n = 0; n < BATCH; n++)
-        {
+#pragma unroll
+        for (int n = 0; n < BATCH; n++) {
             int at = r.first * pieces + min(start + n * threads, r.count * pieces - 1);
             codes[n] = ((const uint4 *)r.run)[eight_bits ? at : at / 2];
             scales[n] = scale_of(side, r.run, 0, 0)[at / 2];
         }
-        UNROLL for (int n = 0; n < BATCH; n++)
-        {
+#pragma unroll
+        for (int n = 0; n < BATCH; n++) {
             int item = start + n * threads, cell = quotient(item, pieces);
             affine to_halves(eight_bits ? 128 : 8,
                              r.first + cell >= r.low && r.first + cell <= r.high ? low_half(scales[n]) : 0);
             uint32_t words[4] = {codes[n].x, codes[n].y, codes[n].z, codes[n].w}, out[8];
-            UNROLL for (int w = 0; w < 8; w++)
-            {
+#pragma unroll
+            for (int w = 0; w < 8; w++) {
                 uint32_t four = words[w / 2] >> (eight_bits ? 0 : item % 2 * 4) & (eight_bits ? ~0u : 15 * EACH_BYTE);
                 out[w] = to_halves.pair(four, w % 2 * 2, w % 2 * 2 + 1);
             }
@@ -108,8 +108,8 @@ OUT_OF_LINE void fetch_coded_cells(gpu_cells side, cell_range r, int to)
 OUT_OF_LINE void fetch_float_cells(gpu_cells side, cell_range r, int to)
 {
     int pieces = side.size / 4;
-    UNROLL_4 for (int item = thread_index(); item < r.count * pieces; item += (int)blockDim.x)
-    {
+#pragma unroll 4
+    for (int item = thread_index(); item < r.count * pieces; item += (int)blockDim.x) {
         int cell = quotient(item, pieces), at = r.first * pieces + item;
         float4 v;
         if (side.type == QUANT_F32) {
@@ -133,7 +133,8 @@ DEVICE void fetch_cells(const gpu_cells &side, const cell_range &r, int to)
         unsigned pieces = (SIZE ? SIZE : side.size) / 8, all = r.count * pieces;
         unsigned low = max(r.low - r.first, 0) * pieces, reach = min(r.high + 1 - r.first, r.count) * pieces - low;
         const uint4 *from = (const uint4 *)r.run + r.first * pieces;
-        ROLLED for (unsigned item = threadIdx.x; item < all; item += blockDim.x)
+#pragma unroll 1
+        for (unsigned item = threadIdx.x; item < all; item += blockDim.x)
             copy_async(shared_memory() + to + (item + (SIZE ? item / pieces : quotient(item, pieces))) * 16,
                        from + item, item - low < reach);
     } else if (side.type == QUANT_Q8_0 || side.type == QUANT_Q4_0) {

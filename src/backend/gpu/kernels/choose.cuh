@@ -28,7 +28,9 @@ template <int N>
 DEVICE uint32_t best_below(const uint32_t (&keys)[N], uint32_t bar)
 {
     uint32_t best[2] = {0, 0};
-    UNROLL for (int n = 0; n < N; n++) best[n % 2] = max(best[n % 2], keys[n] - bar);
+#pragma unroll
+    for (int n = 0; n < N; n++)
+        best[n % 2] = max(best[n % 2], keys[n] - bar);
     return warp_max(max(best[0], best[1])) + bar;
 }
 
@@ -43,19 +45,25 @@ DEVICE void keep_best_groups(const gpu_routing &r, uint32_t (&keys)[N])
 {
     int size = r.experts / r.groups;
     uint32_t rating[1] = {0}, kept = 0, bar = 0;
-    ROLLED for (int group = 0; group < r.groups; group++)
-    {
+#pragma unroll 1
+    for (int group = 0; group < r.groups; group++) {
         uint32_t members[N];
-        UNROLL for (int n = 0; n < N; n++) members[n] =
-            (unsigned)(n * WARP + lane_index() - group * size) < (unsigned)size ? keys[n] : 0;
+#pragma unroll
+        for (int n = 0; n < N; n++)
+            members[n] = (unsigned)(n * WARP + lane_index() - group * size) < (unsigned)size ? keys[n] : 0;
         uint32_t first = best_below(members, 0), second = best_below(members, first);
         if (lane_index() == group)
             rating[0] = key_of<1>(unsortable(first | (N * WARP - 1)) +
                                       (r.sigmoid && size > 1 ? unsortable(second | (N * WARP - 1)) : 0),
                                   group);
     }
-    ROLLED for (int n = 0; n < r.groups_used; n++) kept |= 1u << number_in<1>(bar = best_below(rating, bar));
-    UNROLL for (int n = 0; n < N; n++) if (!(kept >> quotient(n * WARP + lane_index(), size) % 32 & 1)) keys[n] = 0;
+#pragma unroll 1
+    for (int n = 0; n < r.groups_used; n++)
+        kept |= 1u << number_in<1>(bar = best_below(rating, bar));
+#pragma unroll
+    for (int n = 0; n < N; n++)
+        if (!(kept >> quotient(n * WARP + lane_index(), size) % 32 & 1))
+            keys[n] = 0;
 }
 
 /* PLAIN is the common case, a softmax over the chosen experts' unbiased logits, with none of the other code. */
@@ -67,28 +75,36 @@ DEVICE choice choose_among(const gpu_routing &r, const float *products)
         return fmaf(products[expert], r.logit_scale, !PLAIN && r.bias ? r.bias[expert] : 0);
     };
     float values[N], top = 0, inverse_total = 1;
-    UNROLL for (int n = 0; n < N; n++) values[n] = logit_of(min(n * WARP + lane, r.experts - 1));
+#pragma unroll
+    for (int n = 0; n < N; n++)
+        values[n] = logit_of(min(n * WARP + lane, r.experts - 1));
     auto score = [&](float logit) {
         return !PLAIN && r.sigmoid ? sigmoid(logit) : fast_exp2((logit - top) * LOG2_E) * inverse_total;
     };
     if (!PLAIN) {
         float largest = values[0], total = 0;
-        UNROLL for (int n = 1; n < N; n++) largest = fmaxf(largest, values[n]);
+#pragma unroll
+        for (int n = 1; n < N; n++)
+            largest = fmaxf(largest, values[n]);
         top = lanes_max(largest);
-        UNROLL for (int n = 0; n < N; n++) total += n * WARP + lane < r.experts ? score(values[n]) : 0;
+#pragma unroll
+        for (int n = 0; n < N; n++)
+            total += n * WARP + lane < r.experts ? score(values[n]) : 0;
         inverse_total = fast_reciprocal(lanes_sum(total));
         if (r.choice_bias || r.groups > 1) { /* else the logits rank as the scores do */
-            UNROLL for (int n = 0; n < N; n++) values[n] =
-                score(values[n]) + (r.choice_bias ? r.choice_bias[min(n * WARP + lane, r.experts - 1)] : 0);
+#pragma unroll
+            for (int n = 0; n < N; n++)
+                values[n] = score(values[n]) + (r.choice_bias ? r.choice_bias[min(n * WARP + lane, r.experts - 1)] : 0);
         }
     }
     uint32_t keys[N], bar = 0, own_key = ~0u;
-    UNROLL for (int n = 0; n < N; n++) keys[n] =
-        n * WARP + lane < r.experts ? key_of<N>(values[n], n * WARP + lane) : 0;
+#pragma unroll
+    for (int n = 0; n < N; n++)
+        keys[n] = n * WARP + lane < r.experts ? key_of<N>(values[n], n * WARP + lane) : 0;
     if (!PLAIN && r.groups > 1)
         keep_best_groups(r, keys);
-    ROLLED for (int n = 0; n < r.used; n++)
-    {
+#pragma unroll 1
+    for (int n = 0; n < r.used; n++) {
         bar = best_below(keys, bar);
         own_key = lane == n ? bar : own_key;
     }

@@ -41,11 +41,19 @@ DEVICE void await_inputs(uint64_t *stamp)
         *stamp = clock_ns();
 }
 
+/* For a kernel too short to hide the next one's start, if that one never reads results before it has waited. */
+DEVICE void start_next_then_await(uint64_t *stamp)
+{
+    let_next_kernel_start();
+    await_inputs(stamp);
+}
+
 /* The block brings `bytes` into the L2 cache. Small weights are evicted from one token to the next. */
 DEVICE void prefetch_range(const void *data, int bytes)
 {
     if (data)
-        ROLLED for (int at = thread_index() * 128; at < bytes; at += (int)blockDim.x * 128)
+#pragma unroll 1
+        for (int at = thread_index() * 128; at < bytes; at += (int)blockDim.x * 128)
             prefetch((const char *)data + at);
 }
 
@@ -58,14 +66,18 @@ DEVICE float shuffle_xor(float value, int mask)
 template <int LANES = WARP>
 DEVICE float lanes_sum(float value)
 {
-    UNROLL for (int mask = LANES / 2; mask; mask /= 2) value += shuffle_xor(value, mask);
+#pragma unroll
+    for (int mask = LANES / 2; mask; mask /= 2)
+        value += shuffle_xor(value, mask);
     return value;
 }
 
 template <int LANES = WARP>
 DEVICE float lanes_max(float value)
 {
-    UNROLL for (int mask = LANES / 2; mask; mask /= 2) value = fmaxf(value, shuffle_xor(value, mask));
+#pragma unroll
+    for (int mask = LANES / 2; mask; mask /= 2)
+        value = fmaxf(value, shuffle_xor(value, mask));
     return value;
 }
 
@@ -77,7 +89,9 @@ DEVICE float block_sum(float value, float *scratch)
         scratch[warp_index()] = value;
     sync_block();
     float total = 0;
-    UNROLL for (int w = 0; w < ROW_THREADS / WARP; w++) total += scratch[w];
+#pragma unroll
+    for (int w = 0; w < ROW_THREADS / WARP; w++)
+        total += scratch[w];
     return total;
 }
 

@@ -38,8 +38,9 @@ DEVICE void group(const group_args &a)
     int rank = count_bits(all & ((1u << within) - 1));
     if (is_pair && rank % 8 == 0) {
         expert_group made = {mine.expert, 0, 0, 0};
-        ROLLED for (uint32_t left = all >> within << within; left && made.count < 8; left &= left - 1) made.rows |=
-            count_bits(~left & (left - 1)) << 4 * made.count++;
+#pragma unroll 1
+        for (uint32_t left = all >> within << within; left && made.count < 8; left &= left - 1)
+            made.rows |= count_bits(~left & (left - 1)) << 4 * made.count++;
         made.first_place = m.first_place[mine.expert][rank / 8] = atomic_add(&m.places, made.count);
         out.groups[atomic_add(&m.groups, 1)] = made;
     }
@@ -61,7 +62,9 @@ DEVICE void sort(const sort_args &a)
     await_inputs(a.stamp);
     sync_block();
     auto expert_of = [&](int pair) { return (int)row_of(a.routing.routes, pair / used)[pair % used]; };
-    UNROLL_4 for (int pair = me; pair < pairs; pair += SORT_THREADS) atomic_add(counts + expert_of(pair), 1);
+#pragma unroll 4
+    for (int pair = me; pair < pairs; pair += SORT_THREADS)
+        atomic_add(counts + expert_of(pair), 1);
     sync_block();
     if (me < a.routing.experts) {
         int first = 0, block = 0;
@@ -74,8 +77,8 @@ DEVICE void sort(const sort_args &a)
             *a.block_count = block;
     }
     sync_block();
-    UNROLL_4 for (int pair = me; pair < pairs; pair += SORT_THREADS)
-    {
+#pragma unroll 4
+    for (int pair = me; pair < pairs; pair += SORT_THREADS) {
         int place = atomic_add(next + expert_of(pair), 1);
         a.place[pair] = place;
         a.row_at[place] = pair / used;
@@ -91,7 +94,9 @@ DEVICE void mix(const mix_args &a)
         return;
     const float *weights = row_of(a.routing.routes, row) + used;
     float y = 0;
-    UNROLL_4 for (int n = 0; n < used; n++) y = fmaf(weights[n], row_of(a.results, a.place[row * used + n])[column], y);
+#pragma unroll 4
+    for (int n = 0; n < used; n++)
+        y = fmaf(weights[n], row_of(a.results, a.place[row * used + n])[column], y);
     if (a.shared.data)
         y = fmaf(a.shared_logit.data ? sigmoid(row_of(a.shared_logit, row)[0]) : 1, row_of(a.shared, row)[column], y);
     store(a.out, row, column, finish_value(a.finish, row, column, y, addend_of(a.finish, row, column)));

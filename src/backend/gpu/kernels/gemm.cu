@@ -27,7 +27,8 @@ struct gemm_tile {
         if (strip_is_padded(w.strip_bytes) || lines <= 0)
             return;
         strip_pieces pieces(w, TILE_LINES);
-        ROLLED for (int n = 0; n * WARP < pieces.count; n++)
+#pragma unroll 1
+        for (int n = 0; n * WARP < pieces.count; n++)
             copy_piece(stage + lane_index() * 16, data + strip * w.strip_bytes, n, pieces.offset(n), pieces.count);
     }
 
@@ -55,23 +56,26 @@ DEVICE void fetch_activations(const gemm_args &a, const int *rows, int count, in
     int piece = lane_index(), column = strip * STRIP + piece * 8;
     uint8_t *to = shared_memory() + (piece % 8 * 4 + piece / 8) * 16;
     const uint16_t *from = a.in + first_column + (column < a.w.inputs ? column : 0);
-    UNROLL_4 for (int r = warp_index(); r < count; r += (int)blockDim.x / WARP)
+#pragma unroll 4
+    for (int r = warp_index(); r < count; r += (int)blockDim.x / WARP)
         copy_async(to + r * GEMM_ROW_BYTES, from + (size_t)rows[r] * a.in_pitch, column < a.w.inputs);
 }
 
 DEVICE void multiply_block(const halves32 (&w)[4], int block, int count, float (&sums)[2][COLUMN_GROUPS][4])
 {
     const uint8_t *x = shared_memory() + lane_index() / 4 * GEMM_ROW_BYTES + block * 256 + lane_index() % 4 * 16;
-    UNROLL for (int pair = 0; pair < COLUMN_GROUPS; pair += 2)
-    {
+#pragma unroll
+    for (int pair = 0; pair < COLUMN_GROUPS; pair += 2) {
         if (pair * 8 >= count)
             break;
-        UNROLL for (int n = 0; n < 16; n += 4)
-        {
+#pragma unroll
+        for (int n = 0; n < 16; n += 4) {
             uint4 b[2];
-            UNROLL for (int i = 0; i < 2; i++) b[i] = *(const uint4 *)(x + (pair + i) * 8 * GEMM_ROW_BYTES + n * 16);
-            UNROLL for (int i = 0; i < 8; i++)
-            {
+#pragma unroll
+            for (int i = 0; i < 2; i++)
+                b[i] = *(const uint4 *)(x + (pair + i) * 8 * GEMM_ROW_BYTES + n * 16);
+#pragma unroll
+            for (int i = 0; i < 8; i++) {
                 int side = i % 2, group = i / 2 % 2, k = n + i / 4 * 2;
                 const halves32 &top = w[2 * side], &bottom = w[2 * side + 1];
                 mma(sums[side][pair + group], top[k], bottom[k], top[k + 1], bottom[k + 1],
@@ -106,8 +110,8 @@ DEVICE void gemm(const gemm_args &a)
     int begin = split * a.split_strips, end = min(strips, begin + a.split_strips);
 
     float sums[2][COLUMN_GROUPS][4] = {};
-    ROLLED for (int strip = begin; strip < end; strip++)
-    {
+#pragma unroll 1
+    for (int strip = begin; strip < end; strip++) {
         sync_warp();
         first.fetch(strip);
         second.fetch(strip);
@@ -116,8 +120,8 @@ DEVICE void gemm(const gemm_args &a)
         copies_commit();
         copies_wait<0>();
         sync_block();
-        ROLLED for (int block = 0; block < 2 && first.lines > 0; block++)
-        {
+#pragma unroll 1
+        for (int block = 0; block < 2 && first.lines > 0; block++) {
             halves32 w[4] = {};
             first.unpack_block(strip, block, a.codebooks, w[0], w[1]);
             if (second.lines > 0)
@@ -130,8 +134,8 @@ DEVICE void gemm(const gemm_args &a)
     constexpr int PITCH = GEMM_THREADS + 4;
     float *results = (float *)shared_memory();
     sync_block();
-    UNROLL for (int n = 0; n < 2 * COLUMN_GROUPS * 4; n++)
-    {
+#pragma unroll
+    for (int n = 0; n < 2 * COLUMN_GROUPS * 4; n++) {
         int side = n / (COLUMN_GROUPS * 4), group = n / 4 % COLUMN_GROUPS;
         int line = (glu ? side * width + warp * TILE_LINES : (2 * warp + side) * TILE_LINES) + lane_index() / 4 +
                    n % 4 / 2 * 8;
@@ -142,8 +146,8 @@ DEVICE void gemm(const gemm_args &a)
     int output = (int)blockIdx.x * width + line, column = a.column + job.expert * a.group_columns + output;
     if (output >= a.w.outputs)
         return;
-    UNROLL_4 for (int r = thread_index() / width; r < job.count; r += glu ? 2 : 1)
-    {
+#pragma unroll 4
+    for (int r = thread_index() / width; r < job.count; r += glu ? 2 : 1) {
         float y = scale_and_bias(a.w, job.expert, output, results[r * PITCH + line]);
         if (glu)
             y = apply_glu(a.glu, y, scale_and_bias(a.up, job.expert, output, results[r * PITCH + width + line]));

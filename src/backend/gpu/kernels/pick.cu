@@ -31,8 +31,10 @@ DEVICE void peaks(const pick_args &a)
     if (run >= run_count(a))
         return;
     uint64_t best = 0;
-    UNROLL for (int n = 0; n < PICK_RUN / WARP; n++) best =
-        larger(best, pick_key(row_of(a.logits, row), min(run * PICK_RUN + n * WARP + lane_index(), a.width - 1)));
+#pragma unroll
+    for (int n = 0; n < PICK_RUN / WARP; n++)
+        best =
+            larger(best, pick_key(row_of(a.logits, row), min(run * PICK_RUN + n * WARP + lane_index(), a.width - 1)));
     best = warp_best(best);
     if (lane_index() == 0)
         a.peaks[row * run_count(a) + run] = best;
@@ -41,7 +43,9 @@ DEVICE void peaks(const pick_args &a)
 DEVICE int rank_among(const uint64_t *keys, int count, uint64_t key)
 {
     int rank = 0;
-    UNROLL_4 for (int i = 0; i < count; i++) rank += keys[i] > key;
+#pragma unroll 4
+    for (int i = 0; i < count; i++)
+        rank += keys[i] > key;
     return rank;
 }
 
@@ -74,7 +78,9 @@ DEVICE void pick(const pick_args &a)
     const float *logits = row_of(a.logits, row);
     const uint64_t *row_peaks = a.peaks + row * runs;
     uint64_t best = 0;
-    UNROLL_4 for (int run = thread_index(); run < runs; run += ROW_THREADS) best = larger(best, row_peaks[run]);
+#pragma unroll 4
+    for (int run = thread_index(); run < runs; run += ROW_THREADS)
+        best = larger(best, row_peaks[run]);
     if (a.count == 1) {
         keys = ROW_THREADS / WARP;
         best = warp_best(best);
@@ -92,9 +98,11 @@ DEVICE void pick(const pick_args &a)
                 int end = min((run + 1) * PICK_RUN, a.width);
                 for (int first = run * PICK_RUN; first < end; first += 32) {
                     uint64_t batch[32];
-                    UNROLL for (int n = 0; n < 32; n++) batch[n] = first + n < end ? pick_key(logits, first + n) : 0;
-                    UNROLL for (int n = 0; n < 32; n++)
-                    {
+#pragma unroll
+                    for (int n = 0; n < 32; n++)
+                        batch[n] = first + n < end ? pick_key(logits, first + n) : 0;
+#pragma unroll
+                    for (int n = 0; n < 32; n++) {
                         int at = batch[n] && batch[n] >= bar ? atomic_add(&m.found, 1) : PICK_CAPACITY;
                         if (at < PICK_CAPACITY)
                             m.keys[at] = batch[n];

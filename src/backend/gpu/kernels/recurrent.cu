@@ -33,18 +33,20 @@ struct convolution {
 
     MEMBER void begin(const conv_args &a, const span_place &s, int channel)
     {
-        UNROLL for (int age = 0; age < TAPS; age++)
-        {
-            taps[TAPS - 1 - age] = age < a.tap_count ? a.taps[(channel + 1) * a.tap_count - 1 - age] : 0;
-            recent[TAPS - 1 - age] = age + 1 < a.tap_count && age < s.index ? *s.ring(a, -1 - age, channel) : 0;
+#pragma unroll
+        for (int age = 0; age < TAPS; age++) {
+            float tap = a.taps[(channel + 1) * a.tap_count - 1 - min(age, a.tap_count - 1)];
+            float input = age + 1 < TAPS ? *s.ring(a, -1 - age, channel) : 0;
+            taps[TAPS - 1 - age] = age < a.tap_count ? tap : 0;
+            recent[TAPS - 1 - age] = age + 1 < a.tap_count && age < s.index ? input : 0;
         }
     }
 
     MEMBER float next(float input)
     {
         float sum = 0;
-        UNROLL for (int n = 0; n < TAPS; n++)
-        {
+#pragma unroll
+        for (int n = 0; n < TAPS; n++) {
             recent[n] = n + 1 < TAPS ? recent[n + 1] : input;
             sum = fmaf(taps[n], recent[n], sum);
         }
@@ -62,16 +64,16 @@ DEVICE void short_conv(const conv_args &a)
     await_inputs(a.stamp);
     if ((int)(blockIdx.x * ROW_THREADS + threadIdx.x) >= a.channels)
         return;
-    ROLLED for (int first = 0; first < s.rows.count; first += 8)
-    {
+#pragma unroll 1
+    for (int first = 0; first < s.rows.count; first += 8) {
         float products[8], gates[8];
-        UNROLL for (int n = 0; n < 8; n++)
-        {
+#pragma unroll
+        for (int n = 0; n < 8; n++) {
             const float *in = row_of(a.in, s.rows.first + min(first + n, s.rows.count - 1)) + channel;
             products[n] = in[0] * in[2 * a.channels], gates[n] = in[a.channels];
         }
-        UNROLL for (int n = 0; n < 8; n++)
-        {
+#pragma unroll
+        for (int n = 0; n < 8; n++) {
             if (first + n >= s.rows.count)
                 break;
             store(a.out, s.rows.first + first + n, channel, gates[n] * conv.next(products[n]));
@@ -103,8 +105,8 @@ struct delta_state {
     template <typename Visit>
     MEMBER void each_quad(const delta_args &a, float *head, Visit visit)
     {
-        UNROLL for (int n = 0; n < COLUMNS * LANE_QUADS; n++)
-        {
+#pragma unroll
+        for (int n = 0; n < COLUMNS * LANE_QUADS; n++) {
             int column = column_of(n / LANE_QUADS), key = key_of(n % LANE_QUADS);
             if (column < a.value_size && key < a.key_size)
                 visit(cells[n / LANE_QUADS][n % LANE_QUADS], (float4 *)(head + column * a.key_size + key));
@@ -113,8 +115,8 @@ struct delta_state {
 
     MEMBER void fade(float decay)
     {
-        UNROLL for (int n = 0; n < COLUMNS * LANE_QUADS; n++)
-        {
+#pragma unroll
+        for (int n = 0; n < COLUMNS * LANE_QUADS; n++) {
             float4 &s = cells[n / LANE_QUADS][n % LANE_QUADS];
             s = multiply(s, decay);
         }
@@ -126,22 +128,25 @@ struct delta_state {
 
         MEMBER explicit part(const float *vector)
         {
-            UNROLL for (int quad = 0; quad < LANE_QUADS; quad++) quads[quad] = *(const float4 *)(vector + key_of(quad));
+#pragma unroll
+            for (int quad = 0; quad < LANE_QUADS; quad++)
+                quads[quad] = *(const float4 *)(vector + key_of(quad));
         }
     };
 
     MEMBER float read(const part &vector, int c) const
     {
         float sums[2] = {};
-        UNROLL for (int quad = 0; quad < LANE_QUADS; quad++) sums[quad % 2] =
-            dot(cells[c][quad], vector.quads[quad], sums[quad % 2]);
+#pragma unroll
+        for (int quad = 0; quad < LANE_QUADS; quad++)
+            sums[quad % 2] = dot(cells[c][quad], vector.quads[quad], sums[quad % 2]);
         return sums[0] + sums[1];
     }
 
     MEMBER void write(const part &key, const float (&change)[COLUMNS])
     {
-        UNROLL for (int n = 0; n < COLUMNS * LANE_QUADS; n++)
-        {
+#pragma unroll
+        for (int n = 0; n < COLUMNS * LANE_QUADS; n++) {
             float4 &s = cells[n / LANE_QUADS][n % LANE_QUADS];
             s = multiply_add(key.quads[n % LANE_QUADS], change[n / LANE_QUADS], s);
         }
@@ -155,17 +160,27 @@ struct delta_state {
         float4 scalars = *(const float4 *)m.scalars[n];
         float decay = scalars.x, beta = scalars.y, overlap = scalars.z, change[COLUMNS];
         bool odd = thread_index() % 2;
-        UNROLL for (int c = 0; c < COLUMNS; c++)
-        {
-            int column = c * DELTA_SLICE + thread_index() / KEY_LANES;
-            float by_key = read(key, c), by_query = read(query, c), value = m.value[n][column];
-            float sum = (odd ? by_query : by_key) + shuffle_xor(odd ? by_key : by_query, 1);
-            sum += shuffle_xor(sum, 2);
-            sum = (sum + shuffle_xor(sum, 4)) * decay;
-            float other = shuffle_xor(sum, 1);
-            change[c] = beta * (value - (odd ? other : sum));
-            if (thread_index() % KEY_LANES < 2)
-                (odd ? m.result : m.value)[n][column] = odd ? fmaf(change[c], overlap, sum) : change[c];
+        int column = thread_index() / KEY_LANES;
+        float sums[COLUMNS];
+#pragma unroll
+        for (int c = 0; c < COLUMNS; c++) {
+            float by_key = read(key, c), by_query = read(query, c);
+            change[c] = m.value[n][c * DELTA_SLICE + column];
+            sums[c] = (odd ? by_query : by_key) + shuffle_xor(odd ? by_key : by_query, 1);
+        }
+#pragma unroll
+        for (int k = 0; k < 2 * COLUMNS; k++)
+            sums[k % COLUMNS] += shuffle_xor(sums[k % COLUMNS], 2 << k / COLUMNS);
+#pragma unroll
+        for (int c = 0; c < COLUMNS; c++) {
+            float other = shuffle_xor(sums[c] *= decay, 1);
+            change[c] = beta * (change[c] - (odd ? other : sums[c]));
+        }
+        if (thread_index() % KEY_LANES < 2) {
+#pragma unroll
+            for (int c = 0; c < COLUMNS; c++)
+                (odd ? m.result : m.value)[n][c * DELTA_SLICE + column] =
+                    odd ? fmaf(change[c], overlap, sums[c]) : change[c];
         }
         fade(decay);
         write(key, change);
@@ -194,8 +209,8 @@ struct delta_inputs {
 
     MEMBER void load(const conv_args &a, const span_place &s, const delta_channels &channels, int first)
     {
-        UNROLL for (int n = 0; n < ROWS; n++)
-        {
+#pragma unroll
+        for (int n = 0; n < ROWS; n++) {
             const float *in = row_of(a.in, s.rows.first + min(first + n, s.rows.count - 1));
             mixer[n] = in[max(channels.mixer, 0)], value[n] = in[max(channels.value, 0)];
         }
@@ -212,15 +227,17 @@ DEVICE float softplus(float x)
 {
     float small = fast_exp2(-LOG2_E * fabsf(x)), z = small * fast_reciprocal(2 + small), square = z * z,
           series = 1.0f / 13;
-    UNROLL for (int n = 11; n > 0; n -= 2) series = fmaf(series, square, 1.0f / n);
+#pragma unroll
+    for (int n = 11; n > 0; n -= 2)
+        series = fmaf(series, square, 1.0f / n);
     return fmaf(2 * z, series, x < 0 ? 0 : x);
 }
 
 /* A warp for each row of the chunk. */
 DEVICE void normalize_chunk(const delta_args &a, delta_chunk &m, int count)
 {
-    ROLLED for (int n = warp_index(); n < count; n += DELTA_THREADS / WARP)
-    {
+#pragma unroll 1
+    for (int n = warp_index(); n < count; n += DELTA_THREADS / WARP) {
         float4 &query = ((float4 *)m.query[n])[lane_index()], &key = ((float4 *)m.key[n])[lane_index()];
         float query_factor = fast_rsqrt((lanes_sum(dot(query, query, 0)) + 1e-6f) * (float)a.key_size);
         float key_factor = fast_rsqrt(lanes_sum(dot(key, key, 0)) + 1e-6f), overlap = lanes_sum(dot(query, key, 0));
@@ -260,9 +277,9 @@ struct head_finisher {
 template <int COLUMNS>
 DEVICE void log_rows(const delta_chunk &m, int first, int count, delta_record *log)
 {
-    ROLLED for (int item = DELTA_THREADS / WARP - 1 - warp_index(); item < (count - first) * COLUMNS;
-                item += DELTA_THREADS / WARP)
-    {
+#pragma unroll 1
+    for (int item = DELTA_THREADS / WARP - 1 - warp_index(); item < (count - first) * COLUMNS;
+         item += DELTA_THREADS / WARP) {
         int n = first + item / COLUMNS, c = item % COLUMNS;
         delta_record &entry = log[item / COLUMNS * SLICES + c];
         ((float4 *)entry.key)[lane_index()] = ((const float4 *)m.key[n])[lane_index()];
@@ -277,6 +294,7 @@ template <int COLUMNS>
 DEVICE void delta(const delta_args &a)
 {
     constexpr bool WHOLE = COLUMNS == SLICES;
+
     delta_chunk &m = *(delta_chunk *)shared_memory();
     int me = thread_index(), head = (int)blockIdx.x, within = me / KEY_LANES;
     span_place s(a.conv, (int)blockIdx.y);
@@ -293,11 +311,13 @@ DEVICE void delta(const delta_args &a)
     value.begin(a.conv, s, max(channels.value, 0));
     float decay = a.decay[head], alpha_bias = a.alpha_bias[head];
     head_finisher finisher(a);
-    ROLLED for (int n = 0; n < s.rows.replay; n++)
-    {
+#pragma unroll 1
+    for (int n = 0; n < s.rows.replay; n++) {
         const delta_record *entry = log + n * SLICES;
         float change[COLUMNS];
-        UNROLL for (int c = 0; c < COLUMNS; c++) change[c] = entry[c].change[within];
+#pragma unroll
+        for (int c = 0; c < COLUMNS; c++)
+            change[c] = entry[c].change[within];
         state.fade(entry->decay);
         state.write(typename delta_state<COLUMNS>::part(entry->key), change);
     }
@@ -310,27 +330,28 @@ DEVICE void delta(const delta_args &a)
     constexpr int AHEAD = WHOLE ? 1 : DELTA_CHUNK / 2; /* rows whose inputs are loaded while earlier ones are used */
     delta_inputs<AHEAD> inputs;
     inputs.load(a.conv, s, channels, 0);
-    ROLLED for (int first = 0; first < s.rows.count; first += DELTA_CHUNK)
-    {
+#pragma unroll 1
+    for (int first = 0; first < s.rows.count; first += DELTA_CHUNK) {
         int count = min((int)DELTA_CHUNK, s.rows.count - first), first_row = s.rows.first + first;
         int scalar_row = min(lane_index(), count - 1);
         float alpha = row_of(a.alpha, first_row + scalar_row)[head],
               beta = row_of(a.beta, first_row + scalar_row)[head];
         if (WHOLE)
             finisher.load_gate(a, first_row + min(warp_index(), count - 1), head);
-        ROLLED for (int start = 0; start < count; start += AHEAD)
-        {
+#pragma unroll 1
+        for (int start = 0; start < count; start += AHEAD) {
             delta_inputs<AHEAD> now = inputs;
             if (first + start + AHEAD < s.rows.count)
                 inputs.load(a.conv, s, channels, first + start + AHEAD);
-            UNROLL for (int n = 0; n < AHEAD; n++)
-            {
+#pragma unroll
+            for (int n = 0; n < AHEAD; n++) {
                 float mixed = silu(mixer.next(now.mixer[n]));
                 (me < DELTA_SIZE ? m.query : m.key)[start + n][me % DELTA_SIZE] = channels.mixer >= 0 ? mixed : 0;
             }
             if (me < COLUMNS * DELTA_SLICE) {
-                UNROLL for (int n = 0; n < AHEAD; n++) m.value[start + n][me] =
-                    channels.value >= 0 ? silu(value.next(now.value[n])) : 0;
+#pragma unroll
+                for (int n = 0; n < AHEAD; n++)
+                    m.value[start + n][me] = channels.value >= 0 ? silu(value.next(now.value[n])) : 0;
             }
             if (WHOLE && channels.mixer >= 0 && head < a.key_heads)
                 *s.ring(a.conv, start, channels.mixer) = now.mixer[0];
@@ -345,15 +366,15 @@ DEVICE void delta(const delta_args &a)
         sync_block();
 
         int settling = max(0, min(count, settled - first));
-        ROLLED for (int n = 0; n < count; n++)
-        {
+#pragma unroll 1
+        for (int n = 0; n < count; n++) {
             state.step(m, n);
-            if (n + 1 == settled - first)
+            if (n + 1 == settled - first && s.rows.tentative)
                 save();
         }
         sync_block();
-        ROLLED for (int n = warp_index(); n < count; n += DELTA_THREADS / WARP)
-        {
+#pragma unroll 1
+        for (int n = warp_index(); n < count; n += DELTA_THREADS / WARP) {
             int column = (int)blockIdx.z * DELTA_SLICE + lane_index();
             if (WHOLE && n != warp_index())
                 finisher.load_gate(a, first_row + n, head);
@@ -367,6 +388,8 @@ DEVICE void delta(const delta_args &a)
             break;
         sync_block();
     }
+    if (!s.rows.tentative)
+        save();
 }
 
 /* After a scan. A block for each row; it also fills the ring, which the scan's blocks were all still reading. */
@@ -375,8 +398,8 @@ DEVICE void delta_finish(const delta_args &a)
     await_inputs(a.conv.stamp);
     int row = (int)blockIdx.x, number = 0;
     head_finisher finisher(a);
-    UNROLL_4 for (int head = warp_index(); head < a.heads; head += ROW_THREADS / WARP)
-    {
+#pragma unroll 4
+    for (int head = warp_index(); head < a.heads; head += ROW_THREADS / WARP) {
         finisher.load_gate(a, row, head);
         finisher.finish(a, row, head, a.raw + ((size_t)row * a.heads + head) * a.value_size);
     }

@@ -5,20 +5,23 @@
 DEVICE void prepare(const prepare_args &a)
 {
     row_preparer preparer(a.norm);
-    await_inputs(a.stamp);
+    start_next_then_await(a.stamp);
     int row = (int)blockIdx.x, group = (int)blockIdx.y;
     const float *x = row_of(a.in, row) + group * a.group_width;
     preparer.run(x, (float *)shared_memory(), [&](int column, uint4 piece) {
         ((uint4 *)a.out.data)[four_halves_at(a.out, row, group * a.group_pitch + column) / 8] = piece;
     });
-    ROLLED for (int i = thread_index(); i < a.group_width - a.norm.width; i += ROW_THREADS)
+#pragma unroll 1
+    for (int i = thread_index(); i < a.group_width - a.norm.width; i += ROW_THREADS)
         store(a.carry, row, group * a.carry_pitch + a.carry_column + i, x[a.norm.width + i]);
 }
 
 DEVICE float sum_of_splits(const finish_args &a, int row, int column)
 {
     float sum = row_of(a.sums, row)[column];
-    UNROLL_4 for (int split = 1; split < a.splits; split++) sum += row_of(a.sums, split * a.split_rows + row)[column];
+#pragma unroll 4
+    for (int split = 1; split < a.splits; split++)
+        sum += row_of(a.sums, split * a.split_rows + row)[column];
     return sum;
 }
 
@@ -29,14 +32,14 @@ DEVICE void finish(const finish_args &a)
     int row = (int)blockIdx.x, first = (int)blockIdx.y * 4 * ROW_THREADS + thread_index();
     bool two_matrices = a.finish.glu && !a.finish.up.data;
     float y[4], up[4];
-    UNROLL for (int n = 0; n < 4; n++)
-    {
+#pragma unroll
+    for (int n = 0; n < 4; n++) {
         int column = min(first + n * ROW_THREADS, a.width - 1);
         y[n] = sum_of_splits(a, row, column);
         up[n] = two_matrices ? sum_of_splits(a, row, a.width + column) : 0;
     }
-    UNROLL for (int n = 0; n < 4; n++)
-    {
+#pragma unroll
+    for (int n = 0; n < 4; n++) {
         int column = min(first + n * ROW_THREADS, a.width - 1), matrix = 0, output = column;
         while (output >= a.w[matrix].outputs)
             output -= a.w[matrix++].outputs;
@@ -45,8 +48,10 @@ DEVICE void finish(const finish_args &a)
             y[n] = apply_glu(a.finish.glu, y[n], scale_and_bias(a.w[1], 0, output, up[n]));
         y[n] = finish_value(a.finish, row, column, y[n], addend_of(a.finish, row, column));
     }
-    UNROLL for (int n = 0; n < 4; n++) if (first + n * ROW_THREADS < a.width)
-        store(a.out, row, first + n * ROW_THREADS, y[n]);
+#pragma unroll
+    for (int n = 0; n < 4; n++)
+        if (first + n * ROW_THREADS < a.width)
+            store(a.out, row, first + n * ROW_THREADS, y[n]);
 }
 
 /* One operand's part in a run of columns that lies within one run of each norm. */
@@ -64,8 +69,9 @@ struct normed_run {
             return;
         int within = first % n.width;
         float squares = 0;
-        UNROLL_4 for (int i = thread_index(); i < n.width; i += ROW_THREADS) squares =
-            fmaf(x[i - within], x[i - within], squares);
+#pragma unroll 4
+        for (int i = thread_index(); i < n.width; i += ROW_THREADS)
+            squares = fmaf(x[i - within], x[i - within], squares);
         factor = norm_factor(block_sum(squares, scratch), n);
         gain = n.gain ? n.gain + within : NULL;
     }
@@ -87,13 +93,15 @@ DEVICE void combine(const combine_args &a)
     normed_run left(a.a, a.a_norm, first, scratch), right(a.b, a.b_norm, first, scratch + WARP);
     for (int start = thread_index(); start < a.width; start += 4 * ROW_THREADS) {
         float y[4];
-        UNROLL for (int n = 0; n < 4; n++)
-        {
+#pragma unroll
+        for (int n = 0; n < 4; n++) {
             int i = min(start + n * ROW_THREADS, a.width - 1);
             y[n] = a.scale * (left[i] + right[i]);
         }
-        UNROLL for (int n = 0; n < 4; n++) if (start + n * ROW_THREADS < a.width)
-            store(a.out, (int)blockIdx.x, first + start + n * ROW_THREADS, y[n]);
+#pragma unroll
+        for (int n = 0; n < 4; n++)
+            if (start + n * ROW_THREADS < a.width)
+                store(a.out, (int)blockIdx.x, first + start + n * ROW_THREADS, y[n]);
     }
 }
 
@@ -105,7 +113,7 @@ DEVICE void combine_fours(const combine_args &a)
     float4 ones = {1, 1, 1, 1}, zeros = {};
     float4 a_gain = a.a_norm.gain ? *(const float4 *)(a.a_norm.gain + i) : ones;
     float4 b_gain = a.b_norm.gain ? *(const float4 *)(a.b_norm.gain + i) : ones;
-    await_inputs(a.stamp);
+    start_next_then_await(a.stamp);
     float4 left = a.a.data ? *(const float4 *)(row_of(a.a, row) + column) : zeros;
     float4 right = a.b.data ? *(const float4 *)(row_of(a.b, row) + column) : zeros;
     bool mine = 4 * thread_index() < a.width;
@@ -138,8 +146,8 @@ DEVICE void sweep(const sweep_args &a)
     await_inputs(a.stamp);
     uint32_t mixed = 0;
     size_t step = (size_t)gridDim.x * ROW_THREADS;
-    UNROLL_4 for (size_t i = blockIdx.x * ROW_THREADS + threadIdx.x; i < a.bytes / 16; i += step)
-    {
+#pragma unroll 4
+    for (size_t i = blockIdx.x * ROW_THREADS + threadIdx.x; i < a.bytes / 16; i += step) {
         uint4 v = ((const uint4 *)a.data)[i];
         mixed ^= v.x ^ v.y ^ v.z ^ v.w;
     }

@@ -16,6 +16,14 @@ struct strip_pieces {
     {
     }
 
+    /* As `offset`, where the pieces in a line are known and not padded. */
+    template <int IN_LINE>
+    MEMBER int offset_of(int piece) const
+    {
+        int line = piece * (65536 / (IN_LINE + !IN_LINE) + 1) >> 16;
+        return min(line, last_line) * line_bytes + (piece - line * IN_LINE) * 16;
+    }
+
     /* Of this lane's nth piece, from the strip of the first line. Lines past the last repeat it. */
     MEMBER int offset(int n) const
     {
@@ -61,21 +69,20 @@ template <bool FIVE_BITS>
 struct k_lane_strip {
     static constexpr int PIECES = FIVE_BITS ? 176 : 144;
     float factor;
-    uint32_t scales[2], offsets[2], words[8], top[8];
+    const uint8_t *strip;
+    uint32_t scales[2], offsets[2];
 
-    MEMBER k_lane_strip(const uint8_t *strip, const gpu_codebooks *)
+    MEMBER k_lane_strip(const uint8_t *staged, const gpu_codebooks *) : strip(staged)
     {
         int t = lane_index() % 4;
         uint32_t head[4];
         load_aligned(strip, head);
-        load_aligned(strip + (FIVE_BITS ? 48 : 16) + t * 32, words);
-        if (FIVE_BITS)
-            load_aligned(strip + 16, top);
+
         float d = low_half(head[0]), m = high_half(head[0]);
         float unit = fmaxf(fmaxf(fabsf(d), fabsf(m) * 0x1p-8f), 0x1p-40f), inverse = fast_reciprocal(unit);
         factor = unit * 0x1p14f;
-        UNROLL for (int which = 0; which < 2; which++)
-        {
+#pragma unroll
+        for (int which = 0; which < 2; which++) {
             float2 small = k_scale_and_min(head, 2 * t + which);
             float scale = d * inverse * (which && !FIVE_BITS ? 0x1p6f : 0x1p10f) * small.x;
             float offset = m * inverse * -0x1p-14f * small.y;
@@ -85,8 +92,12 @@ struct k_lane_strip {
 
     MEMBER void block(int which, halves32 &out) const
     {
-        UNROLL for (int w = 0; w < 8; w++)
-        {
+        uint32_t words[8], top[8];
+        load_aligned(strip + (FIVE_BITS ? 48 : 16) + lane_index() % 4 * 32, words);
+        if (FIVE_BITS)
+            load_aligned(strip + 16, top);
+#pragma unroll
+        for (int w = 0; w < 8; w++) {
             uint32_t mask = which ? 0x00f000f0 : 0x000f000f, even = words[w] & mask, odd = words[w] >> 8 & mask;
             if (FIVE_BITS) {
                 uint32_t high = funnel_right(top[w], top[w], 2 * (lane_index() % 4) + which - 4) & 0x10 * EACH_BYTE;
@@ -114,15 +125,14 @@ template <>
 struct lane_strip<QUANT_Q6_K> {
     static constexpr int PIECES = 240;
     float factor;
-    uint32_t scales, even_bytes, words[17], top[9];
+    const uint32_t *aligned;
+    uint32_t scales, even_bytes;
 
     MEMBER lane_strip(const uint8_t *strip, const gpu_codebooks *)
     {
         int t = lane_index() % 4;
         uint32_t skew = (uint32_t)(uintptr_t)strip & 2;
-        const uint32_t *aligned = (const uint32_t *)(strip - skew);
-        UNROLL for (int w = 0; w < 17; w++) words[w] = aligned[t / 2 * 16 + w] >> t % 2 * 4;
-        UNROLL for (int w = 0; w < 9; w++) top[w] = aligned[32 + t / 2 * 8 + w];
+        aligned = (const uint32_t *)(strip - skew);
         scales = funnel_right(aligned[48 + t], aligned[49 + t], skew * 8);
         factor = low_half(load_16(strip + 208)) * 0x1p16f;
         even_bytes = 0x8280 + skew * 0x0101; /* the top bit of a code supplies the zeros */
@@ -131,13 +141,15 @@ struct lane_strip<QUANT_Q6_K> {
     MEMBER void block(int which, halves32 &out) const
     {
         uint32_t codes[9];
-        UNROLL for (int w = 0; w < 9; w++)
-        {
-            uint32_t high = funnel_right(top[w], top[w], lane_index() % 2 * 4 + which * 2 - 4) & 0x30 * EACH_BYTE;
-            codes[w] = nibbles(words[8 * which + w], 0) | high;
+#pragma unroll
+        for (int w = 0; w < 9; w++) {
+            int t = lane_index() % 4;
+            uint32_t top = aligned[32 + t / 2 * 8 + w],
+                     high = funnel_right(top, top, t % 2 * 4 + which * 2 - 4) & 0x30 * EACH_BYTE;
+            codes[w] = nibbles(aligned[t / 2 * 16 + 8 * which + w], t % 2) | high;
         }
-        UNROLL for (int w = 0; w < 16; w++)
-        {
+#pragma unroll
+        for (int w = 0; w < 16; w++) {
             float small = (float)(int8_t)(scales >> (2 * which + w / 8) * 8);
             out[w] = halves_fma(permute(codes[w / 2], codes[w / 2 + 1], even_bytes + w % 2 * 0x0101),
                                 halves(small * 0x1p8f, small * 0x1p8f), halves(small * -0x1p-11f, small * -0x1p-11f));

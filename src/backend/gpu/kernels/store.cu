@@ -49,24 +49,35 @@ DEVICE void store_heads(const attend_args &a)
     uint16_t *line =
         is_query ? a.queries + ((size_t)row_number * a.heads + head) * size : (uint16_t *)run + cell * size;
     head_value plans[N];
-    UNROLL for (int k = 0; k < N; k++) plans[k].plan(a, n, is_value ? -1 : r.position, min(k * WARP + lane, size - 1));
-    await_inputs(a.stamp);
+#pragma unroll
+    for (int k = 0; k < N; k++)
+        plans[k].plan(a, n, is_value ? -1 : r.position, min(k * WARP + lane, size - 1));
+    start_next_then_await(a.stamp);
     if (idle)
         return;
 
     float values[N], partners[N], squares = 0;
-    UNROLL for (int k = 0; k < N; k++) values[k] = x[min(k * WARP + lane, size - 1)], partners[k] = x[plans[k].partner];
-    UNROLL for (int k = 0; k < N; k++) squares =
-        k * WARP + lane < n.width ? fmaf(values[k], values[k], squares) : squares;
+#pragma unroll
+    for (int k = 0; k < N; k++)
+        values[k] = x[min(k * WARP + lane, size - 1)], partners[k] = x[plans[k].partner];
+#pragma unroll
+    for (int k = 0; k < N; k++)
+        squares = k * WARP + lane < n.width ? fmaf(values[k], values[k], squares) : squares;
     float factor = n.epsilon != 0 ? norm_factor(lanes_sum(squares), n) : 1;
-    UNROLL for (int k = 0; k < N; k++) values[k] =
-        fmaf(values[k] * (k * WARP + lane < n.width ? factor : 1), plans[k].own,
-             partners[k] * (plans[k].partner < n.width ? factor : 1) * plans[k].other);
+#pragma unroll
+    for (int k = 0; k < N; k++)
+        values[k] = fmaf(values[k] * (k * WARP + lane < n.width ? factor : 1), plans[k].own,
+                         partners[k] * (plans[k].partner < n.width ? factor : 1) * plans[k].other);
     if (is_query || side.type == QUANT_F16) {
-        UNROLL for (int k = 0; k < N; k++) if (k * WARP + lane < size) line[k * WARP + lane] =
-            (uint16_t)activation_halves(values[k], 0);
+#pragma unroll
+        for (int k = 0; k < N; k++)
+            if (k * WARP + lane < size)
+                line[k * WARP + lane] = (uint16_t)activation_halves(values[k], 0);
     } else {
-        UNROLL for (int k = 0; k < N; k++) if (k * WARP < size) write_values(side, run, cell, k, values[k]);
+#pragma unroll
+        for (int k = 0; k < N; k++)
+            if (k * WARP < size)
+                write_values(side, run, cell, k, values[k]);
     }
 }
 

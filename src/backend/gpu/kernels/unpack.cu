@@ -5,11 +5,12 @@
 DEVICE void store_halves(const unpack_args &a, const halves32 &values, size_t item, size_t items)
 {
     uint4 *pieces = (uint4 *)shared_memory() + warp_index() * WARP * 5;
-    UNROLL for (int n = 0; n < 4; n++)
+#pragma unroll
+    for (int n = 0; n < 4; n++)
         pieces[lane_index() * 5 + n] = {values[4 * n], values[4 * n + 1], values[4 * n + 2], values[4 * n + 3]};
     sync_warp();
-    UNROLL for (int n = 0; n < 4; n++)
-    {
+#pragma unroll
+    for (int n = 0; n < 4; n++) {
         int piece = n * WARP + lane_index();
         size_t at = (item - lane_index()) * 4 + piece;
         if (at < items * 4)
@@ -30,8 +31,8 @@ DEVICE void unpack_lines(const unpack_args &a)
         store_halves(a, values, item, items);
     } else if (item < items) {
         float4 *to = (float4 *)((float *)a.out.data + (size_t)line * a.out.pitch) + block * 8;
-        UNROLL for (int n = 0; n < 8; n++)
-        {
+#pragma unroll
+        for (int n = 0; n < 8; n++) {
             float4 v = {low_half(values[2 * n]), low_half(values[2 * n + 1]), high_half(values[2 * n]),
                         high_half(values[2 * n + 1])};
             if (a.w.type == QUANT_F32)

@@ -23,8 +23,8 @@ DEVICE void load_words(const uint8_t *at, uint32_t (&words)[N])
     uint32_t skew = (uint32_t)(uintptr_t)at & 3;
     const uint32_t *aligned = (const uint32_t *)(at - skew);
     uint32_t low = aligned[0];
-    UNROLL for (int i = 0; i < N; i++)
-    {
+#pragma unroll
+    for (int i = 0; i < N; i++) {
         uint32_t high = aligned[i + 1];
         words[i] = funnel_right(low, high, skew * 8);
         low = high;
@@ -41,8 +41,8 @@ DEVICE uint32_t load_32(const uint8_t *at)
 template <int N>
 DEVICE void load_aligned(const uint8_t *at, uint32_t (&words)[N])
 {
-    UNROLL for (int i = 0; i < N; i += 4)
-    {
+#pragma unroll
+    for (int i = 0; i < N; i += 4) {
         uint4 v = ((const uint4 *)at)[i / 4];
         words[i] = v.x, words[i + 1] = v.y, words[i + 2] = v.z, words[i + 3] = v.w;
     }
@@ -103,8 +103,8 @@ DEVICE void unpack_looked_up(const uint8_t *codes, uint4 table, float scale, uin
     uint32_t words[N];
     load_words(codes, words);
     affine to_halves(128, scale);
-    UNROLL for (int w = 0; w < N; w++)
-    {
+#pragma unroll
+    for (int w = 0; w < N; w++) {
         uint32_t low, high;
         look_up(words[w], table, &low, &high);
         to_halves(low, out + 2 * w);
@@ -148,7 +148,8 @@ DEVICE void unpack_simple(const uint8_t *strip, int i, halves32 &out)
     affine to_halves(center, d, HAS_MIN ? fmaf(d, center, low_half(load_16(block + 2))) : 0);
     uint32_t words[4], top = FIVE_BITS ? load_32(block + head - 4) : 0;
     load_words(block + head, words);
-    UNROLL for (int w = 0; w < 8; w++)
+#pragma unroll
+    for (int w = 0; w < 8; w++)
         to_halves(nibbles(words[w % 4], w / 4) | (FIVE_BITS ? spread_bits(top >> 4 * w) << 4 : 0), out + 2 * w);
 }
 
@@ -174,7 +175,8 @@ DEVICE void unpack_k_with_min(const uint8_t *strip, int i, halves32 &out)
     float2 small = k_scale_and_min(head, i);
     float scale = low_half(head[0]) * small.x;
     affine to_halves(center, scale, fmaf(scale, center, -high_half(head[0]) * small.y));
-    UNROLL for (int w = 0; w < 8; w++)
+#pragma unroll
+    for (int w = 0; w < 8; w++)
         to_halves(nibbles(words[w], i % 2) | (FIVE_BITS ? (top[w] >> i & EACH_BYTE) << 4 : 0), out + 2 * w);
 }
 
@@ -189,23 +191,26 @@ UNPACK(QUANT_F32)
 {
     uint32_t words[32];
     load_aligned(strip + i * 128, words);
-    UNROLL for (int w = 0; w < 16; w++) out[w] =
-        halves(as_float(words[w / 2 * 4 + w % 2]), as_float(words[w / 2 * 4 + w % 2 + 2]));
+#pragma unroll
+    for (int w = 0; w < 16; w++)
+        out[w] = halves(as_float(words[w / 2 * 4 + w % 2]), as_float(words[w / 2 * 4 + w % 2 + 2]));
 }
 
 UNPACK(QUANT_F16)
 {
     uint32_t words[16];
     load_aligned(strip + i * 64, words);
-    UNROLL for (int w = 0; w < 16; w++) out[w] = permute(words[w & ~1], words[w | 1], w % 2 ? 0x7632 : 0x5410);
+#pragma unroll
+    for (int w = 0; w < 16; w++)
+        out[w] = permute(words[w & ~1], words[w | 1], w % 2 ? 0x7632 : 0x5410);
 }
 
 UNPACK(QUANT_BF16)
 {
     uint32_t words[16];
     load_aligned(strip + i * 64, words);
-    UNROLL for (int w = 0; w < 16; w += 2)
-    {
+#pragma unroll
+    for (int w = 0; w < 16; w += 2) {
         out[w] = halves(as_float(words[w] << 16), as_float(words[w + 1] << 16));
         out[w + 1] = halves(as_float(words[w] & 0xffff0000), as_float(words[w + 1] & 0xffff0000));
     }
@@ -222,7 +227,9 @@ UNPACK(QUANT_F8_E4M3)
 {
     uint32_t words[8];
     load_aligned(strip + i * 32, words);
-    UNROLL for (int w = 0; w < 16; w++) out[w] = halves_from_e4m3(w % 2 ? words[w / 2] : words[w / 2] << 8);
+#pragma unroll
+    for (int w = 0; w < 16; w++)
+        out[w] = halves_from_e4m3(w % 2 ? words[w / 2] : words[w / 2] << 8);
 }
 
 UNPACK(QUANT_Q4_0)
@@ -250,15 +257,17 @@ UNPACK(QUANT_Q8_0)
     uint32_t words[8];
     load_words(strip + i * 34 + 2, words);
     affine to_halves(128, low_half(load_16(strip + i * 34)));
-    UNROLL for (int w = 0; w < 8; w++) to_halves(words[w] ^ 128 * EACH_BYTE, out + 2 * w);
+#pragma unroll
+    for (int w = 0; w < 8; w++)
+        to_halves(words[w] ^ 128 * EACH_BYTE, out + 2 * w);
 }
 
 UNPACK(QUANT_Q2_K)
 {
     uint32_t words[8], factors = load_32(strip + 80), scales = load_16(strip + 2 * i);
     load_words(strip + 16 + i / 4 * 32, words);
-    UNROLL for (int w = 0; w < 8; w++)
-    {
+#pragma unroll
+    for (int w = 0; w < 8; w++) {
         float scale = low_half(factors) * (float)(scales >> w / 4 * 8 & 15);
         float min = high_half(factors) * (float)(scales >> (w / 4 * 8 + 4) & 15);
         affine(2, scale, fmaf(scale, 2, -min))(words[w] >> i % 4 * 2 & 3 * EACH_BYTE, out + 2 * w);
@@ -273,8 +282,8 @@ UNPACK(QUANT_Q3_K)
     uint32_t scales = (load_16(strip + 96 + i % 4 * 2) >> i / 4 * 4 & 0x0f0f) |
                       (load_16(strip + 104 + i % 2 * 2) >> i / 2 * 2 & 0x0303) << 4;
     float d = low_half(load_16(strip + 108));
-    UNROLL for (int w = 0; w < 8; w++)
-    {
+#pragma unroll
+    for (int w = 0; w < 8; w++) {
         affine to_halves(4, d * (float)((int)(scales >> w / 4 * 8 & 63) - 32));
         to_halves((words[w] >> i % 4 * 2 & 3 * EACH_BYTE) | (top[w] >> i & EACH_BYTE) << 2, out + 2 * w);
     }
@@ -297,8 +306,8 @@ UNPACK(QUANT_Q6_K)
     load_words(strip + i / 4 * 64 + i % 2 * 32, words);
     load_words(strip + 128 + i / 4 * 32, top);
     float d = low_half(load_16(strip + 208));
-    UNROLL for (int w = 0; w < 8; w++)
-    {
+#pragma unroll
+    for (int w = 0; w < 8; w++) {
         affine to_halves(32, d * (float)(int8_t)(scales >> w / 4 * 8));
         uint32_t high = funnel_right(top[w], top[w], i % 4 * 2 - 4) & 0x30 * EACH_BYTE;
         to_halves(nibbles(words[w], i / 2 % 2) | high, out + 2 * w);
@@ -324,8 +333,8 @@ UNPACK(QUANT_MXFP4)
 UNPACK(QUANT_NVFP4)
 {
     const uint8_t *block = strip + i / 2 * 36;
-    UNROLL for (int run = 0; run < 2; run++)
-    {
+#pragma unroll
+    for (int run = 0; run < 2; run++) {
         uint32_t code = block[i % 2 * 2 + run];
         float scale = code == 0x7f ? 0 : 128 * low_half((code & 0x7f) << 7);
         unpack_looked_up<2>(block + 4 + i % 2 * 16 + run * 8, TABLE_FP4, scale, out + 8 * run);
@@ -337,8 +346,8 @@ UNPACK(QUANT_IQ2_XXS)
     uint32_t words[2];
     load_words(strip + 2 + 8 * i, words);
     affine to_halves(128, low_half(load_16(strip)) * 0.125f * (float)(2 * (words[1] >> 28) + 1));
-    UNROLL for (int n = 0; n < 4; n++)
-    {
+#pragma unroll
+    for (int n = 0; n < 4; n++) {
         uint64_t entry = load_constant(books->iq2_xxs + (words[0] >> 8 * n & 255));
         unpack_signed_8(entry, even_signs(words[1] >> 7 * n), to_halves, out + 4 * n);
     }
@@ -348,8 +357,8 @@ UNPACK(QUANT_IQ2_XS)
 {
     float d = low_half(load_16(strip)) * 0.125f;
     uint32_t scales = strip[66 + i];
-    UNROLL for (int n = 0; n < 4; n++)
-    {
+#pragma unroll
+    for (int n = 0; n < 4; n++) {
         uint32_t code = load_16(strip + 2 + 8 * i + 2 * n);
         affine to_halves(128, d * (float)(2 * (scales >> n / 2 * 4 & 15) + 1));
         unpack_signed_8(load_constant(books->iq2_xs + (code & 511)), even_signs(code >> 9), to_halves, out + 4 * n);
@@ -361,8 +370,8 @@ UNPACK(QUANT_IQ2_S)
     float d = low_half(load_16(strip)) * 0.125f;
     uint32_t low = load_32(strip + 2 + 4 * i), signs = load_32(strip + 34 + 4 * i);
     uint32_t high = strip[66 + i], scales = strip[74 + i];
-    UNROLL for (int n = 0; n < 4; n++)
-    {
+#pragma unroll
+    for (int n = 0; n < 4; n++) {
         uint64_t entry = load_constant(books->iq2_s + ((low >> 8 * n & 255) | (high >> 2 * n & 3) << 8));
         affine to_halves(128, d * (float)(2 * (scales >> n / 2 * 4 & 15) + 1));
         unpack_signed_8(entry, signs >> 8 * n, to_halves, out + 4 * n);
@@ -374,8 +383,8 @@ UNPACK(QUANT_IQ3_XXS)
     uint32_t words[2], tail = load_32(strip + 66 + 4 * i);
     load_words(strip + 2 + 8 * i, words);
     affine to_halves(128, low_half(load_16(strip)) * 0.25f * (float)(2 * (tail >> 28) + 1));
-    UNROLL for (int n = 0; n < 8; n++)
-    {
+#pragma unroll
+    for (int n = 0; n < 8; n++) {
         uint32_t entry = load_constant(books->iq3_xxs + (words[n / 4] >> n % 4 * 8 & 255));
         to_halves(signed_codes(entry, even_signs(tail >> n / 2 * 7) >> n % 2 * 4), out + 2 * n);
     }
@@ -386,8 +395,8 @@ UNPACK(QUANT_IQ3_S)
     uint32_t words[2], high = strip[66 + i], signs = load_32(strip + 74 + 4 * i);
     load_words(strip + 2 + 8 * i, words);
     affine to_halves(128, low_half(load_16(strip)) * (float)(2 * (strip[106 + i / 2] >> i % 2 * 4 & 15) + 1));
-    UNROLL for (int n = 0; n < 8; n++)
-    {
+#pragma unroll
+    for (int n = 0; n < 8; n++) {
         uint32_t entry = load_constant(books->iq3_s + ((words[n / 4] >> n % 4 * 8 & 255) | (high >> n & 1) << 8));
         to_halves(signed_codes(entry, signs >> 4 * n), out + 2 * n);
     }
@@ -397,8 +406,8 @@ UNPACK(QUANT_IQ1_S)
 {
     uint32_t low = load_32(strip + 2 + 4 * i), high = load_16(strip + 34 + 2 * i);
     float scale = low_half(load_16(strip)) * (float)(2 * (high >> 12 & 7) + 1);
-    UNROLL for (int n = 0; n < 4; n++)
-    {
+#pragma unroll
+    for (int n = 0; n < 4; n++) {
         uint64_t entry = load_constant(books->iq1 + ((low >> 8 * n & 255) | (high >> 3 * n & 7) << 8));
         unpack_iq1_8(entry, scale, high >> 15, out + 4 * n);
     }
@@ -407,10 +416,12 @@ UNPACK(QUANT_IQ1_S)
 UNPACK(QUANT_IQ1_M)
 {
     uint32_t low = load_32(strip + 4 * i), high = load_16(strip + 32 + 2 * i), packed_d = 0;
-    UNROLL for (int n = 0; n < 4; n++) packed_d |= load_16(strip + 48 + 2 * n) >> 12 << 4 * n;
+#pragma unroll
+    for (int n = 0; n < 4; n++)
+        packed_d |= load_16(strip + 48 + 2 * n) >> 12 << 4 * n;
     uint32_t scales = load_16(strip + 48 + i / 2 * 2) >> i % 2 * 6;
-    UNROLL for (int n = 0; n < 4; n++)
-    {
+#pragma unroll
+    for (int n = 0; n < 4; n++) {
         uint64_t entry = load_constant(books->iq1 + ((low >> 8 * n & 255) | (high >> 4 * n & 7) << 8));
         float scale = low_half(packed_d) * (float)(2 * (scales >> n / 2 * 3 & 7) + 1);
         unpack_iq1_8(entry, scale, high >> (4 * n + 3) & 1, out + 4 * n);
@@ -422,7 +433,9 @@ UNPACK(QUANT_Q1_0)
     const uint8_t *block = strip + i / 4 * 18;
     uint32_t bits = load_32(block + 2 + i % 4 * 4);
     affine to_halves(1, low_half(load_16(block)));
-    UNROLL for (int w = 0; w < 8; w++) to_halves(2 * spread_bits(bits >> 4 * w), out + 2 * w);
+#pragma unroll
+    for (int w = 0; w < 8; w++)
+        to_halves(2 * spread_bits(bits >> 4 * w), out + 2 * w);
 }
 
 UNPACK(QUANT_Q2_0)
@@ -431,8 +444,8 @@ UNPACK(QUANT_Q2_0)
     uint32_t words[2];
     load_words(block + 2 + i % 2 * 8, words);
     affine to_halves(1, low_half(load_16(block)));
-    UNROLL for (int w = 0; w < 8; w++)
-    {
+#pragma unroll
+    for (int w = 0; w < 8; w++) {
         uint32_t fields = words[w / 4] >> w % 4 * 8 & 255;
         fields |= fields << 12;
         to_halves((fields | fields << 6) & 3 * EACH_BYTE, out + 2 * w);
@@ -448,8 +461,8 @@ DEVICE uint32_t ternary_digits(uint32_t two_bytes, uint32_t power)
 UNPACK(QUANT_TQ1_0)
 {
     affine to_halves(1, low_half(load_16(strip + 52)));
-    UNROLL for (int w = 0; w < 8; w++)
-    {
+#pragma unroll
+    for (int w = 0; w < 8; w++) {
         int at = 8 * i + w; /* in words of four values */
         int word = at < 40 ? at % 8 : at < 60 ? 8 + at % 4 : 12;
         int digit = at < 40 ? at / 8 : at < 60 ? (at - 40) / 4 : at - 60;
@@ -463,7 +476,9 @@ UNPACK(QUANT_TQ2_0)
     uint32_t words[8];
     load_words(strip + i / 4 * 32, words);
     affine to_halves(1, low_half(load_16(strip + 64)));
-    UNROLL for (int w = 0; w < 8; w++) to_halves(words[w] >> i % 4 * 2 & 3 * EACH_BYTE, out + 2 * w);
+#pragma unroll
+    for (int w = 0; w < 8; w++)
+        to_halves(words[w] >> i % 4 * 2 & 3 * EACH_BYTE, out + 2 * w);
 }
 
 template <int TYPE>
@@ -471,23 +486,25 @@ struct type_tag {
     static constexpr int type = TYPE;
 };
 
-/* Calls `body(type_tag<type>())`. One kernel thus serves every type, mixed freely within a launch. */
-template <typename Body>
+/* Calls `body(type_tag<type>())`. One kernel thus serves every type, mixed freely within a launch. Without RARE it has
+ * only the types for which is_common_type holds, and is smaller and faster. */
+template <bool RARE = true, typename Body>
 DEVICE void with_type(int type, Body body)
 {
 #define CASE(name)                                                                                                     \
     case name:                                                                                                         \
-        body(type_tag<name>());                                                                                        \
-        break;
+        return body(type_tag<name>());
     /* clang-format off */
     switch (type) {
         CASE(QUANT_Q4_K) CASE(QUANT_Q5_K) CASE(QUANT_Q6_K) CASE(QUANT_Q8_0) CASE(QUANT_Q5_0) CASE(QUANT_F32)
-#ifndef HEARTH_FEW_TYPES
-        CASE(QUANT_F16) CASE(QUANT_BF16) CASE(QUANT_F8_E4M3) CASE(QUANT_Q4_0) CASE(QUANT_Q4_1) CASE(QUANT_Q5_1)
-        CASE(QUANT_Q2_K) CASE(QUANT_Q3_K) CASE(QUANT_IQ4_NL) CASE(QUANT_IQ4_XS) CASE(QUANT_MXFP4) CASE(QUANT_NVFP4)
-        CASE(QUANT_IQ2_XXS) CASE(QUANT_IQ2_XS) CASE(QUANT_IQ2_S) CASE(QUANT_IQ3_XXS) CASE(QUANT_IQ3_S)
-        CASE(QUANT_IQ1_S) CASE(QUANT_IQ1_M) CASE(QUANT_Q1_0) CASE(QUANT_Q2_0) CASE(QUANT_TQ1_0) CASE(QUANT_TQ2_0)
-#endif
+    }
+    if constexpr (RARE) {
+        switch (type) {
+            CASE(QUANT_F16) CASE(QUANT_BF16) CASE(QUANT_F8_E4M3) CASE(QUANT_Q4_0) CASE(QUANT_Q4_1) CASE(QUANT_Q5_1)
+            CASE(QUANT_Q2_K) CASE(QUANT_Q3_K) CASE(QUANT_IQ4_NL) CASE(QUANT_IQ4_XS) CASE(QUANT_MXFP4) CASE(QUANT_NVFP4)
+            CASE(QUANT_IQ2_XXS) CASE(QUANT_IQ2_XS) CASE(QUANT_IQ2_S) CASE(QUANT_IQ3_XXS) CASE(QUANT_IQ3_S)
+            CASE(QUANT_IQ1_S) CASE(QUANT_IQ1_M) CASE(QUANT_Q1_0) CASE(QUANT_Q2_0) CASE(QUANT_TQ1_0) CASE(QUANT_TQ2_0)
+        }
     }
     /* clang-format on */
 #undef CASE
