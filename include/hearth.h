@@ -108,6 +108,11 @@ typedef enum hearth_load {
     HEARTH_LOAD_HEADER,     /* reads no weights; only the calls under "Models" work, even if it would not fit */
 } hearth_load;
 
+typedef struct hearth_adapter {
+    const char *path; /* a LoRA adapter in GGUF */
+    float scale;      /* for requests that give none; 0 loads it switched off */
+} hearth_adapter;
+
 typedef struct hearth_options {
     size_t size;
     const char *path; /* a GGUF file, the first part of a split one, or a checkpoint folder */
@@ -130,6 +135,13 @@ typedef struct hearth_options {
     const char *draft_path;    /* with HEARTH_LOAD_HEADER: a second model, whose memory is counted too */
     hearth_progress *progress;
     void *progress_context;
+    const hearth_adapter *adapters;
+    int adapter_count;
+    bool embeddings;     /* the model serves hearth_embed, and generates nothing */
+    const char *pooling; /* "none", "mean", "cls" or "last"; default: the file's, or else "last" */
+    int cache_ram_mib; /* for conversations that have left the caches; negative for none; default: suits the machine */
+    const char *cache_folder; /* where conversations outlive the process; default: nothing is kept on disk */
+    int cache_disk_mib;       /* for all that is in that folder; default: suits the disk */
 } hearth_options;
 
 hearth_model *hearth_open(const hearth_options *options, hearth_error *err);
@@ -156,6 +168,10 @@ typedef struct hearth_info {
     int exact_rows; /* in steps of up to this many rows, a row's logits do not depend on the others, bit for bit */
     const char *device, *key_type, *value_type;
     bool fits;
+    int adapters;
+    const char *pooling; /* NULL unless opened for embeddings */
+    bool can_shift;      /* `shift` and `least_reuse` work */
+    bool can_infill;
 } hearth_info;
 
 const hearth_info *hearth_describe(const hearth_model *model);
@@ -190,12 +206,36 @@ const char *hearth_piece(const hearth_model *model, int32_t token, size_t *lengt
 /* The Jinja text in use. NULL if it cannot be read. */
 const char *hearth_chat_template(const hearth_model *model, hearth_error *err);
 
+/* What a reply has to keep to. */
+typedef struct hearth_rules {
+    size_t size;
+    const char *grammar; /* GBNF, starting at `root` */
+    const char *const
+        *triggers; /* if any, the grammar sleeps until one appears outside the reasoning, and starts on it */
+    int trigger_count;
+    const int32_t *spelt_tokens; /* control tokens that count as their text, in the reply and for the grammar */
+    int spelt_count;
+    const char *const *stops; /* besides those of the request */
+    int stop_count;
+    const char *reasoning_start, *reasoning_end; /* the texts around the model's reasoning, if it has any */
+    bool reasoning_is_open;                      /* the prompt ends inside it */
+} hearth_rules;
+
+/* GBNF for the JSON values that a JSON Schema allows. Free the result with hearth_free. */
+char *hearth_schema_grammar(const char *schema, hearth_error *err);
+
 typedef struct hearth_chat {
     size_t size;
     const char *messages;      /* JSON: an array in OpenAI's form */
     const char *tools;         /* JSON: an array */
     const char *variables;     /* JSON: an object for the template, as chat_template_kwargs */
     bool no_generation_prompt; /* leaves out the opening of the assistant's turn */
+    bool prefill;              /* a last message from the assistant is the start of the reply */
+    const char *tool_choice;   /* "auto" (default), "none" or "required" */
+    const char *tool_name;     /* the reply must call this one */
+    bool single_call;          /* at most one call in the reply */
+    const char *schema;        /* a JSON Schema for the reply's text, after any reasoning */
+    bool reasoning_in_text;    /* a reader leaves the reasoning in the text, with its tags */
 } hearth_chat;
 
 typedef struct hearth_prompt {
@@ -203,10 +243,49 @@ typedef struct hearth_prompt {
     size_t length;
     const int32_t *tokens; /* with one BOS, if the model wants it */
     size_t token_count;
+    const hearth_rules *rules; /* for hearth_generate */
 } hearth_prompt;
 
-/* Renders the chat template. Free the result, all at once, with hearth_free. */
+/* Renders the chat template. Control tokens spelt out in a tool's result stay text.
+ * Free the result, all at once, with hearth_free. */
 hearth_prompt *hearth_chat_prompt(const hearth_model *model, const hearth_chat *chat, hearth_error *err);
+
+typedef struct hearth_infill {
+    size_t size;
+    const char *prefix, *suffix; /* the text before and after the gap */
+    const char *start;           /* of what fills it */
+    const char *files;           /* JSON: an array of {"filename", "text"}, for context */
+} hearth_infill;
+
+/* Lays out a fill-in-the-middle prompt. Free the result with hearth_free. */
+hearth_prompt *hearth_infill_prompt(const hearth_model *model, const hearth_infill *infill, hearth_error *err);
+
+/* Splits a reply, as it arrives, into reasoning, text and tool calls. One thread at a time. */
+typedef struct hearth_reader hearth_reader;
+
+typedef enum hearth_part_kind {
+    HEARTH_PART_TEXT,
+    HEARTH_PART_REASONING,
+    HEARTH_PART_CALL,      /* a call begins; the text is the tool's whole name */
+    HEARTH_PART_ARGUMENTS, /* of the latest call. Joined, they are a JSON object, unless the reply was cut off */
+} hearth_part_kind;
+
+typedef struct hearth_part {
+    hearth_part_kind kind;
+    const char *text; /* whole characters, never none, then a NUL */
+    size_t length;
+    const char *call_id; /* with HEARTH_PART_CALL, if the model gave one */
+} hearth_part;
+
+/* For one reply to a prompt from hearth_chat_prompt. Borrows nothing. */
+hearth_reader *hearth_reader_open(const hearth_prompt *prompt, hearth_error *err);
+void hearth_reader_close(hearth_reader *reader);
+
+/* Takes each event's text. Fails only for lack of memory: what cannot be read as a call comes out as text. */
+bool hearth_reader_feed(hearth_reader *reader, const char *text, size_t length, bool is_last, hearth_error *err);
+
+/* The next part that is ready, valid until the reader's next call; or NULL. */
+const hearth_part *hearth_reader_next(hearth_reader *reader);
 
 /* ---- Generating ---- */
 
@@ -217,8 +296,7 @@ typedef struct hearth_bias {
     float bias; /* -INFINITY bans the token */
 } hearth_bias;
 
-/* In the order in which they act. Each field means what it does in llama.cpp, zero included, so start from
- * hearth_default_sampling. */
+/* Each field means what it does in llama.cpp, zero included, so start from hearth_default_sampling. */
 typedef struct hearth_sampling {
     size_t size;
     const hearth_bias *biases;
@@ -230,6 +308,20 @@ typedef struct hearth_sampling {
     float typical_p, top_p, min_p;
     float temperature; /* 0 always takes the best token */
     uint32_t seed;
+    const char *order; /* llama.cpp's names between semicolons; one left out is off. NULL for its default order */
+    int min_keep;
+    float dynamic_range, dynamic_exponent; /* of the temperature */
+    float top_n_sigma;
+    float xtc_probability, xtc_threshold;
+    float dry_multiplier, dry_base;
+    int dry_allowed_length, dry_last_n;
+    const char *const *dry_breakers;
+    int dry_breaker_count;
+    float adaptive_target, adaptive_decay;
+    int mirostat;
+    float mirostat_tau, mirostat_eta;
+    const char *const *banned; /* texts that the reply never holds, in any letter case of ASCII */
+    int banned_count;
 } hearth_sampling;
 
 /* Fills every field but `size`, which the caller has set, with llama.cpp's defaults. */
@@ -250,6 +342,18 @@ typedef struct hearth_generate_options {
     int stop_count;
     void (*notify)(void *context); /* an event is ready. Runs on the engine's thread: be quick, call nothing here */
     void *notify_context;
+    const hearth_rules *rules;
+    int reasoning_tokens;          /* after this many the reasoning is closed; negative for none; default: no limit */
+    const char *reasoning_message; /* put in before it is closed */
+    bool chances;                  /* events give their token's probability */
+    int top_chances;               /* and those of this many of the likeliest */
+    bool sampled_chances;          /* as the samplers left them, not as the model gave them */
+    bool progress;                 /* events without a token tell how far the prompt has been read */
+    const float *adapter_scales;   /* one for each adapter; default: those it was opened with */
+    int slot;                      /* 1 + the sequence to run on; default: any */
+    int least_reuse;               /* cached runs of this many tokens are moved up to close a gap in the prompt */
+    bool shift;                    /* a full context drops the older half of its tokens */
+    int shift_keep;                /* but not this many first ones; negative for the whole prompt */
 } hearth_generate_options;
 
 typedef enum hearth_finish {
@@ -262,10 +366,15 @@ typedef enum hearth_finish {
     HEARTH_FINISH_FAILED,
 } hearth_finish;
 
+typedef struct hearth_chance {
+    int32_t token;
+    float log_probability;
+} hearth_chance;
+
 /* One event for each token, then a last one that has no token and says why the reply ended. */
 typedef struct hearth_event {
     hearth_finish finish;
-    int32_t token;    /* -1 in the last event */
+    int32_t token;    /* -1 in the last event and in those of progress */
     const char *text; /* whole UTF-8 characters, U+FFFD for bad bytes, then a NUL; empty while a stop text may follow */
     size_t length;
     const char *stop;          /* with HEARTH_FINISH_STOP, the text that appeared */
@@ -274,6 +383,12 @@ typedef struct hearth_event {
     uint32_t seed;
     int prompt_tokens, cached_tokens, generated_tokens; /* the prompt's count includes the cached ones */
     int64_t prompt_us, generate_us;                     /* up to the first token; from then on */
+    int read_tokens;                                    /* of the prompt so far, the cached ones too */
+    int known_tokens; /* where the prompt first differs from every remembered conversation */
+    bool shifted;     /* tokens have been dropped from the context */
+    float log_probability;
+    const hearth_chance *top; /* likeliest first */
+    int top_count;
 } hearth_event;
 
 /* Queues a request. A prompt that is too long or a wrong field fails here, not later. */
@@ -288,6 +403,33 @@ void hearth_cancel(hearth_request *request);
 
 /* Cancels if need be. After it returns, `notify` is not called again. */
 void hearth_request_close(hearth_request *request);
+
+/* ---- Embeddings ---- */
+
+typedef struct hearth_embed_options {
+    size_t size;
+    const int32_t *tokens;
+    size_t token_count;
+    bool (*is_cancelled)(void *context); /* asked between steps; true makes the call fail */
+    void *context;
+} hearth_embed_options;
+
+/* `width` values, not normalized; with the pooling "none", that many for each token. Free them with hearth_free. */
+float *hearth_embed(hearth_model *model, const hearth_embed_options *options, hearth_error *err);
+
+/* ---- Saved conversations: the last one that ran on a sequence. These calls wait until its request has ended. ---- */
+
+typedef struct hearth_saved {
+    int tokens;
+    uint64_t bytes;
+} hearth_saved;
+
+/* The file appears only when it is whole, and includes the points to go back to. */
+bool hearth_save(hearth_model *model, int sequence, const char *path, hearth_saved *saved, hearth_error *err);
+bool hearth_restore(hearth_model *model, int sequence, const char *path, hearth_saved *saved, hearth_error *err);
+
+/* Forgets it, in memory and in the cache folder, except for what it shares with others. */
+bool hearth_erase(hearth_model *model, int sequence, hearth_saved *erased, hearth_error *err);
 
 /* ---- Rows: stepping sequences by hand. These calls wait until no request is left. ---- */
 
@@ -304,8 +446,9 @@ typedef struct hearth_batch {
     size_t size;
     const hearth_span *spans;
     int span_count;
-    bool best_only; /* brings back the best token of each wanted row, not its logits */
-    bool profile;   /* adds each step's time to the profile, which slows the run */
+    bool best_only;              /* brings back the best token of each wanted row, not its logits */
+    bool profile;                /* adds each step's time to the profile, which slows the run */
+    const float *adapter_scales; /* as for a request */
 } hearth_batch;
 
 /* For the wanted rows in order. Valid until the model next runs. */
