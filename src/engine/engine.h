@@ -32,10 +32,11 @@ struct hearth_model {
     /* With HEARTH_LOAD_ALL. */
     runner *steps;
     scheduler *requests;
-    int32_t *best;    /* for hearth_output */
-    bool *in_batch;   /* for each sequence, while a batch is checked */
-    double *step_us;  /* the profile */
-    hearth_step step; /* for hearth_profile_at */
+    float *adapter_scales; /* as opened */
+    int32_t *best;         /* for hearth_output */
+    bool *in_batch;        /* for each sequence, while a batch is checked */
+    double *step_us;       /* the profile */
+    hearth_step step;      /* for hearth_profile_at */
     char step_shape[64];
 };
 

@@ -6,6 +6,7 @@
 #include "engine/stops.h"
 #include "engine/utf8_stream.h"
 
+#include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,10 +16,13 @@
 typedef struct mark {
     size_t clear_bytes; /* of the reply's text, that no stop text can take back */
     int64_t time_us;
+    int32_t token;
 } mark;
 
 struct hearth_request {
     job work;
+    sampler *chooser;
+    float *adapter_scales;
     const tokenizer *words;
     int max_tokens, context;
     bool special;
@@ -28,15 +32,17 @@ struct hearth_request {
 
     /* Written by the engine's thread before it counts a token in `emitted` or sets `finish`. */
     int32_t *tokens;
-    mark *marks;
+    mark *marks;  /* moved only under the lock */
+    int capacity; /* in tokens of the reply */
     stops *watch;
     const char *stop;
     error failure;
-    int first_sequence, cached_tokens;
+    int first_sequence, cached_tokens, known_tokens;
     int64_t start_us, finish_us;
 
     monitor *lock; /* guards this group */
-    int emitted;
+    int emitted, read_tokens;
+    bool shifted;
     hearth_finish finish;
     void (*notify)(void *context);
     void *notify_context;
@@ -44,7 +50,8 @@ struct hearth_request {
 
     /* The waiting thread's. */
     int delivered;
-    size_t sent_bytes; /* of the reply's text; `unsent` follows them */
+    mark first, latest; /* of those delivered */
+    size_t sent_bytes;  /* of the reply's text; `unsent` follows them */
     bytes unsent, text;
     hearth_event event;
     error text_failure;
@@ -52,7 +59,8 @@ struct hearth_request {
 
 static void destroy(hearth_request *r)
 {
-    sampler_close(r->work.chooser);
+    sampler_close(r->chooser);
+    free(r->adapter_scales);
     stops_close(r->watch);
     monitor_close(r->lock);
     bytes_free(&r->unsent);
@@ -79,6 +87,10 @@ static bool check_prompt(const request_setup *setup, const hearth_generate_optio
         if (options->prompt[i] < 0 || options->prompt[i] >= setup->vocabulary)
             return FAIL(err, HEARTH_INVALID, "the prompt holds token %d, but the model has %d", options->prompt[i],
                         setup->vocabulary);
+    if (options->slot < 0 || options->slot > setup->sequences)
+        return FAIL(err, HEARTH_INVALID, "there is no slot %d: the model has %d", options->slot - 1, setup->sequences);
+    if (options->shift && !setup->can_shift)
+        return FAIL(err, HEARTH_UNSUPPORTED, "this model's context cannot be shifted");
     return options->max_tokens >= 0 || FAIL(err, HEARTH_INVALID, "max_tokens must not be negative");
 }
 
@@ -96,13 +108,28 @@ static bool open_sampler(hearth_request *r, const request_setup *setup, const he
     if (given && !sized_copy(&settings, sizeof settings, given, err))
         return false;
     r->seed = settings.seed = settings.seed == HEARTH_RANDOM_SEED ? fresh_seed() : settings.seed;
-    r->work.chooser = sampler_open(&(sampler_setup){.settings = &settings,
-                                                    .vocabulary = setup->vocabulary,
-                                                    .context = setup->context,
-                                                    .end_tokens = setup->end_tokens,
-                                                    .end_count = setup->end_count},
-                                   err);
-    return r->work.chooser != NULL;
+    r->chooser = sampler_open(&(sampler_setup){.settings = &settings,
+                                               .vocabulary = setup->vocabulary,
+                                               .context = setup->context,
+                                               .end_tokens = setup->end_tokens,
+                                               .end_count = setup->end_count},
+                              err);
+    return r->chooser != NULL;
+}
+
+static bool copy_scales(hearth_request *r, const request_setup *setup, const float *given, error *err)
+{
+    if (!setup->adapter_count)
+        return true;
+    r->work.adapter_scales = r->adapter_scales = malloc((size_t)setup->adapter_count * sizeof(float));
+    if (!r->adapter_scales)
+        return FAIL_NO_MEMORY(err);
+    for (int i = 0; i < setup->adapter_count; i++) {
+        r->adapter_scales[i] = (given ? given : setup->adapter_scales)[i];
+        if (!isfinite(r->adapter_scales[i]))
+            return FAIL(err, HEARTH_INVALID, "the scale of adapter %d must be a finite number", i);
+    }
+    return true;
 }
 
 static bool fill(hearth_request *r, const request_setup *setup, const hearth_generate_options *options, error *err)
@@ -114,6 +141,10 @@ static bool fill(hearth_request *r, const request_setup *setup, const hearth_gen
                  .prompt_count = prompt_count,
                  .prompt_only = options->prompt_only,
                  .no_reuse = options->no_reuse,
+                 .shift = options->shift,
+                 .slot = options->slot,
+                 .least_reuse = options->least_reuse,
+                 .shift_keep = options->shift_keep,
                  .sequence = -1},
         .words = setup->words,
         .max_tokens = options->max_tokens ? options->max_tokens : INT32_MAX,
@@ -125,6 +156,7 @@ static bool fill(hearth_request *r, const request_setup *setup, const hearth_gen
         .notify_context = options->notify_context,
     };
     size_t most = (size_t)MIN(r->max_tokens, setup->context - prompt_count + 1); /* the last token needs no cell */
+    r->capacity = (int)most;
     r->work.tokens = r->tokens = malloc((options->prompt_count + most) * sizeof *r->tokens);
     r->marks = malloc(most * sizeof *r->marks);
     if (!r->tokens || !r->marks)
@@ -132,7 +164,8 @@ static bool fill(hearth_request *r, const request_setup *setup, const hearth_gen
     memcpy(r->tokens, options->prompt, options->prompt_count * sizeof *r->tokens);
     r->lock = monitor_open(err);
     r->watch = r->lock ? stops_open(options->stops, options->stop_count, err) : NULL;
-    return r->watch && open_sampler(r, setup, options->sampling, err);
+    return r->watch && open_sampler(r, setup, options->sampling, err) &&
+           copy_scales(r, setup, options->adapter_scales, err);
 }
 
 job *job_open(const request_setup *setup, const hearth_generate_options *given, error *err)
@@ -177,13 +210,14 @@ bool job_cancelled(const job *j)
     return atomic_load(&j->request->cancelled);
 }
 
-void job_start(job *j, int cached_tokens)
+void job_start(job *j, int cached_tokens, int known_tokens)
 {
     hearth_request *r = j->request;
     if (r->first_sequence >= 0)
         return;
     r->first_sequence = j->sequence;
     r->cached_tokens = cached_tokens;
+    r->known_tokens = known_tokens;
     r->start_us = clock_us();
 }
 
@@ -193,6 +227,7 @@ static void publish(hearth_request *r, hearth_finish finish)
     monitor_lock(r->lock);
     r->emitted = r->work.count - r->work.prompt_count;
     r->finish = finish;
+    r->shifted = r->work.shifted;
     void (*notify)(void *context) = r->notify;
     r->notifying = notify != NULL;
     monitor_unlock(r->lock);
@@ -207,12 +242,44 @@ static void publish(hearth_request *r, hearth_finish finish)
     monitor_unlock(r->lock);
 }
 
-hearth_finish job_emit(job *j, int32_t token)
+void job_progress(job *j, int read_tokens)
+{
+    hearth_request *r = j->request;
+    monitor_lock(r->lock);
+    r->read_tokens = MAX(r->read_tokens, MIN(read_tokens, j->prompt_count));
+    monitor_unlock(r->lock);
+}
+
+int job_candidates_wanted(job *j)
+{
+    sampler_observe(j->request->chooser, j->tokens, j->count);
+    return sampler_candidates_needed(j->request->chooser);
+}
+
+static bool make_room(hearth_request *r, error *err)
+{
+    if (r->work.count - r->work.prompt_count < r->capacity)
+        return true;
+    size_t capacity = 2 * (size_t)r->capacity;
+    int32_t *tokens = realloc(r->tokens, ((size_t)r->work.prompt_count + capacity) * sizeof *tokens);
+    if (!tokens)
+        return FAIL_NO_MEMORY(err);
+    r->work.tokens = r->tokens = tokens;
+    monitor_lock(r->lock);
+    mark *marks = realloc(r->marks, capacity * sizeof *marks);
+    r->marks = marks ? marks : r->marks;
+    monitor_unlock(r->lock);
+    r->capacity = (int)capacity;
+    return marks || FAIL_NO_MEMORY(err);
+}
+
+static hearth_finish emit(job *j, int32_t token)
 {
     hearth_request *r = j->request;
     key_text piece = text_of(r, token);
     r->stop = stops_feed(r->watch, piece.data, piece.length);
-    r->marks[j->count - j->prompt_count] = (mark){.clear_bytes = stops_clear_bytes(r->watch), .time_us = clock_us()};
+    r->marks[j->count - j->prompt_count] =
+        (mark){.clear_bytes = stops_clear_bytes(r->watch), .time_us = clock_us(), .token = token};
     r->tokens[j->count++] = token;
     publish(r, HEARTH_RUNNING);
 
@@ -222,7 +289,24 @@ hearth_finish job_emit(job *j, int32_t token)
         return HEARTH_FINISH_END;
     if (j->count - j->prompt_count == r->max_tokens)
         return HEARTH_FINISH_LIMIT;
-    return j->count > r->context ? HEARTH_FINISH_CONTEXT : HEARTH_RUNNING;
+    return j->count > r->context && !j->shift ? HEARTH_FINISH_CONTEXT : HEARTH_RUNNING;
+}
+
+static bool choose(job *j, const row_logits *logits, sampler_scratch *scratch, int32_t *token, error *err)
+{
+    int needed = job_candidates_wanted(j);
+    if (needed && needed <= logits->count)
+        return sampler_choose_among(j->request->chooser, logits->best, token, err);
+    const float *all = logits->all(logits->context, err);
+    return all && sampler_choose(j->request->chooser, all, scratch, token, err);
+}
+
+hearth_finish job_take(job *j, const row_logits *logits, sampler_scratch *scratch, error *why)
+{
+    int32_t token;
+    j->unchanged = j->count;
+    bool chosen = make_room(j->request, why) && choose(j, logits, scratch, &token, why);
+    return chosen ? emit(j, token) : HEARTH_FINISH_FAILED;
 }
 
 void job_finish(job *j, hearth_finish finish, const error *why)
@@ -258,18 +342,21 @@ static void describe_progress(hearth_request *r)
     e->seed = r->seed;
     e->prompt_tokens = r->work.prompt_count;
     e->cached_tokens = r->cached_tokens;
+    e->known_tokens = r->known_tokens;
     e->generated_tokens = r->delivered;
     if (r->first_sequence >= 0)
-        e->prompt_us = (r->delivered ? r->marks[0].time_us : r->finish_us) - r->start_us;
-    e->generate_us = r->delivered ? r->marks[r->delivered - 1].time_us - r->marks[0].time_us : 0;
+        e->prompt_us = (r->delivered ? r->first.time_us : r->finish_us) - r->start_us;
+    e->generate_us = r->delivered ? r->latest.time_us - r->first.time_us : 0;
 }
 
 static void deliver_token(hearth_request *r)
 {
-    r->event.token = r->tokens[r->work.prompt_count + r->delivered];
+    if (!r->delivered++)
+        r->first = r->latest;
+    r->event.token = r->latest.token;
     key_text piece = text_of(r, r->event.token);
     bytes_append(&r->unsent, piece.data, piece.length);
-    release_text(r, r->marks[r->delivered++].clear_bytes - r->sent_bytes, false);
+    release_text(r, r->latest.clear_bytes - r->sent_bytes, false);
     describe_progress(r);
 }
 
@@ -279,7 +366,7 @@ static void deliver_end(hearth_request *r, hearth_finish finish)
     r->event.token = -1;
     r->event.stop = r->stop;
     r->event.error = finish == HEARTH_FINISH_FAILED ? &r->failure : NULL;
-    release_text(r, r->stop ? r->marks[r->delivered - 1].clear_bytes - r->sent_bytes : r->unsent.length, true);
+    release_text(r, r->stop ? r->latest.clear_bytes - r->sent_bytes : r->unsent.length, true);
     describe_progress(r);
 }
 
@@ -310,6 +397,10 @@ const hearth_event *hearth_wait(hearth_request *request, int64_t timeout_us)
     }
     bool has_token = r->emitted > r->delivered;
     hearth_finish finish = r->finish;
+    r->event.read_tokens = r->read_tokens;
+    r->event.shifted = r->shifted;
+    if (has_token)
+        r->latest = r->marks[r->delivered];
     monitor_unlock(r->lock);
 
     if (has_token)

@@ -7,19 +7,29 @@
 
 typedef struct request_setup {
     const tokenizer *words; /* or NULL, for a model without one */
-    int vocabulary, context;
+    int vocabulary, context, sequences;
+    bool can_shift;
     const int32_t *end_tokens;
     int end_count;
+    const float *adapter_scales; /* for a request that gives none */
+    int adapter_count;
 } request_setup;
 
 /* The part that belongs to the engine's thread. */
 typedef struct job {
     hearth_request *request;
-    const int32_t *tokens; /* the prompt, then the reply so far */
+    const int32_t *tokens; /* the prompt, then the reply so far, whatever was shifted out; job_take may move it */
     int count, prompt_count;
-    bool prompt_only, no_reuse;
-    sampler *chooser;
+    int unchanged; /* how many leading tokens job_take left as they were */
+
+    /* As in hearth_generate_options. */
+    bool prompt_only, no_reuse, shift;
+    int slot, least_reuse, shift_keep;
+    const float *adapter_scales; /* NULL if the model has no adapters */
+
+    /* The scheduler's to set. */
     int sequence; /* -1 while it has none */
+    bool shifted;
 } job;
 
 /* Checks and copies the options. The caller holds two references: hearth_request_close drops one, job_finish the
@@ -28,11 +38,19 @@ job *job_open(const request_setup *setup, const hearth_generate_options *given, 
 
 bool job_cancelled(const job *j);
 
-/* Records that work has begun on its sequence, with that many tokens found in the cache. Only the first call counts. */
-void job_start(job *j, int cached_tokens);
+/* Records that work has begun on its sequence; the counts are those of hearth_event. Only the first call counts. */
+void job_start(job *j, int cached_tokens, int known_tokens);
 
-/* Adds a token to the reply and tells the caller. Returns why the reply ends there, or HEARTH_RUNNING. */
-hearth_finish job_emit(job *j, int32_t token);
+/* Records how many of its tokens have been read, the cached ones too. A count past the prompt means all of it. */
+void job_progress(job *j, int read_tokens);
+
+/* How many candidates it would like for the token after the last, up to MAX_PICK and the vocabulary; 0 for all logits.
+ */
+int job_candidates_wanted(job *j);
+
+/* Goes on from the logits after the last token, and tells the caller. The reply may grow by several tokens, or lose
+ * some. Returns why it ends there, or HEARTH_RUNNING; `why` is filled if it failed. */
+hearth_finish job_take(job *j, const row_logits *logits, sampler_scratch *scratch, error *why);
 
 /* Sends the last event and lets go. `why` is read if the job failed. */
 void job_finish(job *j, hearth_finish finish, const error *why);

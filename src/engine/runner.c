@@ -115,3 +115,9 @@ bool runner_run(runner *r, int pick, double *step_us, results *out, error *err)
     r->next.row_count = r->next.span_count = r->next.wanted_count = 0;
     return ran;
 }
+
+const float *runner_logits(runner *r, int wanted_row, error *err)
+{
+    int last = r->where->stage_count - 1;
+    return r->where->stages[last].device->read_output(r->programs[last], wanted_row, err);
+}

@@ -20,3 +20,6 @@ void runner_add(runner *r, const hearth_span *rows);
 /* Runs the batch. `pick` is as in a batch, and `step_us`, unless NULL, has a sum for each step of the whole plan.
  * On failure the batch's sequences are cleared. */
 bool runner_run(runner *r, int pick, double *step_us, results *out, error *err);
+
+/* All logits of one wanted row of the last run, which had `pick`. Valid until the next such call or run. */
+const float *runner_logits(runner *r, int wanted_row, error *err);

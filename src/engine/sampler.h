@@ -6,6 +6,14 @@
 #include "base/error.h"
 #include "plan/batch.h"
 
+/* The logits of one row. */
+typedef struct row_logits {
+    const candidate *best;
+    int count;                                      /* any number, 0 too */
+    const float *(*all)(void *context, error *err); /* brings every logit, which is slow on a GPU; NULL if it fails */
+    void *context;
+} row_logits;
+
 typedef struct sampler sampler;
 
 /* Working memory, which the samplers of one thread share. */

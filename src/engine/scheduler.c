@@ -128,7 +128,7 @@ static void start(scheduler *s, job *j)
     s->slots[sequence].owner = j;
     j->sequence = sequence;
     list_insert(&s->running, s->running.count, j);
-    job_start(j, kept);
+    job_start(j, kept, kept);
 }
 
 static void fit_budget(scheduler *s)
@@ -202,7 +202,7 @@ static void build_batch(scheduler *s)
     }
 }
 
-/* Readies the samplers, and returns the batch's `pick`. */
+/* The batch's `pick`. */
 static int choose_pick(scheduler *s)
 {
     int pick = 0;
@@ -211,27 +211,37 @@ static int choose_pick(scheduler *s)
         job *j = s->stepping.items[i];
         if (rows_left(s, j) || j->prompt_only)
             continue;
-        sampler_observe(j->chooser, j->tokens, j->count);
-        int needed = sampler_candidates_needed(j->chooser);
+        int needed = job_candidates_wanted(j);
         pick = MAX(pick, needed);
         needs_all |= needed == 0;
     }
     return needs_all ? 0 : pick;
 }
 
-static void take_token(scheduler *s, job *j, const results *out, int pick, size_t wanted)
+typedef struct wanted_row {
+    runner *steps;
+    int index;
+    const float *logits; /* if the run brought them */
+} wanted_row;
+
+static const float *all_logits(void *context, error *err)
 {
+    const wanted_row *w = context;
+    return w->logits ? w->logits : runner_logits(w->steps, w->index, err);
+}
+
+static void take_token(scheduler *s, job *j, const results *out, int pick, int wanted)
+{
+    wanted_row w = {s->steps, wanted, pick ? NULL : out->outputs[0] + (size_t)wanted * (size_t)s->vocabulary};
+    row_logits logits = {pick ? out->candidates + (size_t)wanted * (size_t)pick : NULL, pick, all_logits, &w};
     error why;
-    int32_t token;
-    if (pick ? sampler_choose_among(j->chooser, out->candidates + wanted * (size_t)pick, &token, &why)
-             : sampler_choose(j->chooser, out->outputs[0] + wanted * (size_t)s->vocabulary, s->scratch, &token, &why)) {
-        hearth_finish reason = job_emit(j, token);
-        if (reason != HEARTH_RUNNING)
-            finish(s, j, reason, NULL);
-    } else {
-        state_rollback(s->sequences, j->sequence, 0); /* its caches may hold NaN too */
-        finish(s, j, HEARTH_FINISH_FAILED, &why);
-    }
+    hearth_finish reason = job_take(j, &logits, s->scratch, &why);
+    /* After a failure the caches may hold NaN. After a rewind the last token runs again, for its logits. */
+    int kept = reason == HEARTH_FINISH_FAILED ? 0 : MIN(j->unchanged, j->count - 1);
+    if (kept < state_length(s->sequences, j->sequence))
+        state_rollback(s->sequences, j->sequence, state_reaches(s->sequences, j->sequence, kept) ? kept : 0);
+    if (reason != HEARTH_RUNNING)
+        finish(s, j, reason, &why);
 }
 
 static void run_step(scheduler *s)
@@ -241,9 +251,11 @@ static void run_step(scheduler *s)
     error why;
     results out;
     bool ran = runner_run(s->steps, pick, NULL, &out, &why);
-    size_t wanted = 0;
+    int wanted = 0;
     for (int i = 0; i < s->stepping.count; i++) {
         job *j = s->stepping.items[i];
+        if (ran)
+            job_progress(j, state_length(s->sequences, j->sequence));
         if (!ran)
             finish(s, j, HEARTH_FINISH_FAILED, &why);
         else if (!rows_left(s, j) && j->prompt_only)

@@ -52,6 +52,9 @@ struct backend {
     /* Returns when the results are on the host. The batch is within the limits and its tokens within the tables. */
     bool (*run)(program *compiled, const batch *work, results *out, error *err);
 
+    /* One row of the only output of the last run, which had `pick`. Valid until the next such call or run. */
+    const float *(*read_output)(program *compiled, int wanted_row, error *err);
+
     void (*discard)(program *compiled); /* accepts NULL */
 
     /* Measures how fast the device reads its own memory. */

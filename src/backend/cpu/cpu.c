@@ -153,6 +153,7 @@ static backend *open_device(const backend_options *options, error *err)
         .measure = cpu_measure,
         .compile = cpu_compile,
         .run = cpu_run,
+        .read_output = cpu_read_output,
         .discard = cpu_discard,
         .read_bandwidth = read_bandwidth,
         .close = close_device,

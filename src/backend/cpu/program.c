@@ -248,3 +248,10 @@ bool cpu_run(program *compiled, const batch *work, results *out, error *err)
     *out = hand_over(compiled, work);
     return true;
 }
+
+const float *cpu_read_output(program *compiled, int wanted_row, error *err)
+{
+    (void)err;
+    value out = compiled->plan->outputs[0];
+    return compiled->values[out.id] + (size_t)wanted_row * (size_t)out.width;
+}

@@ -13,4 +13,5 @@ typedef struct cpu_device {
 bool cpu_measure(backend *b, const plan *p, const program_limits *limits, memory_need *need, error *err);
 program *cpu_compile(backend *b, const plan *p, const program_limits *limits, progress report, error *err);
 bool cpu_run(program *compiled, const batch *work, results *out, error *err);
+const float *cpu_read_output(program *compiled, int wanted_row, error *err);
 void cpu_discard(program *compiled);

@@ -121,6 +121,7 @@ static backend *open_backend(const backend_options *options, error *err)
                                      .measure = measure,
                                      .compile = compile,
                                      .run = program_run,
+                                     .read_output = program_read_output,
                                      .discard = discard,
                                      .read_bandwidth = read_bandwidth,
                                      .close = close_backend},

@@ -182,7 +182,11 @@ static void size_by_dry_runs(program *p)
         p->message_bytes = MAX(p->message_bytes, l.message.bytes);
         p->reply_bytes = MAX(p->reply_bytes, l.message.reply_bytes);
         p->most_launches = MAX(p->most_launches, 2 * l.launches + 2);
+        if (l.shape.pick)
+            p->spare_row_at = MAX(p->spare_row_at, l.message.reply_bytes);
     }
+    if (p->plan->output_count == 1)
+        p->reply_bytes = MAX(p->reply_bytes, p->spare_row_at + (size_t)p->plan->outputs[0].width * sizeof(float));
 }
 
 bool program_lay_out(program *p, error *err)

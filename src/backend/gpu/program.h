@@ -61,6 +61,7 @@ struct program {
     bool *value_is_half; /* written as f16, since only products read it */
     size_t codebooks_at, tables_at, message_at, stamps_at, scratch_at, total_bytes;
     size_t scratch_bytes, message_bytes, reply_bytes, table_entries;
+    size_t spare_row_at; /* in the reply, past the most candidates: where one row of the output is read to */
     int most_launches;
 
     uint8_t *message, *reply; /* pinned: a run's batch, and its results */
@@ -90,3 +91,4 @@ bool program_upload(program *p, progress report, error *err);
 
 /* run.c */
 bool program_run(program *p, const batch *work, results *out, error *err);
+const float *program_read_output(program *p, int wanted_row, error *err);

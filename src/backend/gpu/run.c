@@ -144,3 +144,14 @@ bool program_run(program *p, const batch *work, results *out, error *err)
         out->outputs[i] = (const float *)(p->reply + message.outputs_at[i]);
     return true;
 }
+
+const float *program_read_output(program *p, int wanted_row, error *err)
+{
+    value out = p->plan->outputs[0];
+    gpu_floats rows = floats_of(&(launcher){.p = p}, out);
+    float *to = (float *)(p->reply + p->spare_row_at);
+    gpu_enter(p->device->queue);
+    gpu_copy(p->device->queue, to, (const float *)rows.data + (size_t)wanted_row * (size_t)rows.pitch,
+             (size_t)out.width * sizeof *to);
+    return gpu_wait(p->device->queue, err) ? to : NULL;
+}

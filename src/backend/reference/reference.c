@@ -200,6 +200,13 @@ static bool run_program(program *compiled, const batch *work, results *out, erro
     return true;
 }
 
+static const float *read_output(program *compiled, int wanted_row, error *err)
+{
+    (void)err;
+    value out = compiled->plan->outputs[0];
+    return compiled->values[out.id] + (size_t)wanted_row * (size_t)out.width;
+}
+
 static bool read_bandwidth(backend *b, double *bytes_per_second, error *err)
 {
     (void)b;
@@ -257,6 +264,7 @@ static backend *open_backend(const backend_options *options, error *err)
         .measure = measure,
         .compile = compile,
         .run = run_program,
+        .read_output = read_output,
         .discard = discard,
         .read_bandwidth = read_bandwidth,
         .close = close_backend,
