@@ -24,7 +24,6 @@ typedef struct chat {
     hearth_model *model;
     json_t *messages;
     size_t kept_messages; /* by /clear: the system message, if there is one */
-    bytes variables;      /* JSON */
     bool is_interactive;
 } chat;
 
@@ -60,18 +59,9 @@ static const hearth_event *follow(hearth_request *request, bytes *reply)
 
 static bool generate(chat *c, const int32_t *tokens, size_t count, bytes *reply, error *err)
 {
-    const settings *s = c->settings;
-    hearth_generate_options options = {
-        .size = sizeof options,
-        .prompt = tokens,
-        .prompt_count = count,
-        .max_tokens = MAX(0, s->max_tokens),
-        .prompt_only = s->max_tokens == 0,
-        .special = s->special,
-        .sampling = &s->sampling,
-        .stops = s->stops.items,
-        .stop_count = s->stops.count,
-    };
+    hearth_generate_options options = reply_defaults_options(&c->settings->reply.defaults);
+    options.prompt = tokens;
+    options.prompt_count = count;
     hearth_request *request = hearth_generate(c->model, &options, err);
     if (!request)
         return false;
@@ -106,7 +96,8 @@ static bool answer(chat *c, error *err)
 {
     bytes messages = {0}, reply = {0};
     json_write(&messages, c->messages);
-    hearth_chat request = {.size = sizeof request, .messages = messages.data, .variables = c->variables.data};
+    hearth_chat request = {
+        .size = sizeof request, .messages = messages.data, .variables = c->settings->reply.defaults.template_variables};
     bool ok = !messages.failed || FAIL_NO_MEMORY(err);
     hearth_prompt *prompt = ok ? hearth_chat_prompt(c->model, &request, err) : NULL;
     ok = prompt && generate(c, prompt->tokens, prompt->token_count, &reply, err) &&
@@ -241,17 +232,12 @@ static bool add_system_message(chat *c, unsigned options, error *err)
 static bool prepare(chat *c, bytes *prompt, error *err)
 {
     settings *s = c->settings;
-    json_t *variables = read_template_variables(s, err);
-    if (!variables)
-        return false;
-    json_write(&c->variables, variables);
-    json_decref(variables);
-    if (!c->messages || c->variables.failed)
+    if (!c->messages)
         return FAIL_NO_MEMORY(err);
     unsigned options = TEXT_PLAIN_NEWLINES | TEXT_TRIM_NEWLINE | (s->no_escape ? 0 : TEXT_ESCAPES);
     if ((input_has_prompt(s) || s->no_conversation) && !input_read_prompt(s, options, prompt, err))
         return false;
-    if (!add_system_message(c, options, err) || !read_sampling(s, err))
+    if (!add_system_message(c, options, err) || !reply_flags_complete(&s->reply, &s->memory, err))
         return false;
     c->model = open_model(s, err);
     return c->model && (s->no_conversation || hearth_chat_template(c->model, err));
@@ -270,7 +256,6 @@ bool run_chat(settings *s, error *err)
         ok = converse(&c, err);
     hearth_close(c.model);
     json_decref(c.messages);
-    bytes_free(&c.variables);
     bytes_free(&prompt);
     return ok;
 }

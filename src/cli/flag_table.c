@@ -87,12 +87,6 @@ static const flag server_flags[] = {
     {"--allow-host", "NAME,...", SERVE, NULL, "other names that lead to the server", add_texts, AT(serve.hosts)},
     {"-a --alias", "NAME", SERVE, "LLAMA_ARG_ALIAS", "the model's name in replies", set_text, AT(serve.alias)},
     {"-to --timeout", "SECONDS", SERVE, "LLAMA_ARG_TIMEOUT", NULL, set_int, AT(serve.timeout_seconds), 1, 1000000},
-    {"--sse-ping-interval", "SECONDS", SERVE, "LLAMA_ARG_SSE_PING_INTERVAL", NULL,
-     set_int, AT(serve.ping_seconds), -1, 1000000},
-    {"--cache-prompt", NULL, SERVE, "LLAMA_ARG_CACHE_PROMPT", NULL, set_switch_off, AT(serve.no_cache)},
-    {"--no-cache-prompt", NULL, SERVE, NULL, NULL, set_switch, AT(serve.no_cache)},
-    {"--prefill-assistant", NULL, SERVE, "LLAMA_ARG_PREFILL_ASSISTANT", NULL, set_switch_off, AT(serve.no_prefill)},
-    {"--no-prefill-assistant", NULL, SERVE, NULL, NULL, set_switch, AT(serve.no_prefill)},
 };
 
 static const flag text_flags[] = {
@@ -111,39 +105,11 @@ static const flag text_flags[] = {
     {"--chat-template-file", "FILE", GENERATES, "LLAMA_ARG_CHAT_TEMPLATE_FILE", "a Jinja template in place of the model's",
      set_text, AT(template_file)},
     {"--chat-template", "JINJA", GENERATES, "LLAMA_ARG_CHAT_TEMPLATE", NULL, set_text, AT(model.chat_template)},
-    {"--chat-template-kwargs", "JSON", GENERATES, "LLAMA_ARG_CHAT_TEMPLATE_KWARGS", NULL,
-     set_text, AT(template_variables)},
-    {"-rea --reasoning", "on|off|auto", GENERATES, "LLAMA_ARG_REASONING", "whether a thinking model thinks",
-     set_choice, AT(reasoning)},
     {"--ids", NULL, TOKENIZE, NULL, "print only the ids, as a list", set_switch, AT(tokenize.ids)},
     {"--no-bos", NULL, TOKENIZE, NULL, "add no begin token", set_switch, AT(tokenize.no_begin)},
     {"--no-parse-special", NULL, TOKENIZE, NULL, "treat control tokens' text as plain text",
      set_switch, AT(tokenize.no_parse_special)},
     {"--show-count", NULL, TOKENIZE, NULL, "print the number of tokens too", set_switch, AT(tokenize.show_count)},
-};
-
-static const flag sampling_flags[] = {
-    {"-n --n-predict --predict", "N", GENERATES, "LLAMA_ARG_N_PREDICT", "the most tokens in a reply (no limit)",
-     set_int, AT(max_tokens), -2, INT_MAX},
-    {"-s --seed", "N", GENERATES, NULL, "(random)", set_seed, AT(sampling.seed), -1, UINT32_MAX},
-    {"--temp --temperature", "N", GENERATES, "LLAMA_ARG_TEMPERATURE", "0 always takes the best token (0.8)",
-     set_float, AT(sampling.temperature), 0, 1e6},
-    {"--top-k", "N", GENERATES, "LLAMA_ARG_TOP_K", "0 is off (40)", set_int, AT(sampling.top_k), -1, INT_MAX},
-    {"--top-p", "N", GENERATES, "LLAMA_ARG_TOP_P", "1 is off (0.95)", set_float, AT(sampling.top_p), 0, 1},
-    {"--min-p", "N", GENERATES, "LLAMA_ARG_MIN_P", "0 is off (0.05)", set_float, AT(sampling.min_p), 0, 1},
-    {"--typical --typical-p", "N", GENERATES, NULL, NULL, set_float, AT(sampling.typical_p), 0, 1},
-    {"--repeat-penalty", "N", GENERATES, "LLAMA_ARG_REPEAT_PENALTY", "1 is off (1)",
-     set_float, AT(sampling.repeat_penalty), 1e-6, 1e6},
-    {"--repeat-last-n", "N", GENERATES, NULL, NULL, set_int, AT(sampling.repeat_last_n), -1, INT_MAX},
-    {"--presence-penalty", "N", GENERATES, "LLAMA_ARG_PRESENCE_PENALTY", NULL,
-     set_float, AT(sampling.presence_penalty), -1e6, 1e6},
-    {"--frequency-penalty", "N", GENERATES, "LLAMA_ARG_FREQUENCY_PENALTY", NULL,
-     set_float, AT(sampling.frequency_penalty), -1e6, 1e6},
-    {"--samplers", "A;B;...", GENERATES, NULL, NULL, set_text, AT(sampler_order)},
-    {"-l --logit-bias", "ID+BIAS", GENERATES, NULL, NULL, add_text, AT(biases)},
-    {"--ignore-eos", NULL, GENERATES, NULL, NULL, set_switch, AT(sampling.ignore_end)},
-    {"-r --reverse-prompt", "TEXT", GENERATES, NULL, NULL, add_text, AT(stops)},
-    {"-sp --special", NULL, GENERATES, NULL, NULL, set_switch, AT(special)},
 };
 
 static const flag test_flags[] = {
@@ -186,15 +152,15 @@ static const flag output_flags[] = {
 };
 /* clang-format on */
 
-const flag_group flag_groups[] = {
-    {"Model", model_flags, COUNT_OF(model_flags)},
-    {"Server", server_flags, COUNT_OF(server_flags)},
-    {"Text", text_flags, COUNT_OF(text_flags)},
-    {"Tests", test_flags, COUNT_OF(test_flags)},
-    {"Device and memory", device_flags, COUNT_OF(device_flags)},
-    {"Sampling", sampling_flags, COUNT_OF(sampling_flags)},
-    {"Output", output_flags, COUNT_OF(output_flags)},
-    {NULL},
+const flag_group *const flag_groups[] = {
+    &(const flag_group){"Model", model_flags, COUNT_OF(model_flags)},
+    &(const flag_group){"Server", server_flags, COUNT_OF(server_flags)},
+    &(const flag_group){"Text", text_flags, COUNT_OF(text_flags)},
+    &(const flag_group){"Tests", test_flags, COUNT_OF(test_flags)},
+    &(const flag_group){"Device and memory", device_flags, COUNT_OF(device_flags)},
+    &reply_flag_group,
+    &(const flag_group){"Output", output_flags, COUNT_OF(output_flags)},
+    NULL,
 };
 
 void flags_set_defaults(settings *s)
@@ -202,11 +168,9 @@ void flags_set_defaults(settings *s)
     *s = (settings){
         .model.size = sizeof s->model,
         .fetch.size = sizeof s->fetch,
-        .sampling.size = sizeof s->sampling,
-        .max_tokens = -1,
         .selftest.seed = 1,
         .bench.repetitions = 5,
-        .serve = {.host = "127.0.0.1", .port = 8080, .timeout_seconds = 600, .ping_seconds = 5},
+        .serve = {.host = "127.0.0.1", .port = 8080, .timeout_seconds = 600},
     };
-    hearth_default_sampling(&s->sampling);
+    reply_flags_set_defaults(&s->reply);
 }

@@ -25,8 +25,8 @@ typedef struct flag_walk {
 
 static const flag *next_flag(flag_walk *walk, unsigned commands)
 {
-    for (; flag_groups[walk->group].title; walk->group++, walk->index = 0) {
-        const flag_group *group = &flag_groups[walk->group];
+    for (; flag_groups[walk->group]; walk->group++, walk->index = 0) {
+        const flag_group *group = flag_groups[walk->group];
         while (walk->index < group->count)
             if (group->flags[walk->index++].commands & commands)
                 return &group->flags[walk->index - 1];
@@ -196,8 +196,8 @@ void flags_print_help(const command *c)
     for (const flag *f; (f = next_flag(&walk, c->bit));) {
         if (!f->help)
             continue;
-        if (title != flag_groups[walk.group].title) {
-            title = flag_groups[walk.group].title;
+        if (title != flag_groups[walk.group]->title) {
+            title = flag_groups[walk.group]->title;
             printf("\n%s:\n", title);
         }
         print_flag(f);

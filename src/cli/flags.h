@@ -29,7 +29,7 @@ typedef struct flag_group {
     size_t count;
 } flag_group;
 
-extern const flag_group flag_groups[]; /* ends with a NULL title */
+extern const flag_group *const flag_groups[]; /* ends with NULL */
 
 void flags_set_defaults(settings *s);
 bool flags_parse(const command *c, int count, char **words, settings *s, error *err);
@@ -47,5 +47,3 @@ flag_setter add_numbers, add_pair;            /* number_list */
 
 /* Reads 1, on, true, enabled and their opposites. False for any other word. */
 bool parse_truth(const char *word, bool *truth);
-
-bool text_list_add(arena *memory, text_list *list, const char *text, size_t length, error *err);

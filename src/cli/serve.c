@@ -37,7 +37,7 @@ static server_texts as_texts(text_list list)
     return (server_texts){list.items, list.count};
 }
 
-static server *start_listening(const settings *s, const json_t *variables, error *err)
+static server *start_listening(const settings *s, error *err)
 {
     server_options options = {
         .host = s->serve.host,
@@ -46,14 +46,7 @@ static server *start_listening(const settings *s, const json_t *variables, error
         .origins = as_texts(s->serve.origins),
         .hosts = as_texts(s->serve.hosts),
         .timeout_seconds = s->serve.timeout_seconds,
-        .ping_seconds = s->serve.ping_seconds,
-        .sampling = s->sampling,
-        .max_tokens = s->max_tokens,
-        .stops = as_texts(s->stops),
-        .special = s->special,
-        .no_cache = s->serve.no_cache,
-        .no_prefill = s->serve.no_prefill,
-        .template_variables = variables,
+        .reply = s->reply.defaults,
     };
     return server_open(&options, err);
 }
@@ -89,13 +82,13 @@ bool run_serve(settings *s, error *err)
 {
     if (s->model.sequences <= 0)
         s->model.sequences = SERVE_SEQUENCES;
-    json_t *variables = read_key_file(s, err) && read_sampling(s, err) ? read_template_variables(s, err) : NULL;
+    if (!read_key_file(s, err) || !reply_flags_complete(&s->reply, &s->memory, err))
+        return false;
     /* The port first, so that one in use costs no download. */
-    server *http = variables ? start_listening(s, variables, err) : NULL;
+    server *http = start_listening(s, err);
     hearth_model *model = http ? open_model(s, err) : NULL;
     bool ok = model && check_template(s, model, err) && serve_until_stopped(s, http, model, err);
     server_close(http);
     hearth_close(model);
-    json_decref(variables);
     return ok;
 }

@@ -1,13 +1,7 @@
 /* Everything that the command line and the environment can say. flag_table.c tells which flag sets which field. */
 #pragma once
 
-#include "base/arena.h"
-#include "base/error.h"
-
-typedef struct text_list {
-    const char **items;
-    int count;
-} text_list;
+#include "cli/reply_flags.h"
 
 enum { MAX_LIST_NUMBERS = 64, MAX_OPERANDS = 3 };
 
@@ -31,13 +25,7 @@ typedef struct settings {
     text_list overrides;
     const char *template_file;
 
-    hearth_sampling sampling; /* completed by read_sampling, from the next two lines */
-    text_list biases;
-    const char *sampler_order;
-    int max_tokens; /* negative for no limit */
-    text_list stops;
-    bool special;
-    const char *template_variables, *reasoning;
+    reply_settings reply;
 
     const char *prompt, *prompt_file, *binary_file, *system_prompt, *system_file;
     bool read_input, no_escape, no_conversation;
@@ -62,7 +50,6 @@ typedef struct settings {
     struct {
         const char *host, *alias, *key_file;
         text_list keys, origins, hosts;
-        int port, timeout_seconds, ping_seconds;
-        bool no_cache, no_prefill;
+        int port, timeout_seconds;
     } serve;
 } settings;

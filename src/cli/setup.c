@@ -5,11 +5,7 @@
 #include "cli/flags.h"
 #include "cli/input.h"
 #include "cli/words.h"
-#include "server/sampler_order.h"
-#include "text/json.h"
 
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 static bool locate_model(settings *s, error *err)
@@ -108,46 +104,4 @@ const char *model_label(settings *s)
     for (word part; words_next(&rest, "/", &part);)
         last = part;
     return arena_text(&s->memory, last.text, last.length);
-}
-
-static bool parse_bias(const char *text, hearth_bias *out)
-{
-    size_t digits = strspn(text, "0123456789");
-    if (digits < 1 || digits > 9 || (text[digits] != '+' && text[digits] != '-'))
-        return false;
-    char *end;
-    *out = (hearth_bias){.token = (int32_t)strtol(text, NULL, 10), .bias = strtof(text + digits, &end)};
-    return !*end && out->bias < INFINITY;
-}
-
-bool read_sampling(settings *s, error *err)
-{
-    hearth_bias *biases = arena_alloc(&s->memory, (size_t)s->biases.count + 1, sizeof *biases);
-    if (!biases)
-        return FAIL_NO_MEMORY(err);
-    for (int i = 0; i < s->biases.count; i++)
-        if (!parse_bias(s->biases.items[i], &biases[i]))
-            return FAIL(err, HEARTH_INVALID, "--logit-bias: '%s' is not like 15043+1 or 15043-inf", s->biases.items[i]);
-    s->sampling.biases = biases;
-    s->sampling.bias_count = s->biases.count;
-    s->sampling.top_k = MAX(0, s->sampling.top_k);
-    if (!s->sampler_order || sampler_order_apply(s->sampler_order, &s->sampling, err))
-        return true;
-    error_prefix(err, "--samplers");
-    return false;
-}
-
-json_t *read_template_variables(const settings *s, error *err)
-{
-    const char *text = s->template_variables ? s->template_variables : "{}";
-    json_t *variables = json_parse(text, strlen(text), err);
-    bool ok = variables && (json_is_object(variables) || FAIL(err, HEARTH_INVALID, "the value must be a JSON object"));
-    bool thinks;
-    if (ok && s->reasoning && parse_truth(s->reasoning, &thinks))
-        ok = !json_object_set_new(variables, "enable_thinking", json_boolean(thinks)) || FAIL_NO_MEMORY(err);
-    if (ok)
-        return variables;
-    error_prefix(err, "--chat-template-kwargs");
-    json_decref(variables);
-    return NULL;
 }

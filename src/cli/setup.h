@@ -3,8 +3,6 @@
 
 #include "cli/settings.h"
 
-#include <jansson.h>
-
 enum { SERVE_SEQUENCES = 4 }; /* without -np */
 
 /* Downloads the model if need be and opens it, showing progress. Afterwards `s->model.path` is where it lies. */
@@ -12,9 +10,3 @@ hearth_model *open_model(settings *s, error *err);
 
 /* The model as the person named it: the repository, or the last part of the path. NULL if memory is short. */
 const char *model_label(settings *s);
-
-/* Completes `s->sampling` with the biases and the samplers' order. */
-bool read_sampling(settings *s, error *err);
-
-/* A new object of the variables that the flags give to the chat template. */
-json_t *read_template_variables(const settings *s, error *err);

@@ -3,10 +3,14 @@
 
 #include "base/arena.h"
 #include "base/bytes.h"
+#include "server/activity.h"
 #include "server/server.h"
 
+#include <jansson.h>
 #include <stdatomic.h>
 #include <time.h>
+
+typedef struct api_state api_state;
 
 /* What all exchanges share. It does not change once a route can run, except for `is_stopping`. */
 typedef struct service {
@@ -15,10 +19,14 @@ typedef struct service {
     const hearth_info *info;
     const char *name, *path;
     time_t started;
+    activity *activity;
+    api_state *api;
     atomic_bool is_stopping;
 } service;
 
 typedef struct exchange exchange;
+
+typedef enum error_shape { ERRORS_OPENAI, ERRORS_ANTHROPIC } error_shape;
 
 /* A reply that is sent as it is made. */
 typedef struct reply_stream {
@@ -34,7 +42,9 @@ struct exchange {
     const json_t *request; /* the body of a POST: an object */
     size_t request_bytes;
     int socket;
-    arena memory; /* freed with the exchange */
+    error_shape errors;
+    const float *adapter_scales; /* for a request that gives none; NULL for those of the flags */
+    arena memory;                /* freed with the exchange */
 
     int status;               /* 0 is 200, or after a failure what suits the error */
     const char *content_type; /* NULL is JSON */
@@ -46,16 +56,15 @@ struct exchange {
 /* Fills the reply, or fails: then `err` is the reply. */
 typedef bool route_handler(exchange *x, error *err);
 
+typedef struct route {
+    const char *method, *path; /* a path that ends in a slash, other than "/", takes anything after it */
+    route_handler *handle;
+    bool is_public;     /* needs no key */
+    bool needs_model;   /* answers 503 while the model loads */
+    error_shape errors; /* of every refusal on this path */
+} route;
+
 route_handler route_index, route_health, route_models, route_props; /* status_routes.c */
-route_handler route_tokenize, route_detokenize;                     /* token_routes.c */
-route_handler route_completion;                                     /* completion.c */
-route_handler route_chat, route_apply_template;                     /* chat.c */
 
 /* Makes `value` the reply and releases it. NULL stands for a value that could not be allocated. */
 bool exchange_reply(exchange *x, json_t *value, error *err);
-
-/* Fails as a prompt of `tokens` does, in the words by which coding agents know to shorten their history. */
-bool exchange_refuse_length(exchange *x, size_t tokens, bool is_whole_count, error *err);
-
-/* Appends the error in llama-server's shape, and returns its HTTP status. */
-int exchange_write_error(const exchange *x, const error *err, bytes *out);

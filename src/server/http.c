@@ -6,7 +6,7 @@
 #include "base/socket.h"
 #include "base/thread.h"
 #include "server/access.h"
-#include "server/exchange.h"
+#include "server/api/api.h"
 #include "text/json.h"
 
 #include <microhttpd.h>
@@ -33,27 +33,15 @@ struct server {
     char url[300];
 };
 
-typedef struct route {
-    const char *method, *path; /* a path that ends in a slash, other than "/", takes anything after it */
-    route_handler *handle;
-    bool is_public; /* needs no key */
-} route;
-
 static const route routes[] = {
-    {"GET", "/", route_index, true},
-    {"GET", "/health", route_health, true},
-    {"GET", "/v1/health", route_health, true},
-    {"GET", "/models", route_models},
-    {"GET", "/v1/models", route_models},
-    {"GET", "/v1/models/", route_models},
-    {"GET", "/props", route_props},
-    {"POST", "/v1/chat/completions", route_chat},
-    {"POST", "/chat/completions", route_chat},
-    {"POST", "/completion", route_completion},
-    {"POST", "/completions", route_completion},
-    {"POST", "/tokenize", route_tokenize},
-    {"POST", "/detokenize", route_detokenize},
-    {"POST", "/apply-template", route_apply_template},
+    {"GET", "/", route_index, .is_public = true, .needs_model = true},
+    {"GET", "/health", route_health, .is_public = true, .needs_model = true},
+    {"GET", "/v1/health", route_health, .is_public = true, .needs_model = true},
+    {"GET", "/models", route_models, .needs_model = true},
+    {"GET", "/v1/models", route_models, .needs_model = true},
+    {"GET", "/v1/models/", route_models, .needs_model = true},
+    {"GET", "/props", route_props, .needs_model = true},
+    {NULL},
 };
 
 /* An exchange, with what only this file needs. */
@@ -84,9 +72,9 @@ static bool refuse(call *c, int status)
     return false;
 }
 
-static const route *find_route(const char *path)
+static const route *find_route(const route *table, const char *path)
 {
-    for (const route *r = routes; r < routes + COUNT_OF(routes); r++) {
+    for (const route *r = table; r->path; r++) {
         size_t length = strlen(r->path);
         if (!strncmp(path, r->path, length) && (!path[length] || (length > 1 && r->path[length - 1] == '/')))
             return r;
@@ -97,6 +85,10 @@ static const route *find_route(const char *path)
 static bool admit(call *c, const char *method, const char *path)
 {
     const server_options *options = &c->server->service.options;
+    const route *r = find_route(routes, path);
+    if (!r)
+        r = find_route(api_routes, path);
+    c->exchange.errors = r ? r->errors : ERRORS_OPENAI;
     caller who = {header(c, "Host"), header(c, "Origin"), header(c, "Authorization"), header(c, "X-Api-Key")};
     if (!access_check_host(options, c->server->listener.is_loopback, &who, &c->failure) ||
         !access_check_origin(options, &who, &c->failure))
@@ -104,7 +96,6 @@ static bool admit(call *c, const char *method, const char *path)
     c->origin = who.origin;
     if (!strcmp(method, "OPTIONS"))
         return true;
-    const route *r = find_route(path);
     if (!(r && r->is_public) && !access_check_key(options, &who, &c->failure))
         return refuse(c, MHD_HTTP_UNAUTHORIZED);
     if (!r) {
@@ -116,7 +107,7 @@ static bool admit(call *c, const char *method, const char *path)
         error_set(&c->failure, HEARTH_INVALID, "%s takes %s, not %.20s", r->path, r->method, method);
         return refuse(c, MHD_HTTP_METHOD_NOT_ALLOWED);
     }
-    if (!c->server->is_ready) {
+    if (r->needs_model && !c->server->is_ready) {
         error_set(&c->failure, HEARTH_BUSY, "Loading model");
         return refuse(c, MHD_HTTP_SERVICE_UNAVAILABLE);
     }
@@ -196,7 +187,7 @@ static enum MHD_Result send_reply(call *c)
     if (c->is_refused) {
         bytes_free(&x->reply);
         x->content_type = NULL;
-        status = exchange_write_error(x, &c->failure, &x->reply);
+        status = api_write_error(x, &c->failure, &x->reply);
     }
     /* The message may quote the request, so only the status is logged. */
     log_line(c->is_refused && status != MHD_HTTP_SERVICE_UNAVAILABLE ? LOG_INFO : LOG_DEBUG, "%s: status %d",
@@ -357,7 +348,9 @@ server *server_open(const server_options *options, error *err)
     }
     s->service.options = *options;
     s->lock = monitor_open(err);
-    if (s->lock && start_daemon(s, err))
+    s->service.activity = activity_open(err);
+    s->service.api = api_open(err);
+    if (s->lock && s->service.activity && s->service.api && start_daemon(s, err))
         return s;
     server_close(s);
     return NULL;
@@ -365,14 +358,10 @@ server *server_open(const server_options *options, error *err)
 
 bool server_offer(server *s, hearth_model *model, const char *name, const char *path, error *err)
 {
-    const hearth_info *info = hearth_describe(model);
-    const hearth_sampling *sampling = &s->service.options.sampling;
-    for (int i = 0; i < sampling->bias_count; i++)
-        if (sampling->biases[i].token >= info->vocabulary)
-            return FAIL(err, HEARTH_INVALID, "--logit-bias: token %d is outside the vocabulary of %d",
-                        sampling->biases[i].token, info->vocabulary);
+    if (!reply_defaults_check(&s->service.options.reply, model, err))
+        return false;
     s->service.model = model;
-    s->service.info = info;
+    s->service.info = hearth_describe(model);
     s->service.name = name;
     s->service.path = path;
     s->service.started = time(NULL);
@@ -404,6 +393,8 @@ void server_close(server *s)
         let_calls_end(s);
         MHD_stop_daemon(s->daemon);
     }
+    api_close(s->service.api);
+    activity_close(s->service.activity);
     monitor_close(s->lock);
     free(s);
 }

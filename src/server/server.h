@@ -1,16 +1,9 @@
 /* The HTTP API of docs/server.md, with a thread for each connection. */
 #pragma once
 
-#include "base/error.h"
-
-#include <jansson.h>
+#include "server/api/defaults.h"
 
 typedef struct server server;
-
-typedef struct server_texts {
-    const char *const *items;
-    int count;
-} server_texts;
 
 /* What it points to must outlive the server. */
 typedef struct server_options {
@@ -20,15 +13,7 @@ typedef struct server_options {
     server_texts origins; /* foreign web pages that may call; "*" is any */
     server_texts hosts;   /* names of this server, beyond the local ones; "*" is any */
     int timeout_seconds;  /* for a client that neither sends nor reads */
-
-    /* For requests that do not say otherwise: */
-    int ping_seconds; /* of silence in a stream before a comment line; 0 or less for none */
-    hearth_sampling sampling;
-    int max_tokens; /* negative for no limit */
-    server_texts stops;
-    bool special, no_cache;
-    bool no_prefill; /* a last message from the assistant is a finished turn, not the start of the reply */
-    const json_t *template_variables;
+    reply_defaults reply;
 } server_options;
 
 /* Listens at once, and answers 503 until it is offered a model. */

@@ -1,4 +1,4 @@
-#include "server/generation.h"
+#include "server/api/api.h"
 #include "text/json.h"
 
 #include <string.h>
@@ -55,11 +55,10 @@ static json_t *piece_value(const service *s, int32_t token)
 bool route_props(exchange *x, error *err)
 {
     const service *s = x->service;
-    generation defaults = generation_defaults(s);
     const char *template = hearth_chat_template(s->model, NULL);
     /* clang-format off */
     json_t *props = json_pack("{s{so si} si so so so so so s{sb sb} ss+}",
-                              "default_generation_settings", "params", generation_describe(&defaults),
+                              "default_generation_settings", "params", api_describe_defaults(s),
                               "n_ctx", s->info->context,
                               "total_slots", s->info->sequences,
                               "model_alias", text_value(s->name), "model_path", text_value(s->path),

@@ -1,9 +1,10 @@
-#include "server/job.h"
+#include "server/api/job.h"
 
 #include "base/common.h"
 #include "base/log.h"
 #include "base/socket.h"
 #include "base/thread.h"
+#include "server/api/errors.h"
 
 enum {
     WATCH_US = 20000,       /* between looks at the socket while no token comes */
@@ -48,6 +49,8 @@ static void log_end(const hearth_event *last)
 static void close_job(void *state)
 {
     job *j = state;
+    task_close(j->task);
+    j->task = NULL;
     hearth_request_close(j->request);
     j->request = NULL;
     bytes_free(&j->text);
@@ -68,8 +71,9 @@ static bool keep_going(exchange *x, error *err)
 }
 
 /* A failure once the work has begun is the server's, whatever its kind. */
-static bool check_event(exchange *x, const hearth_event *event, error *err)
+static bool check_event(exchange *x, job *j, const hearth_event *event, error *err)
 {
+    task_note(j->task, event);
     if (event->finish == HEARTH_FINISH_FAILED) {
         log_line(LOG_NOTICE, "a reply failed: %s", event->error->message);
         x->status = 500;
@@ -85,7 +89,7 @@ static bool end_stream_with(exchange *x, const error *err, bytes *out)
 {
     close_job(x->stream.state);
     bytes_append_text(out, "data: ");
-    exchange_write_error(x, err, out);
+    api_write_error(x, err, out);
     bytes_append_text(out, "\n\n");
     return false;
 }
@@ -98,7 +102,7 @@ static bool produce(exchange *x, bytes *out)
         if (!out->length && !keep_going(x, &err))
             return end_stream_with(x, &err, out);
         const hearth_event *event = hearth_wait(j->request, out->length ? 0 : WATCH_US);
-        if (event && !check_event(x, event, &err))
+        if (event && !check_event(x, j, event, &err))
             return end_stream_with(x, &err, out);
         if (event)
             j->dialect->write_event(j, event, out);
@@ -123,7 +127,7 @@ static bool collect(exchange *x, job *j, error *err)
         const hearth_event *event = hearth_wait(j->request, WATCH_US);
         if (!event)
             continue;
-        if (!check_event(x, event, err))
+        if (!check_event(x, j, event, err))
             return false;
         bytes_append(&j->text, event->text, event->length);
         if (event->token >= 0)
@@ -148,14 +152,15 @@ static hearth_request *submit(exchange *x, const job_options *o, error *err)
         .max_tokens = MAX(0, g->max_tokens),
         .prompt_only = g->max_tokens == 0,
         .no_reuse = !g->cache_prompt,
-        .special = x->service->options.special,
+        .special = x->service->options.reply.special,
         .sampling = &g->sampling,
         .stops = g->stops.items,
         .stop_count = g->stops.count,
     };
+    options.adapter_scales = x->adapter_scales;
     hearth_request *request = hearth_generate(x->service->model, &options, err);
     if (!request && err->status == HEARTH_TOO_LONG)
-        exchange_refuse_length(x, o->prompt_count, true, err);
+        refuse_length(x, o->prompt_count, true, err);
     return request;
 }
 
@@ -168,6 +173,11 @@ bool job_run(exchange *x, const job_options *o, error *err)
     j->request = submit(x, o, err);
     if (!j->request)
         return false;
+    j->task = task_open(x->service->activity, generation_describe(&j->generation));
+    if (!j->task) {
+        close_job(j);
+        return FAIL_NO_MEMORY(err);
+    }
     if (!j->generation.stream) {
         bool ok = collect(x, j, err);
         close_job(j);

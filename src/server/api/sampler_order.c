@@ -1,4 +1,4 @@
-#include "server/sampler_order.h"
+#include "server/api/sampler_order.h"
 
 #include "base/common.h"
 

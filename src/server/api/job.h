@@ -2,7 +2,7 @@
  * and keeps a silent stream alive. The route supplies the prompt and the shape of the reply. */
 #pragma once
 
-#include "server/generation.h"
+#include "server/api/generation.h"
 
 typedef struct job job;
 
@@ -21,6 +21,7 @@ struct job {
     void *context;      /* the dialect's; it must live as long as the exchange */
     bytes text, tokens; /* of a reply that is not streamed; the tokens as "1,2,3" */
     hearth_request *request;
+    task *task;
     int64_t spoke_us; /* when the stream last sent something */
 };
 

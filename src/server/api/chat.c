@@ -1,9 +1,10 @@
 /* OpenAI's chat completions. */
 #include "base/random.h"
 #include "base/thread.h"
-#include "server/fields.h"
-#include "server/job.h"
-#include "server/prompt.h"
+#include "server/api/fields.h"
+#include "server/api/job.h"
+#include "server/api/prompt.h"
+#include "server/api/routes.h"
 #include "text/json.h"
 
 #include <inttypes.h>

@@ -1,7 +1,8 @@
 /* llama-server's own /completion. */
-#include "server/fields.h"
-#include "server/job.h"
-#include "server/prompt.h"
+#include "server/api/fields.h"
+#include "server/api/job.h"
+#include "server/api/prompt.h"
+#include "server/api/routes.h"
 #include "text/json.h"
 
 #include <string.h>

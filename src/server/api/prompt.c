@@ -1,7 +1,8 @@
-#include "server/prompt.h"
+#include "server/api/prompt.h"
 
 #include "base/common.h"
-#include "server/fields.h"
+#include "server/api/errors.h"
+#include "server/api/fields.h"
 #include "text/json.h"
 
 #include <string.h>
@@ -101,7 +102,7 @@ bool prompt_check_size(exchange *x, const char *name, error *err)
     size_t enough = 2 * (size_t)x->service->info->context, total = 0;
     if (x->request_bytes > QUICK_BYTES + USUAL_TOKEN_BYTES * enough)
         count_tokens(x->service, field_get(x->request, name), false, enough, &total);
-    return total <= enough || exchange_refuse_length(x, total, false, err);
+    return total <= enough || refuse_length(x, total, false, err);
 }
 
 static bool check_content(const json_t *content, error *err)
@@ -150,7 +151,8 @@ static bool write_variables(const exchange *x, bytes *out, error *err)
     if (!field_of_type(x->request, "chat_template_kwargs", JSON_OBJECT, &own, err) ||
         !field_of_type(x->request, "reasoning_effort", JSON_STRING, &effort, err))
         return false;
-    json_t *all = json_deep_copy(x->service->options.template_variables);
+    const char *defaults = x->service->options.reply.template_variables;
+    json_t *all = json_parse(defaults, strlen(defaults), NULL);
     bool failed = !all;
     if (value_is_text(effort, "none"))
         failed |= json_object_set_new(all, "enable_thinking", json_false()) != 0;
@@ -187,7 +189,7 @@ static bool is_prefill(const exchange *x, const json_t *messages)
 {
     size_t count = json_array_size(messages);
     const json_t *last = json_array_get(messages, count - 1);
-    return !x->service->options.no_prefill && count > 1 && value_is_text(field_get(last, "role"), "assistant") &&
+    return !x->service->options.reply.no_prefill && count > 1 && value_is_text(field_get(last, "role"), "assistant") &&
            !json_array_size(field_get(last, "tool_calls"));
 }
 

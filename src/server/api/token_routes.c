@@ -1,5 +1,6 @@
-#include "server/fields.h"
-#include "server/prompt.h"
+#include "server/api/fields.h"
+#include "server/api/prompt.h"
+#include "server/api/routes.h"
 #include "text/json.h"
 
 static bool is_utf8(const char *text, size_t length)

@@ -1,8 +1,9 @@
-#include "server/generation.h"
+#include "server/api/generation.h"
 
 #include "base/common.h"
-#include "server/fields.h"
-#include "server/sampler_order.h"
+#include "server/api/api.h"
+#include "server/api/fields.h"
+#include "server/api/sampler_order.h"
 #include "text/json.h"
 
 #include <math.h>
@@ -17,11 +18,11 @@ static const double HUGE_SETTING = 1e6; /* past any use, and far from overflowin
 generation generation_defaults(const service *s)
 {
     return (generation){
-        .sampling = s->options.sampling,
-        .max_tokens = s->options.max_tokens,
-        .stops = s->options.stops,
-        .cache_prompt = !s->options.no_cache,
-        .ping_seconds = s->options.ping_seconds,
+        .sampling = s->options.reply.sampling,
+        .max_tokens = s->options.reply.max_tokens,
+        .stops = s->options.reply.stops,
+        .cache_prompt = !s->options.reply.no_cache,
+        .ping_seconds = s->options.reply.ping_seconds,
     };
 }
 
@@ -243,4 +244,10 @@ json_t *generation_describe(const generation *g)
                      "frequency_penalty", as_typed(s->frequency_penalty), "ignore_eos", s->ignore_end,
                      "n_predict", g->max_tokens, "max_tokens", g->max_tokens, "stop", stops, "stream", g->stream);
     /* clang-format on */
+}
+
+json_t *api_describe_defaults(const service *s)
+{
+    generation defaults = generation_defaults(s);
+    return generation_describe(&defaults);
 }

@@ -1,0 +1,18 @@
+/* The flags that say how replies are made, for `serve` and `chat`. docs/api.md describes each. */
+#pragma once
+
+#include "cli/text_list.h"
+#include "server/api/defaults.h"
+
+typedef struct reply_settings {
+    reply_defaults defaults; /* whole only after reply_flags_complete, which reads the fields below */
+    text_list biases, stops;
+    const char *reasoning;
+} reply_settings;
+
+extern const struct flag_group reply_flag_group;
+
+void reply_flags_set_defaults(reply_settings *r);
+
+/* Call once, after the flags are parsed. */
+bool reply_flags_complete(reply_settings *r, arena *memory, error *err);
