@@ -5,7 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,16 @@ REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The released gguf package lacks the newest weight types.
 if source := os.environ.get("LLAMA_CPP_SOURCE"):
     sys.path.insert(0, str(Path(source, "gguf-py")))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def temporary_cache(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
+    """Keeps the tests' conversations out of the user's cache folder, and downloads in it."""
+    user_cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME") or str(Path(user_cache, "huggingface")))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -37,9 +48,9 @@ def hearth(hearth_bin: Path) -> Callable[..., subprocess.CompletedProcess[str]]:
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
         command = [str(hearth_bin), *map(str, args)]
-        done = subprocess.run(
-            command, capture_output=True, encoding="utf-8", errors="replace", env=os.environ | (env or {}), **options
-        )
+        with tempfile.TemporaryDirectory() as cache:  # no run finds another's conversation
+            env = os.environ | {"XDG_CACHE_HOME": cache} | (env or {})
+            done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", env=env, **options)
         crashed = done.returncode < 0 or "Sanitizer" in done.stderr or "runtime error:" in done.stderr
         assert not crashed and (done.returncode == 0 or not check), f"{command} gave {done.returncode}:\n{done.stderr}"
         return done
@@ -90,6 +101,6 @@ def real_model(request: pytest.FixtureRequest) -> Path:
     fetched = request.getfixturevalue("hearth")("tokenize", "-hf", REAL_MODEL, "-p", "a", check=False)
     if fetched.returncode != 0:
         pytest.skip(f"needs a download: {fetched.stderr.strip()}")
-    home = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "huggingface")
-    repository = Path(os.environ.get("HF_HUB_CACHE") or Path(home, "hub"), "models--" + REAL_MODEL.replace("/", "--"))
+    hub = os.environ.get("HF_HUB_CACHE") or Path(os.environ["HF_HOME"], "hub")
+    repository = Path(hub, "models--" + REAL_MODEL.replace("/", "--"))
     return repository / "snapshots" / (repository / "refs" / "main").read_text()

@@ -32,11 +32,12 @@ bool interrupt_seen(void)
     return seen;
 }
 
-void interrupt_wait(void)
+void interrupt_wait(int64_t timeout_us)
 {
     /* The signal usually cuts the sleep short; the limit covers one that another thread takes. */
-    while (!seen)
-        poll(NULL, 0, 250);
+    enum { LONGEST_MS = 250 };
+    if (!seen)
+        poll(NULL, 0, timeout_us < 0 || timeout_us / 1000 > LONGEST_MS ? LONGEST_MS : (int)(timeout_us / 1000));
 }
 
 bool stream_is_terminal(FILE *stream)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 
 typedef enum { CATCH_NOTHING, CATCH_CTRL_C, CATCH_CTRL_C_AND_TERMINATE } interrupt_kinds;
@@ -10,7 +11,7 @@ typedef enum { CATCH_NOTHING, CATCH_CTRL_C, CATCH_CTRL_C_AND_TERMINATE } interru
 void interrupt_catch(interrupt_kinds kinds);
 bool interrupt_seen(void);
 
-/* Sleeps until interrupt_seen. */
-void interrupt_wait(void);
+/* Sleeps until interrupt_seen, but may return early. A negative time means no limit. */
+void interrupt_wait(int64_t timeout_us);
 
 bool stream_is_terminal(FILE *stream);

@@ -239,7 +239,7 @@ static bool prepare(chat *c, bytes *prompt, error *err)
         return false;
     if (!add_system_message(c, options, err) || !reply_flags_complete(&s->reply, &s->memory, err))
         return false;
-    c->model = open_model(s, err);
+    c->model = choose_cache_folder(s, err) ? open_model(s, err) : NULL;
     return c->model && (s->no_conversation || hearth_chat_template(c->model, err));
 }
 

@@ -7,6 +7,7 @@
 #include "text/json.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <math.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -22,10 +23,21 @@ static struct {
     uint64_t start_bytes;
 } bar;
 
+static FILE *log_copy;
+
 static void erase_bar(void)
 {
     if (atomic_exchange(&bar.is_drawn, false))
         fputs("\r\033[K", stderr);
+}
+
+static void print_line(const char *kind, const char *line)
+{
+    fprintf(stderr, "hearth: %s%s\n", kind, line);
+    if (log_copy) {
+        fprintf(log_copy, "hearth: %s%s\n", kind, line);
+        fflush(log_copy);
+    }
 }
 
 static void print_log(int level, const char *line, void *context)
@@ -34,7 +46,18 @@ static void print_log(int level, const char *line, void *context)
     (void)context;
     erase_bar();
     if (!bar.quiet)
-        fprintf(stderr, "hearth: %s\n", line);
+        print_line("", line);
+}
+
+void console_print_error(const hearth_error *err)
+{
+    print_line("error: ", err->message);
+}
+
+bool console_copy_log(const char *path, hearth_error *err)
+{
+    log_copy = fopen(path, "a");
+    return log_copy || FAIL(err, HEARTH_IO, "--log-file: cannot open %s: %s", path, strerror(errno));
 }
 
 void console_start(console_level level)

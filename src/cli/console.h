@@ -9,7 +9,13 @@ typedef enum { CONSOLE_QUIET, CONSOLE_NORMAL, CONSOLE_VERBOSE } console_level;
 
 void console_start(console_level level);
 
-/* A hearth_progress for the main thread. Short work shows nothing; a file gets a line now and then, not a bar. */
+/* Adds the log to the end of this file too, from now until the process ends. Call before other threads start. */
+bool console_copy_log(const char *path, hearth_error *err);
+
+/* The last line of a command that has failed. */
+void console_print_error(const hearth_error *err);
+
+/* A hearth_progress for one thread at a time. Short work shows nothing; a file gets a line now and then, not a bar. */
 void console_progress(const char *what, uint64_t done_bytes, uint64_t total_bytes, void *context);
 void console_end_progress(void);
 

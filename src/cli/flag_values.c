@@ -1,5 +1,6 @@
 #include "cli/flags.h"
 
+#include "base/bytes.h"
 #include "base/common.h"
 #include "cli/words.h"
 
@@ -68,6 +69,16 @@ bool set_gpu_layers(const flag *f, const char *value, settings *s, error *err)
     if (words_find("auto all", value) < 0 && !parse_whole(f, value, &layers, err))
         return false;
     *(int *)field(f, s) = (int)(layers == -2 ? f->most : layers == -1 ? 0 : layers == 0 ? -1 : (double)layers);
+    return true;
+}
+
+/* llama.cpp's 0 (none) and -1 (no limit), as hearth_options has them. */
+bool set_cache_mib(const flag *f, const char *value, settings *s, error *err)
+{
+    if (!set_int(f, value, s, err))
+        return false;
+    int *mib = field(f, s);
+    *mib = *mib == 0 ? -1 : *mib < 0 ? INT_MAX : *mib;
     return true;
 }
 
@@ -154,6 +165,40 @@ bool add_texts(const flag *f, const char *value, settings *s, error *err)
         if (!text_list_add(&s->memory, field(f, s), w.text, w.length, err))
             return false;
     return any || FAIL(err, HEARTH_INVALID, "the value is empty");
+}
+
+static bool ends_in_scale(const flag *f, const char *text)
+{
+    const char *colon = strrchr(text, ':');
+    char *end;
+    double scale = colon ? strtod(colon + 1, &end) : 0;
+    return colon && colon > text && end > colon + 1 && !*end && scale >= f->least && scale <= f->most;
+}
+
+/* A path in double quotes may hold commas. */
+bool add_adapters(const flag *f, const char *value, settings *s, error *err)
+{
+    bytes item = {0};
+    bool ok = true;
+    for (bool quoted = false; ok; value++) {
+        if (*value == '"') {
+            quoted = !quoted;
+        } else if (*value && (quoted || *value != ',')) {
+            bytes_append(&item, value, 1);
+        } else {
+            ok = item.length || FAIL(err, HEARTH_INVALID, "a path is empty");
+            bytes_append_text(&item, f->most ? "" : ":1");
+            ok = ok && (!item.failed || FAIL_NO_MEMORY(err));
+            if (ok && f->most && !ends_in_scale(f, item.data))
+                ok = FAIL(err, HEARTH_INVALID, "'%s' is not PATH:SCALE, with a scale from %g to %g", item.data,
+                          f->least, f->most);
+            ok = ok && text_list_add(&s->memory, field(f, s), item.data, item.length, err);
+            bytes_free(&item);
+            if (!*value)
+                break;
+        }
+    }
+    return ok;
 }
 
 /* Reads digits, and gives -1 if there are none or too many. */

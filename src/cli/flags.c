@@ -64,7 +64,8 @@ static bool parse_own(parser *p, const flag *f, error *err)
     const char *value = p->attached ? p->attached : "1";
     if (f->value_name && !take_value(p, &value, err))
         return false;
-    bool adds = f->set == add_text || f->set == add_texts || f->set == add_numbers || f->set == add_pair;
+    bool adds = f->set == add_text || f->set == add_texts || f->set == add_numbers || f->set == add_pair ||
+                f->set == add_adapters;
     if (f->value_name && !adds && p->given[f->offset])
         log_line(LOG_NOTICE, "%s is given more than once; the last value counts", p->name);
     p->given[f->offset] = true;

@@ -35,38 +35,51 @@ static const foreign_family families[] = {
      "-sps= --slot-prompt-similarity=",
      "conversations always share steps and one cache"},
     {"--swa-full -dt= --defrag-thold= -ctxcp= --ctx-checkpoints= --swa-checkpoints= -cms= --checkpoint-min-step= "
-     "-cpent= "
-     "--checkpoint-every-n-tokens= -cram= --cache-ram= --cache-idle-slots --no-cache-idle-slots --cache-reuse=",
+     "LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT= -cpent= --checkpoint-every-n-tokens= --cache-idle-slots "
+     "--no-cache-idle-slots --cache-reuse=",
      "Hearth manages the cache itself"},
     {"--no-context-shift --keep=", "the context is never shifted"},
-    {"-md= --model-draft= --spec-draft-model= -hfd= -hfrd= --hf-repo-draft= --spec-draft-hf= -ngld= "
-     "--gpu-layers-draft= "
-     "--n-gpu-layers-draft= --spec-draft-ngl= -devd= --device-draft= --spec-draft-device= -cd= --ctx-size-draft= -td= "
-     "--threads-draft= -tbd= --threads-batch-draft= -ctkd= --cache-type-k-draft= --spec-draft-type-k= -ctvd= "
-     "--cache-type-v-draft= --spec-draft-type-v= --draft= --draft-n= --draft-max= --draft-min= --draft-n-min= "
-     "--draft-p-min= --draft-p-split= --spec-draft-n-max= --spec-draft-n-min= --spec-draft-p-min= "
-     "--spec-draft-p-split= "
-     "--spec-type= --spec-default --spec-ngram-mod-n-min= --spec-ngram-mod-n-max= --spec-ngram-mod-n-match= -lcs= "
-     "--lookup-cache-static= -lcd= --lookup-cache-dynamic=",
+    {"-md= --model-draft= --spec-draft-model= -hfd= -hfrd= --hf-repo-draft= --spec-draft-hf= "
+     "LLAMA_ARG_SPEC_DRAFT_HF_REPO= -ngld= --gpu-layers-draft= --n-gpu-layers-draft= --spec-draft-ngl= -devd= "
+     "--device-draft= --spec-draft-device= -cd= --ctx-size-draft= -td= --threads-draft= --spec-draft-threads= -tbd= "
+     "--threads-batch-draft= --spec-draft-threads-batch= -ctkd= --cache-type-k-draft= --spec-draft-type-k= "
+     "LLAMA_ARG_SPEC_DRAFT_CACHE_TYPE_K= -ctvd= --cache-type-v-draft= --spec-draft-type-v= "
+     "LLAMA_ARG_SPEC_DRAFT_CACHE_TYPE_V= -Cd= --cpu-mask-draft= --spec-draft-cpu-mask= -Crd= --cpu-range-draft= "
+     "--spec-draft-cpu-range= --cpu-strict-draft= --spec-draft-cpu-strict= --prio-draft= --spec-draft-prio= "
+     "--poll-draft= --spec-draft-poll= -Cbd= --cpu-mask-batch-draft= --spec-draft-cpu-mask-batch= "
+     "--cpu-strict-batch-draft= --spec-draft-cpu-strict-batch= --prio-batch-draft= --spec-draft-prio-batch= "
+     "--poll-batch-draft= --spec-draft-poll-batch= -otd= --override-tensor-draft= --spec-draft-override-tensor= -cmoed "
+     "--cpu-moe-draft --spec-draft-cpu-moe -ncmoed= --n-cpu-moe-draft= --spec-draft-ncmoe= --spec-draft-n-cpu-moe= "
+     "--draft= --draft-n= --draft-max= --draft-min= --draft-n-min= --draft-p-min= --draft-p-split= --spec-draft-n-max= "
+     "--spec-draft-n-min= --spec-draft-n-ubatch= --spec-draft-p-min= --spec-draft-p-split= --spec-draft-sampling= "
+     "--spec-draft-backend-sampling --no-spec-draft-backend-sampling --spec-type= --spec-default --spec-synth-len= "
+     "--spec-synth-rates= --spec-ngram-mod-n-min= --spec-ngram-mod-n-max= --spec-ngram-mod-n-match= "
+     "--spec-ngram-size-n= --spec-ngram-size-m= --spec-ngram-min-hits= --spec-ngram-simple-size-n= "
+     "--spec-ngram-simple-size-m= --spec-ngram-simple-min-hits= --spec-ngram-map-k-size-n= --spec-ngram-map-k-size-m= "
+     "--spec-ngram-map-k-min-hits= --spec-ngram-map-k4v-size-n= --spec-ngram-map-k4v-size-m= "
+     "--spec-ngram-map-k4v-min-hits= -lcs= --lookup-cache-static= -lcd= --lookup-cache-dynamic=",
      "Hearth decodes without drafts"},
-    {"--log-file= --log-jsonl --no-log-jsonl --log-colors --log-prefix --no-log-prefix --log-timestamps "
-     "--no-log-timestamps -lv= --verbosity= --log-verbosity= --log-prompts-dir= --verbose-prompt --perf --no-perf -oe= "
-     "--output-err=",
-     "the log is plain lines on standard error"},
+    {"--log-jsonl --no-log-jsonl --log-colors --log-prefix --no-log-prefix --log-timestamps --no-log-timestamps -lv= "
+     "--verbosity= --log-verbosity= --log-prompts-dir= --verbose-prompt --perf --no-perf -oe= --output-err=",
+     "the log is plain lines, and never holds a prompt"},
     {"-co --color --simple-io --display-prompt --no-display-prompt --show-timings --no-show-timings -i --interactive "
      "-if --interactive-first -st --single-turn",
      "chat answers -p once, and otherwise asks for lines"},
-    {"--metrics LLAMA_ARG_ENDPOINT_METRICS --props --slots --no-slots --slot-save-path= --ui --webui --no-ui "
-     "--no-webui "
-     "--path= --ui-config= --webui-config= --ui-config-file= --webui-config-file= --tags= --spm-infill --pooling= "
-     "--embd-normalize=",
-     "the server has no route that it affects"},
+    {"--metrics LLAMA_ARG_ENDPOINT_METRICS", "/metrics is always served"},
+    {"--props LLAMA_ARG_ENDPOINT_PROPS", "POST /props has nothing to change"},
+    {"--ui-config= --webui-config= --ui-config-file= --webui-config-file=", "the chat page keeps its own settings"},
+    {"--tags=", "models have no tags"},
+    {"--models-memory-margin=", "a model that lacks memory unloads others; see --models-max"},
+    {"--embd-normalize=", "the server has no route that it affects"},
+    {"-no-ag --no-agent --no-ui-mcp-proxy --no-webui-mcp-proxy --ui-mcp-proxy-allow-private-urls "
+     "--allow-unauthenticated-tools --tools-runtime=",
+     "the server runs no tools"},
     {"--cors-methods= --cors-headers= --cors-credentials --no-cors-credentials",
      "an allowed origin may use every method and header"},
-    {"--sleep-idle-seconds=", "the model stays loaded"},
     {"--delay=", "tests run back to back"},
-    {"--no-mmproj --no-mmproj-auto --mmproj-auto --mmproj-offload --no-mmproj-offload --image-min-tokens= "
-     "--image-max-tokens= --media-path=",
+    {"--no-mmproj --no-mmproj-auto --mmproj-auto --mmproj-offload --no-mmproj-offload -mmdev= --mmproj-device= "
+     "--image-min-tokens= --image-max-tokens= --mtmd-batch-max-tokens= --video-fps= --video-timestamp-interval= "
+     "--video-ffmpeg-dir= --media-path= --media-allow-private-urls",
      "Hearth reads only text"},
     {"--skip-chat-parsing", "replies are never parsed"},
     {"--dry-base= --dry-allowed-length= --dry-penalty-last-n= --dry-sequence-breaker= --xtc-threshold= "
@@ -82,10 +95,12 @@ static const foreign_family families[] = {
     {"--mirostat=", "Mirostat sampling", "0"},
     {"--sampler-seq= --sampling-seq=", "this way to order samplers (see --samplers)", "edskypmxt"},
     {"--grammar= --grammar-file= -j= --json-schema= -jf= --json-schema-file=", "constrained output", ""},
-    {"--lora= --lora-scaled= --lora-init-without-apply", "a LoRA adapter", ""},
     {"--control-vector= --control-vector-scaled= --control-vector-layer-range=", "a control vector", ""},
     {"-mm= --mmproj= -mmu= --mmproj-url= --image= --audio=", "input other than text", ""},
-    {"-embd --embedding --embeddings --rerank --reranking", "embedding or ranking text", ""},
+    {"--tts-lang= --tts-voice=", "speech", ""},
+    {"--rerank --reranking", "ranking text", ""},
+    {"-embd", "measuring embeddings", ""},
+    {"--spm-infill", "putting the suffix first in /infill", ""},
     {"--context-shift", "shifting the context", ""},
     {"--kv-unified-per-slot=", "a context limit for each conversation", ""},
     {"--no-jinja", "a template that is not Jinja", ""},
@@ -95,12 +110,18 @@ static const foreign_family families[] = {
     {"--reasoning-effort= --reasoning-preserve --no-reasoning-preserve",
      "this way to set a template's variable (see --chat-template-kwargs)", "default"},
     {"--yarn-ext-factor=", "a partial YaRN mix", "-1"},
-    {"--ssl-key-file= --ssl-cert-file=", "TLS", ""},
-    {"--api-prefix=", "a prefix for the routes", ""},
     {"--reuse-port", "sharing a port", ""},
-    {"--models-dir= --models-preset= --models-max= --models-autoload", "serving several models", ""},
-    {"--tools= -ag --agent --mcp-servers-config= --mcp-servers-json=", "running tools in the server", ""},
-    {"-mu= --model-url= -dr= --docker-repo=", "this source of models (see -m and -hf)", ""},
+    {"--path= LLAMA_ARG_STATIC_PATH=", "serving a folder's files", ""},
+    {"--connect --connect-code=", "a tunnel to the server", ""},
+    {"--models-preset=", "a file of settings for each model", ""},
+    {"--tools= -ag --agent --mcp-servers-config= --mcp-servers-json= --ui-mcp-proxy --webui-mcp-proxy",
+     "running tools in the server", ""},
+    {"-mu= --model-url= -dr= --docker-repo= --shard= --ple= --embd-gemma-default --fim-qwen-1.5b-default "
+     "--fim-qwen-3b-default --fim-qwen-7b-default --fim-qwen-7b-spec --fim-qwen-14b-spec --fim-qwen-30b-default "
+     "--gpt-oss-20b-default --gpt-oss-120b-default --vision-gemma-4b-default --vision-gemma-12b-default",
+     "this source of models (see -m and -hf)", ""},
+    {"-cl --cache-list", "listing the downloaded models", ""},
+    {"--completion-bash", "completion for the shell", ""},
     {"--rpc= -rpc=", "running on other machines", ""},
     {"--in-prefix= --in-suffix= --in-prefix-bos -mli --multiline-input", "this way to shape the input", ""},
     {"--ppl-stride= --ppl-output-type=", "strided perplexity", "0"},

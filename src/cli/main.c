@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { EXIT_DONE, EXIT_FAILED, EXIT_USAGE };
@@ -60,6 +61,8 @@ static int run_command(const char *name, int count, char **words, settings *s, e
     if (!c || !flags_parse(c, count, words, s, err))
         return EXIT_USAGE;
     console_start(s->quiet ? CONSOLE_QUIET : s->verbose ? CONSOLE_VERBOSE : CONSOLE_NORMAL);
+    if (s->log_file && !console_copy_log(s->log_file, err))
+        return EXIT_FAILED;
     if (s->help)
         flags_print_help(c);
     else if (s->version)
@@ -92,13 +95,15 @@ int main(int argc, char **argv)
     error err = {0};
     flags_set_defaults(&s);
     int status = run(argc, argv, &s, &err);
-    arena_free(&s.memory);
     if ((fflush(stdout) || ferror(stdout)) && status == EXIT_DONE) {
         error_set(&err, HEARTH_IO, "cannot write the output: %s", strerror(errno));
         status = EXIT_FAILED;
     }
+    if (s.leaves_work)
+        _Exit(status);
+    arena_free(&s.memory);
     console_end_progress();
     if (status != EXIT_DONE)
-        fprintf(stderr, "hearth: error: %s\n", err.message);
+        console_print_error(&err);
     return status;
 }

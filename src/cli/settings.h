@@ -17,13 +17,17 @@ typedef struct settings {
     const char *operands[MAX_OPERANDS];
     int operand_count;
     bool help, version, list_devices, verbose, quiet;
+    bool leaves_work; /* set by a command: a thread still uses these settings, so the process ends abruptly */
+    const char *log_file;
     output_format format;
 
-    hearth_options model; /* completed by open_model, from the next four lines */
+    hearth_options model; /* completed by open_model, from the rest of this group */
     hearth_fetch_options fetch;
     int batch_rows, micro_batch_rows;
     text_list overrides;
     const char *template_file;
+    text_list adapters; /* each as PATH:SCALE */
+    bool adapters_are_off, no_cache_disk;
 
     reply_settings reply;
 
@@ -48,8 +52,10 @@ typedef struct settings {
         bool divergence;
     } perplexity;
     struct {
-        const char *host, *alias, *key_file;
+        const char *host, *alias, *prefix, *key_file, *tls_key_file, *tls_certificate_file;
+        const char *slot_folder, *model_folder;
         text_list keys, origins, hosts;
-        int port, timeout_seconds;
+        int port, timeout_seconds, most_models, idle_seconds;
+        bool no_page, no_slots, no_autoload;
     } serve;
 } settings;

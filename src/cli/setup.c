@@ -1,14 +1,17 @@
 #include "cli/setup.h"
 
 #include "base/common.h"
+#include "base/file.h"
+#include "base/log.h"
 #include "cli/console.h"
 #include "cli/flags.h"
 #include "cli/input.h"
 #include "cli/words.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-static bool locate_model(settings *s, error *err)
+bool locate_model(settings *s, error *err)
 {
     if (s->model.path && s->fetch.name)
         return FAIL(err, HEARTH_INVALID, "-m and -hf each name a model; give only one");
@@ -76,10 +79,54 @@ static bool split_overrides(settings *s, error *err)
     return true;
 }
 
-hearth_model *open_model(settings *s, error *err)
+static bool list_adapters(settings *s, error *err)
 {
-    if (!read_template(s, err) || !split_overrides(s, err) || !locate_model(s, err))
-        return NULL;
+    hearth_adapter *adapters = arena_alloc(&s->memory, (size_t)s->adapters.count + 1, sizeof *adapters);
+    if (!adapters)
+        return FAIL_NO_MEMORY(err);
+    for (int i = 0; i < s->adapters.count; i++) {
+        const char *item = s->adapters.items[i], *colon = strrchr(item, ':');
+        adapters[i] = (hearth_adapter){.path = arena_text(&s->memory, item, (size_t)(colon - item)),
+                                       .scale = s->adapters_are_off ? 0 : strtof(colon + 1, NULL)};
+        if (!adapters[i].path)
+            return FAIL_NO_MEMORY(err);
+    }
+    s->model.adapters = adapters;
+    s->model.adapter_count = s->adapters.count;
+    return true;
+}
+
+bool choose_cache_folder(settings *s, error *err)
+{
+    hearth_options *o = &s->model;
+    if (s->no_cache_disk || o->cache_disk_mib < 0) {
+        o->cache_folder = NULL;
+        o->cache_disk_mib = 0;
+        return true;
+    }
+    if (o->cache_folder)
+        return *o->cache_folder || FAIL(err, HEARTH_INVALID, "--cache-dir: the path is empty");
+    const char *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    bool has_caches = caches && *caches == '/';
+    if (!has_caches && !(home && *home)) {
+        log_line(LOG_NOTICE, "conversations are not kept on disk, since HOME is not set; --cache-dir names a folder");
+        return true;
+    }
+    char *path = has_caches ? file_join(caches, "hearth/conversations", err)
+                            : file_join(home, ".cache/hearth/conversations", err);
+    o->cache_folder = path ? arena_text(&s->memory, path, strlen(path)) : NULL;
+    free(path);
+    return o->cache_folder || FAIL_NO_MEMORY(err);
+}
+
+bool complete_model_options(settings *s, error *err)
+{
+    if (!read_template(s, err) || !split_overrides(s, err) || !list_adapters(s, err))
+        return false;
+    if (s->model.pooling && !s->model.embeddings) {
+        log_line(LOG_NOTICE, "--pooling has no effect without --embedding");
+        s->model.pooling = NULL;
+    }
     hearth_options *o = &s->model;
     bool has_both = s->batch_rows && s->micro_batch_rows;
     o->batch_rows = has_both ? MIN(s->batch_rows, s->micro_batch_rows) : MAX(s->batch_rows, s->micro_batch_rows);
@@ -90,9 +137,21 @@ hearth_model *open_model(settings *s, error *err)
     o->yarn_beta_fast = MAX(0, o->yarn_beta_fast);
     o->yarn_beta_slow = MAX(0, o->yarn_beta_slow);
     o->progress = console_progress;
-    hearth_model *model = hearth_open(o, err);
+    return true;
+}
+
+hearth_model *open_model_at(const settings *s, const char *path, error *err)
+{
+    hearth_options options = s->model;
+    options.path = path;
+    hearth_model *model = hearth_open(&options, err);
     console_end_progress();
     return model;
+}
+
+hearth_model *open_model(settings *s, error *err)
+{
+    return complete_model_options(s, err) && locate_model(s, err) ? open_model_at(s, s->model.path, err) : NULL;
 }
 
 const char *model_label(settings *s)

@@ -100,6 +100,14 @@ bool access_check_origin(const server_options *options, const caller *c, error *
                 "Origin '%.200s' is not allowed; start the server with --cors-origins or --api-key", c->origin);
 }
 
+bool access_check_site(const server_options *options, const caller *c, error *err)
+{
+    bool is_foreign =
+        c->fetch_site && (same_name(c->fetch_site, "cross-site") || same_name(c->fetch_site, "same-site"));
+    return options->keys.count || c->origin || !is_foreign ||
+           FAIL(err, HEARTH_INVALID, "a link or an image on another site may not call this route");
+}
+
 /* The work depends only on the length of `offered`. */
 static bool is_key(const char *offered, const char *key)
 {

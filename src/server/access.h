@@ -8,13 +8,16 @@
 
 /* A request's headers, or NULL. */
 typedef struct caller {
-    const char *host, *origin, *authorization, *api_key;
+    const char *host, *origin, *authorization, *api_key, *fetch_site;
 } caller;
 
 bool access_check_host(const server_options *options, bool is_loopback, const caller *c, error *err);
 
 /* Trusts the Host header, so check that first. */
 bool access_check_origin(const server_options *options, const caller *c, error *err);
+
+/* A page's image, script or link sends no Origin, but the browser tells that it comes from another site. */
+bool access_check_site(const server_options *options, const caller *c, error *err);
 
 /* Takes a time that does not depend on how much of a key is right. */
 bool access_check_key(const server_options *options, const caller *c, error *err);

@@ -11,14 +11,17 @@
 #include <time.h>
 
 typedef struct api_state api_state;
+typedef struct catalog catalog;
 
-/* What all exchanges share. It does not change once a route can run, except for `is_stopping`. */
+/* What the exchanges of one model share. While one holds the model, nothing changes but `is_stopping`.
+ * A route that needs no model gets a service that has only `options`, `started`, `catalog` and `api`. */
 typedef struct service {
     server_options options;
     hearth_model *model;
     const hearth_info *info;
     const char *name, *path;
     time_t started;
+    catalog *catalog;
     activity *activity;
     api_state *api;
     atomic_bool is_stopping;
@@ -38,8 +41,9 @@ typedef struct reply_stream {
 
 struct exchange {
     const service *service;
+    bool holds_model;
     const char *subpath;   /* what follows the route's path, if that ends in a slash */
-    const json_t *request; /* the body of a POST: an object */
+    const json_t *request; /* the body of a POST: an object, unless the route takes any */
     size_t request_bytes;
     int socket;
     error_shape errors;
@@ -57,14 +61,19 @@ struct exchange {
 typedef bool route_handler(exchange *x, error *err);
 
 typedef struct route {
-    const char *method, *path; /* a path that ends in a slash, other than "/", takes anything after it */
+    const char *method, *path; /* a path that ends in a slash takes anything after it */
     route_handler *handle;
-    bool is_public;     /* needs no key */
-    bool needs_model;   /* answers 503 while the model loads */
-    error_shape errors; /* of every refusal on this path */
+    bool is_public;      /* needs no key */
+    bool needs_model;    /* loads or wakes the one that the request names, and holds it */
+    error_shape errors;  /* of every refusal on this path */
+    bool takes_any_body; /* any JSON value, or none */
 } route;
 
-route_handler route_index, route_health, route_models, route_props; /* status_routes.c */
+/* A parameter of the URL, decoded; "" if it has no value, NULL if it is absent. */
+const char *exchange_query(const exchange *x, const char *name);
+
+/* One that is there is on, unless it is 0 or false. */
+bool exchange_query_is_on(const exchange *x, const char *name, bool if_absent);
 
 /* Makes `value` the reply and releases it. NULL stands for a value that could not be allocated. */
 bool exchange_reply(exchange *x, json_t *value, error *err);

@@ -1,12 +1,14 @@
-/* Everything that knows libmicrohttpd: connections, bodies, the table of routes, and sending replies. */
+/* Everything that knows libmicrohttpd: connections, bodies, and sending replies. */
 #include "server/server.h"
 
 #include "base/common.h"
 #include "base/log.h"
 #include "base/socket.h"
 #include "base/thread.h"
+#include "page/page.h"
 #include "server/access.h"
 #include "server/api/api.h"
+#include "server/routes.h"
 #include "text/json.h"
 
 #include <microhttpd.h>
@@ -17,6 +19,7 @@
 enum {
     BODY_LIMIT_BYTES = 64 << 20,
     CONNECTION_LIMIT = 1024,
+    REFUSED_CONNECTIONS = 64,    /* past the limit, this many are told why; the rest are closed */
     CONNECTION_BYTES = 64 << 10, /* holds a request's headers, and one piece of its body or reply */
     STREAM_BLOCK_BYTES = 16 << 10,
     STACK_BYTES = 8 << 20, /* templates and JSON recurse, up to their nesting limits */
@@ -24,32 +27,22 @@ enum {
 };
 
 struct server {
-    service service;
+    service front; /* for the routes that need no model */
     listener listener;
     struct MHD_Daemon *daemon;
-    atomic_bool is_ready;
+    atomic_int connections; /* within the limit */
     monitor *lock;
     int running; /* calls that have reached their route; under `lock` */
-    char url[300];
-};
-
-static const route routes[] = {
-    {"GET", "/", route_index, .is_public = true, .needs_model = true},
-    {"GET", "/health", route_health, .is_public = true, .needs_model = true},
-    {"GET", "/v1/health", route_health, .is_public = true, .needs_model = true},
-    {"GET", "/models", route_models, .needs_model = true},
-    {"GET", "/v1/models", route_models, .needs_model = true},
-    {"GET", "/v1/models/", route_models, .needs_model = true},
-    {"GET", "/props", route_props, .needs_model = true},
-    {NULL},
+    char url[600];
 };
 
 /* An exchange, with what only this file needs. */
 typedef struct call {
-    exchange exchange;
+    exchange exchange; /* first, so that an exchange leads to its call */
     server *server;
     struct MHD_Connection *connection;
-    const route *route; /* NULL for a preflight or a refusal */
+    const route *route; /* NULL for the page, a preflight or a refusal */
+    const page_file *page;
     const char *origin; /* if it is allowed */
     bool is_refused;    /* the rest of the body is dropped, so that the client gets to read the answer */
     error failure;
@@ -72,47 +65,81 @@ static bool refuse(call *c, int status)
     return false;
 }
 
-static const route *find_route(const route *table, const char *path)
+const char *exchange_query(const exchange *x, const char *name)
 {
-    for (const route *r = table; r->path; r++) {
-        size_t length = strlen(r->path);
-        if (!strncmp(path, r->path, length) && (!path[length] || (length > 1 && r->path[length - 1] == '/')))
-            return r;
+    const char *value = NULL;
+    if (!MHD_lookup_connection_value_n(((const call *)x)->connection, MHD_GET_ARGUMENT_KIND, name, strlen(name), &value,
+                                       NULL))
+        return NULL;
+    return value ? value : "";
+}
+
+/* A connection within the limit has the server as its context. */
+static void on_connection(void *context, struct MHD_Connection *connection, void **counted,
+                          enum MHD_ConnectionNotificationCode what)
+{
+    (void)connection;
+    server *s = context;
+    if (what == MHD_CONNECTION_NOTIFY_STARTED && s->connections < CONNECTION_LIMIT) {
+        s->connections++;
+        *counted = s;
+    } else if (what == MHD_CONNECTION_NOTIFY_CLOSED && *counted) {
+        s->connections--;
     }
-    return NULL;
+}
+
+static bool is_within_limit(const call *c)
+{
+    return MHD_get_connection_info(c->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
+static bool admit_to_route(call *c, const route *r, const char *method, const char *path)
+{
+    if (!r) {
+        error_set(&c->failure, HEARTH_INVALID, "there is no route %.200s", path);
+        return refuse(c, MHD_HTTP_NOT_FOUND);
+    }
+    c->route = r;
+    if (strcmp(method, r->method) != 0) {
+        error_set(&c->failure, HEARTH_INVALID, "%s takes %s, not %.20s", r->path, r->method, method);
+        return refuse(c, MHD_HTTP_METHOD_NOT_ALLOWED);
+    }
+    if (server_check(c->server, NULL) != SERVER_READY) {
+        error_set(&c->failure, HEARTH_BUSY, "Loading model");
+        return refuse(c, MHD_HTTP_SERVICE_UNAVAILABLE);
+    }
+    c->exchange.subpath = path + strlen(c->server->front.options.prefix) + strlen(r->path);
+    return true;
 }
 
 static bool admit(call *c, const char *method, const char *path)
 {
-    const server_options *options = &c->server->service.options;
-    const route *r = find_route(routes, path);
-    if (!r)
-        r = find_route(api_routes, path);
+    const server_options *options = &c->server->front.options;
+    size_t prefix_length = strlen(options->prefix);
+    const char *inner = strncmp(path, options->prefix, prefix_length) ? NULL : path + prefix_length;
+    const route *r = inner ? routes_find(method, inner) : NULL;
     c->exchange.errors = r ? r->errors : ERRORS_OPENAI;
-    caller who = {header(c, "Host"), header(c, "Origin"), header(c, "Authorization"), header(c, "X-Api-Key")};
+    if (!is_within_limit(c)) {
+        error_set(&c->failure, HEARTH_BUSY, "%d connections are open, which is the limit; try again", CONNECTION_LIMIT);
+        return refuse(c, MHD_HTTP_TOO_MANY_REQUESTS);
+    }
+    caller who = {header(c, "Host"), header(c, "Origin"), header(c, "Authorization"), header(c, "X-Api-Key"),
+                  header(c, "Sec-Fetch-Site")};
     if (!access_check_host(options, c->server->listener.is_loopback, &who, &c->failure) ||
         !access_check_origin(options, &who, &c->failure))
         return refuse(c, MHD_HTTP_FORBIDDEN);
     c->origin = who.origin;
     if (!strcmp(method, "OPTIONS"))
         return true;
+    if (inner && !options->no_page && !strcmp(method, "GET") && (c->page = page_find(*inner ? inner : "/"))) {
+        c->exchange.status = *inner || !prefix_length ? MHD_HTTP_OK : MHD_HTTP_FOUND;
+        return true;
+    }
+    if (!(r && r->is_public) && !access_check_site(options, &who, &c->failure))
+        return refuse(c, MHD_HTTP_FORBIDDEN);
     if (!(r && r->is_public) && !access_check_key(options, &who, &c->failure))
         return refuse(c, MHD_HTTP_UNAUTHORIZED);
-    if (!r) {
-        error_set(&c->failure, HEARTH_INVALID, "there is no route %.200s; GET / lists the routes", path);
-        return refuse(c, MHD_HTTP_NOT_FOUND);
-    }
-    c->route = r;
-    if (strcmp(strcmp(method, "HEAD") ? method : "GET", r->method) != 0) {
-        error_set(&c->failure, HEARTH_INVALID, "%s takes %s, not %.20s", r->path, r->method, method);
-        return refuse(c, MHD_HTTP_METHOD_NOT_ALLOWED);
-    }
-    if (r->needs_model && !c->server->is_ready) {
-        error_set(&c->failure, HEARTH_BUSY, "Loading model");
-        return refuse(c, MHD_HTTP_SERVICE_UNAVAILABLE);
-    }
-    c->exchange.subpath = path + strlen(r->path);
-    return true;
+    return admit_to_route(c, r, method, path);
 }
 
 static void refuse_size(call *c)
@@ -127,7 +154,7 @@ static void refuse_size(call *c)
 /* The library would count a wait for the model as the client's silence. Setting the limit again restarts its clock. */
 static void watch_for_silence(const call *c, bool on)
 {
-    unsigned seconds = on ? (unsigned)c->server->service.options.timeout_seconds : 0;
+    unsigned seconds = on ? (unsigned)c->server->front.options.timeout_seconds : 0;
     MHD_set_connection_option(c->connection, MHD_CONNECTION_OPTION_TIMEOUT, seconds);
 }
 
@@ -168,6 +195,10 @@ static void add_headers(const call *c, struct MHD_Response *response, int status
     add_header(response, "Cache-Control", "no-store");
     add_header(response, "Vary", "Origin");
     add_header(response, "Access-Control-Allow-Origin", c->origin);
+    if (c->page)
+        add_header(response, "Content-Security-Policy", page_policy);
+    if (!is_within_limit(c))
+        add_header(response, "Connection", "close");
     if (c->exchange.stream.produce)
         add_header(response, "X-Accel-Buffering", "no"); /* for nginx */
     if (status == MHD_HTTP_NO_CONTENT) {
@@ -177,6 +208,10 @@ static void add_headers(const call *c, struct MHD_Response *response, int status
         add_header(response, "Allow", c->route->method);
     } else if (status == MHD_HTTP_UNAUTHORIZED) {
         add_header(response, "WWW-Authenticate", "Bearer");
+    } else if (status == MHD_HTTP_FOUND) {
+        char folder[sizeof c->server->url]; /* the page's links are relative to it */
+        snprintf(folder, sizeof folder, "%s/", c->server->front.options.prefix);
+        add_header(response, "Location", folder);
     }
 }
 
@@ -184,7 +219,11 @@ static enum MHD_Result send_reply(call *c)
 {
     exchange *x = &c->exchange;
     int status = c->route ? MHD_HTTP_OK : MHD_HTTP_NO_CONTENT;
-    if (c->is_refused) {
+    if (c->page && !c->is_refused) {
+        status = x->status;
+        x->content_type = c->page->content_type;
+        bytes_append(&x->reply, c->page->bytes, c->page->size);
+    } else if (c->is_refused) {
         bytes_free(&x->reply);
         x->content_type = NULL;
         status = api_write_error(x, &c->failure, &x->reply);
@@ -219,7 +258,8 @@ static bool parse_body(call *c, error *err)
     if (c->body.failed)
         return FAIL_NO_MEMORY(err);
     if (!c->body.length)
-        return FAIL(err, HEARTH_INVALID, "the request body is empty; it must be a JSON object");
+        return c->route->takes_any_body ||
+               FAIL(err, HEARTH_INVALID, "the request body is empty; it must be a JSON object");
     c->exchange.request_bytes = c->body.length;
     c->request = json_parse(c->body.data, c->body.length, err);
     bytes_free(&c->body);
@@ -228,7 +268,8 @@ static bool parse_body(call *c, error *err)
         return false;
     }
     c->exchange.request = c->request;
-    return json_is_object(c->request) || FAIL(err, HEARTH_INVALID, "the request body must be a JSON object");
+    return json_is_object(c->request) || c->route->takes_any_body ||
+           FAIL(err, HEARTH_INVALID, "the request body must be a JSON object");
 }
 
 static void run_route(call *c)
@@ -237,7 +278,9 @@ static void run_route(call *c)
     count_running(c->server, 1);
     watch_for_silence(c, false);
     bool has_body = !strcmp(c->route->method, "POST");
-    c->is_refused = (has_body && !parse_body(c, &c->failure)) || !c->route->handle(&c->exchange, &c->failure);
+    c->is_refused = (has_body && !parse_body(c, &c->failure)) ||
+                    (c->route->needs_model && !exchange_hold_model(&c->exchange, &c->failure)) ||
+                    !c->route->handle(&c->exchange, &c->failure);
     watch_for_silence(c, true);
     json_decref(c->request);
     c->exchange.request = c->request = NULL;
@@ -248,8 +291,8 @@ static enum MHD_Result begin_call(call *c, const char *method, const char *path)
     const union MHD_ConnectionInfo *info = MHD_get_connection_info(c->connection, MHD_CONNECTION_INFO_CONNECTION_FD);
     if (!info)
         return MHD_NO;
-    c->exchange = (exchange){.service = &c->server->service, .socket = info->connect_fd};
-    admit(c, method, path);
+    c->exchange = (exchange){.service = &c->server->front, .socket = info->connect_fd};
+    admit(c, strcmp(method, "HEAD") ? method : "GET", path);
     const char *length = header(c, "Content-Length");
     if (!length || strtoull(length, NULL, 10) <= BODY_LIMIT_BYTES)
         return MHD_YES;
@@ -301,12 +344,9 @@ static void on_request_end(void *context, struct MHD_Connection *connection, voi
     call *c = *state;
     if (!c)
         return;
-    if (c->exchange.stream.close)
-        c->exchange.stream.close(c->exchange.stream.state);
+    exchange_close(&c->exchange);
     if (c->is_running)
         count_running(context, -1);
-    arena_free(&c->exchange.memory);
-    bytes_free(&c->exchange.reply);
     bytes_free(&c->body);
     free(c);
     *state = NULL;
@@ -314,29 +354,51 @@ static void on_request_end(void *context, struct MHD_Connection *connection, voi
 
 static bool start_daemon(server *s, error *err)
 {
-    const server_options *o = &s->service.options;
-    if (!socket_listen(o->host, o->port, CONNECTION_LIMIT, &s->listener, err))
-        return false;
+    const server_options *o = &s->front.options;
+    struct MHD_OptionItem tls[] = {
+        {MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)o->tls_key},
+        {MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)o->tls_certificate},
+        {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"},
+        {MHD_OPTION_END},
+    };
+    unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC;
     /* clang-format off */
-    s->daemon = MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC,
-                                 0, NULL, NULL, on_request, s,
+    s->daemon = MHD_start_daemon(flags | (o->tls_key ? MHD_USE_TLS : 0), 0, NULL, NULL, on_request, s,
                                  MHD_OPTION_LISTEN_SOCKET, s->listener.socket,
+                                 MHD_OPTION_NOTIFY_CONNECTION, on_connection, s,
                                  MHD_OPTION_NOTIFY_COMPLETED, on_request_end, s,
-                                 MHD_OPTION_CONNECTION_LIMIT, (unsigned)CONNECTION_LIMIT,
+                                 MHD_OPTION_CONNECTION_LIMIT, (unsigned)(CONNECTION_LIMIT + REFUSED_CONNECTIONS),
                                  MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)o->timeout_seconds,
                                  MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_BYTES,
                                  MHD_OPTION_THREAD_STACK_SIZE, (size_t)STACK_BYTES,
+                                 MHD_OPTION_ARRAY, o->tls_key ? tls : tls + COUNT_OF(tls) - 1,
                                  MHD_OPTION_END);
     /* clang-format on */
-    if (!s->daemon) {
-        socket_close(s->listener.socket);
+    if (s->daemon)
+        return true;
+    if (!o->tls_key)
         return FAIL(err, HEARTH_IO, "cannot start the HTTP server");
+    if (!MHD_is_feature_supported(MHD_FEATURE_TLS))
+        return FAIL(err, HEARTH_UNSUPPORTED, "this system's libmicrohttpd was built without TLS");
+    return FAIL(err, HEARTH_INVALID, "cannot start TLS: the certificate or the key is damaged, or they are not a pair");
+}
+
+/* The port first, so that one in use costs no download. */
+static bool start(server *s, error *err)
+{
+    const server_options *o = &s->front.options;
+    if (!socket_listen(o->host, o->port, CONNECTION_LIMIT + REFUSED_CONNECTIONS, &s->listener, err))
+        return false;
+    s->front.catalog = catalog_open(&s->front, err);
+    if (!s->front.catalog || !start_daemon(s, err)) {
+        socket_close(s->listener.socket);
+        return false;
     }
-    snprintf(s->url, sizeof s->url, strchr(o->host, ':') ? "http://[%s]:%d" : "http://%s:%d", o->host,
-             s->listener.port);
+    snprintf(s->url, sizeof s->url, strchr(o->host, ':') ? "%s://[%s]:%d%s" : "%s://%s:%d%s",
+             o->tls_key ? "https" : "http", o->host, s->listener.port, o->prefix);
     if (!s->listener.is_loopback && !o->keys.count)
         log_line(LOG_NOTICE, "anyone who can reach %s may use it; --api-key asks them for a key", s->url);
-    return true;
+    return catalog_start(s->front.catalog, err);
 }
 
 server *server_open(const server_options *options, error *err)
@@ -346,27 +408,19 @@ server *server_open(const server_options *options, error *err)
         error_set(err, HEARTH_NO_MEMORY, "out of memory");
         return NULL;
     }
-    s->service.options = *options;
+    s->front.options = *options;
+    s->front.started = time(NULL);
     s->lock = monitor_open(err);
-    s->service.activity = activity_open(err);
-    s->service.api = api_open(err);
-    if (s->lock && s->service.activity && s->service.api && start_daemon(s, err))
+    s->front.api = s->lock ? api_open(err) : NULL;
+    if (s->front.api && start(s, err))
         return s;
     server_close(s);
     return NULL;
 }
 
-bool server_offer(server *s, hearth_model *model, const char *name, const char *path, error *err)
+server_state server_check(server *s, error *err)
 {
-    if (!reply_defaults_check(&s->service.options.reply, model, err))
-        return false;
-    s->service.model = model;
-    s->service.info = hearth_describe(model);
-    s->service.name = name;
-    s->service.path = path;
-    s->service.started = time(NULL);
-    s->is_ready = true;
-    return true;
+    return catalog_state(s->front.catalog, err);
 }
 
 const char *server_url(const server *s)
@@ -377,7 +431,8 @@ const char *server_url(const server *s)
 /* Gives the running calls a moment to tell their clients. */
 static void let_calls_end(server *s)
 {
-    s->service.is_stopping = true;
+    s->front.is_stopping = true;
+    catalog_stop(s->front.catalog);
     int64_t end_us = clock_us() + STOP_GRACE_US;
     monitor_lock(s->lock);
     for (int64_t left_us; s->running && (left_us = end_us - clock_us()) > 0;)
@@ -385,16 +440,18 @@ static void let_calls_end(server *s)
     monitor_unlock(s->lock);
 }
 
-void server_close(server *s)
+bool server_close(server *s)
 {
     if (!s)
-        return;
+        return true;
     if (s->daemon) {
         let_calls_end(s);
         MHD_stop_daemon(s->daemon);
     }
-    api_close(s->service.api);
-    activity_close(s->service.activity);
+    if (!catalog_close(s->front.catalog))
+        return false;
+    api_close(s->front.api);
     monitor_close(s->lock);
     free(s);
+    return true;
 }

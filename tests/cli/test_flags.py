@@ -83,7 +83,11 @@ def test_a_llama_server_command_line_gets_notices(hearth):
         ("chat --top-p 0,9", "--top-p: '0,9' is not a number from 0 to 1"),
         ("chat --top-p nan", "--top-p: 'nan' is not a number from 0 to 1"),
         ("chat -ctk q5_1", "-ctk: 'q5_1' is not one of f16|bf16|f32|q8_0|q4_0"),
-        ("serve --lora a.gguf", "--lora: a LoRA adapter is not supported"),
+        ("serve --control-vector a.gguf", "--control-vector: a control vector is not supported"),
+        ("serve --lora a.gguf,", "--lora: a path is empty"),
+        ("serve --lora-scaled a.gguf", "--lora-scaled: 'a.gguf' is not PATH:SCALE, with a scale from -1000 to 1000"),
+        ("serve --lora-scaled a:nan", "--lora-scaled: 'a:nan' is not PATH:SCALE, with a scale from -1000 to 1000"),
+        ("serve --model-dir x", "unknown flag --model-dir; did you mean --models-dir?"),
         ("serve --mirostat 2", "--mirostat: Mirostat sampling is not supported"),
         ("serve --context-shift", "--context-shift: shifting the context is not supported"),
         ("serve model.gguf", "unexpected 'model.gguf'; usage: hearth serve -m MODEL [FLAGS]"),
@@ -99,5 +103,5 @@ def test_a_wrong_command_line(hearth, words, message):
 
 
 def test_an_unsupported_variable_is_an_error(hearth):
-    done = hearth("serve", env={"LLAMA_ARG_SSL_KEY_FILE": "key.pem"}, check=False)
-    assert done.stderr == "hearth: error: LLAMA_ARG_SSL_KEY_FILE: TLS is not supported\n"
+    done = hearth("serve", env={"LLAMA_ARG_STATIC_PATH": "www"}, check=False)
+    assert done.stderr == "hearth: error: LLAMA_ARG_STATIC_PATH: serving a folder's files is not supported\n"

@@ -12,17 +12,9 @@ ENDLESS = {"prompt": "x", "ignore_eos": True}
 ONE_AT_A_TIME = ("-np", 1, "-c", 500_000)
 
 
-def hold_the_model(server):
-    """The response of a running stream. Closing it hangs up."""
-    connection = server.send("/completion", ENDLESS | {"stream": True}, {"Connection": "close"})
-    response = connection.getresponse()
-    assert response.readline().startswith(b"data: ")
-    return response
-
-
 def test_a_waiting_stream_gets_headers_and_comments_until_its_turn(start):
     with start(*ONE_AT_A_TIME, "--sse-ping-interval", 1) as server:
-        running = hold_the_model(server)
+        running = server.hold_slot()
         with contextlib.closing(server.send("/completion", {"prompt": "x", "stream": True} | force(65))) as waiting:
             response = waiting.getresponse()
             assert response.status == 200 and response.read(3) == b":\n\n"
@@ -31,7 +23,7 @@ def test_a_waiting_stream_gets_headers_and_comments_until_its_turn(start):
 
 
 def test_headers_do_not_wait_for_the_first_event(start):
-    with start(*ONE_AT_A_TIME, "--sse-ping-interval", -1) as server, hold_the_model(server):
+    with start(*ONE_AT_A_TIME, "--sse-ping-interval", -1) as server, server.hold_slot():
         waiting = server.send("/completion", {"prompt": "x", "stream": True})
         assert waiting.getresponse().status == 200
         waiting.close()
@@ -48,7 +40,7 @@ def test_clients_that_leave_stop_their_work_whether_running_or_queued(start, str
 
 def test_a_long_wait_for_the_model_is_not_an_idle_client(start):
     with start(*ONE_AT_A_TIME, "--timeout", 1) as server:
-        running = hold_the_model(server)
+        running = server.hold_slot()
         with contextlib.closing(server.send("/completion", {"prompt": "x"} | force(65))) as waiting:
             pings = {"prompt": "x", "stream": True, "sse_ping_interval": 1}
             with contextlib.closing(server.send("/completion", pings)) as clock:
@@ -58,7 +50,7 @@ def test_a_long_wait_for_the_model_is_not_an_idle_client(start):
 
 
 def test_requests_past_the_queue_s_limit_are_refused(start):
-    with start(*ONE_AT_A_TIME) as server, hold_the_model(server), contextlib.ExitStack() as stack:
+    with start(*ONE_AT_A_TIME) as server, server.hold_slot(), contextlib.ExitStack() as stack:
         waiting = [stack.enter_context(contextlib.closing(server.send("/completion", ENDLESS))) for _ in range(257)]
         answered, _, _ = select.select([connection.sock for connection in waiting], [], [], PATIENCE)
         (refused,) = [connection.getresponse() for connection in waiting if connection.sock in answered]
@@ -67,7 +59,7 @@ def test_requests_past_the_queue_s_limit_are_refused(start):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_the_server_and_tells_its_clients(start, stop):
-    with start(*ONE_AT_A_TIME) as server, hold_the_model(server) as running:
+    with start(*ONE_AT_A_TIME) as server, server.hold_slot() as running:
         half_sent = server.send("/completion", b"{", {"Content-Length": "100"})
         server.process.send_signal(stop)
         assert events(running.read().lstrip())[-1]["error"]["message"] == "the server is stopping"

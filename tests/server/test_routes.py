@@ -19,7 +19,6 @@ def client_of(server) -> openai.OpenAI:
 
 def test_status_routes(server):
     assert server.json("/health") == {"status": "ok"}
-    assert b"POST /v1/chat/completions" in server.fetch("/")[1]
     assert server.fetch("/health", method="HEAD")[0].status == 200
     props = server.json("/props")
     assert (props["total_slots"], props["eos_token"]) == (4, "<|im_end|>")

@@ -9,7 +9,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 PATIENCE = 120  # seconds before a hang fails the test
@@ -29,10 +29,17 @@ def events(body: bytes) -> list:
     return [block[6:] if block == "data: [DONE]" else json.loads(block[6:]) for block in blocks]
 
 
+def wait_until(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 class Server:
-    def __init__(self, process: subprocess.Popen, log_path: Path):
+    def __init__(self, process: subprocess.Popen, log_path: Path, port: int):
         self.process, self.log_path = process, log_path
-        self.port = int(self.wait_for_log(r"listening on http://127\.0\.0\.1:(\d+)")[1])
+        self.port = port or int(self.wait_for_log(r"listening on https?://127\.0\.0\.1:(\d+)")[1])
         self.url = f"http://127.0.0.1:{self.port}"
 
     def log(self) -> str:
@@ -45,10 +52,13 @@ class Server:
             time.sleep(0.01)
         return match
 
+    def connect(self) -> http.client.HTTPConnection:
+        return http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+
     def send(self, path: str, body=None, headers=None, method=None) -> http.client.HTTPConnection:
-        """Sends a request and leaves its answer unread. A dict goes as JSON."""
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
-        data = json.dumps(body).encode() if isinstance(body, dict) else body
+        """Sends a request and leaves its answer unread. A dict or a list goes as JSON."""
+        connection = self.connect()
+        data = json.dumps(body).encode() if isinstance(body, dict | list) else body
         connection.request(method or ("GET" if body is None else "POST"), path, data, headers or {})
         return connection
 
@@ -67,6 +77,19 @@ class Server:
         assert error["code"] == status and error["type"].endswith("_error")
         return error["message"]
 
+    def metrics(self, query: str = "") -> dict[str, float]:
+        text = self.fetch("/metrics" + query)[1].decode()
+        return {name: float(value) for name, value in re.findall(r"^llamacpp:(\w+) (\S+)$", text, re.MULTILINE)}
+
+    def hold_slot(self, **fields) -> http.client.HTTPResponse:
+        """The response of a stream that has begun, and runs until the context is full. Closing it hangs up."""
+        body = {"prompt": "x", "ignore_eos": True, "stream": True} | fields
+        response = self.send("/completion", body, {"Connection": "close"}).getresponse()
+        assert response.status == 200
+        while not (line := response.readline()).startswith(b"data: "):
+            assert line
+        return response
+
     def stream(self, path: str, body: dict) -> list:
         response, data = self.fetch(path, body | {"stream": True})
         assert (response.status, response.getheader("Content-Type")) == (200, "text/event-stream"), data
@@ -74,15 +97,17 @@ class Server:
 
 
 @contextlib.contextmanager
-def serve(program: Path, model: Path, *flags: object, env: dict[str, str] | None = None) -> Iterator[Server]:
-    """The server must end with status 0 on SIGTERM, which under the sanitizers also means that nothing leaked."""
-    command = [str(word) for word in (program, "serve", "-m", model, "--port", 0, "-t", 1, *flags)]
-    with tempfile.NamedTemporaryFile() as log:
-        process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | (env or {})
-        )
+def serve(
+    program: Path, model: Path | None, *flags: object, env: dict[str, str] | None = None, port: int = 0
+) -> Iterator[Server]:
+    """The server must end with status 0 on SIGTERM, which under the sanitizers also means that nothing leaked. It has
+    a cache folder of its own. With a `port`, this does not wait until it is ready."""
+    words = (program, "serve", *(("-m", model) if model else ()), "--port", port, "-t", 1, *flags)
+    with tempfile.NamedTemporaryFile() as log, tempfile.TemporaryDirectory() as cache:
+        env = os.environ | {"XDG_CACHE_HOME": cache} | (env or {})
+        process = subprocess.Popen(list(map(str, words)), stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env)
         try:
-            server = Server(process, Path(log.name))
+            server = Server(process, Path(log.name), port)
             yield server
             process.send_signal(signal.SIGTERM)
             assert process.wait(PATIENCE) == 0, server.log()
