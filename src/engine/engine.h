@@ -12,6 +12,9 @@ typedef struct lazy_template {
     chat_template *open;
 } lazy_template;
 
+/* The numbers are those of a file's `pooling_type`. */
+typedef enum pooling { POOLING_NONE, POOLING_MEAN, POOLING_CLS, POOLING_LAST, POOLING_COUNT } pooling;
+
 struct hearth_model {
     hearth_load load;
     hearth_info info;
@@ -27,6 +30,7 @@ struct hearth_model {
     model *network;
     backend *device, *host;
     placement where;
+    pooling pooling;               /* if opened for embeddings */
     double bandwidths[MAX_STAGES]; /* in bytes per second; 0 until measured */
 
     /* With HEARTH_LOAD_ALL. */
@@ -56,5 +60,14 @@ size_t engine_text_bytes(const hearth_model *m);
 /* Fills the part of `info` that the file and the tokenizer tell. */
 void engine_describe_file(hearth_model *m);
 
+/* Settles the pooling, from the options or else the file. */
+bool engine_choose_pooling(hearth_model *m, const hearth_options *options, error *err);
+
 /* False, with a message, unless the model was opened with HEARTH_LOAD_ALL. */
+bool engine_has_weights(const hearth_model *m, error *err);
+
+/* The same, and false also for a model that gives embeddings in place of logits. */
 bool engine_can_run(const hearth_model *m, error *err);
+
+/* False, with a message, if one of the tokens is not in the vocabulary. */
+bool engine_check_tokens(const hearth_model *m, const int32_t *tokens, int count, error *err);

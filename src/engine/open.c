@@ -66,6 +66,7 @@ static bool read_model_options(const hearth_options *o, model_options *out, erro
 {
     *out = (model_options){
         .context = o->context,
+        .headless = o->embeddings,
         .shapes_only = true,
         .rope = {.base = o->rope_base,
                  .factor = o->rope_factor,
@@ -105,7 +106,7 @@ static placement_wish wish_for(const hearth_model *m, const hearth_options *o)
         .context = o->context,
         .batch_rows = o->batch_rows,
         .sequences = MAX(o->sequences, 1),
-        .all_logits = o->all_logits,
+        .all_logits = o->all_logits || o->embeddings,
         .quiet = m->info.context != 0, /* it has been placed once */
     };
 }
@@ -116,8 +117,7 @@ static bool place(hearth_model *m, const hearth_options *o, const model_options 
     if (!o->draft_path)
         return placement_choose(&wish, &m->where, err);
 
-    model_options draft_shapes = *shapes;
-    draft_shapes.rope = (rope_options){0};
+    model_options draft_shapes = {shapes->key_type, shapes->value_type, shapes->context, .shapes_only = true};
     source *file = source_open(o->draft_path, err);
     model *draft = file ? model_open(file, &draft_shapes, err) : NULL;
     if (draft)
@@ -218,7 +218,7 @@ static bool load(hearth_model *m, const hearth_options *o, error *err)
     if (o->load == HEARTH_LOAD_VOCABULARY)
         return true;
 
-    if (!open_devices(m, o, err) || !place(m, o, &shapes, err))
+    if (!engine_choose_pooling(m, o, err) || !open_devices(m, o, err) || !place(m, o, &shapes, err))
         return false;
     describe_network(m, &shapes);
     m->info.threads = o->threads ? o->threads : machine_survey("").cores;
@@ -278,7 +278,14 @@ void hearth_close(hearth_model *m)
     free(m);
 }
 
-bool engine_can_run(const hearth_model *m, error *err)
+bool engine_has_weights(const hearth_model *m, error *err)
 {
     return m->load == HEARTH_LOAD_ALL || FAIL(err, HEARTH_INVALID, "the model was opened without its weights");
+}
+
+bool engine_can_run(const hearth_model *m, error *err)
+{
+    return engine_has_weights(m, err) &&
+           (!m->info.pooling ||
+            FAIL(err, HEARTH_UNSUPPORTED, "the model was opened for embeddings (--embeddings), so it writes no text"));
 }

@@ -12,6 +12,14 @@ static bool check_sequence(const hearth_model *m, int sequence, error *err)
                 m->info.sequences);
 }
 
+bool engine_check_tokens(const hearth_model *m, const int32_t *tokens, int count, error *err)
+{
+    for (int i = 0; i < count; i++)
+        if (tokens[i] < 0 || tokens[i] >= m->info.vocabulary)
+            return FAIL(err, HEARTH_INVALID, "there is no token %d: the model has %d", tokens[i], m->info.vocabulary);
+    return true;
+}
+
 static bool check_span(hearth_model *m, const hearth_span *s, error *err)
 {
     if (!check_sequence(m, s->sequence, err))
@@ -23,10 +31,8 @@ static bool check_span(hearth_model *m, const hearth_span *s, error *err)
         s->tentative > MIN(s->count, MAX_TENTATIVE))
         return FAIL(err, HEARTH_INVALID, "a span of %d tokens cannot have %d wanted and %d tentative (at most %d)",
                     s->count, s->wanted, s->tentative, MAX_TENTATIVE);
-    for (int i = 0; i < s->count; i++)
-        if (s->tokens[i] < 0 || s->tokens[i] >= m->info.vocabulary)
-            return FAIL(err, HEARTH_INVALID, "there is no token %d: the model has %d", s->tokens[i],
-                        m->info.vocabulary);
+    if (!engine_check_tokens(m, s->tokens, s->count, err))
+        return false;
     int64_t length = (int64_t)state_length(runner_state(m->steps), s->sequence) + s->count;
     return length <= m->info.context ||
            FAIL(err, HEARTH_TOO_LONG, "prompt (%lld tokens) exceeds the available context size (%d tokens)",

@@ -49,6 +49,13 @@ void layer_head(loader *l, value x, const head_args *head)
 {
     project_step args = {.in = plan_gather(l->plan, x), .scale = head->scale, .soft_cap = head->soft_cap};
     args.norm = load_norm(l, head->norm ? head->norm : "output_norm.weight", x.width);
+    if (l->options->headless) {
+        loader_skip(l, "output.weight");
+        loader_skip(l, "output.bias");
+        loader_skip(l, "output.scale");
+        plan_output(l->plan, plan_combine(l->plan, &(combine_step){.a = args.in, .a_norm = args.norm}));
+        return;
+    }
     project_add_matrix(l, &args, loader_has(l, "output.weight") ? "output" : "token_embd", l->model->vocabulary);
     plan_output(l->plan, plan_project(l->plan, &args));
 }

@@ -21,7 +21,8 @@ typedef struct head_args {
     float scale, soft_cap;
 } head_args;
 
-/* Makes the logits of the wanted rows the plan's output. Without an output matrix, the embedding serves. */
+/* Makes the logits of the wanted rows the plan's output. Without an output matrix, the embedding serves.
+ * A headless model stops after the norm. */
 void layer_head(loader *l, value x, const head_args *head);
 
 /* ---- Attention ---- */

@@ -51,7 +51,8 @@ void loader_begin(loader *l)
     if (l->epsilon == 0)
         plan_fail(l->plan, HEARTH_INVALID, "key %s.attention.layer_norm_rms_epsilon is missing or 0", m->architecture);
     if (!load_flag(l, "attention.causal", true))
-        plan_fail(l->plan, HEARTH_UNSUPPORTED, "this is an encoder (its attention is not causal) and writes no text");
+        plan_fail(l->plan, HEARTH_UNSUPPORTED,
+                  "this is an encoder (its attention is not causal), which is not supported");
     if (source_find_key(l->file, "prism.hadamard.version"))
         plan_fail(l->plan, HEARTH_UNSUPPORTED, "weights rotated by a Hadamard transform are not supported");
     list_tensors(l);

@@ -19,6 +19,7 @@ typedef struct model_options {
     quant_type key_type, value_type; /* of paged caches */
     int context;                     /* tokens in a sequence, where RoPE depends on it; 0 for the trained length */
     rope_options rope;
+    bool headless;    /* the output is the normed state of each wanted row, not its logits */
     bool shapes_only; /* leaves every weight's data NULL and reads no tensor */
 } model_options;
 
