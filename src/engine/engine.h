@@ -28,6 +28,10 @@ struct hearth_model {
 
     /* Unless only the vocabulary was asked for. */
     model *network;
+    adapter *adapters;
+    int adapter_count;
+    float *adapter_scales;        /* as opened; NULL without adapters */
+    uint64_t *adapter_identities; /* with HEARTH_LOAD_ALL: a hash of each one's content */
     backend *device, *host;
     placement where;
     pooling pooling;               /* if opened for embeddings */
@@ -36,11 +40,10 @@ struct hearth_model {
     /* With HEARTH_LOAD_ALL. */
     runner *steps;
     scheduler *requests;
-    float *adapter_scales; /* as opened */
-    int32_t *best;         /* for hearth_output */
-    bool *in_batch;        /* for each sequence, while a batch is checked */
-    double *step_us;       /* the profile */
-    hearth_step step;      /* for hearth_profile_at */
+    int32_t *best;    /* for hearth_output */
+    bool *in_batch;   /* for each sequence, while a batch is checked */
+    double *step_us;  /* the profile */
+    hearth_step step; /* for hearth_profile_at */
     char step_shape[64];
 };
 
@@ -59,6 +62,13 @@ size_t engine_text_bytes(const hearth_model *m);
 
 /* Fills the part of `info` that the file and the tokenizer tell. */
 void engine_describe_file(hearth_model *m);
+
+/* Opens the adapters' files. The model's plan then checks that they fit it. */
+bool engine_open_adapters(hearth_model *m, const hearth_options *options, error *err);
+void engine_close_adapters(hearth_model *m);
+
+/* False, with a message, if an adapter's scale is not finite. Accepts NULL. */
+bool engine_check_scales(const hearth_model *m, const float *scales, error *err);
 
 /* Settles the pooling, from the options or else the file. */
 bool engine_choose_pooling(hearth_model *m, const hearth_options *options, error *err);

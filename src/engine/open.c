@@ -80,6 +80,16 @@ static bool read_model_options(const hearth_options *o, model_options *out, erro
            parse_scaling(o->rope_scaling, &out->rope.scaling, err);
 }
 
+static bool read_shapes(hearth_model *m, const hearth_options *o, model_options *shapes, error *err)
+{
+    if (!engine_open_adapters(m, o, err))
+        return false;
+    shapes->adapters = m->adapters;
+    shapes->adapter_count = m->adapter_count;
+    m->network = model_open(m->file, shapes, err);
+    return m->network != NULL;
+}
+
 /* With no layer on a GPU, none is opened: that alone would take time and video memory. */
 static bool open_devices(hearth_model *m, const hearth_options *o, error *err)
 {
@@ -152,6 +162,7 @@ static void describe_network(hearth_model *m, const model_options *shapes)
     info->key_type = quant_describe(shapes->key_type)->name;
     info->value_type = quant_describe(shapes->value_type)->name;
     info->fits = placement_fits(where, NULL);
+    info->adapters = m->adapter_count;
 }
 
 /* Builds the plan again, with data and for the chosen context, and places it as before. */
@@ -187,7 +198,8 @@ static bool start(hearth_model *m, const hearth_options *o, error *err)
     for (const stage *part = where->stages; part < where->stages + where->stage_count; part++)
         for (int i = 0; i < part->steps->weight_count; i++)
             meter.total_bytes += weight_bytes(part->steps->weights[i]);
-    m->steps = runner_open(where, (progress){.advance = advance_meter, .context = &meter}, err);
+    runner_scaling scaling = {(const void *)m->network->scale_columns.data, m->adapter_scales};
+    m->steps = runner_open(where, scaling, (progress){.advance = advance_meter, .context = &meter}, err);
     if (!m->steps)
         return false;
     if (meter.done_bytes < meter.total_bytes)
@@ -210,7 +222,7 @@ static bool load(hearth_model *m, const hearth_options *o, error *err)
     for (int i = 0; i < o->override_count; i++)
         if (!engine_override_key(m->file, o->overrides[i], err))
             return false;
-    if (o->load != HEARTH_LOAD_VOCABULARY && !(m->network = model_open(m->file, &shapes, err)))
+    if (o->load != HEARTH_LOAD_VOCABULARY && !read_shapes(m, o, &shapes, err))
         return false;
     if (!engine_open_text(m, o->chat_template, err))
         return false;
@@ -272,6 +284,7 @@ void hearth_close(hearth_model *m)
     if (m->device)
         m->device->close(m->device);
     model_close(m->network);
+    engine_close_adapters(m);
     engine_close_text(m);
     source_close(m->file);
     arena_free(&m->memory);

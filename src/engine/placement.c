@@ -100,6 +100,11 @@ static size_t computed_bytes(const plan *p)
     return total;
 }
 
+size_t placement_input_bytes(const placement *p)
+{
+    return (size_t)p->limits.rows * (size_t)p->whole->inputs[0].width * sizeof(float);
+}
+
 static bool count_memory(const placement_wish *wish, placement *p, error *err)
 {
     if (p->device_layers)
@@ -109,7 +114,8 @@ static bool count_memory(const placement_wish *wish, placement *p, error *err)
         p->uses[p->use_count++] = (hearth_memory){.device = placement_describe_device(&wish->host->device),
                                                   .layers = wish->layers - p->device_layers};
     hearth_memory *on_host = &p->uses[p->use_count - 1];
-    on_host->buffer_bytes = wish->other_host_bytes + state_host_bytes(wish->whole, &p->limits);
+    on_host->buffer_bytes =
+        wish->other_host_bytes + state_host_bytes(wish->whole, &p->limits) + placement_input_bytes(p);
 
     for (const stage *part = p->stages; part < p->stages + p->stage_count; part++) {
         memory_need need = {0};

@@ -47,5 +47,8 @@ void placement_free(placement *p);
 /* False if memory is short, with a message that says where and by how much. */
 bool placement_fits(const placement *p, error *err);
 
+/* The host memory for the whole plan's input in the largest run. */
+size_t placement_input_bytes(const placement *p);
+
 /* The public form of a device's description. */
 hearth_device placement_describe_device(const device_info *device);

@@ -70,6 +70,7 @@ static bool evaluate(hearth_model *m, const hearth_batch *b, hearth_output *outp
         runner_add(m->steps, &b->spans[i]);
         wanted += b->spans[i].wanted;
     }
+    runner_use_scales(m->steps, b->adapter_scales);
     results out;
     if (!runner_run(m->steps, b->best_only, b->profile ? m->step_us : NULL, &out, err))
         return false;
@@ -87,7 +88,8 @@ static bool evaluate(hearth_model *m, const hearth_batch *b, hearth_output *outp
 bool hearth_evaluate(hearth_model *m, const hearth_batch *rows, hearth_output *output, hearth_error *err)
 {
     hearth_batch known = {0};
-    if (!engine_can_run(m, err) || !sized_copy(&known, sizeof known, rows, err))
+    if (!engine_can_run(m, err) || !sized_copy(&known, sizeof known, rows, err) ||
+        !engine_check_scales(m, known.adapter_scales, err))
         return false;
     scheduler_pause(m->requests);
     bool ran = check_batch(m, &known, err) && evaluate(m, &known, output, err);

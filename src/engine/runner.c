@@ -11,7 +11,10 @@ struct runner {
     row *rows;
     span *spans;
     int32_t *wanted;
-    batch next; /* over the three arrays */
+    float *input;
+    batch next; /* over the four arrays */
+    runner_scaling scaling;
+    const float *next_scales; /* NULL for the defaults */
 };
 
 static bool prepare(runner *r, progress report, error *err)
@@ -21,7 +24,8 @@ static bool prepare(runner *r, progress report, error *err)
     r->next.rows = r->rows = calloc((size_t)limits->rows, sizeof *r->rows);
     r->next.spans = r->spans = calloc((size_t)limits->sequences, sizeof *r->spans);
     r->next.wanted = r->wanted = calloc((size_t)limits->wanted, sizeof *r->wanted);
-    if (!r->rows || !r->spans || !r->wanted)
+    r->next.inputs[0] = r->input = malloc(MAX(placement_input_bytes(where), 1));
+    if (!r->rows || !r->spans || !r->wanted || !r->input)
         return FAIL_NO_MEMORY(err);
 
     r->sequences = state_open(where->whole, limits, err);
@@ -39,7 +43,7 @@ static bool prepare(runner *r, progress report, error *err)
     return true;
 }
 
-runner *runner_open(const placement *where, progress report, error *err)
+runner *runner_open(const placement *where, runner_scaling scaling, progress report, error *err)
 {
     runner *r = calloc(1, sizeof *r);
     if (!r) {
@@ -47,6 +51,7 @@ runner *runner_open(const placement *where, progress report, error *err)
         return NULL;
     }
     r->where = where;
+    r->scaling = scaling;
     if (!prepare(r, report, err)) {
         runner_close(r);
         return NULL;
@@ -64,6 +69,7 @@ void runner_close(runner *r)
     free(r->rows);
     free(r->spans);
     free(r->wanted);
+    free(r->input);
     free(r);
 }
 
@@ -87,6 +93,22 @@ void runner_add(runner *r, const hearth_span *rows)
         r->wanted[b->wanted_count++] = i;
 }
 
+void runner_use_scales(runner *r, const float *adapter_scales)
+{
+    r->next_scales = adapter_scales;
+}
+
+static void fill_input(runner *r)
+{
+    const float *scales = r->next_scales ? r->next_scales : r->scaling.defaults;
+    size_t width = (size_t)r->where->whole->inputs[0].width;
+    for (size_t i = 0; i < width; i++)
+        r->input[i] = r->scaling.columns[i].factor * scales[r->scaling.columns[i].adapter];
+    for (size_t i = 1; width && i < (size_t)r->next.row_count; i++)
+        memcpy(r->input + i * width, r->input, width * sizeof *r->input);
+    r->next_scales = NULL;
+}
+
 static bool run_stages(runner *r, int pick, double *step_us, results *out, error *err)
 {
     batch work = r->next;
@@ -104,6 +126,7 @@ static bool run_stages(runner *r, int pick, double *step_us, results *out, error
 
 bool runner_run(runner *r, int pick, double *step_us, results *out, error *err)
 {
+    fill_input(r);
     bool ran = run_stages(r, pick, step_us, out, err);
     for (int i = 0; i < r->next.span_count; i++) {
         int sequence = r->rows[r->spans[i].first].sequence;

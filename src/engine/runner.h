@@ -3,12 +3,19 @@
 #pragma once
 
 #include "engine/placement.h"
+#include "model/model.h"
 #include "state/state.h"
 
 typedef struct runner runner;
 
-/* Compiles the stages. Borrows the placement. */
-runner *runner_open(const placement *where, progress report, error *err);
+/* How to fill the input of a plan with adapters. */
+typedef struct runner_scaling {
+    const scale_column *columns;
+    const float *defaults; /* one for each adapter */
+} runner_scaling;
+
+/* Compiles the stages. Borrows the placement and the scaling. */
+runner *runner_open(const placement *where, runner_scaling scaling, progress report, error *err);
 void runner_close(runner *r);
 
 /* Between runs the caller may read the state and roll it back. */
@@ -16,6 +23,10 @@ sequence_set *runner_state(runner *r);
 
 /* Adds a span to the next batch. It is within the limits, and its pages are spare. */
 void runner_add(runner *r, const hearth_span *rows);
+
+/* Gives the next batch, and no later one, these scales for the adapters; NULL means the defaults.
+ * Borrows them until it has run. */
+void runner_use_scales(runner *r, const float *adapter_scales);
 
 /* Runs the batch. `pick` is as in a batch, and `step_us`, unless NULL, has a sum for each step of the whole plan.
  * On failure the batch's sequences are cleared. */

@@ -95,12 +95,12 @@ static value latent_layer(loader *l, value x, const latent_attention *a)
     project_step first = {.in = x, .norm = load_norm(l, "attn_norm.weight", x.width)};
     project_add_matrix(l, &first, a->query_rank ? "attn_q_a" : "attn_q", first_width);
     project_add_matrix(l, &first, "attn_kv_a_mqa", k_width);
-    value both = plan_project(b, &first);
+    value both = adapted_project(l, &first);
     value q = plan_slice(b, both, 0, first_width);
     if (a->query_rank) {
         project_step second = {.in = q, .norm = load_norm(l, "attn_q_a_norm.weight", a->query_rank)};
         project_add_matrix(l, &second, "attn_q_b", q_width);
-        q = plan_project(b, &second);
+        q = adapted_project(l, &second);
     }
 
     head_matrices heads = head_matrices_load(l, a);

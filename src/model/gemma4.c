@@ -20,7 +20,7 @@ static attend_step prepare_without_values(loader *l, value x, const layer_kind *
     project_add_matrix(l, &project, "attn_q", q_width);
     if (own_cache)
         project_add_matrix(l, &project, "attn_k", k_width);
-    value qk = plan_project(l->plan, &project);
+    value qk = adapted_project(l, &project);
 
     attend_step args = {.heads = a->heads, .rope = a->rope, .scale = a->scale, .cache = kind->latest};
     args.q = plan_slice(l->plan, qk, 0, q_width);
@@ -50,8 +50,10 @@ static value attention_block(loader *l, value x, layer_kind *kind)
     } else {
         static const char *const spare[] = {"attn_k.weight", "attn_k.scale", "attn_k_norm.weight", "attn_v.weight",
                                             "attn_v.scale"};
-        for (size_t i = 0; i < COUNT_OF(spare); i++)
+        for (size_t i = 0; i < COUNT_OF(spare); i++) {
             loader_skip(l, spare[i]);
+            adapted_skip(l, spare[i]);
+        }
     }
     return layer_output(l, plan_attend(l->plan, &args), "attn_output", 1, (value){0});
 }
@@ -83,9 +85,9 @@ static value per_layer_inputs(loader *l, value x, int size)
     project_add_matrix(l, &project, "per_layer_model_proj", width);
     const weight *table = load_table(l, "per_layer_token_embd.weight", width, l->model->vocabulary);
 
-    combine_step both = {.a = plan_project(l->plan, &project), .scale = sqrtf(0.5f)};
+    combine_step both = {.a = adapted_project(l, &project), .scale = sqrtf(0.5f)};
     both.a_norm = load_norm(l, "per_layer_proj_norm.weight", size);
-    both.b = plan_embed(l->plan, &(embed_step){.table = table, .scale = sqrtf((float)size)});
+    both.b = adapted_embed(l, &(embed_step){.table = table, .scale = sqrtf((float)size)});
     return plan_combine(l->plan, &both);
 }
 
@@ -93,7 +95,7 @@ static value per_layer_block(loader *l, value x, value input)
 {
     project_step gate = {.in = x, .glu = GLU_GELU, .up = input};
     project_add_matrix(l, &gate, "inp_gate", input.width);
-    return layer_output(l, plan_project(l->plan, &gate), "proj", 1, (value){0});
+    return layer_output(l, adapted_project(l, &gate), "proj", 1, (value){0});
 }
 
 static float output_scale(loader *l)

@@ -29,14 +29,14 @@ value layer_embed(loader *l, float scale)
 {
     const weight *table = load_table(l, "token_embd.weight", l->model->width, ANY_SIZE);
     l->model->vocabulary = table ? table->outputs : 1;
-    return plan_embed(l->plan, &(embed_step){.table = table, .scale = scale});
+    return adapted_embed(l, &(embed_step){.table = table, .scale = scale});
 }
 
 value layer_output(loader *l, value in, const char *stem, float scale, value add)
 {
     project_step args = {.in = in, .scale = scale, .add = add};
     project_add_matrix(l, &args, stem, l->model->width);
-    return plan_project(l->plan, &args);
+    return adapted_project(l, &args);
 }
 
 value layer_add_normed(loader *l, value x, value update, const char *norm_name, float scale)
@@ -53,11 +53,13 @@ void layer_head(loader *l, value x, const head_args *head)
         loader_skip(l, "output.weight");
         loader_skip(l, "output.bias");
         loader_skip(l, "output.scale");
+        adapted_skip(l, "output.weight");
         plan_output(l->plan, plan_combine(l->plan, &(combine_step){.a = args.in, .a_norm = args.norm}));
         return;
     }
-    project_add_matrix(l, &args, loader_has(l, "output.weight") ? "output" : "token_embd", l->model->vocabulary);
-    plan_output(l->plan, plan_project(l->plan, &args));
+    bool tied = !loader_has(l, "output.weight"); /* an adapter of the table changes only the embedding */
+    project_add_matrix(l, &args, tied ? "token_embd" : "output", l->model->vocabulary);
+    plan_output(l->plan, tied ? plan_project(l->plan, &args) : adapted_project(l, &args));
 }
 
 /* ---- Attention ---- */
@@ -114,7 +116,7 @@ attend_step attention_prepare(loader *l, value x, const attention *a)
         project_add_matrix(l, &project, "attn_k", k_width);
         project_add_matrix(l, &project, "attn_v", k_width);
     }
-    value qkv = plan_project(l->plan, &project);
+    value qkv = adapted_project(l, &project);
 
     attend_step args = {.heads = a->heads, .gated = a->gated, .rope = a->rope, .scale = a->scale};
     args.q = plan_slice(l->plan, qkv, 0, q_width);
@@ -141,19 +143,27 @@ feed_forward feed_forward_residual(loader *l, value x, const char *norm_name)
     return (feed_forward){.in = x, .norm = load_norm(l, norm_name, x.width), .glu = GLU_SILU, .add = x};
 }
 
+/* The GLU of a matrix that holds the gate and then the up matrix. */
+static value fused_glu(loader *l, const feed_forward *f, int hidden)
+{
+    project_step args = {.in = f->in, .norm = f->norm, .w = {load_matrix(l, "ffn_up.weight", f->in.width, 2 * hidden)}};
+    if (adapted_has(l, args.w[0]))
+        return adapted_glu(l, adapted_project(l, &args), f->glu, 1);
+    args.w[1] = load_part(l, args.w[0], hidden, hidden);
+    args.w[0] = load_part(l, args.w[0], 0, hidden);
+    args.glu = f->glu;
+    return plan_project(l->plan, &args);
+}
+
 value layer_dense(loader *l, const feed_forward *f)
 {
     int hidden = load_count(l, "feed_forward_length", MAX_WIDTH);
+    if (f->fused)
+        return layer_output(l, fused_glu(l, f, hidden), "ffn_down", f->scale, f->add);
     project_step args = {.in = f->in, .norm = f->norm, .glu = f->glu};
-    if (!f->fused) {
-        project_add_matrix(l, &args, "ffn_gate", hidden);
-        project_add_matrix(l, &args, "ffn_up", hidden);
-    } else {
-        const weight *both = load_matrix(l, "ffn_up.weight", f->in.width, 2 * hidden);
-        args.w[0] = load_part(l, both, 0, hidden);
-        args.w[1] = load_part(l, both, hidden, hidden);
-    }
-    return layer_output(l, plan_project(l->plan, &args), "ffn_down", f->scale, f->add);
+    project_add_matrix(l, &args, "ffn_gate", hidden);
+    project_add_matrix(l, &args, "ffn_up", hidden);
+    return layer_output(l, adapted_project(l, &args), "ffn_down", f->scale, f->add);
 }
 
 route_step routing_load(loader *l, const feed_forward *f, route_score score, bool renormalize)
@@ -212,12 +222,18 @@ static expert_set load_shared(loader *l)
 value layer_experts(loader *l, const feed_forward *f, const route_step *routing)
 {
     experts_step args = {.in = f->in, .norm = f->norm, .glu = f->glu, .scale = f->scale, .add = f->add};
-    args.routes = plan_route(l->plan, routing);
     args.routed = load_routed(l);
     if (loader_has(l, "ffn_down_shexp.weight")) {
         args.shared = load_shared(l);
         args.shared_gate = load_optional_floats(l, "ffn_gate_inp_shexp.weight", f->in.width, 1);
     }
+    if (adapted_has(l, args.shared.gate) || adapted_has(l, args.shared.up) || adapted_has(l, args.shared.down) ||
+        adapted_has(l, args.shared_gate)) {
+        args.add = adapted_shared_expert(l, &args);
+        args.shared = (expert_set){0};
+        args.shared_gate = NULL;
+    }
+    args.routes = plan_route(l->plan, routing);
     return plan_experts(l->plan, &args);
 }
 

@@ -2,6 +2,7 @@
  * file has. A `stem` is a tensor's name without ".weight". */
 #pragma once
 
+#include "model/adapted.h"
 #include "model/rope.h"
 
 /* Adds a matrix and its bias to a projection whose `in` is set. */

@@ -7,7 +7,7 @@ static value convolution_layer(loader *l, value x)
     project_step project = {.in = x, .norm = load_norm(l, "attn_norm.weight", x.width)};
     project_add_matrix(l, &project, "shortconv.in_proj", 3 * x.width);
 
-    short_conv_step args = {.in = plan_project(l->plan, &project)};
+    short_conv_step args = {.in = adapted_project(l, &project)};
     args.taps = load_floats(l, "shortconv.conv.weight", taps, x.width);
     args.ring = plan_cache(l->plan, &(cache){.kind = CACHE_RING, .channels = x.width, .taps = taps});
     return layer_output(l, plan_short_conv(l->plan, &args), "shortconv.out_proj", 1, x);

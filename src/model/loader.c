@@ -11,8 +11,6 @@ typedef struct tensor_use {
     bool skipped;
 } tensor_use;
 
-enum { NAME_BYTES = 128 };
-
 void *loader_alloc(loader *l, size_t count, size_t item_bytes)
 {
     void *items = plan_failed(l->plan) ? NULL : arena_alloc(&l->model->memory, MAX(count, 1), item_bytes);
@@ -78,7 +76,7 @@ static bool ends_with(const char *text, const char *end)
     return length >= end_length && strcmp(text + length - end_length, end) == 0;
 }
 
-static void full_name(const loader *l, const char *name, char full[NAME_BYTES])
+void loader_full_name(const loader *l, const char *name, char full[NAME_BYTES])
 {
     if (l->layer >= 0 && l->layer < l->model->layers)
         snprintf(full, NAME_BYTES, "blk.%d.%s", l->layer, name);
@@ -91,7 +89,7 @@ static tensor_use *find_use(loader *l, const char *name)
     if (plan_failed(l->plan))
         return NULL;
     char full[NAME_BYTES];
-    full_name(l, name, full);
+    loader_full_name(l, name, full);
     tensor_use wanted = {.tensor = &(source_tensor){.name = full}};
     return bsearch(&wanted, l->tensors, source_tensor_count(l->file), sizeof wanted, compare_names);
 }
@@ -113,7 +111,7 @@ static tensor_use *find_shaped(loader *l, const char *name, int inputs, int outp
     tensor_use *use = find_use(l, name);
     if (!use) {
         char full[NAME_BYTES];
-        full_name(l, name, full);
+        loader_full_name(l, name, full);
         plan_fail(l->plan, HEARTH_INVALID, "tensor %s is missing", full);
         return NULL;
     }
@@ -244,7 +242,7 @@ const weight *load_part(loader *l, const weight *whole, int first, int count)
 /* ---- Tensors that are left over ---- */
 
 /* Draft blocks, image and sound encoders, and the calibration of engines that round activations to 4 or 8 bits. */
-static bool has_no_effect(const loader *l, const char *name)
+bool loader_ignores(const loader *l, const char *name)
 {
     if (starts_with(name, "blk.")) {
         long block = strtol(name + strlen("blk."), NULL, 10);
@@ -260,7 +258,7 @@ void loader_finish(loader *l)
     for (size_t i = 0; i < source_tensor_count(l->file) && !plan_failed(l->plan); i++) {
         const tensor_use *use = &l->tensors[i];
         const char *name = use->tensor->name;
-        if (!use->loaded && !use->skipped && !has_no_effect(l, name))
+        if (!use->loaded && !use->skipped && !loader_ignores(l, name))
             plan_fail(l->plan, HEARTH_UNSUPPORTED, "tensor %s has no place in a %s model, and may change its output",
                       name, l->model->architecture);
     }

@@ -23,10 +23,12 @@ typedef struct loader {
     const model_options *options;
     model *model;
     plan_builder *plan;
-    int layer;                  /* -1 before the first, the layer count after the last */
-    int blocks;                 /* the layers and the draft blocks after them */
-    float epsilon;              /* of every norm */
-    struct tensor_use *tensors; /* one for each tensor of the file */
+    int layer;                      /* -1 before the first, the layer count after the last */
+    int blocks;                     /* the layers and the draft blocks after them */
+    float epsilon;                  /* of every norm */
+    struct tensor_use *tensors;     /* one for each tensor of the file */
+    bool *pairs_used[MAX_ADAPTERS]; /* one for each pair of each adapter */
+    value scales;                   /* the plan's input, once an adapter needs it */
 } loader;
 
 /* Reads the keys that all families share into `l` and its model. The first four fields are set by the caller. */
@@ -53,7 +55,13 @@ const char *load_text(loader *l, const char *name, const char *fallback);
 
 /* ---- Weights. A name always gives the same weight, so tied tensors are held once. ---- */
 
-enum { ANY_SIZE = -1 };
+enum { ANY_SIZE = -1, NAME_BYTES = 128 };
+
+/* The name as the file has it. */
+void loader_full_name(const loader *l, const char *name, char full[NAME_BYTES]);
+
+/* Whether a tensor with this full name belongs to a part that never runs, such as an image encoder. */
+bool loader_ignores(const loader *l, const char *name);
 
 bool loader_has(loader *l, const char *name);
 

@@ -1,6 +1,5 @@
 #include "model/model.h"
 
-#include "base/bytes.h"
 #include "model/families.h"
 
 #include <stdlib.h>
@@ -46,8 +45,10 @@ static bool build(model *m, const family *f, source *file, const model_options *
         return false;
     m->architecture = f->architecture;
     loader_begin(&l);
+    adapted_begin(&l);
     f->build(&l);
     loader_finish(&l);
+    adapted_finish(&l);
     m->plan = plan_finish(l.plan);
     return m->plan != NULL;
 }
@@ -66,7 +67,9 @@ model *model_open(source *file, const model_options *options, error *err)
 
 void model_close(model *m)
 {
-    if (m)
-        arena_free(&m->memory);
+    if (!m)
+        return;
+    bytes_free(&m->scale_columns);
+    arena_free(&m->memory);
     free(m);
 }

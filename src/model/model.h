@@ -1,7 +1,8 @@
 /* Turns a file's keys and tensors into a plan: tokens in, logits of the wanted rows out. */
 #pragma once
 
-#include "format/source.h"
+#include "base/bytes.h"
+#include "model/adapter.h"
 #include "plan/plan.h"
 
 typedef enum rope_scaling { ROPE_FROM_FILE, ROPE_NONE, ROPE_LINEAR, ROPE_YARN } rope_scaling;
@@ -19,15 +20,24 @@ typedef struct model_options {
     quant_type key_type, value_type; /* of paged caches */
     int context;                     /* tokens in a sequence, where RoPE depends on it; 0 for the trained length */
     rope_options rope;
+    const adapter *adapters; /* borrowed, like the file; at most MAX_ADAPTERS */
+    int adapter_count;
     bool headless;    /* the output is the normed state of each wanted row, not its logits */
     bool shapes_only; /* leaves every weight's data NULL and reads no tensor */
 } model_options;
+
+/* A plan with adapters has one input. In every row, this column of it is `factor` times the adapter's scale. */
+typedef struct scale_column {
+    int adapter;
+    float factor;
+} scale_column;
 
 typedef struct model {
     const char *architecture;
     int layers, width, vocabulary, trained_context;
     int experts, experts_used;
     const plan *plan;
+    bytes scale_columns; /* a scale_column for each column of the plan's input */
     arena memory;
 } model;
 

@@ -16,7 +16,7 @@ static value delta_layer(loader *l, value x)
     project_add_matrix(l, &project, "attn_gate", inner);
     project_add_matrix(l, &project, "ssm_alpha", heads);
     project_add_matrix(l, &project, "ssm_beta", heads);
-    value all = plan_project(b, &project);
+    value all = adapted_project(l, &project);
 
     delta_step args = {.key_heads = key_heads};
     args.qkv = plan_slice(b, all, 0, channels);

@@ -107,6 +107,21 @@ value plan_input(plan_builder *b, int width)
     return v;
 }
 
+value plan_widen_input(plan_builder *b, int width)
+{
+    if (!draft_begin(b, "input") || !check_that(b, b->plan.input_count > 0, "there is none to widen") ||
+        !check_range(b, "its width", width, 1, MAX_WIDTH))
+        return (value){0};
+    value *input = &b->plan.inputs[b->plan.input_count - 1];
+    b->values[input->id].width = input->width = MAX(input->width, width);
+    return *input;
+}
+
+bool plan_is_gathered(const plan_builder *b, value v)
+{
+    return v.id && b->values[v.id].wanted_only;
+}
+
 void plan_output(plan_builder *b, value whole)
 {
     if (draft_begin(b, "output") && check_range(b, "the number of outputs", b->plan.output_count + 1, 1, MAX_PORTS) &&

@@ -17,6 +17,12 @@ bool plan_failed(const plan_builder *b);
 /* The steps that follow belong to this layer. */
 void plan_layer(plan_builder *b, int layer);
 
+/* Whether `v` has only the wanted rows. */
+bool plan_is_gathered(const plan_builder *b, value v);
+
+/* Gives the latest input at least `width` columns, and returns all of it. Earlier steps keep their columns. */
+value plan_widen_input(plan_builder *b, int width);
+
 value plan_input(plan_builder *b, int width);
 void plan_output(plan_builder *b, value whole);
 value plan_slice(plan_builder *b, value v, int offset, int width);

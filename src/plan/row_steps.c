@@ -71,6 +71,15 @@ value plan_project(plan_builder *b, const project_step *args)
     return valid ? draft_add_step(b, &s, width) : (value){0};
 }
 
+static bool check_product(plan_builder *b, const combine_step *c)
+{
+    if (!c->multiply)
+        return check_that(b, !c->glu, "only a product takes a GLU");
+    return check_range(b, "the kind of GLU", c->glu, GLU_NONE, GLU_CLAMPED) &&
+           check_that(b, c->b.id && !c->a_norm.epsilon && !c->b_norm.epsilon,
+                      "a product takes two operands and no norm");
+}
+
 value plan_combine(plan_builder *b, const combine_step *args)
 {
     step s = {.kind = STEP_COMBINE, .combine = *args};
@@ -80,7 +89,8 @@ value plan_combine(plan_builder *b, const combine_step *args)
     bool valid = draft_begin(b, "combine") && check_value(b, "the first operand", c->a) &&
                  (!c->b.id || check_width(b, "the second operand", c->b, c->a.width)) &&
                  check_norm(b, c->a_norm, c->a.width, GAIN_DIVIDES) &&
-                 check_norm(b, c->b_norm, c->a.width, GAIN_DIVIDES) && check_scale(b, "the scale", &c->scale);
+                 check_norm(b, c->b_norm, c->a.width, GAIN_DIVIDES) && check_scale(b, "the scale", &c->scale) &&
+                 check_product(b, c);
     return valid ? draft_add_step(b, &s, c->a.width) : (value){0};
 }
 

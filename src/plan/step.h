@@ -45,11 +45,14 @@ typedef struct project_step {
     value add;
 } project_step;
 
-/* out = scale * (a_norm(a) + b_norm(b)). A gain narrower than its operand norms each run of that width by itself. */
+/* out = scale * (a_norm(a) + b_norm(b)). A gain narrower than its operand norms each run of that width by itself.
+ * With `multiply` there are no norms, and out = scale * a * b, or scale * glu(a, b) where `a` is the gate. */
 typedef struct combine_step {
     value a, b;
     norm a_norm, b_norm;
     float scale;
+    bool multiply;
+    glu glu;
 } combine_step;
 
 /* Keeps the batch's wanted rows. Steps that use the result run on those rows alone, and keep no cache. */

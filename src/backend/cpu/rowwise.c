@@ -57,9 +57,21 @@ static void combine_row(void *job, int r, int worker)
         add_normed(run->kernels, out, value_row(run, c->b, r), c->b.width, c->b_norm, c->scale);
 }
 
+static void multiply_row(void *job, int r, int worker)
+{
+    (void)worker;
+    const step_run *run = job;
+    const combine_step *c = &run->step->combine;
+    float *out = value_row(run, run->step->out, r);
+    const float *a = value_row(run, c->a, r), *b = value_row(run, c->b, r);
+    if (c->glu)
+        run->kernels->glu(c->glu, out, a, b, c->a.width);
+    run->kernels->scale(out, c->glu ? out : a, c->scale, c->glu ? NULL : b, c->a.width);
+}
+
 static void combine(const step_run *run)
 {
-    run_rows(run, combine_row);
+    run_rows(run, run->step->combine.multiply ? multiply_row : combine_row);
 }
 
 static void gather_row(void *job, int r, int worker)

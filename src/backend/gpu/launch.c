@@ -95,9 +95,14 @@ static void launch_combine(launcher *l, const step *s)
                          .a_norm = norm_of(l, c->a_norm, s->out.width),
                          .b_norm = norm_of(l, c->b_norm, s->out.width),
                          .scale = c->scale,
-                         .out = target_of(l, s->out)};
+                         .out = target_of(l, s->out),
+                         .glu = (int)c->glu};
     args.width = common_divisor(args.a_norm.width, args.b_norm.width);
     assert(args.width > 0);
+    if (c->multiply) {
+        LAUNCH(l, args, &kernel_combine_product, {l->rows, DIVIDE_UP(args.width, ROW_THREADS)}, ROW_THREADS);
+        return;
+    }
     bool by_fours = (args.width | c->a.offset | c->b.offset) % 4 == 0 && args.width <= 4 * MOST_THREADS &&
                     (c->a_norm.epsilon == 0 || args.a_norm.width == args.width) &&
                     (c->b_norm.epsilon == 0 || args.b_norm.width == args.width);

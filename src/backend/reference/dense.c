@@ -77,6 +77,11 @@ bool reference_project(const run_view *run, const step *s)
     return true;
 }
 
+static double join(const combine_step *c, double a, double b)
+{
+    return !c->multiply ? a + b : c->glu ? math_glu(c->glu, a, b) : a * b;
+}
+
 bool reference_combine(const run_view *run, const step *s)
 {
     const combine_step *c = &s->combine;
@@ -88,7 +93,7 @@ bool reference_combine(const run_view *run, const step *s)
     grid_norm(b, c->b_norm, c->b_norm.gain ? c->b_norm.gain->inputs : b.width);
     for (int r = 0; r < a.rows; r++)
         for (int i = 0; i < a.width; i++)
-            grid_row(a, r)[i] = c->scale * (grid_row(a, r)[i] + grid_row(b, r)[i]);
+            grid_row(a, r)[i] = c->scale * join(c, grid_row(a, r)[i], grid_row(b, r)[i]);
     grid_store(run, a, s->out);
     return true;
 }

@@ -196,6 +196,8 @@ typedef struct combine_form {
     int a_gain, b_gain;
     float scale;
     int offset;
+    bool multiply;
+    glu glu;
 } combine_form;
 
 static const combine_form combine_forms[] = {
@@ -208,6 +210,10 @@ static const combine_form combine_forms[] = {
     {"both-norms", 100, true, .a_gain = 100, .b_gain = -1, .scale = 1.3f},
     {"norm-of-each-run", 768, true, .a_gain = 256, .b_gain = 32, .scale = 0.7f},
     {"slices", 96, true, .a_gain = 96, .offset = 64},
+    {"product", 37, true, .scale = 0.7f, .multiply = true},
+    {"product-silu", 600, true, .offset = 3, .multiply = true, .glu = GLU_SILU},
+    {"product-gelu", 96, true, .scale = 1.3f, .multiply = true, .glu = GLU_GELU},
+    {"product-clamped", 96, true, .offset = 64, .multiply = true, .glu = GLU_CLAMPED},
 };
 
 static void combine_case(suite *s, const combine_form *f, bool exact)
@@ -215,7 +221,7 @@ static void combine_case(suite *s, const combine_form *f, bool exact)
     trial *t = trial_begin(s, "%scombine/%s", exact ? "exact/" : "", f->name);
     if (!t)
         return;
-    combine_step args = {.scale = f->scale};
+    combine_step args = {.scale = f->scale, .multiply = f->multiply, .glu = f->glu};
     args.a = f->offset ? trial_slice(t, f->offset, f->width, 2) : trial_input(t, f->width, 2);
     if (f->two)
         args.b = f->offset ? trial_slice(t, 2 * f->offset, f->width, 3) : trial_input(t, f->width, 3);
@@ -313,7 +319,7 @@ void cases_dense(suite *s)
     project_cases(s);
     for (size_t i = 0; i < COUNT_OF(combine_forms); i++) {
         combine_case(s, &combine_forms[i], false);
-        if (combine_forms[i].b_gain)
+        if (combine_forms[i].b_gain || combine_forms[i].glu == GLU_SILU)
             combine_case(s, &combine_forms[i], true);
     }
     static const int gathered_rows[] = {1, 9, 70};

@@ -375,6 +375,7 @@ typedef struct combine_args {
     float scale;
     int width;
     gpu_target out;
+    int glu; /* of a product */
 } combine_args;
 
 /* Rows of 32-bit words; row r comes from row which[r], if there is such a list. */
@@ -424,7 +425,8 @@ extern const gpu_kernel kernel_store_128, kernel_store_256, kernel_store_576; /*
 extern const gpu_kernel kernel_attend_64, kernel_attend_128, kernel_attend_256, kernel_attend_512, kernel_attend_any;
 extern const gpu_kernel kernel_prompt_64, kernel_prompt_128, kernel_prompt_256, kernel_prompt_any, kernel_merge;
 extern const gpu_kernel kernel_delta, kernel_delta_scan, kernel_delta_finish, kernel_short_conv;
-extern const gpu_kernel kernel_combine, kernel_combine_fours, kernel_copy, kernel_peaks, kernel_pick, kernel_sweep;
+extern const gpu_kernel kernel_combine, kernel_combine_fours, kernel_combine_product;
+extern const gpu_kernel kernel_copy, kernel_peaks, kernel_pick, kernel_sweep;
 
 #ifdef __cplusplus
 }

@@ -131,6 +131,17 @@ DEVICE void combine_fours(const combine_args &a)
         store_four(a.out, row, column, multiply(y, a.scale));
 }
 
+/* A combine that multiplies. Grid: (row, runs of ROW_THREADS columns). */
+DEVICE void combine_product(const combine_args &a)
+{
+    start_next_then_await(a.stamp);
+    int row = (int)blockIdx.x, column = (int)blockIdx.y * ROW_THREADS + thread_index();
+    if (column >= a.width)
+        return;
+    float left = row_of(a.a, row)[column], right = row_of(a.b, row)[column];
+    store(a.out, row, column, a.scale * (a.glu ? apply_glu(a.glu, left, right) : left * right));
+}
+
 /* Grid: (runs of ROW_THREADS words, row). */
 DEVICE void copy(const copy_args &a)
 {
@@ -159,5 +170,6 @@ KERNEL(prepare, prepare_args, ROW_THREADS, 1, prepare)
 KERNEL(finish, finish_args, ROW_THREADS, 1, finish)
 KERNEL(combine, combine_args, ROW_THREADS, 1, combine)
 KERNEL(combine_fours, combine_args, MOST_THREADS, 1, combine_fours)
+KERNEL(combine_product, combine_args, ROW_THREADS, 1, combine_product)
 KERNEL(copy, copy_args, ROW_THREADS, 1, copy)
 KERNEL(sweep, sweep_args, ROW_THREADS, 1, sweep)
