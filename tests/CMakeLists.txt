@@ -20,6 +20,11 @@ add_executable(render_templates templates/render.c)
 set_target_properties(render_templates PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(render_templates PRIVATE hearth_text)
 
+add_executable(run_grammars grammar/driver/main.c grammar/toy.c)
+set_target_properties(run_grammars PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(run_grammars PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(run_grammars PRIVATE hearth_grammar)
+
 if(HEARTH_GPU_EMULATOR)
     add_subdirectory(gpu)
 endif()

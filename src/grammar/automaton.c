@@ -13,7 +13,8 @@ enum {
 
 static state_id state_of(automaton *a, set_id id)
 {
-    if (!a->fault && (a->closure.failed || a->store.failed || !LIST_RESERVE(a->states, 1) || !LIST_RESERVE(a->moves, 1)))
+    if (!a->fault &&
+        (a->closure.failed || a->store.failed || !LIST_RESERVE(a->states, 1) || !LIST_RESERVE(a->moves, 1)))
         a->fault = FAULT_MEMORY;
     if (a->fault || !id)
         return DEAD;

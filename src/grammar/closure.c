@@ -124,7 +124,8 @@ static void follow(closure *c, bool may_return)
             break;
         case NODE_LOOP:
             if (p.turns < n->high) /* with no upper bound, turns past the lower one are all alike */
-                add_call(c, n->target, (place){p.node, p.callers, p.turns + (n->high != UNBOUNDED || p.turns < n->low)});
+                add_call(c, n->target,
+                         (place){p.node, p.callers, p.turns + (n->high != UNBOUNDED || p.turns < n->low)});
             if (p.turns >= n->low)
                 closure_add(c, next);
             break;

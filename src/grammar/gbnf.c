@@ -110,7 +110,7 @@ static bool read_character(reader *r, uint32_t *code)
     r->at++;
     *code = c == 'n' ? '\n' : c == 'r' ? '\r' : c == 't' ? '\t' : c;
     int digits = c == 'x' ? 2 : c == 'u' ? 4 : c == 'U' ? 8 : 0;
-    return !digits || read_hex(&r->at, digits, code) || expected(r, "a hexadecimal digit");
+    return !digits || ranges_read_code(&r->at, digits, code) || expected(r, "a hexadecimal digit");
 }
 
 static bool read_literal(reader *r, piece *out)

@@ -206,12 +206,13 @@ const uint64_t *grammar_mask(grammar *g, error *err)
 static bool take_step(grammar *g, step s, error *err)
 {
     g->automaton.work = 0;
-    state_id state = s.token != BYTES_STEP ? after_token(g, s.token)
-                                           : after_bytes(g, g->taken.data + s.first_byte, s.length);
+    state_id state =
+        s.token != BYTES_STEP ? after_token(g, s.token) : after_bytes(g, g->taken.data + s.first_byte, s.length);
     if (!is_sound(g, err))
         return false;
     if (state == DEAD)
-        return FAIL(err, HEARTH_INVALID, "the grammar does not allow this %s", s.token == BYTES_STEP ? "text" : "token");
+        return FAIL(err, HEARTH_INVALID, "the grammar does not allow this %s",
+                    s.token == BYTES_STEP ? "text" : "token");
     s.before = g->now;
     if (!LIST_ADD(g->steps, s))
         return FAIL_NO_MEMORY(err);

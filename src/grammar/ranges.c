@@ -78,7 +78,7 @@ void ranges_free(ranges *set)
     *set = (ranges){0};
 }
 
-bool read_hex(const char **text, int digits, uint32_t *value)
+bool ranges_read_code(const char **text, int digits, uint32_t *value)
 {
     for (*value = 0; digits; digits--, ++*text) {
         int c = (uint8_t)(*text)[0];

@@ -28,5 +28,5 @@ bool ranges_have(const range *sorted, size_t count, uint32_t value);
 
 void ranges_free(ranges *set);
 
-/* Reads `digits` hexadecimal digits from text that ends in a NUL. False if there are fewer. */
-bool read_hex(const char **text, int digits, uint32_t *value);
+/* Reads a code of `digits` hexadecimal digits from text that ends in a NUL. False if there are fewer. */
+bool ranges_read_code(const char **text, int digits, uint32_t *value);

@@ -21,7 +21,7 @@ static const char *item_rule(schema_builder *b, const clause *array, size_t inde
         const json_t *own = json_array_get(leading_items(array->parts[i]), index);
         clause_add(b, &item, own ? own : other_items(array->parts[i]));
     }
-    const char *rule = value_rule(b, &item);
+    const char *rule = rule_for_value(b, &item);
     bytes_truncate(&b->path, path_length);
     return rule;
 }
@@ -34,11 +34,11 @@ static const char *tail_rule(schema_builder *b, const clause *c, size_t index, c
         return NULL;
     bytes body = {0};
     bytes_format(&body, "%s (" COMMA " %s)", item, item);
-    add_counts(&body, MAX(allowed.least - (double)index - 1, 0), allowed.most - (double)index - 1);
+    body_add_counts(&body, MAX(allowed.least - (double)index - 1, 0), allowed.most - (double)index - 1);
     return builder_rule(b, &body);
 }
 
-const char *array_rule(schema_builder *b, const clause *c)
+const char *rule_for_array(schema_builder *b, const clause *c)
 {
     counts allowed = clause_counts(c, "minItems", "maxItems");
     if (allowed.least > allowed.most)

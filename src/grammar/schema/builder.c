@@ -146,14 +146,14 @@ const char *builder_format(schema_builder *b, const char *format, ...)
     return find_rule(b, body);
 }
 
-void add_alternative(bytes *body, const char *rule_name)
+void body_add_choice(bytes *body, const char *rule_name)
 {
     if (rule_name)
         bytes_format(body, "%s%s", body->length ? " | " : "", rule_name);
 }
 
 /* No reply is as long as COUNT_LIMIT, so larger counts need not be told apart. */
-void add_counts(bytes *body, double least, double most)
+void body_add_counts(bytes *body, double least, double most)
 {
     if (most > COUNT_LIMIT)
         bytes_format(body, "{%.0f,}", MIN(least, COUNT_LIMIT));
@@ -190,7 +190,7 @@ static void add_class(bytes *body, ranges *set)
     body->failed |= set->failed;
     if (!set->list.count)
         return;
-    add_alternative(body, "[");
+    body_add_choice(body, "[");
     for (size_t i = 0; i < set->list.count; i++) {
         add_class_character(body, set->list.at[i].first);
         if (set->list.at[i].last > set->list.at[i].first) {
@@ -207,7 +207,7 @@ static void add_escapes(bytes *body, const char *prefix, ranges *set)
     bytes letters = {0};
     add_class(&letters, set);
     if (letters.length) {
-        add_alternative(body, prefix);
+        body_add_choice(body, prefix);
         bytes_format(body, " %s", letters.data);
     }
     body->failed |= letters.failed;
@@ -258,7 +258,7 @@ static void write_until_step(bytes *body, const char *end, size_t matched, const
             continue;
         ranges_add(&others, (uint32_t)c.code, (uint32_t)c.code);
         ranges_sort(&others);
-        add_alternative(body, "");
+        body_add_choice(body, "");
         schema_quote(body, end + overlap, c.width);
         if (overlap + c.width < length)
             bytes_format(body, " %s", names[overlap + c.width]);

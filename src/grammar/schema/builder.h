@@ -59,7 +59,7 @@ const char *builder_keep(schema_builder *b, const char *name);
 const char *builder_characters(schema_builder *b, ranges *set);
 
 /* Starts another alternative in `body`, with `rule`, unless that is NULL. */
-void add_alternative(bytes *body, const char *rule);
+void body_add_choice(bytes *body, const char *rule);
 
 /* Appends the suffix for a repetition. Counts are whole, and `most` may be infinite. */
-void add_counts(bytes *body, double least, double most);
+void body_add_counts(bytes *body, double least, double most);

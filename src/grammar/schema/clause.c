@@ -60,7 +60,7 @@ static const json_t *follow_step(const json_t *from, const char **pointer)
     while (*at && *at != '/') {
         const char *digits = at + 1;
         uint32_t code = (uint8_t)*at++, escaped;
-        if (code == '%' && read_hex(&digits, 2, &escaped)) {
+        if (code == '%' && ranges_read_code(&digits, 2, &escaped)) {
             code = escaped;
             at = digits;
         } else if (code == '~' && (*at == '0' || *at == '1')) {
@@ -72,7 +72,8 @@ static const json_t *follow_step(const json_t *from, const char **pointer)
     const char *text = name.data ? name.data : "";
     char *end;
     size_t index = strtoul(text, &end, 10);
-    const json_t *to = json_is_array(from) && *text && !*end ? json_array_get(from, index) : json_object_get(from, text);
+    const json_t *to =
+        json_is_array(from) && *text && !*end ? json_array_get(from, index) : json_object_get(from, text);
     bytes_free(&name);
     return to;
 }
@@ -255,7 +256,7 @@ void clause_note_unenforced(schema_builder *b, const clause *c, unsigned types, 
 
 /* ---- enum and const ---- */
 
-unsigned value_type(const json_t *value)
+unsigned clause_value_type(const json_t *value)
 {
     if (json_is_number(value))
         return json_number_value(value) == floor(json_number_value(value)) ? SCHEMA_INTEGER : SCHEMA_FRACTION;
@@ -287,7 +288,7 @@ static bool fits(schema_builder *b, const clause *c, const json_t *value, const 
     for (int i = 0; i < c->count; i++)
         if (!is_listed_in(b, c->parts[i], value, its_list))
             return false;
-    if (!(value_type(value) & declared_types(c)))
+    if (!(clause_value_type(value) & declared_types(c)))
         return false;
     if (!json_is_string(value))
         return !json_is_number(value) || number_fits(c, value);
@@ -308,7 +309,7 @@ bool clause_each_listed(schema_builder *b, const clause *c, value_visitor *visit
         if (!builder_spend(b, (size_t)c->count + json_string_length(value) / 8))
             break;
         if (fits(b, c, value, list)) {
-            types |= value_type(value);
+            types |= clause_value_type(value);
             visit(b, value, context);
         }
     }

@@ -47,4 +47,4 @@ void clause_note_unenforced(schema_builder *b, const clause *c, unsigned types, 
 typedef void value_visitor(schema_builder *b, const json_t *value, void *context);
 bool clause_each_listed(schema_builder *b, const clause *c, value_visitor *visit, void *context);
 
-unsigned value_type(const json_t *value);
+unsigned clause_value_type(const json_t *value);

@@ -72,7 +72,8 @@ static fixed to_decimal(double value)
     return digits * power_of_ten(FRACTION_DIGITS - places);
 }
 
-/* The least that may be written. A reader rounds a fraction to a double, so an exclusive bound moves by one of those. */
+/* The least that may be written. A reader rounds a fraction to a double, so an exclusive bound moves by one of those.
+ */
 static fixed least_allowed(bound b, int places)
 {
     if (b.value <= -TOO_LARGE)
@@ -133,7 +134,7 @@ static const char *magnitude_rule(schema_builder *b, fixed low, fixed high, int 
         if (MAX(low, first) > MIN(high, last))
             continue;
         span s = {.whole = whole, .length = whole + places};
-        add_alternative(&body, "");
+        body_add_choice(&body, "");
         if (whole > 1 && low <= first && high >= last) { /* all of this length, and perhaps of more */
             while (whole < WHOLE_DIGITS && high >= power_of_ten(whole + 1 + places) - 1)
                 whole++;
@@ -148,7 +149,7 @@ static const char *magnitude_rule(schema_builder *b, fixed low, fixed high, int 
     return builder_rule(b, &body);
 }
 
-const char *number_rule(schema_builder *b, const clause *c, bool fractions_too)
+const char *rule_for_number(schema_builder *b, const clause *c, bool fractions_too)
 {
     const char *any = fractions_too ? ANY_NUMBER : ANY_INTEGER;
     bound lower = find_bound(c, 1), upper = find_bound(c, -1);
@@ -160,7 +161,8 @@ const char *number_rule(schema_builder *b, const clause *c, bool fractions_too)
         return NULL;
     int places = fractions_too ? FRACTION_DIGITS : 0;
     bool is_too_large = lower.value >= TOO_LARGE || upper.value >= TOO_LARGE;
-    fixed low = is_too_large ? 0 : least_allowed(lower, places), high = is_too_large ? 0 : -least_allowed(upper, places);
+    fixed low = is_too_large ? 0 : least_allowed(lower, places),
+          high = is_too_large ? 0 : -least_allowed(upper, places);
     if (is_too_large || (fractions_too && low > high)) {
         builder_note(b, "its bounds need too many digits");
         return any;

@@ -36,7 +36,8 @@ static bool list_properties(schema_builder *b, const clause *c, properties *all)
         for (void *at = json_object_iter(listed); at && builder_spend(b, 0); at = json_object_iter_next(listed, at))
             add_property(b, all, json_object_iter_key(at), false);
     }
-    bool takes_others = !all->list.count || clause_find(c, "additionalProperties") || clause_find(c, "patternProperties");
+    bool takes_others =
+        !all->list.count || clause_find(c, "additionalProperties") || clause_find(c, "patternProperties");
     for (int i = 0; i < c->count; i++) {
         const json_t *required = json_object_get(c->parts[i], "required");
         for (size_t r = 0; r < json_array_size(required) && builder_spend(b, 1); r++)
@@ -51,7 +52,7 @@ static const char *property_rule(schema_builder *b, const clause *object, const 
     clause wanted = {0};
     size_t path_length = builder_enter(b, name ? name : "*");
     clause_add_property(b, &wanted, object, name);
-    const char *rule = value_rule(b, &wanted);
+    const char *rule = rule_for_value(b, &wanted);
     bytes_truncate(&b->path, path_length);
     return rule;
 }
@@ -68,7 +69,7 @@ static const char *other_key_rule(schema_builder *b, const property *keys, size_
     bytes body = {0};
     ranges others = {0};
     size_t first = !keys[0].name[offset];
-    add_alternative(&body, first ? NULL : "\"\\\"\"");
+    body_add_choice(&body, first ? NULL : "\"\\\"\"");
     for (size_t end = first; first < count && builder_spend(b, 1); first = end) {
         const char *text = keys[first].name + offset;
         character c = unicode_read(text, strlen(text));
@@ -79,12 +80,12 @@ static const char *other_key_rule(schema_builder *b, const property *keys, size_
         ranges_add(&others, (uint32_t)c.code, (uint32_t)c.code);
         const char *next = builder_characters(b, &one);
         if (next && offset < SHARED_KEY_BYTES) {
-            add_alternative(&body, next);
+            body_add_choice(&body, next);
             bytes_format(&body, " %s", other_key_rule(b, keys + first, end - first, offset + c.width));
         }
     }
     ranges_invert(&others, LAST_CHARACTER);
-    add_alternative(&body, builder_characters(b, &others));
+    body_add_choice(&body, builder_characters(b, &others));
     bytes_append_text(&body, " " ANY_CHARACTER "* \"\\\"\"");
     return builder_rule(b, &body);
 }
@@ -144,7 +145,7 @@ static const char *write_object(schema_builder *b, const clause *c, properties *
     return builder_format(b, "\"{\" " SPACE " (%s " SPACE ")%s \"}\"", rest, needs_rest ? "" : "?");
 }
 
-const char *object_rule(schema_builder *b, const clause *c)
+const char *rule_for_object(schema_builder *b, const clause *c)
 {
     properties all = {.places = json_object()};
     const char *rule = write_object(b, c, &all);

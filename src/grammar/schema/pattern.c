@@ -59,10 +59,11 @@ static void add_ranges(ranges *set, const range *members, size_t count, bool inv
 static bool scan_code(scanner *s, int digits, int32_t *code)
 {
     uint32_t value, second;
-    if (!read_hex(&s->at, digits, &value))
+    if (!ranges_read_code(&s->at, digits, &value))
         return give_up(s, "has an escape that is not supported");
     const char *after = s->at;
-    if (value >> 10 == 0xd800 >> 10 && accept(s, "\\u") && read_hex(&s->at, 4, &second) && second >> 10 == 0xdc00 >> 10)
+    if (value >> 10 == 0xd800 >> 10 && accept(s, "\\u") && ranges_read_code(&s->at, 4, &second) &&
+        second >> 10 == 0xdc00 >> 10)
         value = 0x10000 + ((value & 0x3ff) << 10 | (second & 0x3ff));
     else
         s->at = after;
@@ -220,7 +221,8 @@ static bool fit_length(term_list *terms, counts allowed)
     if (!varying)
         return false;
     double others = total.least - varying->turns.least;
-    counts turns = {fmax(varying->turns.least, allowed.least - others), fmin(varying->turns.most, allowed.most - others)};
+    counts turns = {fmax(varying->turns.least, allowed.least - others),
+                    fmin(varying->turns.most, allowed.most - others)};
     if (turns.least <= turns.most)
         varying->turns = turns;
     return turns.least <= turns.most;
@@ -262,10 +264,10 @@ static bool scan_choice(scanner *s, term *out)
     do {
         terms.count = 0;
         ok = scan_sequence(s, &terms);
-        add_alternative(&body, terms.count ? "" : "\"\"");
+        body_add_choice(&body, terms.count ? "" : "\"\"");
         for (size_t i = 0; i < terms.count; i++) {
             bytes_format(&body, "%s%s", i ? " " : "", terms.at[i].rule);
-            add_counts(&body, terms.at[i].turns.least, terms.at[i].turns.most);
+            body_add_counts(&body, terms.at[i].turns.least, terms.at[i].turns.most);
         }
         counts total = total_length(&terms);
         length = (counts){fmin(length.least, total.least), fmax(length.most, total.most)};
@@ -275,7 +277,7 @@ static bool scan_choice(scanner *s, term *out)
     return ok;
 }
 
-const char *pattern_rule(schema_builder *b, const char *pattern, size_t length, counts allowed)
+const char *rule_for_pattern(schema_builder *b, const char *pattern, size_t length, counts allowed)
 {
     scanner s = {b, pattern, pattern + length, .allowed = allowed};
     term whole = {0};

@@ -20,12 +20,12 @@ static const char *format_rule(schema_builder *b, const char *format, counts all
 {
     for (size_t i = 0; i < COUNT_OF(FORMATS); i++)
         if (strcmp(format, FORMATS[i].name) == 0)
-            return pattern_rule(b, FORMATS[i].pattern, strlen(FORMATS[i].pattern), allowed);
+            return rule_for_pattern(b, FORMATS[i].pattern, strlen(FORMATS[i].pattern), allowed);
     builder_note(b, "the format %.40s is not enforced", format);
     return NULL;
 }
 
-const char *string_rule(schema_builder *b, const clause *c)
+const char *rule_for_string(schema_builder *b, const clause *c)
 {
     counts allowed = clause_counts(c, "minLength", "maxLength");
     if (allowed.least > allowed.most)
@@ -42,13 +42,13 @@ const char *string_rule(schema_builder *b, const clause *c)
         else if (is_format)
             inside = format_rule(b, json_string_value(text), allowed);
         else
-            inside = pattern_rule(b, json_string_value(text), json_string_length(text), allowed);
+            inside = rule_for_pattern(b, json_string_value(text), json_string_length(text), allowed);
         enforced = inside && !enforced ? text : enforced;
     }
     bytes body = {0};
     bytes_format(&body, "\"\\\"\" %s", inside ? inside : ANY_CHARACTER);
     if (!inside)
-        add_counts(&body, allowed.least, allowed.most);
+        body_add_counts(&body, allowed.least, allowed.most);
     bytes_append_text(&body, " \"\\\"\"");
     return builder_rule(b, &body);
 }

@@ -20,7 +20,7 @@ static void add_end(alternatives *out)
 
 static void add_rule(alternatives *out, const char *rule)
 {
-    add_alternative(&out->body, rule);
+    body_add_choice(&out->body, rule);
     if (rule)
         add_end(out);
 }
@@ -34,7 +34,7 @@ static void add_listed(schema_builder *b, const json_t *value, void *context)
     else
         json_write(&text, value);
     if (builder_spend(b, text.length / 2)) {
-        add_alternative(&out->body, "");
+        body_add_choice(&out->body, "");
         schema_quote(&out->body, text.data, text.length);
         add_end(out);
     }
@@ -48,7 +48,7 @@ static void add_bare_string(schema_builder *b, const clause *way, alternatives *
     for (size_t i = 0; i < COUNT_OF(KEYWORDS); i++)
         if (clause_find(way, KEYWORDS[i]))
             builder_note(b, "%s is not enforced on a string without quotes", KEYWORDS[i]);
-    add_alternative(&out->body, schema_until_rule(b, out->end));
+    body_add_choice(&out->body, schema_until_rule(b, out->end));
 }
 
 static void add_way(schema_builder *b, const clause *way, void *context)
@@ -62,10 +62,10 @@ static void add_way(schema_builder *b, const clause *way, void *context)
         add_bare_string(b, way, out);
         return;
     }
-    add_rule(out, types & SCHEMA_OBJECT ? object_rule(b, way) : NULL);
-    add_rule(out, types & SCHEMA_ARRAY ? array_rule(b, way) : NULL);
-    add_rule(out, types & SCHEMA_STRING ? string_rule(b, way) : NULL);
-    add_rule(out, types & SCHEMA_INTEGER ? number_rule(b, way, types & SCHEMA_FRACTION) : NULL);
+    add_rule(out, types & SCHEMA_OBJECT ? rule_for_object(b, way) : NULL);
+    add_rule(out, types & SCHEMA_ARRAY ? rule_for_array(b, way) : NULL);
+    add_rule(out, types & SCHEMA_STRING ? rule_for_string(b, way) : NULL);
+    add_rule(out, types & SCHEMA_INTEGER ? rule_for_number(b, way, types & SCHEMA_FRACTION) : NULL);
     add_rule(out, types & SCHEMA_BOOLEAN ? "(\"true\" | \"false\")" : NULL);
     add_rule(out, types & SCHEMA_NULL ? "\"null\"" : NULL);
 }
@@ -114,7 +114,7 @@ static const char *find_or_write(schema_builder *b, clause *c, const bytes *key)
     return rule;
 }
 
-const char *value_rule(schema_builder *b, clause *c)
+const char *rule_for_value(schema_builder *b, clause *c)
 {
     bytes key = {0};
     clause_key(c, &key);
@@ -149,7 +149,7 @@ const char *schema_property_rule(schema_builder *b, const json_t *schema, const 
     clause c = {0};
     b->label = label;
     begin(b, &c, schema, property);
-    const char *rule = end ? write_rule(b, &c, end) : value_rule(b, &c);
+    const char *rule = end ? write_rule(b, &c, end) : rule_for_value(b, &c);
     bool is_affordable = builder_spend(b, 0);
     if (rule && is_affordable)
         return rule;
@@ -167,7 +167,7 @@ const char *schema_rule(schema_builder *b, const json_t *schema, const char *lab
 static void add_listed_type(schema_builder *b, const json_t *value, void *types)
 {
     (void)b;
-    *(unsigned *)types |= value_type(value);
+    *(unsigned *)types |= clause_value_type(value);
 }
 
 static void add_types(schema_builder *b, const clause *way, void *types)
