@@ -126,8 +126,10 @@ static state_id after_bytes(grammar *g, const char *text, size_t length)
 {
     state_id state = g->now;
     for (size_t i = 0; i < length && state != DEAD; i++) {
-        if (g->automaton.moves.at[state].on[(uint8_t)text[i]] == NOT_KNOWN)
+        if (g->automaton.moves.at[state].on[(uint8_t)text[i]] == NOT_KNOWN) {
+            g->automaton.work = 0; /* a long text is no sign of ambiguity */
             state = make_room(g, state);
+        }
         state = automaton_move(&g->automaton, state, (uint8_t)text[i]);
     }
     return state;

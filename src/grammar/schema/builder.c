@@ -8,9 +8,8 @@
 #include <stdio.h>
 
 enum {
-    SCHEMA_WORK = 1 << 19,
     TOTAL_WORK = 1 << 21,
-    TEXT_BYTES = NODE_LIMIT / 2, /* no byte of these rules takes two nodes */
+    TEXT_BYTES = NODE_LIMIT / 2, /* these rules take under two nodes a byte */
     BYTES_PER_WORK = 8,
     NOTE_LIMIT = 200,
 };
@@ -41,8 +40,7 @@ schema_builder *schema_open(error *err)
         return NULL;
     }
     b->names = json_object();
-    b->known = json_object();
-    b->failed = !b->names || !b->known;
+    b->failed = !b->names;
     bytes_append_text(&b->text, COMMON_RULES);
     return b;
 }
@@ -56,7 +54,6 @@ char *schema_finish(schema_builder *b, const char *own_rules, error *err)
     }
     char *text = b->text.data;
     json_decref(b->names);
-    json_decref(b->known);
     bytes_free(&b->path);
     arena_free(&b->memory);
     free(b);
@@ -65,9 +62,13 @@ char *schema_finish(schema_builder *b, const char *own_rules, error *err)
 
 bool builder_spend(schema_builder *b, size_t work)
 {
-    b->work += work;
     b->total_work += work;
-    return b->work <= SCHEMA_WORK && b->total_work <= TOTAL_WORK && b->text.length <= TEXT_BYTES && !b->failed;
+    bool is_too_much = work > b->work_left || b->total_work > TOTAL_WORK || b->text.length > TEXT_BYTES;
+    b->work_left -= MIN(work, b->work_left);
+    if (is_too_much && !b->is_spent)
+        builder_note(b, "the schema has grown too costly; none of it is enforced");
+    b->is_spent |= is_too_much;
+    return !b->is_spent && !b->failed;
 }
 
 size_t builder_enter(schema_builder *b, const char *name)

@@ -31,11 +31,12 @@ struct schema_builder {
     const char *label; /* NULL logs nothing */
     bytes path;        /* from the root to the value being written */
     json_t *known;     /* rules, by the clauses they are for */
-    size_t work;
+    size_t work_left;
+    bool is_spent;
     int depth;
 };
 
-/* Adds to the work, which is about one for each look-up. False once the schema has cost too much. */
+/* Adds to the work, which is about one for each look-up. False, with a log line, once it is too much. */
 bool builder_spend(schema_builder *b, size_t work);
 
 /* Adds a property's name to the path, or with NULL the mark of an item. Returns the length to cut the path back to. */

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { WAYS_LIMIT = 1024, SCHEMA_NUMBER = SCHEMA_INTEGER | SCHEMA_FRACTION };
+enum { WAYS_LIMIT = 1024, ENUM_LIMIT = 20000, SCHEMA_NUMBER = SCHEMA_INTEGER | SCHEMA_FRACTION };
 
 typedef enum enforcement { ALWAYS, UNLESS_LISTED, NEVER } enforcement;
 
@@ -274,11 +274,19 @@ static bool is_same(const json_t *a, const json_t *b)
     return json_equal(a, b);
 }
 
+/* The work of comparing it with another. */
+static size_t value_work(const json_t *value)
+{
+    bool is_nested = json_is_array(value) || json_is_object(value);
+    return 1 + (is_nested ? json_dumpb(value, NULL, 0, JSON_COMPACT) : json_string_length(value)) / 8;
+}
+
 static bool is_listed_in(schema_builder *b, const json_t *part, const json_t *value, const json_t *its_list)
 {
     const json_t *only = json_object_get(part, "const"), *list = json_object_get(part, "enum");
     bool found = !json_is_array(list) || list == its_list;
-    for (size_t i = 0; i < json_array_size(list) && !found && builder_spend(b, 1); i++)
+    size_t work = found ? 0 : value_work(value);
+    for (size_t i = 0; i < json_array_size(list) && !found && builder_spend(b, work); i++)
         found = is_same(value, json_array_get(list, i));
     return found && (!only || is_same(value, only));
 }
@@ -303,10 +311,14 @@ bool clause_each_listed(schema_builder *b, const clause *c, value_visitor *visit
 {
     const json_t *only = clause_find(c, "const"), *list = only ? NULL : clause_find(c, "enum");
     size_t count = only ? 1 : json_array_size(list);
+    if (count > ENUM_LIMIT) {
+        builder_note(b, "its enum has more than %d values", ENUM_LIMIT);
+        return false;
+    }
     unsigned types = 0;
     for (size_t i = 0; i < count; i++) {
         const json_t *value = only ? only : json_array_get(list, i);
-        if (!builder_spend(b, (size_t)c->count + json_string_length(value) / 8))
+        if (!builder_spend(b, (size_t)c->count * value_work(value)))
             break;
         if (fits(b, c, value, list)) {
             types |= clause_value_type(value);

@@ -281,7 +281,9 @@ const char *rule_for_pattern(schema_builder *b, const char *pattern, size_t leng
 {
     scanner s = {b, pattern, pattern + length, .allowed = allowed};
     term whole = {0};
-    if (length > PATTERN_BYTES || !builder_spend(b, 0))
+    if (!builder_spend(b, 0))
+        return NULL;
+    if (length > PATTERN_BYTES)
         give_up(&s, "is too long");
     else if (scan_choice(&s, &whole) && s.at != s.end)
         give_up(&s, "is malformed");

@@ -3,7 +3,7 @@
 
 #include "text/json.h"
 
-enum { DEPTH_LIMIT = 256 };
+enum { DEPTH_LIMIT = 256, RULE_WORK = 1 << 19, TYPES_WORK = 1 << 12 };
 
 typedef struct alternatives {
     bytes body;
@@ -130,8 +130,7 @@ const char *rule_for_value(schema_builder *b, clause *c)
 static void begin(schema_builder *b, clause *c, const json_t *schema, const char *property)
 {
     b->root = schema;
-    b->work = 0;
-    json_object_clear(b->known);
+    b->is_spent = false;
     bytes_truncate(&b->path, 0);
     if (!property) {
         clause_add(b, c, schema);
@@ -148,12 +147,15 @@ const char *schema_property_rule(schema_builder *b, const json_t *schema, const 
 {
     clause c = {0};
     b->label = label;
+    b->work_left = RULE_WORK;
+    b->known = json_object();
     begin(b, &c, schema, property);
     const char *rule = end ? write_rule(b, &c, end) : rule_for_value(b, &c);
-    bool is_affordable = builder_spend(b, 0);
-    if (rule && is_affordable)
+    json_decref(b->known);
+    if (rule && !b->is_spent)
         return rule;
-    builder_note(b, is_affordable ? "no value fits it" : "the schema is too costly to enforce");
+    if (!b->is_spent)
+        builder_note(b, "no value fits it");
     if (end)
         return schema_until_rule(b, end);
     return clause_types(&c) == SCHEMA_OBJECT ? ANY_OBJECT : ANY_VALUE;
@@ -178,11 +180,12 @@ static void add_types(schema_builder *b, const clause *way, void *types)
 
 unsigned schema_property_types(const json_t *schema, const char *property)
 {
-    schema_builder quiet = {0};
+    schema_builder quiet = {.work_left = TYPES_WORK};
     clause c = {0};
     unsigned types = 0;
     begin(&quiet, &c, schema, property);
     clause_each_way(&quiet, &c, add_types, &types);
     bytes_free(&quiet.path);
-    return types && builder_spend(&quiet, 0) ? types : SCHEMA_ANY;
+    types = quiet.is_spent ? clause_types(&c) : types;
+    return types ? types : SCHEMA_ANY;
 }
