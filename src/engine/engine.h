@@ -4,12 +4,12 @@
 #include "base/thread.h"
 #include "engine/scheduler.h"
 #include "model/model.h"
-#include "text/chat.h"
+#include "reply/prompter.h"
 
 /* Opened at its first use, since a model with a broken template can still complete text. */
 typedef struct lazy_template {
     monitor *lock;
-    chat_template *open;
+    prompter *open;
 } lazy_template;
 
 /* The numbers are those of a file's `pooling_type`. */

@@ -15,11 +15,7 @@ struct chat_template {
 };
 
 static const char chatml[] = "{% for message in messages %}"
-                             "{{ '<|im_start|>' + message.role + '\\n' + message.content }}"
-                             "{% for call in message.tool_calls %}"
-                             "{{ '\\n' if message.content or not loop.first }}{{ (call.function or call) | tojson }}"
-                             "{% endfor %}"
-                             "{{ '<|im_end|>\\n' }}"
+                             "{{ '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}"
                              "{% endfor %}"
                              "{{ '<|im_start|>assistant\\n' if add_generation_prompt }}";
 
@@ -111,13 +107,22 @@ static bool render_mended(const chat_form *form, const json_t *request, chat_men
     return ok;
 }
 
+static const chat_form *form_for(const chat_template *t, const json_t *request)
+{
+    bool has_tools = json_array_size(json_object_get(request, "tools")) > 0;
+    return has_tools && t->with_tools.template ? &t->with_tools : &t->plain;
+}
+
+bool chat_template_render_unmended(const chat_template *t, const json_t *request, bytes *out, error *err)
+{
+    return render_mended(form_for(t, request), request, MEND_NOTHING, out, err);
+}
+
 bool chat_template_render(const chat_template *t, const json_t *request, bytes *out, error *err)
 {
     if (!chat_check_messages(json_object_get(request, "messages"), err))
         return false;
-    bool has_tools = json_array_size(json_object_get(request, "tools")) > 0;
-    const chat_form *form = has_tools && t->with_tools.template ? &t->with_tools : &t->plain;
-
+    const chat_form *form = form_for(t, request);
     error first, last;
     if (render_mended(form, request, MEND_NOTHING, out, &first))
         return true;

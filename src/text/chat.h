@@ -24,3 +24,6 @@ const char *chat_template_text(const chat_template *t);
  * if they were cut off. If the template refuses the messages, leading system messages are joined, later ones
  * become user text in place, and turns are made to alternate. HEARTH_INVALID means that it refused those too. */
 bool chat_template_render(const chat_template *t, const json_t *request, bytes *out, error *err);
+
+/* The same for messages that are known to be well formed, but fails where the template refuses them. */
+bool chat_template_render_unmended(const chat_template *t, const json_t *request, bytes *out, error *err);

@@ -7,9 +7,10 @@
 #define MARK "h3arth"
 #define USER "{\"role\":\"user\",\"content\":\"a\"}"
 #define MARKED(role) "{\"role\":\"" role "\",\"content\":\"" MARK "\"}"
-#define CALL(value)                                                                                                    \
-    "{\"role\":\"assistant\",\"tool_calls\":[{\"id\":\"call12345\",\"type\":\"function\","                             \
-    "\"function\":{\"name\":\"f\",\"arguments\":{\"x\":\"" value "\"}}}]}"
+#define CALLS(value)                                                                                                   \
+    "\"tool_calls\":[{\"id\":\"call12345\",\"type\":\"function\",\"function\":{\"name\":\"f\",\"arguments\":"          \
+    "{\"x\":\"" value "\"}}}]"
+#define CALL(value) "{\"role\":\"assistant\"," CALLS(value) "}"
 #define RESULT(value) "{\"role\":\"tool\",\"tool_call_id\":\"call12345\",\"name\":\"f\",\"content\":\"" value "\"}"
 #define TOOLS                                                                                                          \
     "\"tools\":[{\"type\":\"function\",\"function\":{\"name\":\"f\",\"description\":\"d\",\"parameters\":{\"type\":"   \
@@ -23,6 +24,12 @@ static const char *const content_trials[] = {
     [ROLE_TOOL] = "{\"messages\":[" USER "," CALL("b") "," RESULT(MARK) "]," TOOLS "}",
 };
 static const char call_trial[] = "{\"messages\":[" USER "," CALL(MARK) "," RESULT("b") "]," TOOLS "}";
+
+#define REASONED(more)                                                                                                 \
+    "{\"messages\":[" USER ",{\"role\":\"assistant\",\"reasoning_content\":\"" MARK "\",\"content\":\"b\"" more "}],"  \
+    "\"add_generation_prompt\":false}"
+static const char reasoning_trial[] = REASONED("");
+static const char reasoned_call_trial[] = REASONED("," CALLS("b"));
 
 typedef struct prober {
     chat_form *form;
@@ -84,6 +91,18 @@ static void probe_calls(prober *p)
     habits->arguments_as_text = habits->null_beside_calls = false;
 }
 
+static void probe_reasoning(prober *p)
+{
+    chat_habits *habits = &p->form->habits;
+    for (habits->reasoning = 0; habits->reasoning <= REASONING_THINKING_PART; habits->reasoning++) {
+        if (shows_mark(p, reasoning_trial) && !strstr(p->text.data, "\"" MARK)) {
+            habits->reasoning_or_text = !shows_mark(p, reasoned_call_trial) && !p->text.length;
+            return;
+        }
+    }
+    habits->reasoning = REASONING_CONTENT;
+}
+
 /* transformers passes none for no tools, but some templates then count or walk them. */
 static void probe_no_tools(prober *p)
 {
@@ -111,6 +130,7 @@ bool chat_form_open(chat_form *form, const char *text, size_t length, json_t *sp
     probe_content(&p, ROLE_SYSTEM);
     probe_content(&p, ROLE_ASSISTANT);
     probe_calls(&p);
+    probe_reasoning(&p);
     probe_content(&p, ROLE_TOOL);
     bytes_free(&p.text);
     return !p.out_of_memory || FAIL_NO_MEMORY(err);

@@ -102,7 +102,7 @@ static void add_message(mender *m, json_t *message, bool has_user)
     chat_append_content(&m->text, message);
     add_tool_fields(m, json_object_get(message, "tool_calls"));
     if (m->mending >= MEND_TURNS && role == ROLE_ASSISTANT &&
-        !json_is_string(json_object_get(m->open, "reasoning_content")))
+        (m->mending >= MEND_TOOLS || !json_is_string(json_object_get(m->open, "reasoning_content"))))
         m->failed |= json_object_set_new(m->open, "reasoning_content", json_string("")) != 0;
 }
 

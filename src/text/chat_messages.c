@@ -95,8 +95,7 @@ static json_t *shape_content(const json_t *message, const chat_habits *habits)
     return form == CONTENT_PARTS ? json_pack("[{ssso}]", "type", "text", "text", string) : string;
 }
 
-/* What is not an object, such as a call that was cut off, stays visible to the model under the key "arguments". */
-static json_t *arguments_as_object(json_t *given)
+json_t *chat_arguments_as_object(json_t *given)
 {
     if (json_is_object(given))
         return json_incref(given);
@@ -125,14 +124,31 @@ static bool shape_calls(json_t *calls, const chat_habits *habits)
 {
     for (size_t i = 0; i < json_array_size(calls); i++) {
         json_t *function = chat_function_of(json_array_get(calls, i)), *given = json_object_get(function, "arguments");
-        json_t *shaped = habits->arguments_as_text ? arguments_as_text(given) : arguments_as_object(given);
+        json_t *shaped = habits->arguments_as_text ? arguments_as_text(given) : chat_arguments_as_object(given);
         if (json_object_set_new(function, "arguments", shaped))
             return false;
     }
     return true;
 }
 
-/* Changes `message`, a shallow copy. */
+/* These two change `message`, a shallow copy. */
+static bool shape_reasoning(json_t *message, const chat_habits *habits)
+{
+    json_t *reasoning = json_object_get(message, "reasoning_content");
+    if (!json_string_length(reasoning) || habits->reasoning == REASONING_CONTENT)
+        return true;
+    if (habits->reasoning == REASONING_THINKING_FIELD) {
+        bool drops_text = habits->reasoning_or_text && json_object_get(message, "tool_calls");
+        return !json_object_set(message, "thinking", reasoning) &&
+               !(drops_text && json_object_set_new(message, "content", json_string("")));
+    }
+    bytes text = {0};
+    chat_append_content(&text, message);
+    json_t *parts = json_pack("[{sssO}{ssso}]", "type", "thinking", "thinking", reasoning, "type", "text", "text",
+                              take_string(&text));
+    return !json_object_set_new(message, "content", parts);
+}
+
 static bool shape_message(json_t *message, const chat_habits *habits)
 {
     const json_t *calls = json_object_get(message, "tool_calls");
@@ -143,7 +159,7 @@ static bool shape_message(json_t *message, const chat_habits *habits)
     bool renames = chat_role_of(message) == ROLE_SYSTEM && !habits->knows_developer;
     return shape_calls(json_object_get(message, "tool_calls"), habits) &&
            !(renames && json_object_set_new(message, "role", json_string("system"))) &&
-           !json_object_set_new(message, "content", shape_content(message, habits));
+           !json_object_set_new(message, "content", shape_content(message, habits)) && shape_reasoning(message, habits);
 }
 
 json_t *chat_shape_messages(const json_t *messages, const chat_habits *habits)

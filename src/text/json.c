@@ -258,6 +258,19 @@ json_t *json_parse(const char *text, size_t length, error *err)
     return NULL;
 }
 
+json_t *json_parse_field(const char *name, const char *text, json_type type, error *err)
+{
+    json_t *parsed = json_parse(text, strlen(text), err);
+    if (!parsed) {
+        error_prefix(err, "%s", name);
+    } else if (json_typeof(parsed) != type) {
+        error_set(err, HEARTH_INVALID, "%s must be a JSON %s", name, type == JSON_ARRAY ? "array" : "object");
+        json_decref(parsed);
+        return NULL;
+    }
+    return parsed;
+}
+
 json_t *json_from_bytes(const char *data, size_t length)
 {
     if (!length)
@@ -269,10 +282,9 @@ json_t *json_from_bytes(const char *data, size_t length)
     return value;
 }
 
-void json_write_string(bytes *out, const char *data, size_t length)
+void json_write_escaped(bytes *out, const char *data, size_t length)
 {
     const char *run = length ? data : "", *end = run + length;
-    bytes_append_text(out, "\"");
     for (const char *at = run; at < end; at++) {
         if ((unsigned char)*at >= ' ' && *at != '"' && *at != '\\')
             continue;
@@ -285,6 +297,12 @@ void json_write_string(bytes *out, const char *data, size_t length)
             bytes_format(out, "\\u%04x", (unsigned)*at);
     }
     append_utf8(out, run, end);
+}
+
+void json_write_string(bytes *out, const char *data, size_t length)
+{
+    bytes_append_text(out, "\"");
+    json_write_escaped(out, data, length);
     bytes_append_text(out, "\"");
 }
 
@@ -316,36 +334,38 @@ void json_write_real(bytes *out, double value)
         bytes_format(out, "%.*s.%.*s", exponent + 1, digits, MAX(1, count - exponent - 1), digits + exponent + 1);
 }
 
-static void write_object(bytes *out, json_t *object)
+static void write_value(bytes *out, const json_t *value, bool spaced);
+
+static void write_object(bytes *out, json_t *object, bool spaced)
 {
     const char *separator = "";
     bytes_append_text(out, "{");
     for (void *entry = json_object_iter(object); entry; entry = json_object_iter_next(object, entry)) {
         bytes_append_text(out, separator);
         json_write_string(out, json_object_iter_key(entry), json_object_iter_key_len(entry));
-        bytes_append_text(out, ":");
-        json_write(out, json_object_iter_value(entry));
-        separator = ",";
+        bytes_append_text(out, spaced ? ": " : ":");
+        write_value(out, json_object_iter_value(entry), spaced);
+        separator = spaced ? ", " : ",";
     }
     bytes_append_text(out, "}");
 }
 
-static void write_array(bytes *out, const json_t *array)
+static void write_array(bytes *out, const json_t *array, bool spaced)
 {
     bytes_append_text(out, "[");
     for (size_t i = 0; i < json_array_size(array); i++) {
-        bytes_append_text(out, i ? "," : "");
-        json_write(out, json_array_get(array, i));
+        bytes_append_text(out, !i ? "" : spaced ? ", " : ",");
+        write_value(out, json_array_get(array, i), spaced);
     }
     bytes_append_text(out, "]");
 }
 
-void json_write(bytes *out, const json_t *value)
+static void write_value(bytes *out, const json_t *value, bool spaced)
 {
     if (json_is_object(value))
-        write_object(out, (json_t *)value); /* Jansson's iterators change nothing, yet take no const */
+        write_object(out, (json_t *)value, spaced); /* Jansson's iterators change nothing, yet take no const */
     else if (json_is_array(value))
-        write_array(out, value);
+        write_array(out, value, spaced);
     else if (json_is_string(value))
         json_write_string(out, json_string_value(value), json_string_length(value));
     else if (json_is_integer(value))
@@ -354,4 +374,14 @@ void json_write(bytes *out, const json_t *value)
         json_write_real(out, json_real_value(value));
     else
         bytes_append_text(out, json_is_true(value) ? "true" : json_is_false(value) ? "false" : "null");
+}
+
+void json_write(bytes *out, const json_t *value)
+{
+    write_value(out, value, false);
+}
+
+void json_write_spaced(bytes *out, const json_t *value)
+{
+    write_value(out, value, true);
 }

@@ -67,9 +67,9 @@ static bool read_trait(tokenizer *t, const source *file, const char *name, enum 
     return true;
 }
 
-static int32_t find_name(const tokenizer *t, const char *name)
+int32_t tokenizer_find(const tokenizer *t, const char *spelling)
 {
-    return vocab_find(&t->vocab, name, strlen(name));
+    return vocab_find(&t->vocab, spelling, strlen(spelling));
 }
 
 static bool open_byte_level(tokenizer *t, const source *file, error *err)
@@ -104,9 +104,9 @@ static bool open_sentencepiece(tokenizer *t, const source *file, bool is_gemma, 
         t->prefix = PREFIX_FIRST_IF_MISSING;
     else
         t->prefix = strcmp(scheme, "always") == 0 ? PREFIX_IF_MISSING : PREFIX_ALWAYS;
-    t->unknown = find_name(t, "<unk>");
-    t->info.begin = find_name(t, is_gemma ? "<bos>" : "<s>");
-    t->info.end = find_name(t, is_gemma ? "<eos>" : "</s>");
+    t->unknown = tokenizer_find(t, "<unk>");
+    t->info.begin = tokenizer_find(t, is_gemma ? "<bos>" : "<s>");
+    t->info.end = tokenizer_find(t, is_gemma ? "<eos>" : "</s>");
     t->info.adds_begin = true;
     return read_token(t, file, "tokenizer.ggml.unknown_token_id", &t->unknown, err);
 }
@@ -152,13 +152,13 @@ static void mark_ending(tokenizer *t, int32_t token)
 static void mark_endings(tokenizer *t)
 {
     for (size_t i = 0; i < COUNT_OF(ending_names); i++)
-        mark_ending(t, find_name(t, ending_names[i]));
+        mark_ending(t, tokenizer_find(t, ending_names[i]));
     for (size_t i = 0; i < COUNT_OF(control_ending_names); i++)
-        if (tokenizer_is_control(t, find_name(t, control_ending_names[i])))
-            mark_ending(t, find_name(t, control_ending_names[i]));
+        if (tokenizer_is_control(t, tokenizer_find(t, control_ending_names[i])))
+            mark_ending(t, tokenizer_find(t, control_ending_names[i]));
     /* Phi's turns end with this. In gpt-oss it only ends one message of a reply. */
-    if (find_name(t, "<|return|>") < 0)
-        mark_ending(t, find_name(t, "<|end|>"));
+    if (tokenizer_find(t, "<|return|>") < 0)
+        mark_ending(t, tokenizer_find(t, "<|end|>"));
     if (t->info.end >= 0)
         t->traits[t->info.end] |= TRAIT_ENDS_REPLY;
 }
@@ -238,6 +238,19 @@ static bool is_token(const tokenizer *t, int32_t token)
 key_text tokenizer_piece(const tokenizer *t, int32_t token)
 {
     return is_token(t, token) ? t->vocab.pieces[token] : (key_text){"", 0};
+}
+
+int32_t tokenizer_find_special(const tokenizer *t, key_text text, size_t *at, size_t cut)
+{
+    size_t start = *at;
+    const marker *found = markers_find(&t->markers, text, at, true);
+    for (size_t i = MAX(start, cut - MIN(cut, MARKER_BYTES_LIMIT)); i <= *at && i < cut; i++) {
+        if (markers_start_with(&t->markers, text.data + i, cut - i)) {
+            *at = i;
+            return -1;
+        }
+    }
+    return found ? found->token : -1;
 }
 
 bool tokenizer_is_control(const tokenizer *t, int32_t token)

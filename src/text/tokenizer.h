@@ -12,8 +12,10 @@ typedef struct tokenizer_info {
 } tokenizer_info;
 
 typedef struct encode_options {
-    bool add_special;   /* BOS and EOS, where the model wants them */
-    bool parse_special; /* the text of a control token becomes that token */
+    bool add_special;       /* BOS and EOS, where the model wants them */
+    bool parse_special;     /* the text of a control token becomes that token */
+    const size_t *plain_at; /* rising offsets at which no special token starts, whatever the text spells */
+    size_t plain_count;
 } encode_options;
 
 /* Borrows `file`, which must outlive the tokenizer. */
@@ -28,6 +30,13 @@ bool tokenizer_encode(const tokenizer *t, key_text text, encode_options options,
 
 /* The bytes that a token stands for, which may be part of a character. A control token gives its text. */
 key_text tokenizer_piece(const tokenizer *t, int32_t token);
+
+/* The token that the file spells so, or -1. */
+int32_t tokenizer_find(const tokenizer *t, const char *spelling);
+
+/* The first control or added token that is spelt out at or after `*at`, with `*at` moved to it. Gives -1 at the end of
+ * the text, and where the text up to the offset `cut` is the beginning of such a token. */
+int32_t tokenizer_find_special(const tokenizer *t, key_text text, size_t *at, size_t cut);
 
 bool tokenizer_is_control(const tokenizer *t, int32_t token);
 

@@ -86,12 +86,24 @@ static bool add_stretch(encoder *e, key_text text, bool is_first, error *err)
     return true;
 }
 
-static bool add_text(encoder *e, key_text text, bool parse_special, error *err)
+/* As markers_find. Uses up the plain places that it passes. */
+static const marker *next_marker(const tokenizer *t, key_text text, size_t *at, encode_options *options)
+{
+    for (;; ++*at) {
+        const marker *found = markers_find(&t->markers, text, at, options->parse_special);
+        for (; options->plain_count && *options->plain_at < *at; options->plain_count--)
+            options->plain_at++;
+        if (!found || !options->plain_count || *options->plain_at != *at)
+            return found;
+    }
+}
+
+static bool add_text(encoder *e, key_text text, encode_options options, error *err)
 {
     const tokenizer *t = e->tokenizer;
     for (size_t at = 0; at < text.length;) {
         size_t start = at;
-        const marker *found = markers_find(&t->markers, text, &at, parse_special);
+        const marker *found = next_marker(t, text, &at, &options);
         key_text before = {text.data + start, at - start};
         if (found && t->traits[found->token] & TRAIT_STRIPS_BEFORE)
             before.length -= unicode_trailing_space(before.data, before.length);
@@ -116,7 +128,7 @@ bool tokenizer_encode(const tokenizer *t, key_text text, encode_options options,
     bytes *out = &e.merger.tokens;
     if (options.add_special && t->info.adds_begin)
         merger_emit(&e.merger, t->info.begin);
-    bool ok = add_text(&e, text, options.parse_special, err);
+    bool ok = add_text(&e, text, options, err);
     if (options.add_special && t->info.adds_end)
         merger_emit(&e.merger, t->info.end);
     size_t found = out->length / sizeof **tokens;

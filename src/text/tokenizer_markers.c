@@ -56,6 +56,16 @@ static const marker *first_from(const marker *low, const marker *high, size_t de
     return low;
 }
 
+bool markers_start_with(const marker_set *set, const char *text, size_t length)
+{
+    const marker *low = set->sorted, *high = low + set->count;
+    for (size_t depth = 0; depth < length && low < high; depth++) {
+        low = first_from(low, high, depth, (uint8_t)text[depth]);
+        high = first_from(low, high, depth, (uint8_t)text[depth] + 1);
+    }
+    return low < high;
+}
+
 static const marker *longest_prefix(const marker_set *set, const char *text, size_t length, bool with_control)
 {
     const marker *low = set->sorted, *high = low + set->count, *longest = NULL;

@@ -1,0 +1,1 @@
+hearth_module(reply hearth_text hearth_grammar)
