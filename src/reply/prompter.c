@@ -15,6 +15,7 @@
 
 struct prompter {
     const tokenizer *words;
+    token_memo *memo;
     chat_template *template;
     reply_style styles[2]; /* for requests without tools, and with */
     bool *is_markup;       /* for each token: the template or the reply's format spells it out */
@@ -70,7 +71,8 @@ prompter *prompter_open(const source *file, const char *override, const tokenize
         return NULL;
     }
     p->words = words;
-    p->template = chat_template_open(file, override, err);
+    p->memo = token_memo_open(err);
+    p->template = p->memo ? chat_template_open(file, override, err) : NULL;
     if (p->template && learn_template(p, err))
         return p;
     prompter_close(p);
@@ -82,6 +84,7 @@ void prompter_close(prompter *p)
     if (!p)
         return;
     chat_template_close(p->template);
+    token_memo_close(p->memo);
     free(p->is_markup);
     free(p);
 }
@@ -117,7 +120,7 @@ static bool render(const prompter *p, const reply_style *style, const json_t *va
 
 static bool tokenize(const prompter *p, const bytes *text, const bytes *plain_places, bytes *out, error *err)
 {
-    encode_options options = {.parse_special = true,
+    encode_options options = {.parse_special = true, .memo = p->memo,
                               .plain_at = (const size_t *)(void *)plain_places->data,
                               .plain_count = plain_places->length / sizeof(size_t)};
     int32_t *tokens;

@@ -1,7 +1,7 @@
 /* Text to tokens and back, from a model's `tokenizer.*` keys. Any thread may use an open tokenizer. */
 #pragma once
 
-#include "format/source.h"
+#include "text/token_memo.h"
 
 typedef struct tokenizer tokenizer;
 
@@ -16,6 +16,7 @@ typedef struct encode_options {
     bool parse_special;     /* the text of a control token becomes that token */
     const size_t *plain_at; /* rising offsets at which no special token starts, whatever the text spells */
     size_t plain_count;
+    token_memo *memo; /* or NULL */
 } encode_options;
 
 /* Borrows `file`, which must outlive the tokenizer. */

@@ -86,6 +86,22 @@ static bool add_stretch(encoder *e, key_text text, bool is_first, error *err)
     return true;
 }
 
+/* A stretch's tokens depend only on its text, unless it is the first or may continue a run of unknown characters. */
+static bool add_remembered(encoder *e, key_text text, bool is_first, token_memo *memo, error *err)
+{
+    bytes *tokens = &e->merger.tokens;
+    size_t before = tokens->length;
+    if (!memo || !text.length || (is_first && e->tokenizer->prefix == PREFIX_FIRST_IF_MISSING) ||
+        merger_ends_in_unknown(&e->merger))
+        return add_stretch(e, text, is_first, err);
+    if (token_memo_recall(memo, text, tokens))
+        return true;
+    bool ok = add_stretch(e, text, is_first, err);
+    if (ok && !tokens->failed && !e->word.failed)
+        token_memo_keep(memo, text, tokens->data + before, tokens->length - before);
+    return ok;
+}
+
 /* As markers_find. Uses up the plain places that it passes. */
 static const marker *next_marker(const tokenizer *t, key_text text, size_t *at, encode_options *options)
 {
@@ -107,7 +123,7 @@ static bool add_text(encoder *e, key_text text, encode_options options, error *e
         key_text before = {text.data + start, at - start};
         if (found && t->traits[found->token] & TRAIT_STRIPS_BEFORE)
             before.length -= unicode_trailing_space(before.data, before.length);
-        if (!add_stretch(e, before, start == 0, err))
+        if (!add_remembered(e, before, start == 0, options.memo, err))
             return false;
         if (!found)
             break;

@@ -84,12 +84,16 @@ void merger_emit(merger *m, int32_t token)
     bytes_append(&m->tokens, &token, sizeof token);
 }
 
+bool merger_ends_in_unknown(const merger *m)
+{
+    size_t size = sizeof m->unknown;
+    return m->tokens.length && memcmp(m->tokens.data + m->tokens.length - size, &m->unknown, size) == 0;
+}
+
 /* A run of unknown characters gives one unknown token. */
 static void emit_unknown(merger *m)
 {
-    size_t size = sizeof m->unknown;
-    bool repeats = m->tokens.length && memcmp(m->tokens.data + m->tokens.length - size, &m->unknown, size) == 0;
-    if (m->unknown >= 0 && !repeats)
+    if (m->unknown >= 0 && !merger_ends_in_unknown(m))
         merger_emit(m, m->unknown);
 }
 

@@ -15,6 +15,7 @@ typedef struct merger {
 } merger;
 
 void merger_emit(merger *m, int32_t token);
+bool merger_ends_in_unknown(const merger *m);
 
 /* Appends the tokens of a spelled word, which is shorter than 4 GiB. */
 void merger_add_word(merger *m, const char *word, size_t length);

@@ -148,6 +148,7 @@ static list *changeable_list(const invocation *c)
     if (c->self.list->form != LIST_PLAIN)
         jinja_fail(c->run, "only a list can be changed");
     c->run->changes++;
+    c->run->edits++;
     return c->self.list;
 }
 
@@ -234,6 +235,7 @@ static value update(const invocation *c)
 {
     add_arguments(c->run, c->self.dict, c->all);
     c->run->changes++;
+    c->run->edits++;
     return NONE;
 }
 

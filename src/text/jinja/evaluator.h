@@ -23,12 +23,20 @@ typedef struct scope {
     loop_state loop; /* if it encloses the passes of a loop */
 } scope;
 
+/* The latest loop that did nothing but set a flag if some item passed a test. */
+typedef struct finished_search {
+    const node *statement;
+    const value *first, *end, *last_hit; /* among its items; the hit may be NULL */
+    uint64_t edits;
+} finished_search;
+
 typedef struct evaluator {
     jinja_run *run;
     value *globals; /* by symbol */
     scope *spare_scopes;
     struct binding *spare_bindings;
     int calls;
+    finished_search search;
 } evaluator;
 
 typedef enum { FLOW_NEXT, FLOW_BREAK, FLOW_CONTINUE } flow;
