@@ -12,8 +12,9 @@
     .open = "<｜tool▁calls▁begin｜>" ANY_SPACE, .close = ANY_SPACE "<｜tool▁calls▁end｜>",                             \
     .triggers = {"<｜tool▁calls▁begin｜>"}
 
-#define CHANNEL "<|channel|>" EITHER("commentary", "analysis")
-#define JSON_MESSAGE(how) how(" " RARELY("<|constrain|>" ANY_SPACE) "json") "<|message|>"
+#define CHANNEL_NAME EITHER("commentary", "analysis")
+#define CHANNEL "<|channel|>" CHANNEL_NAME
+#define JSON_MESSAGE(how) how(EITHER(ONE_SPACE, " <|constrain|>" ANY_SPACE) "json") "<|message|>"
 
 static const call_format call_formats[] = {
     /* Hermes, Qwen2.5, Qwen3, Granite 4, SmolLM3 */
@@ -113,7 +114,7 @@ static const reasoning_format reasoning_formats[] = {
     {"[THINK]", "[/THINK]", "", ""},
     {"<|channel>thought", "<channel|>", "", ""},
     {"<|channel|>analysis<|message|>", "<|end|>", "<|start|>assistant", "<|channel|>final" JSON_MESSAGE(RARELY),
-     EITHER(EITHER("<|end|>", "<|start|>assistant"), "<|channel|>" EITHER("final", "commentary") JSON_MESSAGE(RARELY))},
+     EITHER(EITHER("<|end|>", "<|start|>assistant"), "<|channel|>" EITHER("final", CHANNEL_NAME) JSON_MESSAGE(RARELY))},
 };
 
 const call_format *call_format_at(size_t index)

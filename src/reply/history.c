@@ -136,9 +136,9 @@ static bool is_result(const adapter *a, size_t index)
 static size_t add_results_as_text(adapter *a, size_t index)
 {
     for (; is_result(a, index); index++) {
-        bytes_append_text(&a->text, a->text.length ? "\n<tool_response>\n" : "<tool_response>\n");
+        bytes_append_text(&a->text, a->text.length ? "\n" RESULT_START "\n" : RESULT_START "\n");
         chat_append_content(&a->text, json_array_get(a->given, index));
-        bytes_append_text(&a->text, "\n</tool_response>");
+        bytes_append_text(&a->text, "\n" RESULT_END);
     }
     json_t *message = json_pack("{ss}", "role", "user");
     put_text(a, message, "content");
@@ -178,6 +178,36 @@ static size_t add_calls_singly(adapter *a, size_t index)
     return index;
 }
 
+/* gpt-oss's template refuses a reply that was handed out with its reasoning in the text. */
+static void split_reasoning(adapter *a, json_t *message)
+{
+    chat_append_content(&a->text, message);
+    reply_setup setup = {a->style->reasoning, .place = PLACE_START};
+    reply_reader *reader = reply_reader_open(&setup, "{}", NULL);
+    a->failed |= !reader || !reply_reader_feed(reader, a->text.data, a->text.length, true, NULL);
+    bytes_truncate(&a->text, 0);
+    for (const hearth_part *part; reader && (part = reply_reader_next(reader));) {
+        if (part->kind == HEARTH_PART_TEXT)
+            bytes_append(&a->text, part->text, part->length);
+        else
+            a->failed |= json_object_set_new(message, "reasoning_content", json_from_bytes(part->text, part->length));
+    }
+    reply_reader_close(reader);
+    put_text(a, message, "content");
+}
+
+static void split_all_reasoning(adapter *a)
+{
+    for (size_t i = 0; !a->failed && i < json_array_size(a->messages); i++) {
+        json_t *message = json_array_get(a->messages, i);
+        if (chat_role_of(message) != ROLE_ASSISTANT)
+            continue;
+        a->failed |= json_array_set_new(a->messages, i, json_copy(message)) != 0;
+        if (!a->failed)
+            split_reasoning(a, json_array_get(a->messages, i));
+    }
+}
+
 static size_t add_next(adapter *a, size_t index)
 {
     json_t *message = json_array_get(a->given, index);
@@ -205,6 +235,8 @@ json_t *history_adapt(const reply_style *style, const json_t *request)
     }
     while (index < json_array_size(a.given))
         index = add_next(&a, index);
+    if (style->reasoning->filler)
+        split_all_reasoning(&a);
     a.failed |= json_object_set_new(adapted, "messages", a.messages) || a.text.failed;
     bytes_free(&a.text);
     if (!a.failed)

@@ -90,7 +90,7 @@ static match take_word(cursor *c, char stop, key_text *word)
 
 static match take_one(cursor *c, const char *pattern)
 {
-    if (is_space(*pattern) || *pattern == MARK_SPACE) {
+    if (is_space(*pattern) || *pattern == MARK_BLANK || *pattern == MARK_SPACE) {
         c->at += space_after(c->at, c->end, SPACE_BYTES_LIMIT);
         return c->at == c->end && !c->is_last ? MATCH_UNFINISHED : MATCH_YES;
     }
@@ -134,6 +134,8 @@ void pattern_write(bytes *out, const char *pattern, const char *word)
             pattern = skip_to(pattern, MARK_END) - 1;
         else if (*pattern == MARK_NAME || *pattern == MARK_KEY)
             bytes_append_text(out, word);
+        else if (*pattern == MARK_BLANK)
+            bytes_append_text(out, " ");
         else if ((uint8_t)*pattern > MARK_SPACE)
             bytes_append(out, pattern, 1);
     }

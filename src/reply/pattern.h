@@ -10,12 +10,13 @@
 #define TOOL_NAME "\1"
 #define CALL_ID "\2"
 #define KEY_NAME "\3"
-#define ANY_SPACE "\7" /* where a template writes none */
+#define ONE_SPACE "\7"  /* that a grammar does not let the model leave out */
+#define ANY_SPACE "\10" /* where a template writes none */
 #define EITHER(usual, other) "\4" usual "\5" other "\6"
 #define USUALLY(text) EITHER(text, "")
 #define RARELY(text) EITHER("", text) /* not at the end of a pattern */
 
-enum { MARK_NAME = 1, MARK_ID, MARK_KEY, MARK_EITHER, MARK_OR, MARK_END, MARK_SPACE };
+enum { MARK_NAME = 1, MARK_ID, MARK_KEY, MARK_EITHER, MARK_OR, MARK_END, MARK_BLANK, MARK_SPACE };
 
 /* No match looks further ahead than a few of these, so trying it again as text arrives takes linear time. */
 enum { SPACE_BYTES_LIMIT = 64, WORD_BYTES_LIMIT = 512 };

@@ -50,7 +50,7 @@ static bool learn_template(prompter *p, error *err)
         ok = reply_style_probe(style, p->template, with_tools, &seen, err);
         write_markup(&seen, style->reasoning, style->calls);
     }
-    bytes_append_text(&seen, chat_template_text(p->template));
+    bytes_format(&seen, "%s %s", RESULT_START RESULT_END, chat_template_text(p->template));
     p->is_markup = calloc((size_t)tokenizer_describe(p->words).size + 1, sizeof *p->is_markup);
     ok = ok && ((p->is_markup && !seen.failed) || FAIL_NO_MEMORY(err));
     size_t at = 0;
@@ -111,7 +111,7 @@ static bool render(const prompter *p, const reply_style *style, const json_t *va
         return true;
     reply_style without_list = *style;
     without_list.shows_tools = false;
-    if (first.status != HEARTH_INVALID || !style->shows_tools ||
+    if (first.status == HEARTH_NO_MEMORY || !style->shows_tools ||
         !render_in_style(p, &without_list, variables, out, NULL))
         return FAIL(err, first.status, "%s", first.message);
     log_line(LOG_INFO, "the system message lists the tools, since the template refused them: %s", first.message);
@@ -120,7 +120,8 @@ static bool render(const prompter *p, const reply_style *style, const json_t *va
 
 static bool tokenize(const prompter *p, const bytes *text, const bytes *plain_places, bytes *out, error *err)
 {
-    encode_options options = {.parse_special = true, .memo = p->memo,
+    encode_options options = {.parse_special = true,
+                              .memo = p->memo,
                               .plain_at = (const size_t *)(void *)plain_places->data,
                               .plain_count = plain_places->length / sizeof(size_t)};
     int32_t *tokens;

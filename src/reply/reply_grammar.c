@@ -25,6 +25,8 @@ static const char *rule_of_mark(const gbnf *g, char mark)
         return " | \"\"";
     case MARK_END:
         return " )";
+    case MARK_BLANK:
+        return " \" \"";
     default:
         return g->has_exact_space ? "" : " gap";
     }

@@ -16,6 +16,9 @@ typedef struct mender {
 
 static void close_message(mender *m)
 {
+    if (m->open && m->mending >= MEND_TURNS && chat_role_of(m->open) == ROLE_ASSISTANT && !m->text.length &&
+        !json_array_size(json_object_get(m->open, "tool_calls")))
+        bytes_append_text(&m->text, " ");
     if (m->open)
         m->failed |= json_object_set_new(m->open, "content", json_from_bytes(m->text.data, m->text.length)) != 0;
     bytes_truncate(&m->text, 0);

@@ -25,7 +25,7 @@ typedef struct chat_habits {
 typedef enum chat_mending {
     MEND_NOTHING,
     MEND_SYSTEM,    /* one system message, at the top; at least one user message */
-    MEND_TURNS,     /* user and assistant alternate; call ids have nine letters; reasoning is never missing */
+    MEND_TURNS,     /* turns alternate; call ids have nine letters; reasoning is never missing, nor a reply empty */
     MEND_TOOLS,     /* tool calls and results are plain text; there is no reasoning */
     MEND_NO_SYSTEM, /* the system message is user text too */
 } chat_mending;

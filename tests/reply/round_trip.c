@@ -2,8 +2,8 @@
 
 #include "text/json.h"
 
-#define ARGUMENTS \
-    "{`count`:-3,`force`:true,`lines`:[{`at`:1.5,`new`:`x y`,`old`:null}],`mode`:`add`,`path`:`12`," \
+#define ARGUMENTS                                                                                                      \
+    "{`count`:-3,`force`:true,`lines`:[{`at`:1.5,`new`:`x y`,`old`:null}],`mode`:`add`,`path`:`12`,"                   \
     "`text`:`  if (a < b)\\n\\tgrüß[0] = {};\\n`}"
 
 json_t *message_of(const char *parts)
@@ -35,9 +35,10 @@ json_t *message_of(const char *parts)
 
 static void write_message(bytes *out, unsigned parts)
 {
-    bytes_format(out, "{`role`:`assistant`,`content`:`%s`,%s`tool_calls`:[%s%s]}", parts & WITH_TEXT ? "I will.\\nNow." : "",
-                 parts & WITH_REASONING ? "`reasoning_content`:`Hm.\\n\\nYes.`," : "", CALL("first1111", "write", ARGUMENTS),
-                 parts & WITH_TWO_CALLS ? "," CALL("second222", "write_all", "{}") : "");
+    bytes_format(
+        out, "{`role`:`assistant`,`content`:`%s`,%s`tool_calls`:[%s%s]}", parts & WITH_TEXT ? "I will.\\nNow." : "",
+        parts & WITH_REASONING ? "`reasoning_content`:`Hm.\\n\\nYes.`," : "", CALL("first1111", "write", ARGUMENTS),
+        parts & WITH_TWO_CALLS ? "," CALL("second222", "write_all", "{}") : "");
 }
 
 /* What the next turn's prompt adds to the first, up to the end of the assistant's turn. */

@@ -7,10 +7,11 @@
 #include <stdlib.h>
 
 const char talk_tools[] =
-    "[" TOOL("write", "{`type`:`object`,`required`:[`path`],`properties`:{`path`:{`type`:`string`},"
-                      "`text`:{`type`:`string`},`count`:{`type`:`integer`},`force`:{`type`:`boolean`},"
-                      "`lines`:{`type`:`array`,`items`:{`type`:`object`}},`mode`:{`type`:`string`,`enum`:[`new`,`add`]},"
-                      "`extra`:{`description`:`Anything`}}}") "," TOOL("write_all", "{`type`:`object`,`properties`:{}}") "]";
+    "[" TOOL("write", "{`type`:`object`,`required`:[`path`],`properties`:{`count`:{`type`:`integer`},`extra`:{`type`:[`"
+                      "string`,`array`]},"
+                      "`force`:{`type`:`boolean`},`lines`:{`type`:`array`,`items`:{`type`:`object`}},"
+                      "`mode`:{`type`:`string`,`enum`:[`new`,`add`]},`path`:{`type`:`string`},`text`:{`type`:`string`}}"
+                      "}") "," TOOL("write_all", "{`type`:`object`,`properties`:{}}") "]";
 
 static const char *const controls[] = {"<|im_start|>", "<|im_end|>", "[TOOL_CALLS]", "[ARGS]",   "[THINK]",
                                        "[/THINK]",     "<|\"|>",     "<|channel|>",  "<|call|>", "§"};
@@ -177,8 +178,9 @@ bool talk_allows(talk *t, const char *reply)
 /* Free text ends only if its closing mark comes up, so now and then one is tried. */
 static bool take_closer(grammar *g, uint64_t *seed, bytes *reply)
 {
-    static const char *const closers[] = {"\"", "'", "<|\"|>", "\n</parameter>", "</arg_value>", "</think>",
-                                          "[/THINK]", "<channel|>", "<|end|>", "}", "]", ":"};
+    static const char *const closers[] = {"\"",           "'",        "<|\"|>",   "\n</parameter>",
+                                          "</arg_value>", "</think>", "[/THINK]", "<channel|>",
+                                          "<|end|>",      "}",        "]",        ":"};
     const char *closer = closers[random_bits(seed) % COUNT_OF(closers)];
     bool fits = grammar_take_bytes(g, closer, strlen(closer), NULL);
     bytes_append_text(reply, fits ? closer : "");

@@ -21,9 +21,10 @@ typedef struct talk {
 
 #define SAY(role, text) "{`role`:`" role "`,`content`:`" text "`}"
 #define ASK SAY("user", "Go")
-#define CALL(id, name, arguments) "{`id`:`" id "`,`type`:`function`,`function`:{`name`:`" name "`,`arguments`:" arguments "}}"
+#define CALL(id, name, arguments)                                                                                      \
+    "{`id`:`" id "`,`type`:`function`,`function`:{`name`:`" name "`,`arguments`:" arguments "}}"
 #define RESULT(id, text) "{`role`:`tool`,`tool_call_id`:`" id "`,`content`:`" text "`}"
-#define TOOL(name, parameters) \
+#define TOOL(name, parameters)                                                                                         \
     "{`type`:`function`,`function`:{`name`:`" name "`,`description`:`Does " name "`,`parameters`:" parameters "}}"
 
 /* `write` needs the string `path` and may have `text`, `count`, `force`, `lines`, `mode` and `extra`.

@@ -7,10 +7,10 @@
 enum { NO_REASONING = WITH_TEXT | WITH_TWO_CALLS };
 
 static const round_trip trips[] = {
-    {HERMES, WITH_ALL}, {XML, WITH_ALL}, {GLM, WITH_ALL}, {GEMMA, WITH_ALL}, {MISTRAL, WITH_ALL},
-    {PYTHON, NO_REASONING}, {NEMO, NO_REASONING}, {DEEPSEEK_R1, NO_REASONING}, {DEEPSEEK_V31, NO_REASONING},
-    {GRANITE, NO_REASONING}, {OLD_LFM, NO_REASONING}, {PHI, NO_REASONING}, {"chatml", NO_REASONING},
-    {LLAMA, WITH_TEXT}, {HARMONY, WITH_REASONING},
+    {HERMES, WITH_ALL},           {XML, WITH_ALL},         {GLM, WITH_ALL},           {GEMMA, WITH_ALL},
+    {MISTRAL, WITH_ALL},          {PYTHON, NO_REASONING},  {NEMO, NO_REASONING},      {DEEPSEEK_R1, NO_REASONING},
+    {DEEPSEEK_V31, NO_REASONING}, {GRANITE, NO_REASONING}, {OLD_LFM, NO_REASONING},   {PHI, NO_REASONING},
+    {"chatml", NO_REASONING},     {LLAMA, WITH_TEXT},      {HARMONY, WITH_REASONING},
 };
 
 static void a_rendered_message_is_read_back(void **state)
@@ -92,19 +92,22 @@ static void awkward_tools_are_accepted(void **state)
 {
     (void)state;
     bytes tools = {0};
-    bytes_append_text(&tools, "[{`function`:{`name`:`bare`}},{`name`:`a \\`b\\`/é`,`parameters`:{`properties`:{`k: \\``:{}}}}");
+    bytes_append_text(&tools,
+                      "[{`function`:{`name`:`bare`}},{`name`:`a \\`b\\`/é`,`parameters`:{`properties`:{`k: \\``:{}}}}");
     for (int i = 0; i < 60; i++)
         bytes_format(&tools,
-                     "," TOOL("t%d", "{`required`:[`a`,`b`,`c`,`d`,`e`,`gone`,1],`properties`:{`a`:{`type`:`string`,"
-                                     "`pattern`:`\\\\S`},`b`:{`type`:`string`,`maxLength`:65536},`c`:{`type`:`object`,"
-                                     "`properties`:{}},`d`:{`$ref`:`#/nowhere`},`e`:{`type`:[`integer`,`null`]},`f`:false,"
-                                     "`g`:{`type`:`array`,`items`:{`type`:`string`,`maxLength`:2000}}}}"),
+                     "," TOOL("t%d",
+                              "{`required`:[`a`,`b`,`c`,`d`,`e`,`gone`,1],`properties`:{`a`:{`type`:`string`,"
+                              "`pattern`:`\\\\S`},`b`:{`type`:`string`,`maxLength`:65536},`c`:{`type`:`object`,"
+                              "`properties`:{}},`d`:{`$ref`:`#/nowhere`},`e`:{`type`:[`integer`,`null`]},`f`:false,"
+                              "`g`:{`type`:`array`,`items`:{`type`:`string`,`maxLength`:2000}}}}"),
                      i, i);
     bytes_append_text(&tools, "]");
     uint64_t seed = 3;
     for (size_t i = 0; i < COUNT_OF(trips); i++) {
         talk *t = talk_open(trips[i].template);
-        assert_contains(talk_prompt(t, (hearth_chat){.tools = tools.data, .tool_choice = "required"})->text, "Does t59");
+        assert_contains(talk_prompt(t, (hearth_chat){.tools = tools.data, .tool_choice = "required"})->text,
+                        "Does t59");
         const char *reply = NULL;
         for (int draw = 0; !reply && draw < 50; draw++)
             reply = talk_draw(t, &seed);
@@ -118,8 +121,8 @@ static void awkward_tools_are_accepted(void **state)
 static void a_call_that_was_cut_off_stays_in_the_history(void **state)
 {
     (void)state;
-    const char *messages = "[" ASK ",{`role`:`assistant`,`tool_calls`:[" CALL("c", "write", "`{\\`path\\`:\\`a.c`") "]},"
-        RESULT("c", "Bad JSON") "]";
+    const char *messages = "[" ASK ",{`role`:`assistant`,`tool_calls`:[" CALL(
+        "c", "write", "`{\\`path\\`:\\`a.c`") "]}," RESULT("c", "Bad JSON") "]";
     for (size_t i = 0; i < COUNT_OF(trips); i++) {
         talk *t = talk_open(trips[i].template);
         for (int with_tools = 0; with_tools < 2; with_tools++) {

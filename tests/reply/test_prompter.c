@@ -62,10 +62,15 @@ static void the_rules_follow_the_request(void **state)
         hearth_chat chat;
         const char *allowed[3], *refused[4];
     } cases[] = {
-        {HERMES, {.tools = talk_tools}, {"Hi", "Hi\n" ONE "\n" ALL},
+        {HERMES,
+         {.tools = talk_tools},
+         {"Hi", "Hi\n" ONE "\n" ALL},
          {HERMES_CALL("other", "{}"), HERMES_CALL("write", "{}"), "<tool_call>", ONE "Hi"}},
         {HERMES, {.tools = talk_tools, .single_call = true}, {"Hi", ONE}, {ONE "\n" ALL}},
-        {HERMES, {.tools = talk_tools, .tool_choice = "required"}, {ONE "\n" ALL, "<think>\nHm\n</think>\n\n" ALL}, {"Hi", ""}},
+        {HERMES,
+         {.tools = talk_tools, .tool_choice = "required"},
+         {ONE "\n" ALL, "<think>\nHm\n</think>\n\n" ALL},
+         {"Hi", ""}},
         {HERMES, {.tools = talk_tools, .tool_name = "write"}, {ONE}, {ALL, ONE "\n" ONE, "Hi"}},
         {HERMES, {.schema = NUMBERS}, {"[1]", "<think>[a]</think>\n\n[1]"}, {"[a]", "<think>[1]"}},
         {HERMES, {.schema = NUMBERS, .variables = "{`enable_thinking`:false}"}, {"[1]"}, {"<think></think>[1]"}},
@@ -74,15 +79,21 @@ static void the_rules_follow_the_request(void **state)
         {HERMES, {.schema = NUMBERS, .tools = talk_tools, .tool_choice = "required"}, {ONE}, {"[1]"}},
         {PLAIN_HERMES, {.schema = NUMBERS}, {"[1]"}, {"<think></think>[1]", " [1]"}},
         {XML, {.schema = NUMBERS}, {"Hm\n</think>\n\n[1]"}, {"[1]"}},
-        {XML, {.tools = talk_tools}, {TAGS(TAG("force", "True") TAG("path", "a") TAG("mode", "new"))},
+        {XML,
+         {.tools = talk_tools},
+         {TAGS(TAG("force", "True") TAG("path", "a") TAG("mode", "new"))},
          {TAGS(TAG("text", "a")), TAGS(TAG("path", "a") TAG("count", "x")), TAGS(TAG("path", "a") TAG("mode", "old")),
           TAGS(TAG("path", "a") TAG("path", "a"))}},
         {XML, {.tools = "[" TOOL("write", "{`type`:`object`}") "]"}, {TAGS(TAG("any", "a"))}, {TAGS("a")}},
-        {PYTHON, {.tools = talk_tools}, {LIST("mode='new', path=`a`"), LIST("path='', mode=`add`")},
+        {PYTHON,
+         {.tools = talk_tools},
+         {LIST("mode='new', path=`a`"), LIST("path='', mode=`add`")},
          {LIST(""), LIST("path='', mode='old'"), LIST("path=1"), LIST("path='', ")}},
         {LLAMA, {.tools = talk_tools}, {"{`name`: `Ada`}"}, {"{`name`: `write`}", "{`name`:`write_all`}"}},
-        {HARMONY, {.schema = NUMBERS},
-         {"<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>final<|message|>[1]"}, {"[1]"}},
+        {HARMONY,
+         {.schema = NUMBERS},
+         {"<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>final<|message|>[1]"},
+         {"[1]"}},
         {"chatml", {.tools = talk_tools}, {"Hi", ONE}, {"<tool_call>{`name`:`write_all`,`arguments`:{}}</tool_call>"}},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -159,12 +170,15 @@ static void writes_what_the_template_leaves_out(void **state)
                    "<tool_response>\nA\n</tool_response><|im_end|>"},
         {PHI, "system:Be brief<|tool|>[{`name`: `write`,"},
         {OLD_LFM, "[write(path=`a`), write_all()]<|tool_call_end|><|im_end|><|im_start|>tool:"},
-        {LLAMA, "{`path`: `a`}}<|im_end|><|im_start|>tool:<tool_response>A</tool_response><|im_end|><|im_start|>assistant:"
-                "{`name`: `write_all`, `parameters`: {}}<|im_end|><|im_start|>tool:<tool_response>B"},
+        {LLAMA,
+         "{`path`: `a`}}<|im_end|><|im_start|>tool:<tool_response>A</tool_response><|im_end|><|im_start|>assistant:"
+         "{`name`: `write_all`, `parameters`: {}}<|im_end|><|im_start|>tool:<tool_response>B"},
         {"{% for t in tools or [] %}{{ t.function.parameters.required[0] }}{% endfor %}" XML,
-         "<tool_call>\n<function=tool_name>\n<parameter=argument_name>\nvalue\n</parameter>\n</function>\n</tool_call>"},
+         "<tool_call>\n<function=tool_name>\n<parameter=argument_name>\nvalue\n</parameter>\n</function>\n</"
+         "tool_call>"},
     };
-    const char *messages = "[" SAY("system", "Be brief") "," ASK "," TWO_CALLS "," RESULT("b", "B") "," RESULT("a", "A") "]";
+    const char *messages =
+        "[" SAY("system", "Be brief") "," ASK "," TWO_CALLS "," RESULT("b", "B") "," RESULT("a", "A") "]";
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         talk *t = talk_open(cases[i][0]);
         talk_prompt(t, (hearth_chat){.messages = messages, .tools = talk_tools});
@@ -177,8 +191,11 @@ static void reasoning_goes_where_the_template_looks_for_it(void **state)
 {
     (void)state;
     talk *t = talk_open(HARMONY);
-    const char *messages = "[" ASK ",{`role`:`assistant`,`content`:`So`,`reasoning_content`:`Hm`,`tool_calls`:[" CALL("a", "f", "{}") "]}]";
-    assert_contains(talk_prompt(t, (hearth_chat){.messages = messages})->text, "Hm<|end|><|start|>assistant to=functions.f");
+    const char *messages =
+        "[" ASK
+        ",{`role`:`assistant`,`content`:`So`,`reasoning_content`:`Hm`,`tool_calls`:[" CALL("a", "f", "{}") "]}]";
+    assert_contains(talk_prompt(t, (hearth_chat){.messages = messages})->text,
+                    "Hm<|end|><|start|>assistant to=functions.f");
     talk_close(t);
 }
 

@@ -72,9 +72,11 @@ static void a_rendered_message_is_read_back(void **state)
 static void deepseek_r1_is_told_of_its_tools(void **state)
 {
     (void)state;
-    static const char *const names[] = {"deepseek-ai-DeepSeek-R1-Distill-Llama-8B", "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B"};
-    static const char call[] = "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>write_all\n```json\n{}\n```"
-                               "<｜tool▁call▁end｜><｜tool▁calls▁end｜>";
+    static const char *const names[] = {"deepseek-ai-DeepSeek-R1-Distill-Llama-8B",
+                                        "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B"};
+    static const char call[] =
+        "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>write_all\n```json\n{}\n```"
+        "<｜tool▁call▁end｜><｜tool▁calls▁end｜>";
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         talk *t = open_published(names[i]);
         talk_prompt(t, (hearth_chat){.tools = talk_tools, .variables = THINKING});
@@ -92,8 +94,8 @@ static void no_history_ends_a_conversation_for_good(void **state)
 {
     (void)state;
     static const char *const histories[] = {
-        "[" ASK ",{`role`:`assistant`,`tool_calls`:[" CALL("c", "write", "`{\\`path\\`:\\`a.c`") "," CALL("d", "gone", "``") "]},"
-            RESULT("c", "") "," RESULT("d", "Last") "]",
+        "[" ASK ",{`role`:`assistant`,`tool_calls`:[" CALL("c", "write", "`{\\`path\\`:\\`a.c`") "," CALL(
+            "d", "gone", "``") "]}," RESULT("c", "") "," RESULT("d", "Last") "]",
         "[" ASK "," SAY("assistant", "") "," SAY("user", "Last") "]",
         "[" ASK ",{`role`:`assistant`,`reasoning_content`:`<|channel|>final<|message|>`}," SAY("user", "Last") "]",
         "[" ASK "," SAY("assistant", "<|channel|>analysis<|message|>Hm<|end|>So") "," SAY("user", "Last") "]",
@@ -103,7 +105,9 @@ static void no_history_ends_a_conversation_for_good(void **state)
     static const char *const tools[] = {
         talk_tools,
         "[{`type`:`function`,`function`:{`name`:`write`}}]",
-        "[" TOOL("write", "{`properties`:{`a`:{`anyOf`:[{`type`:`array`}]},`b`:true,`c`:{`type`:[`array`,`null`],`items`:[]}}}") "]",
+        "[" TOOL(
+            "write",
+            "{`properties`:{`a`:{`anyOf`:[{`type`:`array`}]},`b`:true,`c`:{`type`:[`array`,`null`],`items`:[]}}}") "]",
     };
     for (size_t i = 0; i < COUNT_OF(trips); i++) {
         talk *t = open_published(trips[i].template);
@@ -130,7 +134,10 @@ static void ten_thousand_messages(void **state)
         bytes messages = {0};
         bytes_append_text(&messages, "[" ASK);
         for (int k = 0; k < 5000; k++)
-            bytes_format(&messages, ",{`role`:`assistant`,`tool_calls`:[" CALL("c%d", "write_all", "{}") "]}," RESULT("c%d", "r%d"), k, k, k);
+            bytes_format(
+                &messages,
+                ",{`role`:`assistant`,`tool_calls`:[" CALL("c%d", "write_all", "{}") "]}," RESULT("c%d", "r%d"), k, k,
+                k);
         bytes_append_text(&messages, "]");
         assert_contains(talk_prompt(t, (hearth_chat){.messages = messages.data, .tools = talk_tools})->text, "r4999");
         bytes_free(&messages);

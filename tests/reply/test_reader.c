@@ -45,7 +45,8 @@ static void what_is_no_markup_is_text(void **state)
         {HERMES, "a <think>b</think>", "«T»a <think>b</think>"},
         {HERMES, "<thin", "«T»<thin"},
         {HERMES, "use <tool_call> tags", "«T»use <tool_call> tags"},
-        {HERMES, "a\n<tool_call>\n{`name`: `writer`, `arguments`: {}}", "«T»a\n<tool_call>\n{`name`: `writer`, `arguments`: {}}"},
+        {HERMES, "a\n<tool_call>\n{`name`: `writer`, `arguments`: {}}",
+         "«T»a\n<tool_call>\n{`name`: `writer`, `arguments`: {}}"},
         {HERMES, HEAD "3}", "«T»" HEAD "3}"},
         {HERMES, "<think>" HEAD "{}}</think>", "«R»" HEAD "{}}"},
         {HERMES, "<tool_call><tool_call>{`name`:`write`,`arguments`:{}}</tool_call>", "«T»<tool_call>" WRITE "{}"},
@@ -56,7 +57,8 @@ static void what_is_no_markup_is_text(void **state)
     static const reading no_calls[] = {{HERMES, HEAD "{}}", "«T»" HEAD "{}}"}};
     check_all(no_calls, 1, (hearth_chat){0}, talk_read);
     check_all(no_calls, 1, (hearth_chat){.tools = talk_tools, .tool_choice = "none"}, talk_read);
-    static const reading in_json[] = {{LLAMA, "\n[{`name`: `write`, `parameters`: {}}]", "«T»[{`name`: `write`, `parameters`: {}}]"}};
+    static const reading in_json[] = {
+        {LLAMA, "\n[{`name`: `write`, `parameters`: {}}]", "«T»[{`name`: `write`, `parameters`: {}}]"}};
     check_all(in_json, 1, (hearth_chat){.tools = talk_tools, .schema = "{}"}, talk_read);
 }
 
@@ -104,14 +106,19 @@ static void reads_the_variants_that_models_write(void **state)
         {HERMES, HEAD "{`text`: `a\n\\d}`}}", WRITE "{`text`: `a\\n\\\\d}`}"},
         {PYTHON, "<|tool_call_start|>[write(path='it\\'s `\\xe9`', text=`'`)]<|tool_call_end|>Done",
          WRITE "{`path`:`it's \\`\\u00e9\\``, `text`:`'`}«T»Done"},
-        {GLM, "<tool_call>write_all\n</tool_call>\n<tool_call>write\n<arg_key>path</arg_key>\n<arg_value> a</arg_value>\n</tool_call>",
+        {GLM,
+         "<tool_call>write_all\n</tool_call>\n<tool_call>write\n<arg_key>path</arg_key>\n<arg_value> "
+         "a</arg_value>\n</tool_call>",
          "«C»write_all«A»{}" WRITE "{`path`:` a`}"},
-        {MISTRAL, "[TOOL_CALLS]write[CALL_ID]abcdefghi[ARGS]{}[TOOL_CALLS]write[ARGS]{}", "«C»write#abcdefghi«A»{}" WRITE "{}"},
+        {MISTRAL, "[TOOL_CALLS]write[CALL_ID]abcdefghi[ARGS]{}[TOOL_CALLS]write[ARGS]{}",
+         "«C»write#abcdefghi«A»{}" WRITE "{}"},
         {LLAMA, "{`type`: `function`, `name`: `write`, `parameters`: {}}", WRITE "{}"},
         {GRANITE, "<|tool_call|>[\n  {\n    `name`: `write`,\n    `arguments`: {}\n  }\n]", WRITE "{}"},
         {HARMONY, "<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>final<|message|> b", "«R»a«T» b"},
-        {HARMONY, "<|channel|>commentary<|message|>b<|end|><|start|>assistant<|channel|>commentary to=functions.write "
-         "<|constrain|>json<|message|>{}", "«T»b" WRITE "{}"},
+        {HARMONY,
+         "<|channel|>commentary<|message|>b<|end|><|start|>assistant<|channel|>commentary to=functions.write "
+         "<|constrain|>json<|message|>{}",
+         "«T»b" WRITE "{}"},
     };
     CHECK(cases);
 }
@@ -149,9 +156,15 @@ static void reads_long_runs(void **state)
     (void)state;
     enum { LENGTH = 300000 };
     static const char *const runs[][3] = {
-        {XML, "", " "}, {XML, "</think>", "\n"}, {XML, "</think>a", "<"}, {XML, FUNCTION "<parameter=extra>\n", "["},
-        {XML, FUNCTION "<parameter=count>\n", "1"}, {XML, FUNCTION "<parameter=", "k"}, {HERMES, HEAD "{`a`:", "["},
-        {HERMES, HEAD "{`a`:", "1"}, {LLAMA, "{", " "},
+        {XML, "", " "},
+        {XML, "</think>", "\n"},
+        {XML, "</think>a", "<"},
+        {XML, FUNCTION "<parameter=extra>\n", "["},
+        {XML, FUNCTION "<parameter=count>\n", "1"},
+        {XML, FUNCTION "<parameter=", "k"},
+        {HERMES, HEAD "{`a`:", "["},
+        {HERMES, HEAD "{`a`:", "1"},
+        {LLAMA, "{", " "},
     };
     for (size_t i = 0; i < COUNT_OF(runs); i++) {
         talk *t = talk_open(runs[i][0]);

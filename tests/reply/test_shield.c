@@ -88,7 +88,8 @@ static void other_text_keeps_its_special_tokens(void **state)
 {
     (void)state;
     talk *t = talk_open(PLAIN_HERMES "\n\n");
-    const char *messages = "[" SAY("system", "§") "," SAY("user", "§") "," RESULT("c", "§<table>\\n\\n") "," SAY("assistant", "§") "]";
+    const char *messages =
+        "[" SAY("system", "§") "," SAY("user", "§") "," RESULT("c", "§<table>\\n\\n") "," SAY("assistant", "§") "]";
     talk_prompt(t, (hearth_chat){.messages = messages, .prefill = true});
     assert_int_equal(talk_count_token(t, "§"), 3);
     assert_int_equal(talk_count_token(t, "<table>"), 1);

@@ -55,7 +55,8 @@ static bool tests_only(const node *n, size_t item, int depth)
         return (n->op == OP_AND || n->op == OP_OR) && tests_only(n->left, item, depth - 1) &&
                tests_only(n->right, item, depth - 1);
     case NODE_COMPARE:
-        return !n->items->next && tests_only(n->left, item, depth - 1) && tests_only(n->items->right, item, depth - 1) &&
+        return !n->items->next && tests_only(n->left, item, depth - 1) &&
+               tests_only(n->items->right, item, depth - 1) &&
                (n->left->kind == NODE_CONSTANT || n->items->right->kind == NODE_CONSTANT);
     default:
         return n->kind == NODE_CONSTANT || is_item(n, item);
@@ -71,7 +72,8 @@ static bool is_search(const node *statement)
         return false;
     const node *branch = body->items, *set = branch->body;
     return !branch->next && set && !set->next && set->kind == NODE_SET && set->left->kind == NODE_ATTRIBUTE &&
-           set->right->kind == NODE_CONSTANT && tests_only(branch->condition, statement->left->symbol, TEST_DEPTH_LIMIT);
+           set->right->kind == NODE_CONSTANT &&
+           tests_only(branch->condition, statement->left->symbol, TEST_DEPTH_LIMIT);
 }
 
 /* A search through the end of a list that it has been through before needs only the pass of its last hit. Templates
@@ -81,7 +83,8 @@ static void run_search(scope *s)
     jinja_run *r = s->evaluator->run;
     loop_state *loop = &s->loop;
     finished_search *known = &s->evaluator->search;
-    finished_search now = {loop->statement, loop->source.items, loop->source.items + loop->source.count, NULL, r->edits};
+    finished_search now = {loop->statement, loop->source.items, loop->source.items + loop->source.count, NULL,
+                           r->edits};
     if (known->statement == now.statement && known->end == now.end && known->first <= now.first &&
         known->edits == now.edits) {
         if (known->last_hit && known->last_hit >= now.first) {

@@ -48,7 +48,7 @@ typedef struct jinja_run {
     int64_t steps_left, bytes_left;
     int depth;
     uint64_t changes;     /* counts writes to namespaces, lists and dicts */
-    uint64_t edits; /* only those to lists and dicts */
+    uint64_t edits;       /* only those to lists and dicts */
     int line;             /* for messages */
     const char *function; /* the same: the filter, test or method that is running, or NULL */
     error *err;
