@@ -64,6 +64,14 @@ void bytes_truncate(bytes *b, size_t length)
         b->data[length] = 0;
 }
 
+void bytes_drop_front(bytes *b, size_t length)
+{
+    if (!length)
+        return;
+    memmove(b->data, b->data + length, b->length - length);
+    bytes_truncate(b, b->length - length);
+}
+
 void bytes_free(bytes *b)
 {
     free(b->data);

@@ -19,5 +19,8 @@ PRINTF_LIKE(2) void bytes_format(bytes *b, const char *format, ...);
 /* Keeps the first `length` bytes, which must be no more than there are. */
 void bytes_truncate(bytes *b, size_t length);
 
+/* Removes the first `length` bytes, likewise. */
+void bytes_drop_front(bytes *b, size_t length);
+
 /* Frees the data and leaves `b` empty. */
 void bytes_free(bytes *b);

@@ -24,6 +24,7 @@ struct hearth_model {
     tokenizer *words; /* NULL if the file has none */
     int32_t *end_tokens;
     int end_count;
+    _Atomic(lexicon *) lexicon; /* built for the first grammar */
     lazy_template *chat;
 
     /* Unless only the vocabulary was asked for. */

@@ -3,13 +3,10 @@
 
 hearth_request *hearth_generate(hearth_model *m, const hearth_generate_options *options, hearth_error *err)
 {
-    request_setup setup = {.words = m->words,
-                           .vocabulary = m->info.vocabulary,
-                           .context = m->info.context,
-                           .sequences = m->info.sequences,
+    request_setup setup = {.words = {m->words, m->info.vocabulary, m->end_tokens, m->end_count, &m->lexicon},
+.context = m->info.context,
+.sequences = m->info.sequences,
                            .can_shift = m->info.can_shift,
-                           .end_tokens = m->end_tokens,
-                           .end_count = m->end_count,
                            .adapter_scales = m->adapter_scales,
                            .adapter_count = m->info.adapters};
     job *j = engine_can_run(m, err) ? job_open(&setup, options, err) : NULL;

@@ -285,6 +285,7 @@ void hearth_close(hearth_model *m)
         m->device->close(m->device);
     model_close(m->network);
     engine_close_adapters(m);
+    lexicon_close(m->lexicon);
     engine_close_text(m);
     source_close(m->file);
     arena_free(&m->memory);

@@ -3,8 +3,8 @@
 #include "base/random.h"
 #include "base/thread.h"
 #include "engine/sized.h"
-#include "engine/stops.h"
 #include "engine/utf8_stream.h"
+#include "sample/composer.h"
 
 #include <math.h>
 #include <stdatomic.h>
@@ -12,46 +12,49 @@
 #include <string.h>
 #include <time.h>
 
-/* The moment after a token of the reply. */
-typedef struct mark {
-    size_t clear_bytes; /* of the reply's text, that no stop text can take back */
-    int64_t time_us;
-    int32_t token;
-} mark;
+/* What the engine's thread tells of the request as a whole. */
+typedef struct report {
+    hearth_finish finish;
+    int sequence, cached_tokens, known_tokens, read_tokens;
+    int progress_count; /* rises with each step through the prompt, if the caller asked to hear of those */
+    int64_t prompt_us;
+    bool shifted;
+} report;
+
+/* A token on its way to the caller. Its chances follow it. */
+typedef struct parcel {
+    settled_token content;
+    int64_t generate_us;
+} parcel;
 
 struct hearth_request {
     job work;
-    sampler *chooser;
+    words words;
+    composer *composer; /* the engine thread's, but for composer_text */
     float *adapter_scales;
-    const tokenizer *words;
-    int max_tokens, context;
-    bool special;
+    bool wants_progress;
     uint32_t seed;
     atomic_int references;
     atomic_bool cancelled;
 
-    /* Written by the engine's thread before it counts a token in `emitted` or sets `finish`. */
-    int32_t *tokens;
-    mark *marks;  /* moved only under the lock */
-    int capacity; /* in tokens of the reply */
-    stops *watch;
+    /* The engine thread's. The caller reads the last two once the request has finished. */
+    report latest;
+    int64_t start_us, first_token_us;
     const char *stop;
     error failure;
-    int first_sequence, cached_tokens, known_tokens;
-    int64_t start_us, finish_us;
 
     monitor *lock; /* guards this group */
-    int emitted, read_tokens;
-    bool shifted;
-    hearth_finish finish;
+    report published;
+    bytes sent; /* parcels */
     void (*notify)(void *context);
     void *notify_context;
     bool notifying;
 
     /* The waiting thread's. */
-    int delivered;
-    mark first, latest; /* of those delivered */
-    size_t sent_bytes;  /* of the reply's text; `unsent` follows them */
+    bytes received; /* parcels, of which `opened_bytes` are done with */
+    size_t opened_bytes;
+    int progress_count;
+    size_t clear_bytes, released_bytes; /* of the reply's text; `unsent` follows the released ones */
     bytes unsent, text;
     hearth_event event;
     error text_failure;
@@ -59,14 +62,13 @@ struct hearth_request {
 
 static void destroy(hearth_request *r)
 {
-    sampler_close(r->chooser);
-    free(r->adapter_scales);
-    stops_close(r->watch);
+    composer_close(r->composer);
     monitor_close(r->lock);
+    bytes_free(&r->sent);
+    bytes_free(&r->received);
     bytes_free(&r->unsent);
     bytes_free(&r->text);
-    free(r->tokens);
-    free(r->marks);
+    free(r->adapter_scales);
     free(r);
 }
 
@@ -84,9 +86,9 @@ static bool check_prompt(const request_setup *setup, const hearth_generate_optio
         return FAIL(err, HEARTH_TOO_LONG, "prompt (%zu tokens) exceeds the available context size (%d tokens)",
                     options->prompt_count, setup->context);
     for (size_t i = 0; i < options->prompt_count; i++)
-        if (options->prompt[i] < 0 || options->prompt[i] >= setup->vocabulary)
+        if (options->prompt[i] < 0 || options->prompt[i] >= setup->words.count)
             return FAIL(err, HEARTH_INVALID, "the prompt holds token %d, but the model has %d", options->prompt[i],
-                        setup->vocabulary);
+                        setup->words.count);
     if (options->slot < 0 || options->slot > setup->sequences)
         return FAIL(err, HEARTH_INVALID, "there is no slot %d: the model has %d", options->slot - 1, setup->sequences);
     if (options->shift && !setup->can_shift)
@@ -101,20 +103,30 @@ static uint32_t fresh_seed(void)
     return (uint32_t)(random_bits(&stream) % HEARTH_RANDOM_SEED);
 }
 
-static bool open_sampler(hearth_request *r, const request_setup *setup, const hearth_sampling *given, error *err)
+static void follow_composer(hearth_request *r)
+{
+    composition now = composer_describe(r->composer);
+    r->work.tokens = now.tokens;
+    r->work.count = now.count;
+    r->work.unchanged = now.unchanged;
+    r->stop = now.stop;
+}
+
+static bool open_composer(hearth_request *r, int context, hearth_generate_options options, error *err)
 {
     hearth_sampling settings = {.size = sizeof settings};
+    hearth_rules rules = {0};
     hearth_default_sampling(&settings);
-    if (given && !sized_copy(&settings, sizeof settings, given, err))
+    if ((options.sampling && !sized_copy(&settings, sizeof settings, options.sampling, err)) ||
+        (options.rules && !sized_copy(&rules, sizeof rules, options.rules, err)))
         return false;
     r->seed = settings.seed = settings.seed == HEARTH_RANDOM_SEED ? fresh_seed() : settings.seed;
-    r->chooser = sampler_open(&(sampler_setup){.settings = &settings,
-                                               .vocabulary = setup->vocabulary,
-                                               .context = setup->context,
-                                               .end_tokens = setup->end_tokens,
-                                               .end_count = setup->end_count},
-                              err);
-    return r->chooser != NULL;
+    options.sampling = &settings;
+    options.rules = &rules;
+    r->composer = composer_open(&(composer_setup){&r->words, context, &options}, err);
+    if (r->composer)
+        follow_composer(r);
+    return r->composer != NULL;
 }
 
 static bool copy_scales(hearth_request *r, const request_setup *setup, const float *given, error *err)
@@ -134,11 +146,9 @@ static bool copy_scales(hearth_request *r, const request_setup *setup, const flo
 
 static bool fill(hearth_request *r, const request_setup *setup, const hearth_generate_options *options, error *err)
 {
-    int prompt_count = (int)options->prompt_count;
     *r = (hearth_request){
         .work = {.request = r,
-                 .count = prompt_count,
-                 .prompt_count = prompt_count,
+                 .prompt_count = (int)options->prompt_count,
                  .prompt_only = options->prompt_only,
                  .no_reuse = options->no_reuse,
                  .shift = options->shift,
@@ -147,25 +157,14 @@ static bool fill(hearth_request *r, const request_setup *setup, const hearth_gen
                  .shift_keep = options->shift_keep,
                  .sequence = -1},
         .words = setup->words,
-        .max_tokens = options->max_tokens ? options->max_tokens : INT32_MAX,
-        .context = setup->context,
-        .special = options->special,
+        .wants_progress = options->progress,
         .references = 2,
-        .first_sequence = -1,
+        .latest.sequence = -1,
         .notify = options->notify,
         .notify_context = options->notify_context,
     };
-    size_t most = (size_t)MIN(r->max_tokens, setup->context - prompt_count + 1); /* the last token needs no cell */
-    r->capacity = (int)most;
-    r->work.tokens = r->tokens = malloc((options->prompt_count + most) * sizeof *r->tokens);
-    r->marks = malloc(most * sizeof *r->marks);
-    if (!r->tokens || !r->marks)
-        return FAIL_NO_MEMORY(err);
-    memcpy(r->tokens, options->prompt, options->prompt_count * sizeof *r->tokens);
     r->lock = monitor_open(err);
-    r->watch = r->lock ? stops_open(options->stops, options->stop_count, err) : NULL;
-    return r->watch && open_sampler(r, setup, options->sampling, err) &&
-           copy_scales(r, setup, options->adapter_scales, err);
+    return r->lock && copy_scales(r, setup, options->adapter_scales, err) && open_composer(r, setup->context, *options, err);
 }
 
 job *job_open(const request_setup *setup, const hearth_generate_options *given, error *err)
@@ -185,24 +184,6 @@ job *job_open(const request_setup *setup, const hearth_generate_options *given, 
     return &r->work;
 }
 
-/* A model's output may be wider than its vocabulary. */
-static bool has_word(const hearth_request *r, int32_t token)
-{
-    return r->words && token < tokenizer_describe(r->words).size;
-}
-
-static bool ends_reply(const hearth_request *r, int32_t token)
-{
-    return has_word(r, token) && tokenizer_ends_reply(r->words, token);
-}
-
-static key_text text_of(const hearth_request *r, int32_t token)
-{
-    if (!has_word(r, token) || (!r->special && (tokenizer_is_control(r->words, token) || ends_reply(r, token))))
-        return (key_text){.data = ""};
-    return tokenizer_piece(r->words, token);
-}
-
 /* ---- The engine's thread ---- */
 
 bool job_cancelled(const job *j)
@@ -210,28 +191,35 @@ bool job_cancelled(const job *j)
     return atomic_load(&j->request->cancelled);
 }
 
-void job_start(job *j, int cached_tokens, int known_tokens)
+/* With the lock held. Returns whether there was any token. */
+static bool send_settled(hearth_request *r)
 {
-    hearth_request *r = j->request;
-    if (r->first_sequence >= 0)
-        return;
-    r->first_sequence = j->sequence;
-    r->cached_tokens = cached_tokens;
-    r->known_tokens = known_tokens;
-    r->start_us = clock_us();
+    size_t before = r->sent.length;
+    parcel next = {.generate_us = clock_us() - r->first_token_us};
+    while (composer_next(r->composer, r->latest.finish != HEARTH_RUNNING, &next.content)) {
+        size_t whole_bytes = r->sent.length;
+        bytes_append(&r->sent, &next, sizeof next);
+        if (next.content.top_count)
+            bytes_append(&r->sent, next.content.top, (size_t)next.content.top_count * sizeof(hearth_chance));
+        if (r->sent.failed)
+            bytes_truncate(&r->sent, whole_bytes);
+    }
+    return r->sent.length > before || r->sent.failed;
 }
 
 /* The callback runs without the lock, so that it may take a lock under which its owner waits for events. */
-static void publish(hearth_request *r, hearth_finish finish)
+static void publish(hearth_request *r)
 {
+    r->latest.shifted = r->work.shifted;
     monitor_lock(r->lock);
-    r->emitted = r->work.count - r->work.prompt_count;
-    r->finish = finish;
-    r->shifted = r->work.shifted;
-    void (*notify)(void *context) = r->notify;
+    bool has_event = send_settled(r) || r->latest.finish != HEARTH_RUNNING ||
+                     r->latest.progress_count != r->published.progress_count;
+    r->published = r->latest;
+    void (*notify)(void *context) = has_event ? r->notify : NULL;
     r->notifying = notify != NULL;
     monitor_unlock(r->lock);
-    monitor_wake_all(r->lock);
+    if (has_event)
+        monitor_wake_all(r->lock);
     if (!notify)
         return;
     notify(r->notify_context);
@@ -242,71 +230,55 @@ static void publish(hearth_request *r, hearth_finish finish)
     monitor_unlock(r->lock);
 }
 
-void job_progress(job *j, int read_tokens)
+static void time_prompt(hearth_request *r)
+{
+    if (r->latest.sequence >= 0 && !r->first_token_us)
+        r->latest.prompt_us = clock_us() - r->start_us;
+}
+
+static void note_progress(hearth_request *r, int read_tokens)
+{
+    r->latest.read_tokens = read_tokens;
+    if (!r->wants_progress)
+        return;
+    r->latest.progress_count++;
+    time_prompt(r);
+    publish(r);
+}
+
+void job_start(job *j, int cached_tokens, int known_tokens)
 {
     hearth_request *r = j->request;
-    monitor_lock(r->lock);
-    r->read_tokens = MAX(r->read_tokens, MIN(read_tokens, j->prompt_count));
-    monitor_unlock(r->lock);
+    if (r->latest.sequence >= 0)
+        return;
+    r->latest.sequence = j->sequence;
+    r->latest.cached_tokens = cached_tokens;
+    r->latest.known_tokens = known_tokens;
+    r->start_us = clock_us();
+    note_progress(r, cached_tokens);
+}
+
+void job_progress(job *j, int read_tokens)
+{
+    if (MIN(read_tokens, j->prompt_count) > j->request->latest.read_tokens)
+        note_progress(j->request, MIN(read_tokens, j->prompt_count));
 }
 
 int job_candidates_wanted(job *j)
 {
-    sampler_observe(j->request->chooser, j->tokens, j->count);
-    return sampler_candidates_needed(j->request->chooser);
-}
-
-static bool make_room(hearth_request *r, error *err)
-{
-    if (r->work.count - r->work.prompt_count < r->capacity)
-        return true;
-    size_t capacity = 2 * (size_t)r->capacity;
-    int32_t *tokens = realloc(r->tokens, ((size_t)r->work.prompt_count + capacity) * sizeof *tokens);
-    if (!tokens)
-        return FAIL_NO_MEMORY(err);
-    r->work.tokens = r->tokens = tokens;
-    monitor_lock(r->lock);
-    mark *marks = realloc(r->marks, capacity * sizeof *marks);
-    r->marks = marks ? marks : r->marks;
-    monitor_unlock(r->lock);
-    r->capacity = (int)capacity;
-    return marks || FAIL_NO_MEMORY(err);
-}
-
-static hearth_finish emit(job *j, int32_t token)
-{
-    hearth_request *r = j->request;
-    key_text piece = text_of(r, token);
-    r->stop = stops_feed(r->watch, piece.data, piece.length);
-    r->marks[j->count - j->prompt_count] =
-        (mark){.clear_bytes = stops_clear_bytes(r->watch), .time_us = clock_us(), .token = token};
-    r->tokens[j->count++] = token;
-    publish(r, HEARTH_RUNNING);
-
-    if (r->stop)
-        return HEARTH_FINISH_STOP;
-    if (ends_reply(r, token))
-        return HEARTH_FINISH_END;
-    if (j->count - j->prompt_count == r->max_tokens)
-        return HEARTH_FINISH_LIMIT;
-    return j->count > r->context && !j->shift ? HEARTH_FINISH_CONTEXT : HEARTH_RUNNING;
-}
-
-static bool choose(job *j, const row_logits *logits, sampler_scratch *scratch, int32_t *token, error *err)
-{
-    int needed = job_candidates_wanted(j);
-    if (needed && needed <= logits->count)
-        return sampler_choose_among(j->request->chooser, logits->best, token, err);
-    const float *all = logits->all(logits->context, err);
-    return all && sampler_choose(j->request->chooser, all, scratch, token, err);
+    return composer_candidates_wanted(j->request->composer);
 }
 
 hearth_finish job_take(job *j, const row_logits *logits, sampler_scratch *scratch, error *why)
 {
-    int32_t token;
-    j->unchanged = j->count;
-    bool chosen = make_room(j->request, why) && choose(j, logits, scratch, &token, why);
-    return chosen ? emit(j, token) : HEARTH_FINISH_FAILED;
+    hearth_request *r = j->request;
+    job_progress(j, j->prompt_count);
+    hearth_finish finish = composer_take(r->composer, logits, scratch, why);
+    follow_composer(r);
+    time_prompt(r);
+    r->first_token_us = r->first_token_us ? r->first_token_us : clock_us();
+    publish(r);
+    return finish;
 }
 
 void job_finish(job *j, hearth_finish finish, const error *why)
@@ -314,8 +286,9 @@ void job_finish(job *j, hearth_finish finish, const error *why)
     hearth_request *r = j->request;
     if (finish == HEARTH_FINISH_FAILED)
         r->failure = *why;
-    r->finish_us = clock_us();
-    publish(r, finish);
+    r->latest.finish = finish;
+    time_prompt(r);
+    publish(r);
     let_go(r);
 }
 
@@ -326,48 +299,50 @@ static void release_text(hearth_request *r, size_t count, bool last)
 {
     bytes_truncate(&r->text, 0);
     size_t used = r->unsent.failed ? 0 : utf8_stream_take(r->unsent.data, count, last, &r->text);
-    if (used) {
-        memmove(r->unsent.data, r->unsent.data + used, r->unsent.length - used);
-        bytes_truncate(&r->unsent, r->unsent.length - used);
-        r->sent_bytes += used;
-    }
+    bytes_drop_front(&r->unsent, used);
+    r->released_bytes += used;
     r->event.text = r->text.length ? r->text.data : "";
     r->event.length = r->text.length;
 }
 
-static void describe_progress(hearth_request *r)
+static void start_event(hearth_request *r, const report *news)
 {
-    hearth_event *e = &r->event;
-    e->sequence = r->first_sequence;
-    e->seed = r->seed;
-    e->prompt_tokens = r->work.prompt_count;
-    e->cached_tokens = r->cached_tokens;
-    e->known_tokens = r->known_tokens;
-    e->generated_tokens = r->delivered;
-    if (r->first_sequence >= 0)
-        e->prompt_us = (r->delivered ? r->first.time_us : r->finish_us) - r->start_us;
-    e->generate_us = r->delivered ? r->latest.time_us - r->first.time_us : 0;
+    r->event = (hearth_event){.token = -1,
+                              .text = "",
+                              .sequence = news->sequence,
+                              .seed = r->seed,
+                              .prompt_tokens = r->work.prompt_count,
+                              .cached_tokens = news->cached_tokens,
+                              .generated_tokens = r->event.generated_tokens,
+                              .prompt_us = news->prompt_us,
+                              .generate_us = r->event.generate_us,
+                              .read_tokens = news->read_tokens,
+                              .known_tokens = news->known_tokens,
+                              .shifted = news->shifted};
 }
 
 static void deliver_token(hearth_request *r)
 {
-    if (!r->delivered++)
-        r->first = r->latest;
-    r->event.token = r->latest.token;
-    key_text piece = text_of(r, r->event.token);
+    const parcel *p = (const parcel *)(const void *)(r->received.data + r->opened_bytes);
+    r->opened_bytes += sizeof *p + (size_t)p->content.top_count * sizeof(hearth_chance);
+    hearth_event *e = &r->event;
+    e->token = p->content.token;
+    e->generate_us = e->generated_tokens++ ? p->generate_us : 0;
+    e->log_probability = p->content.log_probability;
+    e->top_count = p->content.top_count;
+    e->top = e->top_count ? (const hearth_chance *)(p + 1) : NULL;
+    key_text piece = composer_text(r->composer, e->token);
     bytes_append(&r->unsent, piece.data, piece.length);
-    release_text(r, r->latest.clear_bytes - r->sent_bytes, false);
-    describe_progress(r);
+    r->clear_bytes = p->content.clear_bytes;
+    release_text(r, r->clear_bytes - r->released_bytes, false);
 }
 
 static void deliver_end(hearth_request *r, hearth_finish finish)
 {
     r->event.finish = finish;
-    r->event.token = -1;
     r->event.stop = r->stop;
     r->event.error = finish == HEARTH_FINISH_FAILED ? &r->failure : NULL;
-    release_text(r, r->stop ? r->latest.clear_bytes - r->sent_bytes : r->unsent.length, true);
-    describe_progress(r);
+    release_text(r, r->stop ? r->clear_bytes - r->released_bytes : r->unsent.length, true);
 }
 
 static void deliver_lost_text(hearth_request *r)
@@ -377,6 +352,20 @@ static void deliver_lost_text(hearth_request *r)
     r->event.finish = HEARTH_FINISH_FAILED;
     r->event.token = -1;
     r->event.error = &r->text_failure;
+}
+
+/* With the lock held. Fetches more parcels once those received are used up. */
+static bool has_event(hearth_request *r)
+{
+    if (r->opened_bytes == r->received.length && !r->received.failed) {
+        bytes used_up = r->received;
+        bytes_truncate(&used_up, 0);
+        r->received = r->sent;
+        r->sent = used_up;
+        r->opened_bytes = 0;
+    }
+    return r->received.length || r->received.failed || r->published.finish != HEARTH_RUNNING ||
+           r->published.progress_count != r->progress_count;
 }
 
 const hearth_event *hearth_wait(hearth_request *request, int64_t timeout_us)
@@ -389,27 +378,26 @@ const hearth_event *hearth_wait(hearth_request *request, int64_t timeout_us)
     }
     const int64_t longest_wait_us = 3600 * INT64_C(1000000);
     int64_t start_us = clock_us(), left_us = timeout_us;
+    bool is_ready;
     monitor_lock(r->lock);
-    while (r->emitted == r->delivered && r->finish == HEARTH_RUNNING && left_us != 0) {
+    while (!(is_ready = has_event(r)) && left_us != 0) {
         monitor_wait(r->lock, MIN(left_us, longest_wait_us));
         int64_t waited_us = clock_us() - start_us;
         left_us = timeout_us < 0 ? -1 : MAX(timeout_us - waited_us, 0);
     }
-    bool has_token = r->emitted > r->delivered;
-    hearth_finish finish = r->finish;
-    r->event.read_tokens = r->read_tokens;
-    r->event.shifted = r->shifted;
-    if (has_token)
-        r->latest = r->marks[r->delivered];
+    report news = r->published;
     monitor_unlock(r->lock);
-
-    if (has_token)
-        deliver_token(r);
-    else if (finish != HEARTH_RUNNING)
-        deliver_end(r, finish);
-    else
+    if (!is_ready)
         return NULL;
-    if (r->unsent.failed || r->text.failed)
+
+    start_event(r, &news);
+    if (news.progress_count != r->progress_count)
+        r->progress_count = news.progress_count;
+    else if (r->opened_bytes < r->received.length)
+        deliver_token(r);
+    else if (!r->received.failed)
+        deliver_end(r, news.finish);
+    if (r->unsent.failed || r->text.failed || r->received.failed)
         deliver_lost_text(r);
     return &r->event;
 }

@@ -1,16 +1,13 @@
-/* One request, as the engine's thread sees it. That thread only records tokens, in memory set aside beforehand;
+/* One request, as the engine's thread sees it. That thread chooses and records tokens;
  * the caller's thread turns them into text as it waits. A request is freed when both sides have let go. */
 #pragma once
 
-#include "engine/sampler.h"
-#include "text/tokenizer.h"
+#include "sample/sampler.h"
 
 typedef struct request_setup {
-    const tokenizer *words; /* or NULL, for a model without one */
-    int vocabulary, context, sequences;
+    words words;
+    int context, sequences;
     bool can_shift;
-    const int32_t *end_tokens;
-    int end_count;
     const float *adapter_scales; /* for a request that gives none */
     int adapter_count;
 } request_setup;
@@ -33,7 +30,7 @@ typedef struct job {
 } job;
 
 /* Checks and copies the options. The caller holds two references: hearth_request_close drops one, job_finish the
- * other. Borrows the tokenizer. */
+ * other. Borrows what the words point to. */
 job *job_open(const request_setup *setup, const hearth_generate_options *given, error *err);
 
 bool job_cancelled(const job *j);
