@@ -279,7 +279,7 @@ static verdict judge(composer *c, moment *m, int *rewind_position, error *err)
     if (banned.text) {
         size_t start = m->text_bytes + text.length - banned.back_bytes;
         bool may_rewind = c->rewinds < SPARE_REWINDS + c->furthest - c->prompt_count;
-        if (!may_rewind || start < moment_after(c, c->settled)->text_bytes)
+        if (!may_rewind || start < moment_after(c, c->settled)->text_bytes || start >= m->text_bytes)
             return REFUSED;
         for (*rewind_position = c->count - 1; moment_after(c, *rewind_position)->text_bytes > start;)
             --*rewind_position;
