@@ -4,8 +4,8 @@
 hearth_request *hearth_generate(hearth_model *m, const hearth_generate_options *options, hearth_error *err)
 {
     request_setup setup = {.words = {m->words, m->info.vocabulary, m->end_tokens, m->end_count, &m->lexicon},
-.context = m->info.context,
-.sequences = m->info.sequences,
+                           .context = m->info.context,
+                           .sequences = m->info.sequences,
                            .can_shift = m->info.can_shift,
                            .adapter_scales = m->adapter_scales,
                            .adapter_count = m->info.adapters};

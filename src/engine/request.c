@@ -29,7 +29,7 @@ typedef struct parcel {
 
 struct hearth_request {
     job work;
-    words words;
+    word_list words;
     composer *composer; /* the engine thread's, but for composer_text */
     float *adapter_scales;
     bool wants_progress;
@@ -164,7 +164,8 @@ static bool fill(hearth_request *r, const request_setup *setup, const hearth_gen
         .notify_context = options->notify_context,
     };
     r->lock = monitor_open(err);
-    return r->lock && copy_scales(r, setup, options->adapter_scales, err) && open_composer(r, setup->context, *options, err);
+    return r->lock && copy_scales(r, setup, options->adapter_scales, err) &&
+           open_composer(r, setup->context, *options, err);
 }
 
 job *job_open(const request_setup *setup, const hearth_generate_options *given, error *err)

@@ -5,7 +5,7 @@
 #include "sample/sampler.h"
 
 typedef struct request_setup {
-    words words;
+    word_list words;
     int context, sequences;
     bool can_shift;
     const float *adapter_scales; /* for a request that gives none */

@@ -24,7 +24,7 @@ typedef struct moment {
 } moment;
 
 struct composer {
-    const words *words;
+    const word_list *words;
     sampler *sampler;
     guide *guide;
     matcher *stops, *banned;
@@ -191,7 +191,8 @@ static int bans_here(const composer *c)
 
 int composer_candidates_wanted(const composer *c)
 {
-    return sampler_candidates_wanted(c->sampler, guide_grammar(c->guide, &moment_after(c, c->count)->place) || bans_here(c));
+    return sampler_candidates_wanted(c->sampler,
+                                     guide_grammar(c->guide, &moment_after(c, c->count)->place) || bans_here(c));
 }
 
 /* ---- Adding and taking back ---- */
@@ -367,6 +368,7 @@ bool composer_next(composer *c, bool has_ended, settled_token *out)
     const moment *m = moment_after(c, ++c->handed);
     *out = (settled_token){m->token, m->clear_bytes, m->log_probability, m->top_count};
     if (c->top_chances)
-        out->top = (const hearth_chance *)(const void *)(c->chances.data + (size_t)(c->handed - c->base) * chance_bytes(c));
+        out->top =
+            (const hearth_chance *)(const void *)(c->chances.data + (size_t)(c->handed - c->base) * chance_bytes(c));
     return true;
 }

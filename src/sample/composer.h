@@ -12,9 +12,10 @@ enum { MAX_STOPS = 1024, MAX_BANNED_BYTES = 1024 /* of one text */ };
 typedef struct composer composer;
 
 typedef struct composer_setup {
-    const words *words; /* borrowed */
+    const word_list *words; /* borrowed */
     int context;
-    const hearth_generate_options *options; /* with a sound prompt, and whole `sampling`, with a real seed, and `rules` */
+    const hearth_generate_options
+        *options; /* with a sound prompt, and whole `sampling`, with a real seed, and `rules` */
 } composer_setup;
 
 /* Checks and copies the options. */

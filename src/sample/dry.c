@@ -17,7 +17,7 @@ typedef struct trace {
 } trace;
 
 struct dry {
-    const words *words;
+    const word_list *words;
     float multiplier, base;
     int allowed, window, first;
     int gram;    /* how many of the last tokens a place must share to be looked at */
@@ -43,12 +43,12 @@ static bool prepare(dry *d, const hearth_sampling *settings, error *err)
     d->penalized = malloc((size_t)MIN(d->window, DRY_MOST_WORK) * sizeof *d->penalized);
     if (!d->buckets || !d->penalized)
         return FAIL_NO_MEMORY(err);
-    d->breakers =
-        matcher_open((matcher_texts){"dry_sequence_breakers", settings->dry_breakers, settings->dry_breaker_count}, err);
+    d->breakers = matcher_open(
+        (matcher_texts){"dry_sequence_breakers", settings->dry_breakers, settings->dry_breaker_count}, err);
     return d->breakers && amounts_open(&d->penalties, d->words->count, err);
 }
 
-dry *dry_open(const hearth_sampling *settings, const words *w, int window, int first, error *err)
+dry *dry_open(const hearth_sampling *settings, const word_list *w, int window, int first, error *err)
 {
     dry *d = malloc(sizeof *d);
     if (d)
@@ -93,7 +93,8 @@ bool dry_add(dry *d, const int32_t *tokens, int position, error *err)
     key_text piece = words_piece(d->words, tokens[position]);
     bool continues = t.breaker_state != 0;
     bool breaks = matcher_feed(d->breakers, &t.breaker_state, piece.data, piece.length).text != NULL;
-    t.holds_breaker = breaks && (!continues || matcher_feed(d->breakers, &(matcher_state){0}, piece.data, piece.length).text);
+    t.holds_breaker =
+        breaks && (!continues || matcher_feed(d->breakers, &(matcher_state){0}, piece.data, piece.length).text);
     t.unbroken = breaks ? 0 : t.unbroken + 1;
     int32_t *bucket = bucket_before(d, tokens, position);
     t.previous = bucket ? *bucket : 0;

@@ -11,7 +11,7 @@ enum { DRY_MOST_WORK = 1 << 14 };
 typedef struct dry dry;
 
 /* Looks back on `window` tokens. The first that it is given is the one at `first`. Borrows the words. */
-dry *dry_open(const hearth_sampling *settings, const words *w, int window, int first, error *err);
+dry *dry_open(const hearth_sampling *settings, const word_list *w, int window, int first, error *err);
 void dry_close(dry *d);
 
 /* Each takes the whole history, and the position of the token that is added to its end or taken from it. */

@@ -7,7 +7,7 @@
 #include <string.h>
 
 struct guide {
-    const words *words;
+    const word_list *words;
     grammar *grammar;  /* or NULL */
     matcher *triggers; /* NULL unless the grammar starts asleep */
     matcher *tags[2];  /* that start and end the reasoning; NULL if there is none */

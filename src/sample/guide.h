@@ -17,7 +17,7 @@ typedef struct guide_place {
 } guide_place;
 
 typedef struct guide_setup {
-    const words *words; /* borrowed */
+    const word_list *words; /* borrowed */
     const hearth_rules *rules;
     int reasoning_tokens; /* these two as in hearth_generate_options */
     const char *reasoning_message;

@@ -382,7 +382,8 @@ static void tell_chances(const sampler *s, choices *c, int entry, sampler_answer
     if (count)
         pick_best(c->logits, c->count, c->ranked, count);
     for (const candidate *best = c->ranked; best < c->ranked + count && best->logit > -INFINITY; best++)
-        a->top[a->top_count++] = (hearth_chance){choice_at(c, best->id).id, (float)(best->logit - c->largest - log_total)};
+        a->top[a->top_count++] =
+            (hearth_chance){choice_at(c, best->id).id, (float)(best->logit - c->largest - log_total)};
 }
 
 static void learn(const turn *t, int entry, sampler_memory *m)
@@ -424,7 +425,8 @@ bool sampler_choose(sampler *s, const sampler_question *q, sampler_scratch *scra
 
     candidate picked[MAX_PICK];
     const candidate *best = q->logits->count ? q->logits->best : picked;
-    int count = q->logits->count ? MIN(q->logits->count, MAX_PICK) : sampler_candidates_wanted(s, q->rules || q->banned_count);
+    int count =
+        q->logits->count ? MIN(q->logits->count, MAX_PICK) : sampler_candidates_wanted(s, q->rules || q->banned_count);
     if (!q->logits->count) {
         if (!fetch_all(&t, err))
             return false;

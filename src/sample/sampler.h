@@ -26,7 +26,7 @@ typedef struct sampler sampler;
 
 typedef struct sampler_setup {
     const hearth_sampling *settings; /* with a real seed. Its banned texts are not the sampler's business */
-    const words *words;              /* borrowed */
+    const word_list *words;          /* borrowed */
     int context;
     const int32_t *prompt;
     int prompt_count;

@@ -125,11 +125,21 @@ static stage_kind stage_named(const char *name, size_t length)
         const char *name;
         stage_kind kind;
     } known[] = {
-        {"penalties", STAGE_PENALTIES}, {"dry", STAGE_DRY},          {"topnsigma", STAGE_TOP_N_SIGMA},
-        {"topk", STAGE_TOP_K},          {"typp", STAGE_TYPICAL},     {"typ", STAGE_TYPICAL},
-        {"typicalp", STAGE_TYPICAL},    {"typical", STAGE_TYPICAL},  {"topp", STAGE_TOP_P},
-        {"nucleus", STAGE_TOP_P},       {"minp", STAGE_MIN_P},       {"xtc", STAGE_XTC},
-        {"temperature", STAGE_TEMPERATURE}, {"temp", STAGE_TEMPERATURE}, {"adaptivep", STAGE_ADAPTIVE},
+        {"penalties", STAGE_PENALTIES},
+        {"dry", STAGE_DRY},
+        {"topnsigma", STAGE_TOP_N_SIGMA},
+        {"topk", STAGE_TOP_K},
+        {"typp", STAGE_TYPICAL},
+        {"typ", STAGE_TYPICAL},
+        {"typicalp", STAGE_TYPICAL},
+        {"typical", STAGE_TYPICAL},
+        {"topp", STAGE_TOP_P},
+        {"nucleus", STAGE_TOP_P},
+        {"minp", STAGE_MIN_P},
+        {"xtc", STAGE_XTC},
+        {"temperature", STAGE_TEMPERATURE},
+        {"temp", STAGE_TEMPERATURE},
+        {"adaptivep", STAGE_ADAPTIVE},
         {"tfsz", STAGE_END}, /* llama.cpp has dropped it, and clients still list it */
     };
     char plain[16] = "";

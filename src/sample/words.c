@@ -3,27 +3,27 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-static bool has_word(const words *w, int32_t token)
+static bool has_word(const word_list *w, int32_t token)
 {
     return w->tokenizer && token < tokenizer_describe(w->tokenizer).size;
 }
 
-key_text words_piece(const words *w, int32_t token)
+key_text words_piece(const word_list *w, int32_t token)
 {
     return has_word(w, token) ? tokenizer_piece(w->tokenizer, token) : (key_text){.data = ""};
 }
 
-bool words_is_control(const words *w, int32_t token)
+bool words_is_control(const word_list *w, int32_t token)
 {
     return has_word(w, token) && tokenizer_is_control(w->tokenizer, token);
 }
 
-bool words_ends_reply(const words *w, int32_t token)
+bool words_ends_reply(const word_list *w, int32_t token)
 {
     return has_word(w, token) && tokenizer_ends_reply(w->tokenizer, token);
 }
 
-static lexicon *build_lexicon(const words *w, error *err)
+static lexicon *build_lexicon(const word_list *w, error *err)
 {
     lexicon_token *tokens = malloc((size_t)w->count * sizeof *tokens);
     if (!tokens) {
@@ -32,7 +32,8 @@ static lexicon *build_lexicon(const words *w, error *err)
     }
     for (int32_t token = 0; token < w->count; token++) {
         key_text piece = words_piece(w, token);
-        tokens[token] = (lexicon_token){piece.data, piece.length, words_is_control(w, token), words_ends_reply(w, token)};
+        tokens[token] =
+            (lexicon_token){piece.data, piece.length, words_is_control(w, token), words_ends_reply(w, token)};
     }
     lexicon *built = lexicon_open(tokens, w->count, err);
     free(tokens);
@@ -40,7 +41,7 @@ static lexicon *build_lexicon(const words *w, error *err)
 }
 
 /* Requests that come first together each build one, and all but one throw theirs away. */
-const lexicon *words_lexicon(const words *w, error *err)
+const lexicon *words_lexicon(const word_list *w, error *err)
 {
     lexicon *shared = atomic_load(w->index);
     if (shared)

@@ -132,7 +132,8 @@ static void top_p(const situation *s, list *l)
 
 static void min_p(const situation *s, list *l)
 {
-    while (l->count > MAX(s->settings->min_keep, 1) && l->items[l->count - 1].chance < l->items[0].chance * s->settings->min_p)
+    while (l->count > MAX(s->settings->min_keep, 1) &&
+           l->items[l->count - 1].chance < l->items[0].chance * s->settings->min_p)
         l->count--;
 }
 
@@ -191,9 +192,9 @@ void define_chances(const situation *s, double *chances, double *unshaped)
     static const struct {
         const char *name;
         void (*run)(const situation *s, list *l);
-    } samplers[] = {{"penalties;", penalties}, {"dry;", dry},     {"top_n_sigma;", top_n_sigma},
+    } samplers[] = {{"penalties;", penalties}, {"dry;", dry},       {"top_n_sigma;", top_n_sigma},
                     {"top_k;", top_k},         {"typ_p;", typical}, {"top_p;", top_p},
-                    {"min_p;", min_p},         {"xtc;", xtc},     {"temperature;", temperature},
+                    {"min_p;", min_p},         {"xtc;", xtc},       {"temperature;", temperature},
                     {"mirostat;", mirostat}};
     static list l;
     const hearth_sampling *set = s->settings;

@@ -5,7 +5,7 @@
 
 typedef struct situation {
     const hearth_sampling *settings; /* its order names each sampler once, in llama.cpp's spelling */
-    const words *words;
+    const word_list *words;
     const float *logits;
     const int32_t *history;
     int count;

@@ -5,9 +5,9 @@
 #include <stdio.h>
 
 static const char *const controls[FIRST_BYTE] = {"<unk>", "<s>", "</s>", "</think>", "<call>"};
-static const char *const pieces[] = {"ab", "abc", "bc",  "AB",  "ca",  "aab", "b:a", "<think>", "x[",  "[[1", "[[x",
-                                     "[a", "[b",  "[c",  "[d",  "[e",  "[f",  "[g",  "[h",      "[i",  "[j",  "[k",
-                                     "[1", "1]",  "yes", "no",  "a test", "ament", "Test"};
+static const char *const pieces[] = {"ab",  "abc", "bc", "AB", "ca",  "aab", "b:a",    "<think>", "x[",  "[[1",
+                                     "[[x", "[a",  "[b", "[c", "[d",  "[e",  "[f",     "[g",      "[h",  "[i",
+                                     "[j",  "[k",  "[1", "1]", "yes", "no",  "a test", "ament",   "Test"};
 
 enum { FIRST_PIECE = FIRST_BYTE + 256, SIZE = FIRST_PIECE + COUNT_OF(pieces) };
 
@@ -15,7 +15,7 @@ static struct {
     source *file;
     tokenizer *tokenizer;
     _Atomic(lexicon *) index;
-    words words;
+    word_list words;
 } held;
 
 static void set_key(source_key key)
@@ -24,7 +24,7 @@ static void set_key(source_key key)
     assert_succeeds(source_set_key(held.file, &key, &err), err);
 }
 
-words *fixture_open(int count)
+word_list *fixture_open(int count)
 {
     enum { NORMAL = 1, UNKNOWN, CONTROL, BYTE = 6 };
     static const int32_t end = END_TOKEN;
@@ -36,7 +36,9 @@ words *fixture_open(int count)
         kinds[i] = i == 0 ? UNKNOWN : i < FIRST_BYTE ? CONTROL : i < FIRST_PIECE ? BYTE : NORMAL;
         if (kinds[i] == BYTE)
             snprintf(spellings[i - FIRST_BYTE], sizeof spellings[0], "<0x%02X>", (uint8_t)(i - FIRST_BYTE));
-        texts[i].data = i < FIRST_BYTE ? controls[i] : i < FIRST_PIECE ? spellings[i - FIRST_BYTE] : pieces[i - FIRST_PIECE];
+        texts[i].data = i < FIRST_BYTE    ? controls[i]
+                        : i < FIRST_PIECE ? spellings[i - FIRST_BYTE]
+                                          : pieces[i - FIRST_PIECE];
         texts[i].length = strlen(texts[i].data);
     }
     held.file = source_new(NULL);
@@ -48,7 +50,7 @@ words *fixture_open(int count)
     error err;
     assert_succeeds(held.tokenizer = tokenizer_open(held.file, &err), err);
     held.index = NULL;
-    held.words = (words){held.tokenizer, count, &end, 1, &held.index};
+    held.words = (word_list){held.tokenizer, count, &end, 1, &held.index};
     return &held.words;
 }
 

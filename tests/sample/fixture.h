@@ -8,7 +8,7 @@
 enum { END_TOKEN = 2, FIRST_BYTE = 5, SMALL = 320, LARGE = 6000 };
 
 /* One is open at a time. */
-words *fixture_open(int count);
+word_list *fixture_open(int count);
 void fixture_close(void);
 
 int32_t token_of(const char *text);

@@ -11,7 +11,7 @@ enum { HISTORY = 120, PROMPT = 40, CONTEXT = 1000 };
 
 typedef struct trial {
     uint64_t random;
-    const words *words;
+    const word_list *words;
     sampler_scratch *scratch;
     hearth_sampling settings;
     char order[160];
@@ -79,7 +79,8 @@ static void use_defaults(void)
 /* Each sampler is listed with a chance of one in `rarity`; half the time they keep their usual order. */
 static void pick_order(int rarity)
 {
-    const char *names[] = {"penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature", "adaptive_p"};
+    const char *names[] = {"penalties", "dry",   "top_n_sigma", "top_k",       "typ_p",
+                           "top_p",     "min_p", "xtc",         "temperature", "adaptive_p"};
     bool shuffled = below(2);
     t.order[0] = '\0';
     for (int i = 0, length = 0; i < (int)COUNT_OF(names); i++) {
@@ -180,7 +181,8 @@ static void compare_with_definition(int number, int steps)
     const hearth_sampling *set = &t.settings;
     sampler *s = open_sampler((sampler_setup){.sampled_chances = true, .top_chances = MAX_TOP_CHANCES});
     sampler_memory memory = sampler_first_memory(s);
-    situation now = {set, t.words, t.logits, t.history, .xtc_strikes = true, 2.0 * set->mirostat_tau, set->adaptive_target};
+    situation now = {
+        set, t.words, t.logits, t.history, .xtc_strikes = true, 2.0 * set->mirostat_tau, set->adaptive_target};
     for (int step = 0; step < steps; step++) {
         now.count = PROMPT + below(HISTORY - PROMPT + 1);
         assert_true(sampler_observe(s, t.history, now.count, NULL));
@@ -239,13 +241,13 @@ static void draw_many(int draws)
     define_chances(&now, struck, unshaped);
     for (int id = 0; id < t.words->count; id++)
         chances[id] += t.settings.xtc_probability * (struck[id] - chances[id]);
-    const row_logits *row = device_row_fill(&t.device, t.logits, t.words->count, 16);
+    const row_logits *logits = device_row_fill(&t.device, t.logits, t.words->count, 16);
     for (int done = 0; done < draws; t.settings.seed++) {
         sampler *s = open_sampler((sampler_setup){0});
         for (int count = PROMPT; count < PROMPT + 200; count++, done++) {
             sampler_answer a = {0};
             assert_true(sampler_observe(s, history, count, NULL));
-            assert_true(sampler_choose(s, &(sampler_question){row, history}, t.scratch, &a, NULL));
+            assert_true(sampler_choose(s, &(sampler_question){logits, history}, t.scratch, &a, NULL));
             drawn[a.token]++;
         }
         sampler_close(s);
@@ -401,7 +403,11 @@ static void extreme_settings_still_choose(void **unused)
     (void)unused;
     hearth_sampling *s = &t.settings;
     const float extremes[] = {FLT_MAX, -FLT_MAX, FLT_MIN, -FLT_MIN, 0, 1, 1e-8f};
-    float *const numbers[] = {&s->presence_penalty, &s->frequency_penalty, &s->typical_p, &s->top_p, &s->min_p, &s->temperature, &s->dynamic_range, &s->dynamic_exponent, &s->top_n_sigma, &s->xtc_threshold, &s->dry_multiplier, &s->dry_base, &s->adaptive_target, &s->adaptive_decay, &s->mirostat_tau, &s->mirostat_eta, &s->repeat_penalty, &t.biases[1].bias, &t.logits[7]};
+    float *const numbers[] = {
+        &s->presence_penalty, &s->frequency_penalty, &s->typical_p,        &s->top_p,          &s->min_p,
+        &s->temperature,      &s->dynamic_range,     &s->dynamic_exponent, &s->top_n_sigma,    &s->xtc_threshold,
+        &s->dry_multiplier,   &s->dry_base,          &s->adaptive_target,  &s->adaptive_decay, &s->mirostat_tau,
+        &s->mirostat_eta,     &s->repeat_penalty,    &t.biases[1].bias,    &t.logits[7]};
     int *const counts[] = {&s->repeat_last_n, &s->top_k, &s->min_keep, &s->dry_allowed_length, &s->dry_last_n};
     for (int number = 0; number < 3000; number++) {
         if (number % 2700 == 0)
@@ -474,14 +480,17 @@ static void a_wrong_setting_is_named(void **unused)
         {{.repeat_penalty = 1, .min_keep = -1}, 0, "min_keep"},
         {{.repeat_penalty = 1, .dry_last_n = -2}, 0, "dry_penalty_last_n"},
         {{.repeat_penalty = 1, .dry_allowed_length = -1}, 0, "dry_allowed_length"},
-        {{.repeat_penalty = 1, .dry_multiplier = 1, .dry_base = 2, .dry_last_n = 9, .dry_breaker_count = 1}, 0, "dry_sequence_breakers"},
+        {{.repeat_penalty = 1, .dry_multiplier = 1, .dry_base = 2, .dry_last_n = 9, .dry_breaker_count = 1},
+         0,
+         "dry_sequence_breakers"},
         {{.repeat_penalty = 1, .biases = &(hearth_bias){SMALL, 1}, .bias_count = 1}, 0, "logit_bias"},
         {{.repeat_penalty = 1}, MAX_TOP_CHANCES + 1, "the limit is 1024"},
     };
     begin(SMALL);
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         error err;
-        assert_null(sampler_open(&(sampler_setup){&cases[i].settings, t.words, CONTEXT, .top_chances = cases[i].top_chances}, &err));
+        assert_null(sampler_open(
+            &(sampler_setup){&cases[i].settings, t.words, CONTEXT, .top_chances = cases[i].top_chances}, &err));
         assert_contains(err.message, cases[i].message);
     }
     end();
