@@ -148,9 +148,12 @@ static const recipe everything = {"all é.gguf", "", 5, 7.5f, QUANT_F32, 1};
 static const recipe attention_only = {"attention.gguf", "attn_", 32, 0, QUANT_Q8_0, 2};
 static const hearth_adapter both[] = {{"all é.gguf", 0.75f}, {"attention.gguf", -0.5f}};
 
-static hearth_options with_both(const char *device)
+/* Every expert takes part, so that rounding cannot tip a router. */
+static hearth_options with_adapters(const char *device, int count)
 {
-    return (hearth_options){.device = device, .batch_rows = COUNT, .all_logits = true, .adapters = both, 2};
+    static const char *const all_experts[] = {"qwen35moe.expert_used_count=int:4"};
+    return (hearth_options){
+        .device = device, .context = 64, .all_logits = true, .overrides = all_experts, 1, .adapters = both, count};
 }
 
 static void run_merged(tiny_kind kind, const float scales[2], float logits[LOGITS])
@@ -159,7 +162,7 @@ static void run_merged(tiny_kind kind, const float scales[2], float logits[LOGIT
     source *file = tiny_source(kind, QUANT_F32);
     merge(file, &everything, scales[0]);
     merge(file, &attention_only, scales[1]);
-    hearth_options options = {.device = "reference", .context = 64, .all_logits = true};
+    hearth_options options = with_adapters("reference", 0);
     hearth_model *m = engine_open(file, &options, &err);
     assert_succeeds(m, err);
     run(m, NULL, COUNT, logits);
@@ -181,14 +184,14 @@ static void two_adapters_equal_the_merged_weights(void **state)
 
         /* Each device with all the layers, and with the last two. */
         for (int i = 0; i < 2 * device_count; i++) {
-            hearth_options options = with_both(devices[i / 2].name);
+            hearth_options options = with_adapters(devices[i / 2].name, 2);
             options.gpu_layers = i % 2 * 2;
             hearth_model *m = tiny_open_floats(kind, options);
             assert_int_equal(hearth_describe(m)->adapters, 2);
             run(m, others, COUNT, found);
-            assert_true(difference(changed, found) < 1e-3);
+            assert_true(difference(changed, found) < 1e-4);
             run(m, NULL, 1, found);
-            assert_true(difference(opened, found) < 1e-3);
+            assert_true(difference(opened, found) < 1e-4);
             hearth_close(m);
         }
     }
@@ -200,8 +203,7 @@ static void scales_of_zero_give_the_bits_of_a_quantized_model(void **state)
     static float plain[LOGITS], found[LOGITS];
     for (tiny_kind kind = 0; kind < TINY_KINDS; kind++) {
         write_adapter(kind, everything), write_adapter(kind, attention_only);
-        hearth_model *base = tiny_open(kind, (hearth_options){.all_logits = true}),
-                     *m = tiny_open(kind, with_both("CPU"));
+        hearth_model *base = tiny_open(kind, with_adapters("CPU", 0)), *m = tiny_open(kind, with_adapters("CPU", 2));
         assert_int_equal(base->network->plan->input_count, 0);
         run(base, NULL, COUNT, plain);
         run(m, (float[]){0, 0}, COUNT, found);

@@ -89,10 +89,10 @@ static void the_file_names_the_default_pooling(void **state)
         options.pooling = cases[i].pooling;
         hearth_model *m = engine_open(tiny_source(TINY_LLAMA, QUANT_F32), &options, &err);
         assert_int_equal(m == NULL, cases[i].refusal != NULL);
-        if (m)
-            assert_string_equal(hearth_describe(m)->pooling, cases[i].chosen);
-        else
+        if (cases[i].refusal)
             assert_contains(err.message, cases[i].refusal);
+        else
+            assert_string_equal(hearth_describe(m)->pooling, cases[i].chosen);
         hearth_close(m);
     }
 }

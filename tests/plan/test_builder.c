@@ -217,6 +217,14 @@ static void steps_must_fit_together(void **state)
     plan_combine(t.b, &(combine_step){x, plan_gather(t.b, x)});
     expect_refusal(&t, "only some operands have been gathered");
 
+    x = plan_input(t.b, 32);
+    plan_combine(t.b, &(combine_step){x, x, .a_norm.epsilon = 1e-6f, .multiply = true});
+    expect_refusal(&t, "a product takes two operands and no norm");
+
+    x = plan_input(t.b, 32);
+    plan_combine(t.b, &(combine_step){x, x, .glu = GLU_SILU});
+    expect_refusal(&t, "only a product takes a GLU");
+
     plan_experts(t.b, &(experts_step){.in = plan_input(t.b, 32), .routes = plan_input(t.b, 4)});
     expect_refusal(&t, "not the result of a route step");
 
