@@ -1,5 +1,6 @@
 /* What a model is. */
 #include "engine/engine.h"
+#include "engine/infill.h"
 
 static const char *text_key(const source *file, const char *name)
 {
@@ -19,6 +20,7 @@ void engine_describe_file(hearth_model *m)
         .device = "",
         .key_type = "",
         .value_type = "",
+        .can_infill = engine_can_infill(m),
     };
     uint64_t type_bytes[QUANT_TYPE_LIMIT] = {0}, most = 0;
     for (size_t i = 0; i < source_tensor_count(m->file); i++) {

@@ -188,6 +188,18 @@ static void structs_of_other_versions_are_understood(void **unused)
     assert_false(sized_copy(&mine, old_bytes, &(versioned){sizeof mine, 3, 4}, NULL));
 }
 
+static void infill_needs_all_three_tokens(void **state)
+{
+    (void)state;
+    const char *keys[] = {"tokenizer.ggml.fim_pre_token_id=int:3", "tokenizer.ggml.fim_suf_token_id=int:4",
+                          "tokenizer.ggml.fim_mid_token_id=int:5"};
+    for (int count = 2; count <= 3; count++) {
+        hearth_model *m = tiny_open(TINY_LLAMA, (hearth_options){.overrides = keys, .override_count = count});
+        assert_int_equal(hearth_describe(m)->can_infill, count == 3);
+        hearth_close(m);
+    }
+}
+
 int main(void)
 {
     log_configure(LOG_NOTICE, keep_notice, NULL);
@@ -199,6 +211,7 @@ int main(void)
         cmocka_unit_test(bad_options_are_named),
         cmocka_unit_test(a_chat_prompt_has_one_begin_token),
         cmocka_unit_test(structs_of_other_versions_are_understood),
+        cmocka_unit_test(infill_needs_all_three_tokens),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
