@@ -2,6 +2,9 @@
 
 #include "base/common.h"
 
+/* Calls that follow each other with nothing around them. */
+#define UNLISTED(separator) .open = "", .between = (separator), .close = ""
+
 #define JSON_HEAD(key) "{" ANY_SPACE "\"name\": \"" TOOL_NAME "\", \"" key "\": "
 #define JSON_TAIL ANY_SPACE "}"
 #define JSON_LIST(start, end)                                                                                          \
@@ -18,58 +21,40 @@
 
 static const call_format call_formats[] = {
     /* Hermes, Qwen2.5, Qwen3, Granite 4, SmolLM3 */
-    {"",
-     "<tool_call>\n" JSON_HEAD("arguments"),
-     JSON_TAIL "\n</tool_call>",
-     "\n",
-     "",
-     {"<tool_call>"},
-     .sign = "<tool_call>"},
+    {UNLISTED("\n"), .head = "<tool_call>\n" JSON_HEAD("arguments"), .tail = JSON_TAIL "\n</tool_call>",
+     .triggers = {"<tool_call>"}, .sign = "<tool_call>"},
 
-    /* Qwen3-Coder, Qwen3.5 */
-    {"",
-     "<tool_call>\n<function=" TOOL_NAME ">",
-     "\n</tool_call>",
-     "\n",
-     "",
-     {"<tool_call>"},
-     NOTATION_TAGS,
-     .key = "\n<parameter=" KEY_NAME ">",
-     .last_tag = "\n</function>",
-     .value_start = "\n",
+    /* Qwen3-Coder and Qwen3.5. A call is taken even without its first tag. */
+    {UNLISTED("\n"), .head = USUALLY("<tool_call>\n") "<function=" TOOL_NAME ">", .tail = "\n</tool_call>",
+     .triggers = {"<tool_call>", "<function=" TOOL_NAME ">"}, .notation = NOTATION_TAGS,
+     .key = "\n<parameter=" KEY_NAME ">", .last_tag = "\n</function>", .value_start = "\n",
      .value_end = "\n</parameter>"},
 
     /* GLM-4.5 to 4.7 */
-    {"",
-     "<tool_call>" TOOL_NAME,
-     "",
-     "\n",
-     "",
-     {"<tool_call>"},
-     NOTATION_TAGS,
-     .key = "\n<arg_key>" KEY_NAME "</arg_key>\n<arg_value>",
-     .last_tag = "\n</tool_call>",
-     .value_start = "",
-     .value_end = "</arg_value>"},
+    {UNLISTED("\n"), .head = "<tool_call>" TOOL_NAME, .tail = "", .triggers = {"<tool_call>"},
+     .notation = NOTATION_TAGS, .key = "\n<arg_key>" KEY_NAME "</arg_key>\n<arg_value>", .last_tag = "\n</tool_call>",
+     .value_start = "", .value_end = "</arg_value>"},
 
     /* Gemma 4 */
-    {"", "<|tool_call>call:" TOOL_NAME, "<tool_call|>", ANY_SPACE, "", {"<|tool_call>"}, NOTATION_GEMMA},
+    {UNLISTED(ANY_SPACE), .head = "<|tool_call>call:" TOOL_NAME, .tail = "<tool_call|>", .triggers = {"<|tool_call>"},
+     .notation = NOTATION_GEMMA},
 
     /* LFM2 */
-    {"<|tool_call_start|>[",
-     TOOL_NAME,
-     "",
-     ", ",
-     "]<|tool_call_end|>",
-     {"<|tool_call_start|>"},
-     NOTATION_PYTHON,
+    {.open = "<|tool_call_start|>[",
+     .head = TOOL_NAME,
+     .tail = "",
+     .between = ", ",
+     .close = "]<|tool_call_end|>",
+     .triggers = {"<|tool_call_start|>"},
+     .notation = NOTATION_PYTHON,
      .sign = "List of tools: "},
 
     /* Mistral Nemo */
     {JSON_LIST("[TOOL_CALLS]", ""), .tail = RARELY(", \"id\": \"" CALL_ID "\"") JSON_TAIL},
 
     /* Mistral Small 3.2, Ministral 3, Devstral */
-    {"", "[TOOL_CALLS]" TOOL_NAME EITHER("[ARGS]", "[CALL_ID]" CALL_ID "[ARGS]"), "", "", "", {"[TOOL_CALLS]"}},
+    {UNLISTED(""), .head = "[TOOL_CALLS]" TOOL_NAME EITHER("[ARGS]", "[CALL_ID]" CALL_ID "[ARGS]"), .tail = "",
+     .triggers = {"[TOOL_CALLS]"}},
 
     /* Phi-4-mini */
     {JSON_LIST("<|tool_call|>", USUALLY("<|/tool_call|>")), .tail = JSON_TAIL, .sign = "<|/tool|>",
@@ -90,29 +75,22 @@ static const call_format call_formats[] = {
      .between = ANY_SPACE},
 
     /* gpt-oss, which names the channel before or after the tool */
-    {"",
-     RARELY(CHANNEL " ") "to=functions." TOOL_NAME USUALLY(CHANNEL) JSON_MESSAGE(USUALLY),
-     "",
-     "",
-     "",
-     {"to=functions."},
-     .is_single = true},
+    {UNLISTED(""), .head = RARELY(CHANNEL " ") "to=functions." TOOL_NAME USUALLY(CHANNEL) JSON_MESSAGE(USUALLY),
+     .tail = "", .triggers = {"to=functions."}, .is_single = true},
 
     /* Llama 3. A call has no tag, so only a tool's name tells it from other JSON. */
-    {"",
-     "{" ANY_SPACE RARELY("\"type\": \"function\", ") "\"name\": \"" TOOL_NAME "\", \"parameters\": ",
-     JSON_TAIL,
-     "",
-     "",
-     {"{\"name\": \"" TOOL_NAME "\"", "{\"name\":\"" TOOL_NAME "\"",
-      "{\"type\": \"function\", \"name\": \"" TOOL_NAME "\""},
+    {UNLISTED(""),
+     .head = "{" ANY_SPACE RARELY("\"type\": \"function\", ") "\"name\": \"" TOOL_NAME "\", \"parameters\": ",
+     .tail = JSON_TAIL,
+     .triggers = {"{\"name\": \"" TOOL_NAME "\"", "{\"name\":\"" TOOL_NAME "\"",
+                  "{\"type\": \"function\", \"name\": \"" TOOL_NAME "\""},
      .is_single = true},
 };
 
 static const reasoning_format reasoning_formats[] = {
     {"<think>", "</think>", "", ""},
     {"[THINK]", "[/THINK]", "", ""},
-    {"<|channel>thought", "<channel|>", "", ""},
+    {"<|channel>thought", "<channel|>", "", "", .turn_end = "<turn|>", .turn_start = "<|turn>model\n"},
     {"<|channel|>analysis<|message|>", "<|end|>", "<|start|>assistant", "<|channel|>final" JSON_MESSAGE(RARELY),
      EITHER(EITHER("<|end|>", "<|start|>assistant"), "<|channel|>" EITHER("final", CHANNEL_NAME) JSON_MESSAGE(RARELY))},
 };

@@ -31,6 +31,8 @@ typedef struct reasoning_format {
     const char *resume;      /* after `end`, before text or a call */
     const char *text_start;
     const char *filler; /* markup between the parts of a reply, or NULL */
+    /* Where a template fails to open the reply, its prompt ends with the one and needs the other. Or NULL. */
+    const char *turn_end, *turn_start;
 } reasoning_format;
 
 /* In the order in which they are tried; NULL past the last. The first of each serves templates that have none. */

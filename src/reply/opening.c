@@ -85,11 +85,15 @@ static void write_text(bytes *prompt, const reply_style *style, const bytes *con
     stop_at(setup, PLACE_IN_TEXT, &(seam){0}, prompt);
 }
 
-void opening_write(bytes *prompt, const reply_style *style, const json_t *prefill, reply_setup *setup)
+void opening_write(bytes *prompt, const reply_style *style, const chat_request *request, reply_setup *setup)
 {
-    const json_t *reasoning = json_object_get(prefill, "reasoning_content");
+    const char *turn_end = style->reasoning->turn_end;
+    if (turn_end && json_is_true(json_object_get(request->variables, "add_generation_prompt")) &&
+        ends_with(prompt, turn_end))
+        bytes_append_text(prompt, style->reasoning->turn_start);
+    const json_t *reasoning = json_object_get(request->prefill, "reasoning_content");
     bytes content = {0};
-    chat_append_content(&content, prefill);
+    chat_append_content(&content, request->prefill);
     find_place(prompt, style, setup);
     setup->repeats_start = setup->place == PLACE_IN_REASONING && !content.length && !json_string_length(reasoning);
     if (json_string_length(reasoning))

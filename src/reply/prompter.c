@@ -10,6 +10,7 @@
 #include "text/chat_messages.h"
 #include "text/json.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -36,7 +37,7 @@ static void write_markup(bytes *out, const reasoning_format *reasoning, const ca
 /* The special token at or after `*at`, which moves past its first byte; or -1. */
 static int32_t next_special(const prompter *p, const bytes *text, size_t *at)
 {
-    int32_t token = tokenizer_find_special(p->words, (key_text){text->data, text->length}, at, SIZE_MAX);
+    int32_t token = tokenizer_find_special(p->words, (key_text){text->data, text->length}, at, 0);
     ++*at;
     return token;
 }
@@ -55,9 +56,9 @@ static bool learn_template(prompter *p, error *err)
     ok = ok && ((p->is_markup && !seen.failed) || FAIL_NO_MEMORY(err));
     size_t at = 0;
     for (int32_t token; ok && (token = next_special(p, &seen, &at)) >= 0;) {
-        /* Some vocabularies list runs of white space and single signs among their special tokens. */
+        /* Some vocabularies list runs of white space, signs and plain words among their special tokens. */
         key_text piece = tokenizer_piece(p->words, token);
-        p->is_markup[token] = piece.length > 2 && !is_space(*piece.data);
+        p->is_markup[token] = piece.length > 2 && !is_space(*piece.data) && !isalnum((uint8_t)*piece.data);
     }
     bytes_free(&seen);
     return ok;
@@ -151,9 +152,9 @@ static bool write_prompt(const prompter *p, const reply_style *style, const chat
     bool ok = marked || FAIL_NO_MEMORY(err), is_marked = ok && marked != r->variables;
     if (is_marked && (ok = render(p, style, marked, &second, err))) {
         shield_remove_marks(&guard, &second, &plain_places);
-        opening_write(&second, style, r->prefill, &d->setup);
+        opening_write(&second, style, r, &d->setup);
     }
-    opening_write(&d->text, style, r->prefill, &d->setup);
+    opening_write(&d->text, style, r, &d->setup);
     ok = ok && tokenize(p, is_marked ? &second : &d->text, &plain_places, &d->tokens, err);
     json_decref(marked);
     bytes_free(&second);

@@ -4,6 +4,7 @@
 #include "text/chat_messages.h"
 #include "text/json.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -23,41 +24,59 @@ void shield_choose_mark(shield *s, const bytes *prompt)
     } while (cursor_find(&search, s->mark) == MATCH_YES);
 }
 
-static bool continues_character(char byte)
+static bool is_guarded(const shield *s, int32_t token)
 {
-    return (byte & 0xc0) == 0x80;
+    return s->is_markup[token] || tokenizer_is_control(s->words, token);
+}
+
+/* Appends the text from `*copied` through the character at `at`, and a mark. */
+static void put_mark(const shield *s, key_text text, size_t at, size_t *copied, bytes *out)
+{
+    for (at++; at < text.length && (text.data[at] & 0xc0) == 0x80;)
+        at++;
+    bytes_append(out, text.data + *copied, at - *copied);
+    bytes_append_text(out, s->mark);
+    *copied = at;
+}
+
+/* Some templates make a tag of a schema's key. Plain names are left alone, since templates look them up. */
+static bool makes_a_token(const shield *s, key_text key)
+{
+    size_t plain = 0, at = 0;
+    while (plain < key.length && (isalnum((uint8_t)key.data[plain]) || key.data[plain] == '_'))
+        plain++;
+    if (plain == key.length)
+        return false;
+    char tag[WORD_BYTES_LIMIT];
+    (void)snprintf(tag, sizeof tag, "<%s>", key.data);
+    int32_t token = tokenizer_find_special(s->words, (key_text){tag, strlen(tag)}, &at, 0);
+    return token >= 0 && at == 0 && is_guarded(s, token);
 }
 
 /* Appends `text` with a mark after the first character of each token, or nothing if there is none.
- * The next part of a message may complete a token that `is_part` ends in. */
-static void mark_text(const shield *s, key_text text, bool is_part, bytes *out)
+ * That includes a token which the text only begins, for whatever follows in the prompt may complete it. */
+static void mark_text(const shield *s, key_text text, bool is_key, bytes *out)
 {
-    size_t copied = 0;
-    key_text trimmed = {text.data, text.length - space_before(text.data, text.data + text.length, SIZE_MAX)};
-    for (size_t at = 0; at < trimmed.length;) {
-        int32_t token = tokenizer_find_special(s->words, text, &at, is_part ? trimmed.length : SIZE_MAX);
-        if (at >= text.length)
-            break;
-        for (at++; at < text.length && continues_character(text.data[at]);)
-            at++;
-        if (token >= 0 && !s->is_markup[token] && !tokenizer_is_control(s->words, token))
-            continue;
-        bytes_append(out, text.data + copied, at - copied);
-        bytes_append_text(out, s->mark);
-        copied = at;
+    size_t copied = 0, trimmed = text.length - space_before(text.data, text.data + text.length, SIZE_MAX);
+    if (is_key && makes_a_token(s, text))
+        put_mark(s, text, 0, &copied, out);
+    for (size_t at = 0; at < trimmed; at++) {
+        int32_t token = tokenizer_find_special(s->words, text, &at, trimmed);
+        if (at >= copied && at < text.length && (token < 0 ? !isalnum((uint8_t)text.data[at]) : is_guarded(s, token)))
+            put_mark(s, text, at, &copied, out);
     }
     if (copied)
         bytes_append(out, text.data + copied, text.length - copied);
 }
 
-typedef enum origin { FROM_CLIENT, FROM_TOOL, FROM_TOOL_PART } origin;
+typedef enum origin { FROM_CLIENT, FROM_TOOL } origin;
 
 static json_t *shield_value(const shield *s, json_t *value, origin from);
 
-static json_t *shield_string(const shield *s, json_t *string, bool is_part)
+static json_t *shield_string(const shield *s, json_t *string)
 {
     bytes marked = {0};
-    mark_text(s, (key_text){json_string_value(string), json_string_length(string)}, is_part, &marked);
+    mark_text(s, (key_text){json_string_value(string), json_string_length(string)}, false, &marked);
     json_t *result = marked.failed   ? NULL
                      : marked.length ? json_stringn_nocheck(marked.data, marked.length)
                                      : json_incref(string);
@@ -68,7 +87,7 @@ static json_t *shield_string(const shield *s, json_t *string, bool is_part)
 /* JSON text, whose escapes may hide a token until it is parsed. */
 static json_t *shield_arguments(const shield *s, json_t *given)
 {
-    json_t *text = shield_string(s, given, false);
+    json_t *text = shield_string(s, given);
     if (!text || !memchr(json_string_value(text), '\\', json_string_length(text)))
         return text;
     json_t *parsed = json_parse(json_string_value(text), json_string_length(text), NULL);
@@ -88,9 +107,8 @@ static json_t *shield_arguments(const shield *s, json_t *given)
 static json_t *shield_field(const shield *s, const char *key, json_t *value, origin from)
 {
     if (from != FROM_CLIENT)
-        return !strcmp(key, "arguments") && json_is_string(value)
-                   ? shield_arguments(s, value)
-                   : shield_value(s, value, !strcmp(key, "text") ? FROM_TOOL_PART : FROM_TOOL);
+        return !strcmp(key, "arguments") && json_is_string(value) ? shield_arguments(s, value)
+                                                                  : shield_value(s, value, from);
     if (!strcmp(key, "tools") || !strcmp(key, "tool_calls"))
         return shield_value(s, value, FROM_TOOL);
     return !strcmp(key, "messages") ? shield_value(s, value, FROM_CLIENT) : json_incref(value);
@@ -126,7 +144,7 @@ static json_t *shield_object(const shield *s, json_t *object, origin from)
     {
         bytes marked_key = {0};
         if (from != FROM_CLIENT)
-            mark_text(s, (key_text){key, strlen(key)}, false, &marked_key);
+            mark_text(s, (key_text){key, strlen(key)}, true, &marked_key);
         json_t *marked = shield_field(s, key, value, from);
         if (ok && !copy && (marked != value || marked_key.length))
             ok = (copy = fields_before(object, key)) != NULL;
@@ -160,7 +178,7 @@ static json_t *shield_value(const shield *s, json_t *value, origin from)
     if (json_is_array(value))
         return shield_array(s, value, from);
     bool is_suspect = json_is_string(value) && from != FROM_CLIENT;
-    return is_suspect ? shield_string(s, value, from == FROM_TOOL_PART) : json_incref(value);
+    return is_suspect ? shield_string(s, value) : json_incref(value);
 }
 
 json_t *shield_request(const shield *s, json_t *request)
@@ -177,12 +195,8 @@ void shield_remove_marks(const shield *s, bytes *prompt, bytes *places)
         memmove(prompt->data + kept, start, (size_t)(c.at - start));
         kept += (size_t)(c.at - start);
         c.at += found ? strlen(s->mark) : 0;
-        if (!found || !kept)
-            continue;
-        size_t place = kept - 1;
-        while (place && continues_character(prompt->data[place]))
-            place--;
-        bytes_append(places, &place, sizeof place);
+        if (found)
+            bytes_append(places, &kept, sizeof kept);
     }
     bytes_truncate(prompt, kept);
 }

@@ -14,7 +14,7 @@ typedef struct tokenizer_info {
 typedef struct encode_options {
     bool add_special;       /* BOS and EOS, where the model wants them */
     bool parse_special;     /* the text of a control token becomes that token */
-    const size_t *plain_at; /* rising offsets at which no special token starts, whatever the text spells */
+    const size_t *plain_at; /* rising offsets; the byte before each is part of no special token */
     size_t plain_count;
     token_memo *memo; /* or NULL */
 } encode_options;

@@ -107,9 +107,9 @@ static const marker *next_marker(const tokenizer *t, key_text text, size_t *at, 
 {
     for (;; ++*at) {
         const marker *found = markers_find(&t->markers, text, at, options->parse_special);
-        for (; options->plain_count && *options->plain_at < *at; options->plain_count--)
+        for (; options->plain_count && *options->plain_at <= *at; options->plain_count--)
             options->plain_at++;
-        if (!found || !options->plain_count || *options->plain_at != *at)
+        if (!found || !options->plain_count || *options->plain_at > *at + found->text.length)
             return found;
     }
 }

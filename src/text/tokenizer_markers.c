@@ -58,12 +58,12 @@ static const marker *first_from(const marker *low, const marker *high, size_t de
 
 bool markers_start_with(const marker_set *set, const char *text, size_t length)
 {
-    const marker *low = set->sorted, *high = low + set->count;
+    const marker *low = set->sorted, *high = low + (set->starts_one[(uint8_t)*text] ? set->count : 0);
     for (size_t depth = 0; depth < length && low < high; depth++) {
         low = first_from(low, high, depth, (uint8_t)text[depth]);
         high = first_from(low, high, depth, (uint8_t)text[depth] + 1);
     }
-    return low < high;
+    return low < high && high[-1].text.length > length;
 }
 
 static const marker *longest_prefix(const marker_set *set, const char *text, size_t length, bool with_control)

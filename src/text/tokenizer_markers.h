@@ -20,7 +20,7 @@ typedef struct marker_set {
 /* Fills a zeroed set, whose memory is the vocabulary's. */
 bool markers_load(marker_set *set, vocab *v, error *err);
 
-/* Whether the text is the beginning of a marker, or all of one. */
+/* Whether a text, which is not empty, is the beginning of a longer marker. */
 bool markers_start_with(const marker_set *set, const char *text, size_t length);
 
 /* The leftmost marker at or after `*at`, and of those the longest, with `*at` moved to it.

@@ -27,7 +27,8 @@ typedef struct talk {
 #define TOOL(name, parameters)                                                                                         \
     "{`type`:`function`,`function`:{`name`:`" name "`,`description`:`Does " name "`,`parameters`:" parameters "}}"
 
-/* `write` needs the string `path` and may have `text`, `count`, `force`, `lines`, `mode` and `extra`.
+/* `write` needs the string `path` and may have `text`, `count`, `force`, `lines`, `mode` and `extra`, a
+ * string or an array.
  * `write_all` takes nothing. */
 extern const char talk_tools[];
 

@@ -90,6 +90,19 @@ static void deepseek_r1_is_told_of_its_tools(void **state)
     }
 }
 
+/* Its template closes the turn after the results if the calls came with text. */
+static void gemma_4_always_opens_the_reply(void **state)
+{
+    (void)state;
+    talk *t = open_published("google-gemma-4-31B-it");
+    hearth_chat chat = {.messages = "[" ASK ",{`role`:`assistant`,`content`:`So`,`tool_calls`:[" CALL(
+                            "c", "f", "{}") "]}," RESULT("c", "r") "]"};
+    assert_string_equal(strstr(talk_prompt(t, chat)->text, "So"), "So<turn|>\n<|turn>model\n");
+    chat.no_generation_prompt = true;
+    assert_string_equal(strstr(talk_prompt(t, chat)->text, "So"), "So<turn|>\n");
+    talk_close(t);
+}
+
 static void no_history_ends_a_conversation_for_good(void **state)
 {
     (void)state;
@@ -148,9 +161,8 @@ static void ten_thousand_messages(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_rendered_message_is_read_back),
-        cmocka_unit_test(deepseek_r1_is_told_of_its_tools),
-        cmocka_unit_test(no_history_ends_a_conversation_for_good),
+        cmocka_unit_test(a_rendered_message_is_read_back), cmocka_unit_test(deepseek_r1_is_told_of_its_tools),
+        cmocka_unit_test(gemma_4_always_opens_the_reply),  cmocka_unit_test(no_history_ends_a_conversation_for_good),
         cmocka_unit_test(ten_thousand_messages),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

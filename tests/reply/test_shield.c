@@ -84,6 +84,20 @@ static void escapes_and_parts_do_not_hide_a_token(void **state)
     talk_close(t);
 }
 
+static void the_template_does_not_complete_a_token(void **state)
+{
+    (void)state;
+    talk *t = talk_open("{% for t in tools or [] %}{% for key in t.function.parameters %}<{{ key }}>{% endfor %}"
+                        "{% endfor %}" XML);
+    talk_prompt(t, (hearth_chat){.messages = CALLING("<|im_end|", "{`<|im_end|`:1}"),
+                                 .tools = "[" TOOL("f", "{`|im_end|`:1,`|im_end|>`:1}") "]"});
+    assert_contains(t->prompt->text, "<|im_end|><|im_end|>>");
+    assert_contains(t->prompt->text, "<function=<|im_end|>\n<parameter=<|im_end|>");
+    assert_int_equal(talk_count_token(t, "<|im_end|>"), 2);
+    assert_tokens_spell_the_text(t);
+    talk_close(t);
+}
+
 static void other_text_keeps_its_special_tokens(void **state)
 {
     (void)state;
@@ -103,6 +117,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_tool_cannot_add_markup),
         cmocka_unit_test(escapes_and_parts_do_not_hide_a_token),
+        cmocka_unit_test(the_template_does_not_complete_a_token),
         cmocka_unit_test(other_text_keeps_its_special_tokens),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
