@@ -2,7 +2,8 @@
 
 #include "base/common.h"
 #include "cli/flags.h"
-#include "server/api/sampler_order.h"
+#include "cli/input.h"
+#include "server/api/fields.h"
 #include "text/json.h"
 
 #include <limits.h>
@@ -33,15 +34,50 @@ static const flag flags[] = {
      set_float, AT(sampling.presence_penalty), -1e6, 1e6},
     {"--frequency-penalty", "N", GENERATES, "LLAMA_ARG_FREQUENCY_PENALTY", NULL,
      set_float, AT(sampling.frequency_penalty), -1e6, 1e6},
+    {"--dry-multiplier", "N", GENERATES, NULL, NULL, set_float, AT(sampling.dry_multiplier), 0, 1e6},
+    {"--dry-base", "N", GENERATES, NULL, NULL, set_float, AT(sampling.dry_base), 1, 1e6},
+    {"--dry-allowed-length", "N", GENERATES, NULL, NULL, set_int, AT(sampling.dry_allowed_length), 0, INT_MAX},
+    {"--dry-penalty-last-n", "N", GENERATES, NULL, NULL, set_int, AT(sampling.dry_last_n), -1, INT_MAX},
+    {"--dry-sequence-breaker", "TEXT", GENERATES, NULL, NULL, add_text, TYPED(breakers)},
+    {"--top-nsigma --top-n-sigma", "N", GENERATES, NULL, NULL, set_float, AT(sampling.top_n_sigma), -1e6, 1e6},
+    {"--xtc-probability", "N", GENERATES, NULL, NULL, set_float, AT(sampling.xtc_probability), 0, 1},
+    {"--xtc-threshold", "N", GENERATES, NULL, NULL, set_float, AT(sampling.xtc_threshold), 0, 1},
+    {"--adaptive-target", "N", GENERATES, NULL, NULL, set_float, AT(sampling.adaptive_target), -1e6, 1},
+    {"--adaptive-decay", "N", GENERATES, NULL, NULL, set_float, AT(sampling.adaptive_decay), 0, 0.99},
+    {"--dynatemp-range", "N", GENERATES, NULL, NULL, set_float, AT(sampling.dynamic_range), 0, 1e6},
+    {"--dynatemp-exp", "N", GENERATES, NULL, NULL, set_float, AT(sampling.dynamic_exponent), 0, 1e6},
+    {"--mirostat", "N", GENERATES, NULL, NULL, set_int, AT(sampling.mirostat), 0, 2},
+    {"--mirostat-lr", "N", GENERATES, NULL, NULL, set_float, AT(sampling.mirostat_eta), 0, 1e6},
+    {"--mirostat-ent", "N", GENERATES, NULL, NULL, set_float, AT(sampling.mirostat_tau), 0, 1e6},
+    {"--sampler-seq --sampling-seq", "LETTERS", GENERATES, NULL, NULL, set_text, TYPED(sampler_letters)},
     {"--samplers", "A;B;...", GENERATES, NULL, NULL, set_text, AT(sampling.order)},
     {"-l --logit-bias", "ID+BIAS", GENERATES, NULL, NULL, add_text, TYPED(biases)},
     {"--ignore-eos", NULL, GENERATES, NULL, NULL, set_switch, AT(sampling.ignore_end)},
     {"-r --reverse-prompt", "TEXT", GENERATES, NULL, NULL, add_text, TYPED(stops)},
     {"-sp --special", NULL, GENERATES, NULL, NULL, set_switch, AT(special)},
+    {"--grammar", "GBNF", GENERATES, NULL, NULL, set_text, AT(grammar)},
+    {"--grammar-file", "FILE", GENERATES, NULL, NULL, set_text, TYPED(grammar_file)},
+    {"-j --json-schema", "JSON", GENERATES, NULL, "every reply keeps to this schema", set_text, AT(schema)},
+    {"-jf --json-schema-file", "FILE", GENERATES, NULL, NULL, set_text, TYPED(schema_file)},
     {"--chat-template-kwargs", "JSON", GENERATES, "LLAMA_ARG_CHAT_TEMPLATE_KWARGS", NULL,
      set_text, AT(template_variables)},
     {"-rea --reasoning", "on|off|auto", GENERATES, "LLAMA_ARG_REASONING", "whether a thinking model thinks",
      set_choice, TYPED(reasoning)},
+    {"--reasoning-effort", "LEVEL", GENERATES, "LLAMA_ARG_REASONING_EFFORT", NULL, set_text, TYPED(effort)},
+    {"--reasoning-budget", "N", GENERATES, "LLAMA_ARG_THINK_BUDGET", NULL, set_int, AT(reasoning_budget), -1, INT_MAX},
+    {"--reasoning-budget-message", "TEXT", GENERATES, "LLAMA_ARG_THINK_BUDGET_MESSAGE", NULL,
+     set_text, AT(reasoning_message)},
+    {"--reasoning-format", REASONING_FORMATS, GENERATES, "LLAMA_ARG_THINK", NULL, set_choice, AT(reasoning_format)},
+    {"--reasoning-preserve", NULL, GENERATES, "LLAMA_ARG_REASONING_PRESERVE", NULL,
+     set_switch_off, TYPED(drops_reasoning)},
+    {"--no-reasoning-preserve", NULL, GENERATES, NULL, NULL, set_switch, TYPED(drops_reasoning)},
+    {"--skip-chat-parsing", NULL, SERVE, "LLAMA_ARG_SKIP_CHAT_PARSING", NULL, set_switch, AT(no_parsing)},
+    {"--no-skip-chat-parsing", NULL, SERVE, NULL, NULL, set_switch_off, AT(no_parsing)},
+    {"--context-shift", NULL, GENERATES, "LLAMA_ARG_CONTEXT_SHIFT", NULL, set_switch, AT(shift)},
+    {"--no-context-shift", NULL, GENERATES, NULL, NULL, set_switch_off, AT(shift)},
+    {"--keep", "N", GENERATES, NULL, NULL, set_int, AT(keep), -1, INT_MAX},
+    {"--cache-reuse", "N", SERVE, "LLAMA_ARG_CACHE_REUSE", NULL, set_int, AT(least_reuse), 0, INT_MAX},
+    {"--embd-normalize", "N", SERVE, NULL, NULL, set_int, AT(embedding_norm), -1, INT_MAX},
     {"--sse-ping-interval", "SECONDS", SERVE, "LLAMA_ARG_SSE_PING_INTERVAL", NULL,
      set_int, AT(ping_seconds), -1, 1000000},
     {"--cache-prompt", NULL, SERVE, "LLAMA_ARG_CACHE_PROMPT", NULL, set_switch_off, AT(no_cache)},
@@ -59,7 +95,10 @@ void reply_flags_set_defaults(reply_settings *r)
         .sampling.size = sizeof(hearth_sampling),
         .max_tokens = -1,
         .template_variables = "{}",
+        .reasoning_format = "auto",
+        .reasoning_budget = -1,
         .ping_seconds = 5,
+        .embedding_norm = 2,
     };
     hearth_default_sampling(&r->defaults.sampling);
 }
@@ -86,34 +125,87 @@ static bool complete_sampling(reply_settings *r, arena *memory, error *err)
     s->biases = biases;
     s->bias_count = r->biases.count;
     s->top_k = MAX(0, s->top_k);
-    const char *order = s->order;
-    s->order = NULL;
-    if (!order || sampler_order_apply(order, s, err))
+    if (!r->sampler_letters)
         return true;
-    error_prefix(err, "--samplers");
-    return false;
+    if (s->order)
+        return FAIL(err, HEARTH_INVALID, "give only one of --samplers and --sampler-seq");
+    bytes names = {0};
+    sampler_letters_spell(r->sampler_letters, &names);
+    return text_keep(&names, memory, &s->order, err);
+}
+
+/* The first breaker replaces the usual ones, and "none" drops all before it. A shell makes a line break hard to give.
+ */
+static void complete_breakers(text_list given, hearth_sampling *s)
+{
+    int first = 0;
+    for (int i = 0; i < given.count; i++) {
+        if (!strcmp(given.items[i], "none"))
+            first = i + 1;
+        else if (!strcmp(given.items[i], "\\n"))
+            given.items[i] = "\n";
+    }
+    if (given.count) {
+        s->dry_breakers = given.items + first;
+        s->dry_breaker_count = given.count - first;
+    }
+}
+
+static bool read_file(const char *path, arena *memory, const char **out, error *err)
+{
+    bytes text = {0};
+    bool ok = !path || (input_read_file(path, TEXT_PLAIN_NEWLINES, &text, err) &&
+                        (strlen(text.data) == text.length || FAIL(err, HEARTH_INVALID, "%s is not text", path)) &&
+                        text_keep(&text, memory, out, err));
+    bytes_free(&text);
+    return ok;
+}
+
+static bool complete_rules(reply_settings *r, arena *memory, error *err)
+{
+    reply_defaults *d = &r->defaults;
+    d->grammar = d->grammar && *d->grammar ? d->grammar : NULL;
+    if (!!d->grammar + !!r->grammar_file + !!d->schema + !!r->schema_file > 1)
+        return FAIL(err, HEARTH_INVALID, "give only one of --grammar, --grammar-file, -j and -jf");
+    if (!read_file(r->grammar_file, memory, &d->grammar, err) || !read_file(r->schema_file, memory, &d->schema, err))
+        return false;
+    if (!d->schema)
+        return true;
+    char *grammar = hearth_schema_grammar(d->schema, err);
+    if (!grammar) {
+        error_prefix(err, "%s", r->schema_file ? r->schema_file : "--json-schema");
+        return false;
+    }
+    d->schema_grammar = arena_text(memory, grammar, strlen(grammar));
+    hearth_free(grammar);
+    return d->schema_grammar || FAIL_NO_MEMORY(err);
+}
+
+static bool merge_variables(const reply_settings *r, json_t *given, json_t *all)
+{
+    bool thinks, preserves = !r->drops_reasoning && !json_is_false(json_object_get(given, "preserve_reasoning"));
+    return all && variables_set_preserving(all, preserves) && !json_object_update(all, given) &&
+           (!r->effort || !strcmp(r->effort, "default") || variables_set_effort(all, r->effort)) &&
+           (!r->reasoning || !parse_truth(r->reasoning, &thinks) ||
+            !json_object_set_new(all, "enable_thinking", json_boolean(thinks)));
 }
 
 static bool complete_variables(reply_settings *r, arena *memory, error *err)
 {
     const char **text = &r->defaults.template_variables;
-    json_t *variables = json_parse(*text, strlen(*text), err);
-    bool ok = variables && (json_is_object(variables) || FAIL(err, HEARTH_INVALID, "the value must be a JSON object"));
-    bool thinks;
-    if (ok && r->reasoning && parse_truth(r->reasoning, &thinks))
-        ok = !json_object_set_new(variables, "enable_thinking", json_boolean(thinks)) || FAIL_NO_MEMORY(err);
-    bytes written = {0};
-    json_write(&written, variables);
-    ok = ok && ((!written.failed && (*text = arena_text(memory, written.data, written.length))) || FAIL_NO_MEMORY(err));
+    json_t *given = json_parse(*text, strlen(*text), err), *all = json_object();
+    bool ok = given && (json_is_object(given) || FAIL(err, HEARTH_INVALID, "the value must be a JSON object")) &&
+              (merge_variables(r, given, all) || FAIL_NO_MEMORY(err)) && value_keep(all, memory, text, err);
     if (!ok)
         error_prefix(err, "--chat-template-kwargs");
-    bytes_free(&written);
-    json_decref(variables);
+    json_decref(given);
+    json_decref(all);
     return ok;
 }
 
 bool reply_flags_complete(reply_settings *r, arena *memory, error *err)
 {
     r->defaults.stops = (server_texts){r->stops.items, r->stops.count};
-    return complete_sampling(r, memory, err) && complete_variables(r, memory, err);
+    complete_breakers(r->breakers, &r->defaults.sampling);
+    return complete_sampling(r, memory, err) && complete_rules(r, memory, err) && complete_variables(r, memory, err);
 }

@@ -6,8 +6,9 @@
 
 typedef struct reply_settings {
     reply_defaults defaults; /* whole only after reply_flags_complete, which reads the fields below */
-    text_list biases, stops;
-    const char *reasoning;
+    text_list biases, stops, breakers;
+    const char *sampler_letters, *grammar_file, *schema_file, *reasoning, *effort;
+    bool drops_reasoning;
 } reply_settings;
 
 extern const struct flag_group reply_flag_group;

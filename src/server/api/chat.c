@@ -1,140 +1,174 @@
 /* OpenAI's chat completions. */
-#include "base/random.h"
-#include "base/thread.h"
+#include "server/api/conversation.h"
 #include "server/api/fields.h"
-#include "server/api/job.h"
-#include "server/api/prompt.h"
+#include "server/api/openai.h"
 #include "server/api/routes.h"
 #include "text/json.h"
 
-#include <inttypes.h>
 #include <string.h>
 
-typedef struct chat_reply {
-    const char *head; /* the fields that every object of the reply starts with, from its brace on */
-    bool include_usage;
-} chat_reply;
+/* ---- The request ---- */
 
-static const char *finish_reason(const hearth_event *last)
+static bool check_content(const json_t *content, error *err)
 {
-    return last->finish == HEARTH_FINISH_END || last->finish == HEARTH_FINISH_STOP ? "stop" : "length";
+    if (content && !json_is_string(content) && !json_is_array(content))
+        return FAIL(err, HEARTH_INVALID, "'content' must be a string or an array of parts");
+    for (size_t i = 0; i < json_array_size(content); i++) {
+        const json_t *part = json_array_get(content, i), *type = field_get(part, "type");
+        if (json_is_string(type) && !value_is_text(type, "text"))
+            return FAIL(err, HEARTH_UNSUPPORTED, "'content' of type '%.40s' is not supported", json_string_value(type));
+        if (!json_is_string(field_get(part, "text")))
+            return FAIL(err, HEARTH_INVALID, "each part of 'content' must be an object with a string 'text'");
+    }
+    return true;
 }
 
-static void write_usage(const hearth_event *last, bytes *out)
+static bool check_message(const json_t *message, error *err)
 {
-    bytes_format(out,
-                 ",\"usage\":{\"prompt_tokens\":%d,\"completion_tokens\":%d,\"total_tokens\":%d,"
-                 "\"prompt_tokens_details\":{\"cached_tokens\":%d}}",
-                 last->prompt_tokens, last->generated_tokens, last->prompt_tokens + last->generated_tokens,
-                 last->cached_tokens);
+    json_t *unused;
+    const json_t *role = field_get(message, "role"), *content = field_get(message, "content");
+    if (!json_is_string(role))
+        return FAIL(err, HEARTH_INVALID, "a message must be an object with a string 'role'");
+    if (!content && !value_is_text(role, "assistant") && !value_is_text(role, "tool"))
+        return FAIL(err, HEARTH_INVALID, "'content' is required");
+    return check_content(content, err) && field_of_type(message, "tool_calls", JSON_ARRAY, &unused, err) &&
+           field_of_type(message, "reasoning_content", JSON_STRING, &unused, err);
 }
 
-static void open_chunk(const job *j, bytes *out)
+static bool read_messages(conversation *c, error *err)
 {
-    bytes_append_text(out, "data: ");
-    bytes_append_text(out, ((const chat_reply *)j->context)->head);
+    json_t *messages = field_get(c->fields, "messages");
+    if (!json_array_size(messages))
+        return FAIL(err, HEARTH_INVALID, "'messages' must be an array of at least one message");
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        if (!check_message(json_array_get(messages, i), err))
+            return field_within_item("messages", i, err);
+    return !json_array_extend(c->messages, messages) || FAIL_NO_MEMORY(err);
 }
+
+static bool read_tools(conversation *c, error *err)
+{
+    json_t *tools = NULL, *function, *name;
+    if (!field_of_type(c->fields, "tools", JSON_ARRAY, &tools, err))
+        return false;
+    for (size_t i = 0; i < json_array_size(tools); i++)
+        if (!field_required(json_array_get(tools, i), "function", JSON_OBJECT, &function, err) ||
+            !field_required(function, "name", JSON_STRING, &name, err))
+            return field_within_item("tools", i, err);
+    return !tools || !json_array_extend(c->tools, tools) || FAIL_NO_MEMORY(err);
+}
+
+static bool read_tool_choice(conversation *c, error *err)
+{
+    const json_t *given = field_get(c->fields, "tool_choice");
+    if (!json_is_object(given))
+        return field_choice(c->fields, "tool_choice", "auto|none|required", &c->tool_choice, err);
+    return (field_text(field_get(given, "function"), "name", &c->tool_name, NULL) && c->tool_name) ||
+           FAIL(err, HEARTH_INVALID, "'tool_choice' as an object must have a 'function' with a 'name'");
+}
+
+static bool read_chat(exchange *x, conversation *c, error *err)
+{
+    (void)x;
+    return field_refuse(c->fields, "functions", err) && field_refuse(c->fields, "web_search_options", err) &&
+           read_messages(c, err) && read_tools(c, err) && read_tool_choice(c, err);
+}
+
+/* ---- The reply ---- */
 
 static void write_opening(job *j, bytes *out)
 {
-    open_chunk(j, out);
-    bytes_append_text(
-        out, "[{\"index\":0,\"finish_reason\":null,\"delta\":{\"role\":\"assistant\",\"content\":\"\"}}]}\n\n");
-}
-
-static void write_event(job *j, const hearth_event *event, bytes *out)
-{
-    if (!event->length)
-        return;
-    open_chunk(j, out);
-    bytes_append_text(out, "[{\"index\":0,\"finish_reason\":null,\"delta\":{\"content\":");
-    json_write_string(out, event->text, event->length);
-    bytes_append_text(out, "}}]");
-    if (j->generation.timings_per_token)
-        job_write_timings(event, out);
-    bytes_append_text(out, "}\n\n");
-}
-
-static void write_ending(job *j, const hearth_event *last, bytes *out)
-{
-    open_chunk(j, out);
-    bytes_format(out, "[{\"index\":0,\"finish_reason\":\"%s\",\"delta\":{}}]", finish_reason(last));
-    if (((const chat_reply *)j->context)->include_usage) {
-        bytes_append_text(out, "}\n\n");
-        open_chunk(j, out);
-        bytes_append_text(out, "[]");
-        write_usage(last, out);
+    for (choice *c = j->choices; c < j->choices + j->count; c++) {
+        openai_open_chunk(j, c, out);
+        bytes_append_text(out, "\"delta\":{\"role\":\"assistant\",\"content\":\"\"}");
+        openai_close_chunk(j, c, out);
     }
-    job_write_timings(last, out);
-    bytes_append_text(out, "}\n\ndata: [DONE]\n\n");
 }
 
-static void write_whole(job *j, const hearth_event *last, bytes *out)
+/* All but the opening brace. */
+static void write_call(const choice *c, const block *b, bytes *out)
 {
-    bytes_append_text(out, ((const chat_reply *)j->context)->head);
-    bytes_format(out, "[{\"index\":0,\"finish_reason\":\"%s\",\"message\":{\"role\":\"assistant\",\"content\":",
-                 finish_reason(last));
-    json_write_string(out, j->text.data, j->text.length);
-    bytes_append_text(out, "}}]");
-    write_usage(last, out);
-    job_write_timings(last, out);
-    bytes_append_text(out, "}");
+    bytes_append_text(out, "\"id\":");
+    json_write_string(out, b->call_id, strlen(b->call_id));
+    bytes_append_text(out, ",\"type\":\"function\",\"function\":{\"name\":");
+    json_write_string(out, b->name, strlen(b->name));
+    bytes_append_text(out, ",\"arguments\":");
+    json_write_string(out, block_text(c, b), b->length);
+    bytes_append_text(out, "}}");
 }
 
-static const dialect chat_dialect = {write_opening, write_event, write_ending, write_whole};
-
-static const char *make_head(exchange *x, bool is_stream)
+static void write_block_start(job *j, choice *c, const block *b, bytes *out)
 {
-    static atomic_uint replies;
-    uint64_t state = (uint64_t)clock_us() << 20 ^ replies++;
-    bytes head = {0};
-    bytes_format(&head,
-                 "{\"id\":\"chatcmpl-%016" PRIx64 "\",\"object\":\"chat.completion%s\",\"created\":%lld,"
-                 "\"system_fingerprint\":\"hearth-%s\",\"model\":",
-                 random_bits(&state), is_stream ? ".chunk" : "", (long long)time(NULL), hearth_version());
-    json_write_string(&head, x->service->name, strlen(x->service->name));
-    bytes_append_text(&head, ",\"choices\":");
-    const char *copy = head.failed ? NULL : arena_text(&x->memory, head.data, head.length);
-    bytes_free(&head);
-    return copy;
+    if (b->kind != HEARTH_PART_CALL)
+        return;
+    openai_open_chunk(j, c, out);
+    bytes_format(out, "\"delta\":{\"tool_calls\":[{\"index\":%d,", c->calls - 1);
+    write_call(c, b, out);
+    bytes_append_text(out, "]}");
+    openai_close_chunk(j, c, out);
 }
 
-/* A call would come back as text, which a client would take for the answer. */
-static bool check_no_tool_calls(const json_t *request, error *err)
+static void write_block_text(job *j, choice *c, const block *b, const hearth_part *part, bytes *out)
 {
-    const json_t *choice = field_get(request, "tool_choice");
-    if (value_is_text(choice, "none"))
-        return true;
-    if (json_array_size(field_get(request, "tools")))
-        return FAIL(err, HEARTH_UNSUPPORTED, "'tools' is not supported unless it is empty or 'tool_choice' is none");
-    return !choice || value_is_text(choice, "auto") ||
-           FAIL(err, HEARTH_UNSUPPORTED, "'tool_choice' is not supported unless it is none or auto");
+    bool is_call = b->kind == HEARTH_PART_CALL;
+    openai_open_chunk(j, c, out);
+    if (is_call)
+        bytes_format(out, "\"delta\":{\"tool_calls\":[{\"index\":%d,\"function\":{\"arguments\":", c->calls - 1);
+    else
+        bytes_append_text(out, b->kind == HEARTH_PART_TEXT ? "\"delta\":{\"content\":"
+                                                           : "\"delta\":{\"reasoning_content\":");
+    json_write_string(out, part->text, part->length);
+    bytes_append_text(out, is_call ? "}}]}" : "}");
+    openai_close_chunk(j, c, out);
+}
+
+static void write_message(job *j, choice *c, bytes *out)
+{
+    (void)j;
+    bytes_append_text(out, "\"message\":{\"role\":\"assistant\",\"content\":");
+    choice_write_joined(c, HEARTH_PART_TEXT, out);
+    if (choice_has(c, HEARTH_PART_REASONING)) {
+        bytes_append_text(out, ",\"reasoning_content\":");
+        choice_write_joined(c, HEARTH_PART_REASONING, out);
+    }
+    for (int i = 0, calls = 0; i < choice_block_count(c); i++) {
+        if (choice_block(c, i)->kind == HEARTH_PART_CALL) {
+            bytes_append_text(out, calls++ ? ",{" : ",\"tool_calls\":[{");
+            write_call(c, choice_block(c, i), out);
+        }
+    }
+    bytes_append_text(out, c->calls ? "]}" : "}");
 }
 
 bool route_chat(exchange *x, error *err)
 {
-    generation g;
-    json_t *stream_options = NULL;
-    if (!generation_read(x, &g, err) || !check_no_tool_calls(x->request, err) ||
-        !prompt_check_size(x, "messages", err) ||
-        !field_of_type(x->request, "stream_options", JSON_OBJECT, &stream_options, err))
-        return false;
-    chat_reply *reply = arena_alloc(&x->memory, 1, sizeof *reply);
-    if (!reply || !(reply->head = make_head(x, g.stream)))
-        return FAIL_NO_MEMORY(err);
-    prompt p = {0};
-    bool ok = field_bool(stream_options, "include_usage", &reply->include_usage, err) &&
-              prompt_from_messages(x, &p, err) &&
-              job_run(x, &(job_options){&g, prompt_tokens(&p), prompt_count(&p), &chat_dialect, reply}, err);
-    prompt_free(&p);
-    return ok;
+    static const dialect chat = {
+        .whole = openai_write_whole,
+        .opening = write_opening,
+        .progress = openai_write_progress,
+        .block_start = write_block_start,
+        .block_text = write_block_text,
+        .finish = openai_write_finish,
+        .ending = openai_write_ending,
+    };
+    openai_reply reply = {.write_content = write_message, .nothing = "\"delta\":{}"};
+    job *j = job_create(x, &chat, err);
+    return j && conversation_prepare(j, read_chat, true, err) &&
+           openai_start(j, "chatcmpl", j->generation.stream ? "chat.completion.chunk" : "chat.completion", reply,
+                        err) &&
+           job_run(j, err);
+}
+
+bool route_chat_count(exchange *x, error *err)
+{
+    return conversation_count(x, read_chat, "\"object\":\"response.input_tokens\",", err);
 }
 
 bool route_apply_template(exchange *x, error *err)
 {
-    prompt p = {0};
-    bool ok = prompt_from_messages(x, &p, err) &&
-              exchange_reply(x, json_pack("{so}", "prompt", json_from_bytes(p.text.data, p.text.length)), err);
-    prompt_free(&p);
-    return ok;
+    job *j = job_create(x, NULL, err);
+    if (!j || !conversation_prepare(j, read_chat, false, err))
+        return false;
+    const hearth_prompt *p = j->prompts.items->rendered;
+    return exchange_reply(x, json_pack("{so}", "prompt", json_from_bytes(p->text, p->length)), err);
 }

@@ -1,6 +1,7 @@
 #include "server/api/fields.h"
 
 #include "base/common.h"
+#include "text/json.h"
 
 #include <limits.h>
 #include <math.h>
@@ -43,6 +44,12 @@ bool field_int(const json_t *object, const char *name, int least, int *out, erro
     return true;
 }
 
+bool field_int_up_to(const json_t *object, const char *name, int least, int most, int *out, error *err)
+{
+    return (field_int(object, name, least, out, NULL) && *out <= most) ||
+           FAIL(err, HEARTH_INVALID, "'%s' must be a whole number from %d to %d", name, least, most);
+}
+
 bool field_float(const json_t *object, const char *name, double least, double most, float *out, error *err)
 {
     const json_t *value = field_get(object, name);
@@ -66,94 +73,100 @@ bool field_of_type(const json_t *object, const char *name, json_type type, json_
     return true;
 }
 
-static bool is_at_most_zero(const json_t *value)
+bool field_required(const json_t *object, const char *name, json_type type, json_t **out, error *err)
 {
-    return json_is_number(value) && json_number_value(value) <= 0;
+    *out = NULL;
+    return field_of_type(object, name, type, out, err) && (*out || FAIL(err, HEARTH_INVALID, "'%s' is required", name));
 }
 
-static bool is_negative(const json_t *value)
+static bool is_plain_text(const json_t *value)
 {
-    return json_is_number(value) && json_number_value(value) < 0;
+    return json_is_string(value) && strlen(json_string_value(value)) == json_string_length(value);
 }
 
-static bool is_one(const json_t *value)
+bool field_text(const json_t *object, const char *name, const char **out, error *err)
 {
-    return json_number_value(value) == 1;
+    const json_t *value = field_get(object, name);
+    if (value && !is_plain_text(value))
+        return FAIL(err, HEARTH_INVALID, "'%s' must be a string without a NUL", name);
+    if (value)
+        *out = json_string_value(value);
+    return true;
 }
 
-static bool is_off(const json_t *value)
+bool field_copy(const json_t *object, const char *name, arena *memory, const char **out, error *err)
 {
-    return json_is_false(value) || is_at_most_zero(value);
+    const char *text = NULL;
+    return field_text(object, name, &text, err) &&
+           (!text || (*out = arena_text(memory, text, strlen(text))) || FAIL_NO_MEMORY(err));
 }
 
-static bool is_empty(const json_t *value)
+bool field_choice(const json_t *object, const char *name, const char *choices, const char **out, error *err)
 {
-    return value_is_text(value, "") || (json_is_array(value) && !json_array_size(value));
+    const json_t *value = field_get(object, name);
+    for (const char *at = choices; is_plain_text(value) && *at;) {
+        size_t length = strcspn(at, "|");
+        if (length == json_string_length(value) && !memcmp(at, json_string_value(value), length))
+            return field_text(object, name, out, err);
+        at += length + (at[length] == '|');
+    }
+    return !value || FAIL(err, HEARTH_INVALID, "'%s' must be one of %s", name, choices);
 }
 
-static bool is_never_neutral(const json_t *value)
+bool field_texts(const json_t *object, const char *name, int most, arena *memory, server_texts *out, error *err)
 {
-    (void)value;
+    const json_t *value = field_get(object, name);
+    if (!value)
+        return true;
+    size_t count = json_is_array(value) ? json_array_size(value) : 1, total_bytes = 0, most_bytes = 64 * (size_t)most;
+    const char **items = (const char **)arena_alloc(memory, MIN(count, (size_t)most) + 1, sizeof *items);
+    if (!items)
+        return FAIL_NO_MEMORY(err);
+    *out = (server_texts){.items = items};
+    for (size_t i = 0; i < count; i++) {
+        const json_t *item = json_is_array(value) ? json_array_get(value, i) : value;
+        size_t length = json_string_length(item);
+        if (!is_plain_text(item))
+            return FAIL(err, HEARTH_INVALID, "'%s' must be a string or an array of strings, without a NUL", name);
+        if (count > (size_t)most || (total_bytes += length) > most_bytes)
+            return FAIL(err, HEARTH_INVALID, "'%s' may hold up to %d strings, of %zu bytes in all", name, most,
+                        most_bytes);
+        if (length && !(items[out->count++] = arena_text(memory, json_string_value(item), length)))
+            return FAIL_NO_MEMORY(err);
+    }
+    return true;
+}
+
+bool field_refuse(const json_t *object, const char *name, error *err)
+{
+    const json_t *value = field_get(object, name);
+    return !value || json_is_false(value) || value_is_text(value, "") ||
+           (json_is_array(value) && !json_array_size(value)) ||
+           FAIL(err, HEARTH_UNSUPPORTED, "'%s' is not supported", name);
+}
+
+bool field_within(const char *name, error *err)
+{
+    error_prefix(err, "'%s'", name);
     return false;
 }
 
-static bool is_plain_text(const json_t *format)
+bool field_within_item(const char *name, size_t index, error *err)
 {
-    const json_t *type = field_get(format, "type");
-    return json_is_object(format) && (!type || value_is_text(type, "text"));
+    error_prefix(err, "'%s'[%zu]", name, index);
+    return false;
 }
 
-static bool is_none(const json_t *value)
+bool text_keep(bytes *text, arena *memory, const char **out, error *err)
 {
-    return value_is_text(value, "none");
+    *out = text->failed ? NULL : arena_text(memory, text->length ? text->data : "", text->length);
+    bytes_free(text);
+    return *out || FAIL_NO_MEMORY(err);
 }
 
-static bool is_text_only(const json_t *modalities)
+bool value_keep(const json_t *value, arena *memory, const char **out, error *err)
 {
-    return json_array_size(modalities) == 1 && value_is_text(json_array_get(modalities, 0), "text");
-}
-
-static const struct {
-    const char *name;
-    bool (*is_neutral)(const json_t *value);
-    const char *neutral;
-} unsupported[] = {
-    {"n", is_one, "1"},
-    {"n_cmpl", is_one, "1"},
-    {"grammar", is_empty, "empty"},
-    {"json_schema", is_never_neutral, "null"},
-    {"response_format", is_plain_text, "of type text"},
-    {"functions", is_empty, "empty"},
-    {"dry_multiplier", is_at_most_zero, "0"},
-    {"xtc_probability", is_at_most_zero, "0"},
-    {"top_n_sigma", is_at_most_zero, "0 or less"},
-    {"dynatemp_range", is_at_most_zero, "0"},
-    {"mirostat", is_at_most_zero, "0"},
-    {"adaptive_target", is_negative, "below 0"},
-    {"min_keep", is_at_most_zero, "0"},
-    {"banned_strings", is_empty, "empty"},
-    {"n_probs", is_at_most_zero, "0"},
-    {"logprobs", is_off, "false"},
-    {"top_logprobs", is_at_most_zero, "0"},
-    {"n_indent", is_at_most_zero, "0"},
-    {"t_max_predict_ms", is_at_most_zero, "0"},
-    {"lora", is_empty, "empty"},
-    {"image_data", is_empty, "empty"},
-    {"modalities", is_text_only, "[\"text\"]"},
-    {"response_fields", is_empty, "empty"},
-    {"return_progress", is_off, "false"},
-    {"reasoning_format", is_none, "none"},
-    {"thinking_budget_tokens", is_negative, "-1"},
-    {"reasoning_budget_tokens", is_negative, "-1"},
-};
-
-bool fields_check_supported(const json_t *request, error *err)
-{
-    for (size_t i = 0; i < COUNT_OF(unsupported); i++) {
-        const json_t *value = field_get(request, unsupported[i].name);
-        if (value && !unsupported[i].is_neutral(value))
-            return FAIL(err, HEARTH_UNSUPPORTED, "'%s' is not supported unless it is %s", unsupported[i].name,
-                        unsupported[i].neutral);
-    }
-    return true;
+    bytes text = {0};
+    json_write(&text, value);
+    return text_keep(&text, memory, out, err);
 }

@@ -3,247 +3,264 @@
 #include "base/common.h"
 #include "server/api/api.h"
 #include "server/api/fields.h"
-#include "server/api/sampler_order.h"
-#include "text/json.h"
+#include "server/api/sampling_fields.h"
 
-#include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-enum { MOST_STOPS = 1024, STOP_LIMIT_BYTES = 4096 };
+enum { MOST_TRIGGERS = 256, MOST_PRESERVED = 1024, USUAL_TOP_CHANCES = 20 };
 
-static const double HUGE_SETTING = 1e6; /* past any use, and far from overflowing a float */
-
-generation generation_defaults(const service *s)
+static generation generation_defaults(const service *s)
 {
-    return (generation){
-        .sampling = s->options.reply.sampling,
-        .max_tokens = s->options.reply.max_tokens,
-        .stops = s->options.reply.stops,
-        .cache_prompt = !s->options.reply.no_cache,
-        .ping_seconds = s->options.reply.ping_seconds,
-    };
+    return (generation){.settings = s->options.reply, .schema_field = "json_schema", .choices = 1, .slot = -1};
 }
 
-/* Of synonyms, the one read last counts. */
-static bool read_numbers(const json_t *request, generation *g, error *err)
+/* Of synonyms, here and below, the one read last counts. */
+static bool read_limits(exchange *x, const json_t *request, generation *g, error *err)
 {
-    hearth_sampling *s = &g->sampling;
-    bool ok = field_int(request, "max_tokens", -2, &g->max_tokens, err) &&
-              field_int(request, "max_completion_tokens", -2, &g->max_tokens, err) &&
-              field_int(request, "n_predict", -2, &g->max_tokens, err) &&
-              field_int(request, "sse_ping_interval", -1, &g->ping_seconds, err) &&
-              field_float(request, "temperature", -HUGE_SETTING, HUGE_SETTING, &s->temperature, err) &&
-              field_int(request, "top_k", -1, &s->top_k, err) && field_float(request, "top_p", 0, 1, &s->top_p, err) &&
-              field_float(request, "min_p", 0, 1, &s->min_p, err) &&
-              field_float(request, "typical_p", 0, 1, &s->typical_p, err) &&
-              field_int(request, "repeat_last_n", -1, &s->repeat_last_n, err) &&
-              field_float(request, "repeat_penalty", 1 / HUGE_SETTING, HUGE_SETTING, &s->repeat_penalty, err) &&
-              field_float(request, "presence_penalty", -HUGE_SETTING, HUGE_SETTING, &s->presence_penalty, err) &&
-              field_float(request, "frequency_penalty", -HUGE_SETTING, HUGE_SETTING, &s->frequency_penalty, err);
-    s->temperature = MAX(0, s->temperature);
-    s->top_k = MAX(0, s->top_k);
+    reply_defaults *s = &g->settings;
+    server_texts stops = {0};
+    bool ok = field_int(request, "max_tokens", -2, &s->max_tokens, err) &&
+              field_int(request, "max_completion_tokens", -2, &s->max_tokens, err) &&
+              field_int(request, "n_predict", -2, &s->max_tokens, err) &&
+              field_int_up_to(request, "n", 1, MOST_CHOICES, &g->choices, err) &&
+              field_int_up_to(request, "n_cmpl", 1, MOST_CHOICES, &g->choices, err) &&
+              field_int(request, "n_indent", 0, &g->least_indent, err) &&
+              field_int(request, "t_max_predict_ms", -1, &g->most_ms, err) &&
+              field_texts(request, "stop", MOST_STOPS, &x->memory, &stops, err);
+    s->stops = stops.count ? stops : s->stops;
     return ok;
 }
 
-/* Clients send 64-bit seeds, of which llama-server keeps the low half. */
-static bool read_seed(const json_t *request, uint32_t *seed, error *err)
+static bool read_caching(const json_t *request, const hearth_info *info, generation *g, error *err)
 {
-    const json_t *value = field_get(request, "seed");
-    if (value && !value_is_whole(value))
-        return FAIL(err, HEARTH_INVALID, "'seed' must be a whole number");
-    if (value)
-        *seed = (uint32_t)(json_is_integer(value) ? json_integer_value(value)
-                                                  : (json_int_t)fmod(json_real_value(value), 0x1p32));
-    return true;
+    reply_defaults *s = &g->settings;
+    bool caches = !s->no_cache;
+    int discard = 0;
+    if (!field_bool(request, "cache_prompt", &caches, err) || !field_int(request, "n_keep", -1, &s->keep, err) ||
+        !field_int(request, "n_cache_reuse", 0, &s->least_reuse, err) ||
+        !field_int(request, "n_discard", 0, &discard, err) ||
+        !field_int_up_to(request, "id_slot", -1, info->sequences - 1, &g->slot, err))
+        return false;
+    s->no_cache = !caches;
+    s->shift &= info->can_shift;
+    s->least_reuse *= info->can_shift;
+    return !(discard && s->shift) || FAIL(err, HEARTH_UNSUPPORTED, "'n_discard' is not supported unless it is 0");
 }
 
-static bool read_stops(exchange *x, server_texts *stops, error *err)
+/* `logprobs` is a switch in a chat, and a count in a completion. */
+static bool read_chances(const json_t *request, generation *g, error *err)
 {
-    const json_t *value = field_get(x->request, "stop");
-    if (!value)
-        return true;
-    size_t count = json_is_array(value) ? json_array_size(value) : 1;
-    if (count > MOST_STOPS)
-        return FAIL(err, HEARTH_INVALID, "'stop' may hold up to %d strings", MOST_STOPS);
-    const char **items = (const char **)arena_alloc(&x->memory, count + 1, sizeof *items);
-    if (!items)
-        return FAIL_NO_MEMORY(err);
-    *stops = (server_texts){.items = items};
-    for (size_t i = 0; i < count; i++) {
-        const json_t *item = json_is_array(value) ? json_array_get(value, i) : value;
-        size_t length = json_string_length(item);
-        if (!json_is_string(item) || length > STOP_LIMIT_BYTES || strlen(json_string_value(item)) != length)
-            return FAIL(err, HEARTH_INVALID,
-                        "'stop' must be a string or an array of strings, each of up to %d bytes and "
-                        "without a NUL",
-                        STOP_LIMIT_BYTES);
-        if (length && !(items[stops->count++] = arena_text(&x->memory, json_string_value(item), length)))
-            return FAIL_NO_MEMORY(err);
-    }
-    return true;
-}
-
-/* `totals` has a place for each token of the vocabulary. As in llama-server, an id beyond it is skipped: front ends
- * send such ids when they have fallen back on another tokenizer. */
-static void add_bias(const hearth_info *info, float *totals, double token, float bias)
-{
-    if (token >= 0 && token < info->vocabulary)
-        totals[(int)token] += bias;
-}
-
-static bool bias_text(const service *s, float *totals, const char *text, size_t length, float bias, error *err)
-{
-    size_t count;
-    int32_t *tokens = hearth_tokenize(s->model, text, length, 0, &count, err);
-    for (size_t i = 0; tokens && i < count; i++)
-        add_bias(s->info, totals, tokens[i], bias);
-    hearth_free(tokens);
-    return tokens;
-}
-
-static bool refuse_bias(error *err)
-{
-    return FAIL(err, HEARTH_INVALID,
-                "'logit_bias' must map tokens to numbers or false, as an object or an array of pairs");
-}
-
-static bool read_bias(const json_t *value, float *bias, error *err)
-{
-    double number = json_number_value(value);
-    *bias = json_is_false(value) || number < -HUGE_SETTING ? -INFINITY : (float)MIN(number, HUGE_SETTING);
-    return json_is_false(value) || json_is_number(value) || refuse_bias(err);
-}
-
-static bool add_bias_pairs(const service *s, const json_t *pairs, float *totals, error *err)
-{
-    for (size_t i = 0; i < json_array_size(pairs); i++) {
-        const json_t *pair = json_array_get(pairs, i), *token = json_array_get(pair, 0);
-        float bias;
-        if (json_array_size(pair) != 2 || !(value_is_whole(token) || json_is_string(token)))
-            return refuse_bias(err);
-        if (!read_bias(json_array_get(pair, 1), &bias, err))
-            return false;
-        if (json_is_number(token))
-            add_bias(s->info, totals, json_number_value(token), bias);
-        else if (!bias_text(s, totals, json_string_value(token), json_string_length(token), bias, err))
-            return false;
-    }
-    return true;
-}
-
-static bool add_bias_map(const service *s, json_t *map, float *totals, error *err)
-{
-    for (void *at = json_object_iter(map); at; at = json_object_iter_next(map, at)) {
-        const char *key = json_object_iter_key(at);
-        float bias;
-        if (!read_bias(json_object_iter_value(at), &bias, err))
-            return false;
-        if (*key && !key[strspn(key, "0123456789")])
-            add_bias(s->info, totals, strtod(key, NULL), bias);
-        else if (!bias_text(s, totals, key, strlen(key), bias, err))
-            return false;
-    }
-    return true;
-}
-
-static bool list_biases(exchange *x, const float *totals, hearth_sampling *sampling, error *err)
-{
-    int vocabulary = x->service->info->vocabulary;
-    size_t count = 0;
-    for (int token = 0; token < vocabulary; token++)
-        count += totals[token] != 0;
-    hearth_bias *biases = arena_alloc(&x->memory, count + 1, sizeof *biases);
-    if (!biases)
-        return FAIL_NO_MEMORY(err);
-    sampling->biases = biases;
-    sampling->bias_count = 0;
-    for (int token = 0; token < vocabulary; token++)
-        if (totals[token] != 0)
-            biases[sampling->bias_count++] = (hearth_bias){token, totals[token]};
-    return true;
-}
-
-/* Summed by token, so that a long list costs the sampler no more than the vocabulary does. */
-static bool read_biases(exchange *x, hearth_sampling *sampling, error *err)
-{
-    json_t *value = field_get(x->request, "logit_bias");
-    if (value && !json_is_array(value) && !json_is_object(value))
-        return refuse_bias(err);
-    if (!json_array_size(value) && !json_object_size(value))
-        return true;
-    float *totals = calloc((size_t)x->service->info->vocabulary, sizeof *totals);
-    if (!totals)
-        return FAIL_NO_MEMORY(err);
-    bool ok = add_bias_pairs(x->service, value, totals, err) && add_bias_map(x->service, value, totals, err) &&
-              list_biases(x, totals, sampling, err);
-    free(totals);
+    const json_t *asked = field_get(request, "logprobs");
+    g->top_chances = json_is_true(asked) ? USUAL_TOP_CHANCES : 0;
+    bool ok =
+        (json_is_boolean(asked) || field_int_up_to(request, "logprobs", 0, MOST_TOP_CHANCES, &g->top_chances, err)) &&
+        field_int_up_to(request, "top_logprobs", 0, MOST_TOP_CHANCES, &g->top_chances, err) &&
+        field_int_up_to(request, "n_probs", 0, MOST_TOP_CHANCES, &g->top_chances, err) &&
+        field_bool(request, "post_sampling_probs", &g->sampled_chances, err);
+    g->chances = g->top_chances || (asked && !json_is_false(asked));
     return ok;
 }
 
-static bool read_order(const json_t *request, hearth_sampling *sampling, error *err)
+static bool read_streaming(const json_t *request, generation *g, error *err)
+{
+    json_t *options = NULL;
+    return field_bool(request, "stream", &g->stream, err) &&
+           field_of_type(request, "stream_options", JSON_OBJECT, &options, err) &&
+           (field_bool(options, "include_usage", &g->include_usage, err) || field_within("stream_options", err)) &&
+           field_bool(request, "timings_per_token", &g->timings_per_token, err) &&
+           field_bool(request, "return_progress", &g->progress, err) && field_bool(request, "echo", &g->echo, err) &&
+           field_int(request, "sse_ping_interval", -1, &g->settings.ping_seconds, err);
+}
+
+static bool read_reasoning(exchange *x, const json_t *request, generation *g, error *err)
+{
+    reply_defaults *s = &g->settings;
+    const char *format;
+    int budget = -1;
+    bool ok = field_choice(request, "reasoning_format", REASONING_FORMATS, &format, err) &&
+              field_copy(request, "reasoning_format", &x->memory, &s->reasoning_format, err) &&
+              field_int(request, "thinking_budget_tokens", -1, &budget, err) &&
+              field_int(request, "reasoning_budget_tokens", -1, &budget, err) &&
+              field_copy(request, "reasoning_budget_message", &x->memory, &s->reasoning_message, err) &&
+              field_copy(request, "reasoning_budget_start_tag", &x->memory, &g->reasoning_start, err) &&
+              field_copy(request, "reasoning_budget_end_tag", &x->memory, &g->reasoning_end, err) &&
+              field_refuse(request, "reasoning_budget_end_tags", err);
+    s->reasoning_budget = budget < 0 ? s->reasoning_budget : budget;
+    return ok;
+}
+
+/* Adapters that the list leaves out are off. */
+static bool read_adapters(exchange *x, const json_t *request, generation *g, error *err)
 {
     json_t *list = NULL;
-    if (!field_of_type(request, "samplers", JSON_ARRAY, &list, err))
+    g->adapter_scales = x->adapter_scales;
+    if (!field_of_type(request, "lora", JSON_ARRAY, &list, err))
         return false;
-    if (!list)
+    if (!json_array_size(list))
         return true;
-    bytes names = {0};
-    bytes_append_text(&names, "");
-    bool ok = true;
-    for (size_t i = 0; ok && i < json_array_size(list); i++) {
-        const char *name = json_string_value(json_array_get(list, i));
-        ok = name || FAIL(err, HEARTH_INVALID, "each item must be a string");
-        bytes_format(&names, "%s;", ok ? name : "");
+    int count = x->service->info->adapters;
+    float *scales = arena_alloc(&x->memory, (size_t)count + 1, sizeof *scales);
+    if (!scales)
+        return FAIL_NO_MEMORY(err);
+    g->adapter_scales = scales;
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *item = json_array_get(list, i);
+        int id = count;
+        if (!field_int(item, "id", 0, &id, NULL) || id >= count)
+            return FAIL(err, HEARTH_INVALID, "'lora'[%zu] needs the 'id' of an adapter; the server has %d", i, count);
+        if (!field_float(item, "scale", -1e6, 1e6, &scales[id], err))
+            return field_within_item("lora", i, err);
     }
-    ok = ok && (names.failed ? FAIL_NO_MEMORY(err) : sampler_order_apply(names.data, sampling, err));
-    if (!ok)
-        error_prefix(err, "'samplers'");
-    bytes_free(&names);
+    return true;
+}
+
+bool generation_set_schema(exchange *x, const char *field, const json_t *schema, generation *g, error *err)
+{
+    g->schema_field = field;
+    g->settings.grammar = g->settings.schema_grammar = NULL;
+    g->settings.schema = "{\"type\":\"object\"}";
+    return !json_object_size(schema) || value_keep(schema, &x->memory, &g->settings.schema, err);
+}
+
+bool generation_read_format(exchange *x, const json_t *object, const char *name, generation *g, error *err)
+{
+    json_t *format = NULL, *wrapper = NULL, *schema = NULL;
+    const char *type = "text";
+    if (!field_of_type(object, name, JSON_OBJECT, &format, err))
+        return false;
+    if (!field_choice(format, "type", "text|json_object|json_schema", &type, err) ||
+        !field_of_type(format, "json_schema", JSON_OBJECT, &wrapper, err) ||
+        !field_of_type(format, "schema", JSON_OBJECT, &schema, err) ||
+        !field_of_type(wrapper, "schema", JSON_OBJECT, &schema, err))
+        return field_within(name, err);
+    return !strcmp(type, "text") || generation_set_schema(x, name, schema, g, err);
+}
+
+/* A trigger is a text, or llama-server's object: its types 0 and 1 are a token and a word, and the rest patterns. */
+static bool read_triggers(exchange *x, const json_t *list, server_texts *out, error *err)
+{
+    size_t count = json_array_size(list);
+    if (!count || count > MOST_TRIGGERS)
+        return FAIL(err, HEARTH_INVALID, "'grammar_lazy' needs from 1 to %d 'grammar_triggers'", MOST_TRIGGERS);
+    json_t *texts = json_array(), *holder = json_pack("{so}", "grammar_triggers", texts);
+    bool ok = holder || FAIL_NO_MEMORY(err);
+    for (size_t i = 0; ok && i < count; i++) {
+        json_t *item = json_array_get(list, i), *text = json_is_object(item) ? field_get(item, "value") : item;
+        int type = 1;
+        if (!field_int_up_to(item, "type", 0, 1, &type, NULL) || !json_string_length(text))
+            ok = FAIL(err, HEARTH_UNSUPPORTED, "'grammar_triggers'[%zu] must be a word or a token, not a pattern", i);
+        else
+            ok = !json_array_append(texts, text) || FAIL_NO_MEMORY(err);
+    }
+    ok = ok && field_texts(holder, "grammar_triggers", MOST_TRIGGERS, &x->memory, out, err);
+    json_decref(holder);
     return ok;
 }
 
-bool generation_read(exchange *x, generation *g, error *err)
+static bool read_rules(exchange *x, const json_t *request, generation *g, error *err)
 {
-    const json_t *request = x->request;
-    *g = generation_defaults(x->service);
-    return fields_check_supported(request, err) && read_numbers(request, g, err) &&
-           read_seed(request, &g->sampling.seed, err) && read_stops(x, &g->stops, err) &&
-           read_biases(x, &g->sampling, err) && read_order(request, &g->sampling, err) &&
-           field_bool(request, "ignore_eos", &g->sampling.ignore_end, err) &&
-           field_bool(request, "cache_prompt", &g->cache_prompt, err) &&
-           field_bool(request, "stream", &g->stream, err) &&
-           field_bool(request, "timings_per_token", &g->timings_per_token, err);
+    const char *grammar = "";
+    json_t *schema = NULL, *triggers = NULL;
+    bool is_lazy = false;
+    if (!field_copy(request, "grammar", &x->memory, &grammar, err) ||
+        !field_of_type(request, "json_schema", JSON_OBJECT, &schema, err) ||
+        (schema && !generation_set_schema(x, "json_schema", schema, g, err)) ||
+        !generation_read_format(x, request, "response_format", g, err) ||
+        !field_bool(request, "grammar_lazy", &is_lazy, err) ||
+        !field_of_type(request, "grammar_triggers", JSON_ARRAY, &triggers, err) ||
+        !field_texts(request, "preserved_tokens", MOST_PRESERVED, &x->memory, &g->preserved, err))
+        return false;
+    reply_defaults *s = &g->settings;
+    if (*grammar && s->schema && !s->schema_grammar)
+        return FAIL(err, HEARTH_INVALID, "give only one of 'grammar' and '%s'", g->schema_field);
+    if (*grammar) {
+        s->grammar = grammar;
+        s->schema = s->schema_grammar = NULL;
+    }
+    return !is_lazy || !(s->grammar || s->schema) || read_triggers(x, triggers, &g->triggers, err);
 }
 
-/* 0.8, not 0.800000011920929. */
-static double as_typed(float value)
+static bool check_text_only(const json_t *request, error *err)
 {
-    char digits[32];
-    snprintf(digits, sizeof digits, "%.7g", value);
-    return strtod(digits, NULL);
+    const json_t *kinds = field_get(request, "modalities");
+    if (kinds && !(json_array_size(kinds) == 1 && value_is_text(json_array_get(kinds, 0), "text")))
+        return FAIL(err, HEARTH_UNSUPPORTED, "'modalities' is not supported unless it is [\"text\"]");
+    return field_refuse(request, "image_data", err) && field_refuse(request, "audio", err);
+}
+
+bool generation_read(exchange *x, const json_t *request, generation *g, error *err)
+{
+    *g = generation_defaults(x->service);
+    return check_text_only(request, err) && read_limits(x, request, g, err) &&
+           sampling_read(x, request, &g->settings.sampling, err) && read_caching(request, x->service->info, g, err) &&
+           read_chances(request, g, err) && read_streaming(request, g, err) && read_reasoning(x, request, g, err) &&
+           read_adapters(x, request, g, err) && read_rules(x, request, g, err);
+}
+
+bool generation_compile_schema(exchange *x, generation *g, error *err)
+{
+    reply_defaults *s = &g->settings;
+    if (!s->schema || s->schema_grammar)
+        return true;
+    char *grammar = hearth_schema_grammar(s->schema, err);
+    if (!grammar)
+        return field_within(g->schema_field, err);
+    s->schema_grammar = arena_text(&x->memory, grammar, strlen(grammar));
+    hearth_free(grammar);
+    return s->schema_grammar || FAIL_NO_MEMORY(err);
+}
+
+/* A text of several tokens is never hidden, so it needs nothing. */
+static bool add_preserved(exchange *x, server_texts texts, hearth_rules *rules, error *err)
+{
+    int32_t *spelt = arena_alloc(&x->memory, (size_t)rules->spelt_count + (size_t)texts.count, sizeof *spelt);
+    if (!spelt)
+        return FAIL_NO_MEMORY(err);
+    for (int i = 0; i < rules->spelt_count; i++)
+        spelt[i] = rules->spelt_tokens[i];
+    rules->spelt_tokens = spelt;
+    for (int i = 0; i < texts.count; i++) {
+        size_t count;
+        const char *text = texts.items[i];
+        int32_t *tokens = hearth_tokenize(x->service->model, text, strlen(text), HEARTH_PARSE_SPECIAL, &count, err);
+        if (!tokens)
+            return false;
+        if (count == 1)
+            spelt[rules->spelt_count++] = tokens[0];
+        hearth_free(tokens);
+    }
+    return true;
+}
+
+bool generation_rules(exchange *x, const generation *g, const hearth_rules *of_prompt, hearth_rules *out, error *err)
+{
+    *out = reply_defaults_rules(&g->settings, of_prompt);
+    if (g->triggers.count) {
+        out->triggers = g->triggers.items;
+        out->trigger_count = g->triggers.count;
+    }
+    if (!out->reasoning_end && g->reasoning_start && *g->reasoning_start && g->reasoning_end && *g->reasoning_end) {
+        out->reasoning_start = g->reasoning_start;
+        out->reasoning_end = g->reasoning_end;
+    }
+    return !g->preserved.count || add_preserved(x, g->preserved, out, err);
 }
 
 json_t *generation_describe(const generation *g)
 {
-    json_t *stops = json_array();
-    for (int i = 0; i < g->stops.count; i++) {
-        if (json_array_append_new(stops, json_from_bytes(g->stops.items[i], strlen(g->stops.items[i])))) {
-            json_decref(stops);
-            return NULL;
-        }
-    }
-    const hearth_sampling *s = &g->sampling;
+    const reply_defaults *s = &g->settings;
+    json_t *all = sampling_describe(&s->sampling);
     /* clang-format off */
-    return json_pack("{sI sf si sf sf sf si sf sf sf sb si si so sb}",
-                     "seed", (json_int_t)s->seed, "temperature", as_typed(s->temperature), "top_k", s->top_k,
-                     "top_p", as_typed(s->top_p), "min_p", as_typed(s->min_p), "typical_p", as_typed(s->typical_p),
-                     "repeat_last_n", s->repeat_last_n, "repeat_penalty", as_typed(s->repeat_penalty),
-                     "presence_penalty", as_typed(s->presence_penalty),
-                     "frequency_penalty", as_typed(s->frequency_penalty), "ignore_eos", s->ignore_end,
-                     "n_predict", g->max_tokens, "max_tokens", g->max_tokens, "stop", stops, "stream", g->stream);
+    json_t *rest = json_pack("{si si si so sb si sb sb ss}",
+                             "n_predict", s->max_tokens, "max_tokens", s->max_tokens, "n_keep", s->keep,
+                             "stop", texts_describe(s->stops), "stream", g->stream, "n_probs", g->top_chances,
+                             "post_sampling_probs", g->sampled_chances, "timings_per_token", g->timings_per_token,
+                             "reasoning_format", s->reasoning_format);
     /* clang-format on */
+    if (!json_object_update_new(all, rest))
+        return all;
+    json_decref(all);
+    return NULL;
 }
 
 json_t *api_describe_defaults(const service *s)

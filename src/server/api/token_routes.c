@@ -35,7 +35,7 @@ bool route_tokenize(exchange *x, error *err)
         return false;
     prompt p = {0};
     unsigned flags = (add_special ? HEARTH_ADD_SPECIAL : 0) | (parse_special ? HEARTH_PARSE_SPECIAL : 0);
-    bool ok = prompt_from_field(x, "content", flags, &p, err);
+    bool ok = prompt_from_value(x->service, field_get(x->request, "content"), "content", flags, &p, err);
     bytes_append_text(&x->reply, "{\"tokens\":[");
     for (size_t i = 0; ok && i < prompt_count(&p); i++) {
         bytes_append_text(&x->reply, i ? "," : "");
@@ -53,13 +53,15 @@ bool route_detokenize(exchange *x, error *err)
 {
     json_t *tokens;
     prompt p = {0};
-    bool ok =
-        field_of_type(x->request, "tokens", JSON_ARRAY, &tokens, err) && prompt_from_field(x, "tokens", 0, &p, err);
+    bytes text = {0};
+    bool ok = field_required(x->request, "tokens", JSON_ARRAY, &tokens, err) &&
+              prompt_from_value(x->service, tokens, "tokens", 0, &p, err);
     if (ok) {
-        prompt_spell(x->service->model, &p, &p.text);
-        json_t *content = p.text.failed ? NULL : json_from_bytes(p.text.data, p.text.length);
+        prompt_spell(x->service->model, &p, &text);
+        json_t *content = text.failed ? NULL : json_from_bytes(text.data, text.length);
         ok = exchange_reply(x, json_pack("{so}", "content", content), err);
     }
+    bytes_free(&text);
     prompt_free(&p);
     return ok;
 }

@@ -1,0 +1,213 @@
+/* Reads a request of OpenAI's Responses API. */
+#include "server/api/fields.h"
+#include "server/api/history.h"
+#include "server/api/routes.h"
+#include "text/json.h"
+
+#include <string.h>
+
+/* Appends the stored items of a response, or one stored item. */
+static bool recall(exchange *x, const char *id, size_t *recalled_bytes, json_t *items, error *err)
+{
+    bytes text = {0};
+    bool is_kept = item_store_get(x->service->api->responses, id, &text);
+    *recalled_bytes += text.length;
+    bool ok = (is_kept || FAIL(err, HEARTH_INVALID, "'%.100s' was not stored, or is no longer", id)) &&
+              (*recalled_bytes <= STORE_BYTES ||
+               FAIL(err, HEARTH_INVALID, "a request may refer to up to %d MiB of items", STORE_BYTES >> 20));
+    json_t *stored = ok && !text.failed ? json_parse(text.data, text.length, NULL) : NULL;
+    ok = ok && (!(json_is_array(stored) ? json_array_extend(items, stored) : json_array_append(items, stored)) ||
+                FAIL_NO_MEMORY(err));
+    json_decref(stored);
+    bytes_free(&text);
+    return ok;
+}
+
+static bool read_texts(history *h, const char *role, const json_t *item, const char *name, error *err)
+{
+    const json_t *content = field_get(item, name);
+    if (!json_is_string(content) && !json_is_array(content))
+        return FAIL(err, HEARTH_INVALID, "'%s' must be a string or an array of parts", name);
+    history_add_text(h, role, content);
+    for (size_t i = 0; i < json_array_size(content); i++) {
+        const json_t *part = json_array_get(content, i);
+        const char *type = "text";
+        json_t *text;
+        if (!field_text(part, "type", &type, err))
+            return field_within_item(name, i, err);
+        bool is_refusal = !strcmp(type, "refusal");
+        if (!is_refusal && !field_choice(part, "type", "input_text|output_text|text", &type, NULL))
+            return FAIL(err, HEARTH_UNSUPPORTED, "'%s' of type '%.40s' is not supported", name, type);
+        if (!field_required(part, is_refusal ? "refusal" : "text", JSON_STRING, &text, err))
+            return field_within_item(name, i, err);
+        history_add_text(h, role, text);
+    }
+    return true;
+}
+
+/* The assistant's items in a row are one message. */
+static bool read_message(history *h, const json_t *item, error *err)
+{
+    const char *role = NULL;
+    if (!field_choice(item, "role", "user|assistant|system|developer", &role, err))
+        return false;
+    if (!role)
+        return FAIL(err, HEARTH_INVALID, "a message must be an object with a 'role'");
+    if (strcmp(role, "assistant") != 0)
+        history_end_message(h);
+    return read_texts(h, role, item, "content", err);
+}
+
+static bool read_reasoning_item(history *h, const json_t *item, error *err)
+{
+    json_t *parts = NULL, *text;
+    const char *name = json_array_size(field_get(item, "content")) ? "content" : "summary";
+    if (!field_of_type(item, name, JSON_ARRAY, &parts, err))
+        return false;
+    for (size_t i = 0; i < json_array_size(parts); i++) {
+        if (!field_required(json_array_get(parts, i), "text", JSON_STRING, &text, err))
+            return field_within_item(name, i, err);
+        history_add_reasoning(h, text);
+    }
+    return true;
+}
+
+static bool read_item(history *h, const json_t *item, error *err)
+{
+    const char *type = "message";
+    json_t *id, *name, *arguments;
+    if (!field_text(item, "type", &type, err))
+        return false;
+    if (!strcmp(type, "message"))
+        return read_message(h, item, err);
+    if (!strcmp(type, "reasoning"))
+        return read_reasoning_item(h, item, err);
+    bool is_call = !strcmp(type, "function_call");
+    if (!is_call && strcmp(type, "function_call_output") != 0)
+        return FAIL(err, HEARTH_UNSUPPORTED, "an item of type '%.40s' is not supported", type);
+    if (!field_required(item, "call_id", JSON_STRING, &id, err))
+        return false;
+    if (!is_call) {
+        history_start_result(h, id);
+        return read_texts(h, "tool", item, "output", err);
+    }
+    if (!field_required(item, "name", JSON_STRING, &name, err) ||
+        !field_required(item, "arguments", JSON_STRING, &arguments, err))
+        return false;
+    history_add_call(h, id, name, arguments);
+    return true;
+}
+
+/* Reads the items from `*done` on. */
+static bool read_new_items(history *h, const json_t *items, size_t *done, error *err)
+{
+    for (; *done < json_array_size(items); ++*done)
+        if (!read_item(h, json_array_get(items, *done), err))
+            return false;
+    return true;
+}
+
+static bool add_item(exchange *x, json_t *item, size_t *recalled_bytes, json_t *items, error *err)
+{
+    const char *id = "";
+    if (value_is_text(field_get(item, "type"), "item_reference"))
+        return field_text(item, "id", &id, err) && recall(x, id, recalled_bytes, items, err);
+    return !json_array_append(items, item) || FAIL_NO_MEMORY(err);
+}
+
+/* Fills `items` with those of the previous response and this request's, and reads them. */
+static bool read_input(exchange *x, const json_t *fields, history *h, json_t *items, error *err)
+{
+    json_t *input = field_get(fields, "input");
+    const char *previous = NULL;
+    size_t done = 0, recalled_bytes = 0;
+    if (!field_text(fields, "previous_response_id", &previous, err))
+        return false;
+    if (previous && !(recall(x, previous, &recalled_bytes, items, err) && read_new_items(h, items, &done, err)))
+        return field_within("previous_response_id", err);
+    if (json_is_string(input) && json_array_append_new(items, json_pack("{ss sO}", "role", "user", "content", input)))
+        return FAIL_NO_MEMORY(err);
+    for (size_t i = 0; i < json_array_size(input); i++)
+        if (!add_item(x, json_array_get(input, i), &recalled_bytes, items, err) ||
+            !read_new_items(h, items, &done, err))
+            return field_within_item("input", i, err);
+    return read_new_items(h, items, &done, err) &&
+           ((h->role && (!input || json_is_string(input) || json_is_array(input))) ||
+            FAIL(err, HEARTH_INVALID, "'input' must be a string or an array with a message"));
+}
+
+static bool read_history(exchange *x, conversation *c, response *r, error *err)
+{
+    history h = {.messages = c->messages};
+    json_t *instructions = NULL, *items = json_array();
+    bool stores = true, ok = field_of_type(c->fields, "instructions", JSON_STRING, &instructions, err) &&
+                             field_bool(c->fields, "store", &stores, err);
+    if (json_string_length(instructions))
+        history_add_text(&h, "system", instructions);
+    history_end_message(&h);
+    ok = ok && read_input(x, c->fields, &h, items, err) && (!stores || value_keep(items, &x->memory, &r->input, err));
+    ok = history_finish(&h, err) && ok;
+    json_decref(items);
+    return ok;
+}
+
+static bool read_tool_choice(conversation *c, error *err)
+{
+    const json_t *given = field_get(c->fields, "tool_choice");
+    if (!json_is_object(given))
+        return field_choice(c->fields, "tool_choice", "auto|none|required", &c->tool_choice, err);
+    return (field_text(given, "name", &c->tool_name, NULL) && c->tool_name) ||
+           FAIL(err, HEARTH_INVALID, "'tool_choice' as an object must have the 'name' of a function");
+}
+
+static bool read_output(exchange *x, conversation *c, error *err)
+{
+    generation *g = c->generation;
+    json_t *text = NULL, *reasoning = NULL, *include = NULL;
+    bool ok = field_int(c->fields, "max_output_tokens", -1, &g->settings.max_tokens, err) &&
+              field_of_type(c->fields, "include", JSON_ARRAY, &include, err) &&
+              field_of_type(c->fields, "text", JSON_OBJECT, &text, err) &&
+              (generation_read_format(x, text, "format", g, err) || field_within("text", err)) &&
+              field_of_type(c->fields, "reasoning", JSON_OBJECT, &reasoning, err) &&
+              (field_text(reasoning, "effort", &c->effort, err) || field_within("reasoning", err));
+    for (size_t i = 0; i < json_array_size(include); i++)
+        g->chances |= value_is_text(json_array_get(include, i), "message.output_text.logprobs");
+    g->choices = 1;
+    return ok;
+}
+
+static bool keep_settings(exchange *x, const conversation *c, response *r, error *err)
+{
+    static const char *const settings[][2] = {
+        {"instructions", "null"},
+        {"max_output_tokens", "null"},
+        {"metadata", "{}"},
+        {"temperature", "null"},
+        {"parallel_tool_calls", "true"},
+        {"previous_response_id", "null"},
+        {"reasoning", "null"},
+        {"tool_choice", "\"auto\""},
+        {"text", "{\"format\":{\"type\":\"text\"}}"},
+        {"tools", "[]"},
+        {"top_p", "null"},
+        {"store", "true"},
+        {NULL},
+    };
+    bytes text = {0};
+    for (size_t i = 0; settings[i][0]; i++) {
+        const json_t *given = field_get(c->fields, settings[i][0]);
+        bytes_format(&text, ",\"%s\":%s", settings[i][0], given ? "" : settings[i][1]);
+        if (given)
+            json_write(&text, given);
+    }
+    return text_keep(&text, &x->memory, &r->settings, err);
+}
+
+bool responses_read(exchange *x, conversation *c, error *err)
+{
+    response *r = c->context = arena_alloc(&x->memory, 1, sizeof *r);
+    return (r || FAIL_NO_MEMORY(err)) && field_refuse(c->fields, "background", err) &&
+           field_refuse(c->fields, "conversation", err) && field_refuse(c->fields, "prompt", err) &&
+           read_history(x, c, r, err) && conversation_read_flat_tools(c, "function", "parameters", err) &&
+           read_tool_choice(c, err) && read_output(x, c, err) && keep_settings(x, c, r, err);
+}
