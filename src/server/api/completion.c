@@ -163,8 +163,7 @@ bool route_completion(exchange *x, error *err)
 
 static bool read_gap_text(exchange *x, const char *name, const char **out, error *err)
 {
-    return field_text(x->request, name, out, err) && (*out || FAIL(err, HEARTH_INVALID, "'%s' is required", name)) &&
-           prompt_check_size(x, field_get(x->request, name), err);
+    return field_text(x->request, name, out, err) && (*out || FAIL(err, HEARTH_INVALID, "'%s' is required", name));
 }
 
 static bool read_files(exchange *x, const char **out, error *err)
@@ -176,7 +175,7 @@ static bool read_files(exchange *x, const char **out, error *err)
         if (!field_required(json_array_get(files, i), "text", JSON_STRING, &text, err) ||
             !field_of_type(json_array_get(files, i), "filename", JSON_STRING, &text, err))
             return field_within_item("input_extra", i, err);
-    return !files || (prompt_check_size(x, files, err) && value_keep(files, &x->memory, out, err));
+    return !files || value_keep(files, &x->memory, out, err);
 }
 
 bool route_infill(exchange *x, error *err)

@@ -23,9 +23,7 @@ static void write_content(job *j, choice *c, bytes *out)
 static bool read_gap(exchange *x, const char *suffix, prompt_list *out, error *err)
 {
     hearth_infill gap = {sizeof gap, .prefix = "", .suffix = suffix};
-    bool ok = field_text(x->request, "prompt", &gap.prefix, err) &&
-              prompt_check_size(x, field_get(x->request, "prompt"), err) &&
-              prompt_check_size(x, field_get(x->request, "suffix"), err) && prompts_start(x, 1, out, err);
+    bool ok = field_text(x->request, "prompt", &gap.prefix, err) && prompts_start(x, 1, out, err);
     return ok && (prompt_adopt(hearth_infill_prompt(x->service->model, &gap, err), out->items, err) ||
                   field_within("suffix", err));
 }
