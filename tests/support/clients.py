@@ -22,6 +22,10 @@ WEATHER = {"type": "function", "function": {"name": "weather", "description": "T
 CALL_TEXT = '<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo"}}\n</tool_call>'
 
 
+def each(value: object, names: str) -> dict:
+    return dict.fromkeys(names.split(), value)
+
+
 def say(text: str) -> str:
     """A grammar that allows only this text."""
     return "root ::= " + json.dumps(text, ensure_ascii=False)

@@ -4,7 +4,7 @@ import contextlib
 import json
 
 import pytest
-from support.clients import CHAT, HELLO, MESSAGES, RESPONSES, ROUTES, all_events, say, text_of, texts_in
+from support.clients import CHAT, HELLO, MESSAGES, RESPONSES, ROUTES, all_events, each, say, text_of, texts_in
 from support.serving import wait_until
 
 ANY_ROUTE = {"prompt": "hello", "messages": HELLO, "input": "hello"}
@@ -33,37 +33,17 @@ def tool_turn(arguments: str, content) -> list:
 
 STORY_STOPS = ["\nPilot:", "\n<|im_end|>", "\n<|im_start|>user"]
 ROLEPLAY = (
-    dict.fromkeys(["max_new_tokens", "max_tokens", "n_predict", "num_predict"], 8)
-    | dict.fromkeys(
-        ["temperature", "typical_p", "typical", "smoothing_curve", "tfs", "guidance_scale", "rep_pen_slope", "n"], 1
-    )
-    | dict.fromkeys(["repetition_penalty", "rep_pen", "repeat_penalty"], 1.05)
-    | dict.fromkeys(
-        [
-            "frequency_penalty",
-            "presence_penalty",
-            "top_k",
-            "skew",
-            "min_tokens",
-            "smoothing_factor",
-            "dry_multiplier",
-            "dry_penalty_last_n",
-            "max_tokens_second",
-            "top_a",
-            "mirostat_mode",
-            "xtc_probability",
-            "nsigma",
-            "top_n_sigma",
-            "min_keep",
-            "rep_pen_range",
-            "repetition_penalty_range",
-            "repeat_last_n",
-            "mirostat",
-        ],
+    each(8, "max_new_tokens max_tokens n_predict num_predict")
+    | each(1, "temperature typical_p typical smoothing_curve tfs guidance_scale rep_pen_slope n")
+    | each(1.05, "repetition_penalty rep_pen repeat_penalty")
+    | each(
         0,
+        "frequency_penalty presence_penalty top_k skew min_tokens smoothing_factor dry_multiplier "
+        "dry_penalty_last_n max_tokens_second top_a mirostat_mode xtc_probability nsigma top_n_sigma min_keep "
+        "rep_pen_range repetition_penalty_range repeat_last_n mirostat",
     )
-    | dict.fromkeys(["add_bos_token", "skip_special_tokens", "include_reasoning", "cache_prompt"], True)
-    | dict.fromkeys(["custom_token_bans", "negative_prompt", "grammar", "api_server"], "")
+    | each(True, "add_bos_token skip_special_tokens include_reasoning cache_prompt")
+    | each("", "custom_token_bans negative_prompt grammar api_server")
     | {"top_p": 0.9, "min_p": 0.02, "dry_allowed_length": 2, "dry_base": 1.75, "dry_sequence_breakers": ["\n", "*"]}
     | {"mirostat_tau": 5, "mirostat_eta": 0.1, "xtc_threshold": 0.1, "adaptive_target": -0.01, "adaptive_decay": 0.9}
     | {"truncation_length": 4096, "num_ctx": 4096, "ban_eos_token": False, "ignore_eos": False, "api_type": "llamacpp"}

@@ -4,7 +4,7 @@ import itertools
 import json
 
 import pytest
-from support.clients import CHAT, END_TOKEN, HELLO, MESSAGES, RESPONSES, ROUTES, WEATHER, all_events
+from support.clients import CHAT, END_TOKEN, HELLO, MESSAGES, RESPONSES, ROUTES, WEATHER, all_events, each
 from support.damage import ENDLESS_TEMPLATES, with_nan
 from support.serving import serve
 
@@ -13,66 +13,19 @@ pytestmark = pytest.mark.bad_input
 REQUEST = {"messages": HELLO, "prompt": "hello", "input": "hello", "max_tokens": 1}
 
 # Each field with a right value. Every route shares the code of the first group.
-SHARED = dict.fromkeys(
-    [
-        "max_tokens",
-        "max_completion_tokens",
-        "n_predict",
-        "n",
-        "n_cmpl",
-        "n_indent",
-        "t_max_predict_ms",
-        "sse_ping_interval",
-        "seed",
-        "temperature",
-        "dynatemp_range",
-        "dynatemp_exponent",
-        "top_k",
-        "top_p",
-        "min_p",
-        "typical_p",
-        "top_n_sigma",
-        "xtc_probability",
-        "xtc_threshold",
-        "min_keep",
-        "repeat_last_n",
-        "repeat_penalty",
-        "presence_penalty",
-        "frequency_penalty",
-        "dry_multiplier",
-        "dry_base",
-        "dry_allowed_length",
-        "dry_penalty_last_n",
-        "adaptive_target",
-        "mirostat",
-        "mirostat_tau",
-        "mirostat_eta",
-        "n_keep",
-        "n_cache_reuse",
-        "n_discard",
-        "id_slot",
-        "logprobs",
-        "top_logprobs",
-        "n_probs",
-        "thinking_budget_tokens",
-        "reasoning_budget_tokens",
-    ],
+SHARED = each(
     1,
+    "max_tokens max_completion_tokens n_predict n n_cmpl n_indent t_max_predict_ms sse_ping_interval seed "
+    "temperature dynatemp_range dynatemp_exponent top_k top_p min_p typical_p top_n_sigma xtc_probability "
+    "xtc_threshold min_keep repeat_last_n repeat_penalty presence_penalty frequency_penalty dry_multiplier "
+    "dry_base dry_allowed_length dry_penalty_last_n adaptive_target mirostat mirostat_tau mirostat_eta n_keep "
+    "n_cache_reuse n_discard id_slot logprobs top_logprobs n_probs thinking_budget_tokens "
+    "reasoning_budget_tokens",
 )
-SHARED |= dict.fromkeys(
-    [
-        "stream",
-        "ignore_eos",
-        "cache_prompt",
-        "timings_per_token",
-        "return_progress",
-        "echo",
-        "post_sampling_probs",
-        "grammar_lazy",
-    ],
-    False,
+SHARED |= each(
+    False, "stream ignore_eos cache_prompt timings_per_token return_progress echo post_sampling_probs grammar_lazy"
 )
-SHARED |= dict.fromkeys(["reasoning_budget_message", "reasoning_budget_start_tag", "reasoning_budget_end_tag"], "a")
+SHARED |= each("a", "reasoning_budget_message reasoning_budget_start_tag reasoning_budget_end_tag")
 SHARED |= {name: ["a"] for name in ("stop", "samplers", "banned_strings", "dry_sequence_breakers", "preserved_tokens")}
 SHARED |= {
     "adaptive_decay": 0.5,
