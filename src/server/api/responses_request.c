@@ -207,7 +207,8 @@ bool responses_read(exchange *x, conversation *c, error *err)
 {
     response *r = c->context = arena_alloc(&x->memory, 1, sizeof *r);
     return (r || FAIL_NO_MEMORY(err)) && field_refuse(c->fields, "background", err) &&
-           field_refuse(c->fields, "conversation", err) && field_refuse(c->fields, "prompt", err) &&
+           field_refuse(c->fields, "conversation", err) &&
+           (!json_is_object(field_get(c->fields, "prompt")) || field_refuse(c->fields, "prompt", err)) &&
            read_history(x, c, r, err) && conversation_read_flat_tools(c, "function", "parameters", err) &&
            read_tool_choice(c, err) && read_output(x, c, err) && keep_settings(x, c, r, err);
 }

@@ -165,6 +165,15 @@ def test_probabilities(server):
         )
 
 
+def test_probabilities_of_a_reply_that_stops_at_once_and_of_banned_tokens(server):
+    bans = [[token, False] for token in range(2048) if token != 65]
+    for sampled in (False, True):
+        reply = complete(server, logit_bias=bans, stop="A", n_probs=1000, post_sampling_probs=sampled)
+        (chance,) = reply["completion_probabilities"]
+        assert (reply["content"], chance["id"]) == ("", 65)
+        assert len(chance["top_probs"]) == 1 if sampled else len(chance["top_logprobs"]) == 1000
+
+
 def test_progress_and_where_the_prompt_was_new(start):
     with start("-c", 1024, "-ub", 64) as server:
         parts = server.stream("/completion", {"prompt": [65] * 300, "n_predict": 1, "return_progress": True})
