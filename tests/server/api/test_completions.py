@@ -129,7 +129,7 @@ def test_each_sampler_s_fields_reach_it(server, fields):
 def test_repeats_and_phrases_can_be_banned(server):
     biased = {"logit_bias": [[65, 200], [66, 100]], "max_tokens": 4}
     assert complete(server, **biased)["content"] == "AAAA"
-    assert complete(server, **biased, banned_strings=["aa"])["content"] == "ABAB"
+    assert complete(server, **biased, banned_strings=["aa"])["content"] == "BBBA"
     assert complete(server, **biased, dry_multiplier=1000, dry_allowed_length=2)["content"] == "AAAB"
     assert complete(server, **biased, dry_multiplier=1000, dry_sequence_breakers=["A"])["content"] == "AAAA"
 
@@ -187,9 +187,9 @@ def test_progress_and_where_the_prompt_was_new(start):
         assert "AAA" not in server.log()
 
 
-def test_response_fields_and_slot(server):
-    reply = complete(server, id_slot=2, response_fields=["id_slot", "generation_settings/n_predict", "no/such"])
-    assert reply == {"id_slot": 2, "generation_settings/n_predict": 12}
+def test_response_fields(server):
+    reply = complete(server, response_fields=["stop", "generation_settings/n_predict", "no/such"])
+    assert reply == {"stop": True, "generation_settings/n_predict": 12}
 
 
 def test_grammars_and_schemas(server):

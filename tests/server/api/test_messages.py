@@ -45,8 +45,8 @@ def test_a_tool_round_trip(thinker):
     messages = [{"role": "system", "content": "Be brief."}, *HELLO]
     messages.append({"role": "assistant", "content": "Wait.", "reasoning_content": "Hm.", "tool_calls": calls})
     messages += [{"role": "tool", "content": "rain"}, {"role": "user", "content": "So?"}]
-    as_chat = thinker.json(CHAT, {"messages": messages, "tools": [WEATHER], "max_tokens": 1})["timings"]
-    assert second.usage.input_tokens + second.usage.cache_read_input_tokens == as_chat["known_n"]
+    as_chat = thinker.json(CHAT + "/input_tokens", {"messages": messages, "tools": [WEATHER]})
+    assert second.usage.input_tokens + second.usage.cache_read_input_tokens == as_chat["input_tokens"]
 
 
 def test_every_event_has_the_fields_that_the_api_promises(thinker):

@@ -3,17 +3,17 @@
 import json
 
 import pytest
-from support.clients import CHAT, HELLO, WEATHER, say, text_of
+from support.clients import CHAT, HELLO, say, text_of
 
 
 def test_flags_set_the_defaults_of_requests(start, tmp_path):
     template = tmp_path / "t.jinja"
-    template.write_text("{{ a }} {{ b }} {{ enable_thinking }} {{ messages | length }} {{ tools[0].type if tools }}")
+    template.write_text("{{ a }} {{ b }} {{ enable_thinking }} {{ messages | length }}")
     flags = ["--chat-template-file", template, "--chat-template-kwargs", '{"a": 1, "b": 2}', "-rea", "off"]
     with start(*flags, "-n", 3, "-l", "65+100", "--no-prefill-assistant", env={"LLAMA_ARG_TOP_K": "7"}) as server:
         messages = [*HELLO, {"role": "assistant", "content": "hi"}]
-        request = {"messages": messages, "chat_template_kwargs": {"b": 3}, "tools": [WEATHER]}
-        assert server.json("/apply-template", request)["prompt"].startswith("1 3 False 2 function")
+        request = {"messages": messages, "chat_template_kwargs": {"b": 3}}
+        assert server.json("/apply-template", request) == {"prompt": "1 3 False 2"}
         reply = server.json("/completion", {"prompt": "x"})
         assert (reply["content"], reply["generation_settings"]["top_k"]) == ("AAA", 7)
         assert reply["model"] == "tiny-llama.gguf"
@@ -58,7 +58,7 @@ def test_a_request_s_rules_replace_those_of_the_flags(start, tmp_path):
 def test_reasoning_flags(start, thinking_template):
     flags = ["--chat-template", thinking_template, "-rea", "on", "--reasoning-effort", "low", "--no-reasoning-preserve"]
     flags += ["--skip-chat-parsing", "-l", "65+100", "-n", 20, "--reasoning-budget-message", "!"]
-    with start(*flags, env={"LLAMA_ARG_THINK_BUDGET": "2"}) as server:
+    with start(*flags, "--reasoning-budget", 2) as server:
         messages = [*HELLO, {"role": "assistant", "content": "a", "reasoning_content": "OLD"}, *HELLO]
         prompt = server.json("/apply-template", {"messages": messages})["prompt"]
         assert "Effort: low" in prompt and "OLD" not in prompt

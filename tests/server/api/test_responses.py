@@ -37,8 +37,8 @@ def test_a_tool_round_trip(thinker):
     calls = [{"id": call.call_id, "function": {"name": "weather", "arguments": call.arguments}}]
     messages = [*HELLO, {"role": "assistant", "content": "Wait.", "reasoning_content": "Hm.", "tool_calls": calls}]
     messages.append({"role": "tool", "content": "rain"})
-    as_chat = thinker.json(CHAT, {"messages": messages, "tools": [WEATHER], "max_tokens": 1})["timings"]
-    assert [usage.input_tokens for usage in usages] == [as_chat["known_n"]] * 3
+    as_chat = thinker.json(CHAT + "/input_tokens", {"messages": messages, "tools": [WEATHER]})
+    assert [usage.input_tokens for usage in usages] == [as_chat["input_tokens"]] * 3
 
 
 def test_every_event_has_the_fields_that_the_api_promises(thinker):
