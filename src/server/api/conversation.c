@@ -114,18 +114,9 @@ static bool keep_echoes(exchange *x, const json_t *message, prompt *out, error *
            keep_echo(x, field_get(message, "content"), HEARTH_PART_TEXT, &out->echoes[1], err);
 }
 
-/* The library's error does not say which field a schema came from. */
-static bool blame_schema(exchange *x, generation *g, error *err)
-{
-    error own;
-    if (!generation_compile_schema(x, g, &own))
-        *err = own;
-    return false;
-}
-
 static bool render(exchange *x, const conversation *c, prompt *out, error *err)
 {
-    generation *g = c->generation;
+    const generation *g = c->generation;
     hearth_chat chat = reply_defaults_chat(&g->settings);
     if (!check_tool_choice(c, err) || !read_prefill(c, &chat, err) || !keep_variables(x, c, &chat.variables, err) ||
         (chat.prefill && g->echo && !keep_echoes(x, last_message(c), out, err)))
@@ -141,7 +132,7 @@ static bool render(exchange *x, const conversation *c, prompt *out, error *err)
     chat.single_call = !c->parallel_calls;
     chat.reasoning_in_text |= g->stream && !strcmp(g->settings.reasoning_format, "deepseek-legacy");
     bool ok = (!(messages.failed || tools.failed) || FAIL_NO_MEMORY(err)) &&
-              (prompt_adopt(hearth_chat_prompt(x->service->model, &chat, err), out, err) || blame_schema(x, g, err));
+              prompt_adopt(hearth_chat_prompt(x->service->model, &chat, err), out, err);
     bytes_free(&messages);
     bytes_free(&tools);
     return ok;

@@ -141,7 +141,7 @@ def test_any_value_gets_an_answer_or_a_refusal_that_names_it(path, request):
         (CHAT, {"tools": [WEATHER], "tool_choice": {"function": {"name": "other"}}}, "'tool_choice' names 'other'"),
         (CHAT, {"tools": [WEATHER], "tool_choice": "required", "grammar": 'root ::= "a"'}, "beside a 'grammar'"),
         (CHAT, {"grammar": 'root ::= "a"', "json_schema": {}}, "only one of 'grammar' and 'json_schema'"),
-        (CHAT, {"response_format": {"type": "json_object", "schema": {"enum": []}}}, "'response_format'"),
+        (CHAT, {"response_format": {"type": "yaml"}}, "'response_format'"),
         (CHAT, {"continue_final_message": True}, "'continue_final_message'"),
         (CHAT, {"lora": [{"id": 0, "scale": 1}]}, "'lora'[0]"),
         (CHAT, {"id_slot": 4}, "'id_slot' must be a whole number from -1 to 3"),
