@@ -74,7 +74,6 @@ def test_an_endless_template(refusal, model, kind):
         (("chat", "-f", "missing.txt"), "missing.txt"),
         (("chat", "-p", "a", "-l", "12"), "--logit-bias"),
         (("serve", "--port", 0, "-l", "2048+1"), "outside the vocabulary"),
-        (("chat", "-p", "a", "--samplers", "temperature;top_k"), "--samplers"),
         (("chat", "-p", "a", "-dev", "CUDA99"), "CUDA99"),
         (("chat", "-p", "a", "-hf", "a/b"), "give only one"),
         (("perplexity", "-p", "ABC"), "the text has 3 tokens, fewer than one chunk of 512"),

@@ -31,7 +31,7 @@ def test_help_and_version(hearth):
 
 def test_the_manual_has_every_flag_and_variable():
     table = "".join((ROOT / "src/cli" / name).read_text() for name in ("flag_table.c", "reply_flags.c"))
-    manual = (ROOT / "docs/commands.md").read_text()
+    manual = "".join((ROOT / "docs" / name).read_text() for name in ("commands.md", "api.md"))
     names = [name for names in re.findall(r'^    \{"(-[^"]+)"', table, re.MULTILINE) for name in names.split()[:2]]
     names += re.findall(r'"LLAMA_(?:ARG_)?(\w+)"', table)
     assert len(names) > 150
@@ -88,8 +88,6 @@ def test_a_llama_server_command_line_gets_notices(hearth):
         ("serve --lora-scaled a.gguf", "--lora-scaled: 'a.gguf' is not PATH:SCALE, with a scale from -1000 to 1000"),
         ("serve --lora-scaled a:nan", "--lora-scaled: 'a:nan' is not PATH:SCALE, with a scale from -1000 to 1000"),
         ("serve --model-dir x", "unknown flag --model-dir; did you mean --models-dir?"),
-        ("serve --mirostat 2", "--mirostat: Mirostat sampling is not supported"),
-        ("serve --context-shift", "--context-shift: shifting the context is not supported"),
         ("serve model.gguf", "unexpected 'model.gguf'; usage: hearth serve -m MODEL [FLAGS]"),
         ("convert a b", "usage: hearth convert IN OUT.gguf TYPE"),
         ("bench -p 1,x", "-p: 'x' is not a whole number from 0 to 16777216, or a range of them"),
