@@ -29,7 +29,7 @@ static void write_chances(job *j, choice *c, bytes *out)
         return;
     }
     bytes_append_text(out, ",\"logprobs\":{");
-    if (reply_of(j)->has_chance_columns)
+    if (reply_of(j)->is_text)
         figures_write_chance_columns(j, c, out);
     bytes_append_text(out, "\"content\":");
     figures_send_chances(j, c, out);
@@ -86,6 +86,8 @@ void openai_write_finish(job *j, choice *c, bytes *out)
     bytes_append_text(out, reply_of(j)->nothing);
     close_finished(j, c, out);
     bytes_append_text(out, "]");
+    if (reply_of(j)->is_text && !j->generation.include_usage && j->ended == j->count)
+        figures_write_usage(j, out);
     figures_write_timings(&c->latest, out);
     bytes_append_text(out, "}\n\n");
 }

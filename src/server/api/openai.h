@@ -8,7 +8,7 @@ typedef struct openai_reply {
     const char *head; /* what every object of the reply starts with, up to the bracket of `choices` */
     void (*write_content)(job *j, choice *c, bytes *out); /* the fields of a whole choice */
     const char *nothing;                                  /* those of a chunk that adds nothing */
-    bool has_chance_columns;
+    bool is_text; /* not a chat: `logprobs` has four lists too, and a stream always tells its usage */
 } openai_reply;
 
 /* Gives the job a copy of `reply` with its head. */

@@ -67,7 +67,7 @@ bool route_openai_completion(exchange *x, error *err)
 {
     static const dialect completions = {openai_write_whole, .progress = openai_write_progress, .block_text = write_text,
                                         .finish = openai_write_finish, .ending = openai_write_ending};
-    openai_reply reply = {.write_content = write_content, .nothing = "\"text\":\"\"", .has_chance_columns = true};
+    openai_reply reply = {.write_content = write_content, .nothing = "\"text\":\"\"", .is_text = true};
     job *j = job_create(x, &completions, err);
     return j && generation_read(x, x->request, &j->generation, err) &&
            generation_compile_schema(x, &j->generation, err) && read_prompts(x, j, err) &&

@@ -133,6 +133,7 @@ static void write_whole(job *j, bytes *out)
         write_item(j, choice_block(c, i), true, out);
     }
     bytes_append_text(out, "]");
+    bytes_format(out, ",\"completed_at\":%lld", (long long)time(NULL));
     write_usage(c, out);
     figures_write_timings(&c->latest, out);
     bytes_append_text(out, "}");

@@ -237,3 +237,4 @@ def test_openai_client_completes_text(server):
     assert (scored.logprobs.tokens, scored.logprobs.text_offset, scored.finish_reason) == (["A", "B"], [0, 1], "length")
     assert scored.logprobs.token_logprobs == [chance["logprob"] for chance in scored.logprobs.content]
     assert len(scored.logprobs.top_logprobs) == 2
+    assert server.stream("/v1/completions", {"prompt": "X", "max_tokens": 1})[-2]["usage"]["total_tokens"] == 2
