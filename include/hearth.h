@@ -210,8 +210,9 @@ const char *hearth_chat_template(const hearth_model *model, hearth_error *err);
 typedef struct hearth_rules {
     size_t size;
     const char *grammar; /* GBNF, starting at `root` */
-    const char *const
-        *triggers; /* if any, the grammar sleeps until one appears outside the reasoning, and starts on it */
+    /* If any, the grammar sleeps until one appears outside the reasoning, and starts on it. An empty one appears at
+     * once. */
+    const char *const *triggers;
     int trigger_count;
     const int32_t *spelt_tokens; /* control tokens that count as their text, in the reply and for the grammar */
     int spelt_count;

@@ -55,6 +55,7 @@ WIDE void choices_load_all(choices *c, const float *logits)
         to[i] = limit_logit(logits[i]);
     set_count(c, c->vocabulary, true);
     c->unseen = c->doubt = NO_MARK;
+    c->floor = -INFINITY;
 }
 
 void choices_load_some(choices *c, const candidate *some, int count)
@@ -73,6 +74,7 @@ void choices_load_some(choices *c, const candidate *some, int count)
     }
     set_count(c, loaded, false);
     c->unseen = c->doubt = NO_MARK;
+    c->floor = -INFINITY;
 }
 
 WIDE void choices_mask(choices *c, const uint64_t *mask)
@@ -120,6 +122,7 @@ WIDE void choices_divide(choices *c, float temperature)
     c->largest = limit_logit(c->largest / temperature);
     c->unseen = divide_mark(c->unseen, temperature);
     c->doubt = divide_mark(c->doubt, temperature);
+    c->floor = limit_logit(c->floor / temperature);
 }
 
 /* exp(x) for x <= 0, to a few parts in ten million, and 0 below -60: 2^n times Taylor's series of what is left. */
@@ -155,14 +158,13 @@ static int sum_counts(const int lanes[LANES])
 
 WIDE double choices_weigh(choices *c)
 {
-    float sums[LANES] = {0}, largest = choices_largest(c), *weights = c->weights;
-    const float *logits = c->logits;
-    int count = choices_padded(c);
-    for (int i = 0; i < count; i++)
-        weights[i] = quick_exp(logits[i] - largest);
-    for (const float *w = weights; w < weights + count; w += LANES)
+    float sums[LANES] = {0}, largest = choices_largest(c), *restrict w = c->weights;
+    for (const float *restrict x = c->logits, *end = x + choices_padded(c); x < end; x += LANES, w += LANES) {
+        for (int i = 0; i < LANES; i++)
+            w[i] = quick_exp(x[i] - largest);
         for (int i = 0; i < LANES; i++)
             sums[i] += w[i];
+    }
     return sum_lanes(sums);
 }
 

@@ -33,6 +33,7 @@ typedef struct choices {
 
     candidate unseen; /* tokens without an entry may be in, but none ranks ahead of this */
     candidate doubt;  /* the entries that do not rank ahead of this may be out */
+    float floor;      /* and the tokens below this are surely out */
 
     float *weights, *keys; /* working space */
     int32_t *found;
@@ -68,7 +69,7 @@ static inline bool choices_are_exact(const choices *c)
     return c->unseen.logit == -INFINITY && c->doubt.logit == -INFINITY;
 }
 
-/* Each leaves no marks. No logit may be NaN, and there are up to MAX_PICK candidates, in any order. */
+/* Each leaves no marks. No logit may be NaN, and the candidates are few, in any order. */
 void choices_load_all(choices *c, const float *logits);
 void choices_load_some(choices *c, const candidate *some, int count);
 

@@ -95,6 +95,7 @@ bool filter_min_p(choices *c, float min_p, int min_keep)
         return true;
     }
     choices_keep_from(c, least);
+    c->floor = least;
     c->unseen = c->unseen.logit < least ? NO_MARK : c->unseen;
     c->doubt = c->doubt.logit < least ? NO_MARK : c->doubt;
     return true;

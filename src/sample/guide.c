@@ -12,8 +12,9 @@ struct guide {
     matcher *triggers; /* NULL unless the grammar starts asleep */
     matcher *tags[2];  /* that start and end the reasoning; NULL if there is none */
     bool starts_reasoning;
-    int budget, grace; /* in tokens */
-    bytes closing;     /* tokens; none without a budget */
+    bool wakes_at_once; /* a trigger is empty */
+    int budget, grace;  /* in tokens */
+    bytes closing;      /* tokens; none without a budget */
 };
 
 static bool open_grammar(guide *g, const hearth_rules *rules, error *err)
@@ -27,6 +28,8 @@ static bool open_grammar(guide *g, const hearth_rules *rules, error *err)
     if (!g->grammar || !rules->trigger_count)
         return g->grammar != NULL;
     g->triggers = matcher_open((matcher_texts){"grammar triggers", rules->triggers, rules->trigger_count}, err);
+    for (int i = 0; g->triggers && i < rules->trigger_count; i++)
+        g->wakes_at_once |= !*rules->triggers[i];
     return g->triggers != NULL;
 }
 
@@ -93,7 +96,9 @@ void guide_close(guide *g)
 
 guide_place guide_first_place(const guide *g)
 {
-    return (guide_place){.is_reasoning = g->starts_reasoning, .grammar_is_awake = g->grammar && !g->triggers};
+    return (guide_place){.is_reasoning = g->starts_reasoning,
+                         .grammar_is_awake =
+                             g->grammar && (!g->triggers || (g->wakes_at_once && !g->starts_reasoning))};
 }
 
 grammar *guide_grammar(const guide *g, const guide_place *place)
@@ -126,7 +131,7 @@ static const char *watch_byte(const guide *g, guide_place *place, char byte)
     const matcher *tag = g->tags[place->is_reasoning];
     if (tag && matcher_found(tag, place->tag = matcher_step(tag, place->tag, byte)))
         set_reasoning(place, !place->is_reasoning);
-    return NULL;
+    return g->wakes_at_once && !place->is_reasoning ? "" : NULL;
 }
 
 /* The trigger ends after `used` bytes of the token. If it begins with the token, the grammar may name that token. */

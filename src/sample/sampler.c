@@ -9,6 +9,9 @@
 #include "sample/settings.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+enum { MOST_CHALLENGERS = 6 };
 
 struct sampler {
     hearth_sampling settings; /* its pointers are stale */
@@ -223,6 +226,7 @@ typedef struct turn {
     double xtc_coin;
     const amounts *dry_penalties;
     float temperature;    /* yet to be applied; if no sampler follows, the draw does that for nothing */
+    float divisor;        /* the temperature that has been applied */
     double former_weight; /* the sum of the weights before adaptive-p */
 } turn;
 
@@ -278,8 +282,10 @@ static void run_exact_stage(turn *t, stage_kind kind)
 
 static void apply_temperature(turn *t)
 {
-    if (t->temperature != 1)
-        choices_divide(t->c, t->temperature);
+    if (t->temperature == 1)
+        return;
+    choices_divide(t->c, t->temperature);
+    t->divisor = t->temperature;
     t->temperature = 1;
 }
 
@@ -312,14 +318,16 @@ static bool run_stage(turn *t, const stage_kind *at)
     }
 }
 
-/* The chosen entry, or -1 if the candidates are too few to tell. */
+/* As draw_entry. */
 static int run_chain(turn *t)
 {
-    t->temperature = 1;
+    t->temperature = t->divisor = 1;
     for (const stage_kind *at = t->s->stages; *at != STAGE_END; at++)
         if (!run_stage(t, at))
-            return -1;
-    return t->s->sampled_chances && !choices_are_exact(t->c) ? -1 : draw_entry(t->c, t->temperature, t->noise_key);
+            return DRAW_DOUBTFUL;
+    if (t->s->sampled_chances && !choices_are_exact(t->c))
+        return DRAW_DOUBTFUL;
+    return draw_entry(t->c, t->temperature, t->noise_key);
 }
 
 /* ---- The logits that the chain starts from ---- */
@@ -338,19 +346,67 @@ static bool is_allowed(const sampler_question *q, int32_t token)
     return !q->rules || grammar_allows(q->rules, token);
 }
 
-static int choose_among(turn *t, const candidate *best, int count)
+/* `last` is the last of the best candidates; others may follow it. */
+static int choose_among(turn *t, const candidate *known, int count, candidate last)
 {
-    candidate allowed[MAX_PICK], last = best[count - 1];
+    candidate allowed[MAX_PICK + MOST_CHALLENGERS];
     int allowed_count = 0;
     for (int i = 0; i < count; i++)
-        if (is_allowed(t->q, best[i].id))
-            allowed[allowed_count++] = best[i];
+        if (is_allowed(t->q, known[i].id))
+            allowed[allowed_count++] = known[i];
     choices_load_some(t->c, allowed, allowed_count);
     amounts_add_to(&t->s->biases, t->c);
     float most = limit_logit(MAX(limit_logit(last.logit), -LOGIT_LIMIT) + t->s->largest_bias);
     bool keeps_ties = t->s->largest_bias == 0 && fabsf(last.logit) < LOGIT_LIMIT;
     t->c->unseen = (candidate){keeps_ties ? last.id + 1 : -1, most};
-    return choices_largest(t->c) > -INFINITY ? run_chain(t) : -1;
+    return choices_largest(t->c) > -INFINITY ? run_chain(t) : DRAW_DOUBTFUL;
+}
+
+/* A grammar refuses too many tokens for a few challengers to settle anything. */
+static bool suits_challengers(const turn *t, float best_logit)
+{
+    const float modest = 1e4f;
+    return !t->q->rules && fabsf(best_logit) + t->s->largest_bias < modest && fabsf(t->c->largest) < modest &&
+           t->divisor * modest > 1 && t->divisor < modest && t->temperature < modest;
+}
+
+/* Where only the draw is open, as with flat logits, the few other tokens that might win join the candidates. */
+static bool choose_among_few(turn *t, candidate *known, int count, int *entry, error *err)
+{
+    candidate last = known[count - 1];
+    outsiders others = {0};
+    for (int most = count + MOST_CHALLENGERS;; count++) {
+        *entry = choose_among(t, known, count, last);
+        if (*entry != DRAW_OPEN || count == most || !suits_challengers(t, known[0].logit))
+            return true;
+        if (!fetch_all(t, err))
+            return false;
+        others = (outsiders){t->all, t->s->largest_bias, t->divisor, known, count, others.largest, others.ceiling};
+        int32_t challenger = draw_challenger(t->c, t->temperature, t->noise_key, &others);
+        if (challenger < 0) {
+            t->c->unseen = NO_MARK;
+            *entry = draw_entry(t->c, t->temperature, t->noise_key);
+            return true;
+        }
+        known[count] = (candidate){challenger, t->all[challenger]};
+    }
+}
+
+/* Returns how many there are, or 0 on failure. */
+static int list_best(turn *t, candidate *best, error *err)
+{
+    const sampler_question *q = t->q;
+    int count = MIN(q->logits->count, MAX_PICK);
+    if (count) {
+        memcpy(best, q->logits->best, (size_t)count * sizeof *best);
+    } else if (fetch_all(t, err)) {
+        count = sampler_candidates_wanted(t->s, q->rules || q->banned_count);
+        pick_best(t->all, t->s->vocabulary, best, count);
+    }
+    if (!count || isfinite(best[0].logit))
+        return count;
+    error_set(err, HEARTH_DEVICE, "the model's logits are NaN or infinite: its weights may be damaged");
+    return 0;
 }
 
 static bool load_all(turn *t, error *err)
@@ -423,20 +479,9 @@ bool sampler_choose(sampler *s, const sampler_question *q, sampler_scratch *scra
     t.xtc_coin = random_unit(&stream);
     t.dry_penalties = s->runs ? dry_penalties(s->runs, q->tokens, s->observed) : NULL;
 
-    candidate picked[MAX_PICK];
-    const candidate *best = q->logits->count ? q->logits->best : picked;
-    int count =
-        q->logits->count ? MIN(q->logits->count, MAX_PICK) : sampler_candidates_wanted(s, q->rules || q->banned_count);
-    if (!q->logits->count) {
-        if (!fetch_all(&t, err))
-            return false;
-        pick_best(t.all, s->vocabulary, picked, count);
-    }
-    if (!isfinite(best[0].logit))
-        return FAIL(err, HEARTH_INVALID, "the model's logits are NaN or infinite: its weights may be damaged");
-
-    int entry = choose_among(&t, best, count);
-    if (entry < 0 && !load_all(&t, err))
+    candidate known[MAX_PICK + MOST_CHALLENGERS];
+    int count = list_best(&t, known, err), entry;
+    if (!count || !choose_among_few(&t, known, count, &entry, err) || (entry < 0 && !load_all(&t, err)))
         return false;
     return answer(&t, entry < 0 ? run_chain(&t) : entry, a, err);
 }

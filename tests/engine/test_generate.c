@@ -256,6 +256,84 @@ static void replies_end_where_they_should(void **unused)
     hearth_close(m);
 }
 
+static char *unbanned_text(hearth_model *m, const int32_t *prompt, const char *banned, reply *out)
+{
+    hearth_sampling s = seeded(3);
+    s.banned = &banned;
+    s.banned_count = banned != NULL;
+    hearth_rules rules = {sizeof rules, "root ::= [a-c]*"};
+    *out = collect(
+        submit(m, (hearth_generate_options){
+                      .prompt = prompt, .prompt_count = 30, .max_tokens = 40, .sampling = &s, .rules = &rules}));
+    return out->text;
+}
+
+/* After each rewind the caches must be as if the tokens had never run, so the chances are those of a cold run. */
+static void a_banned_string_rewinds_every_kind_of_model(void **unused)
+{
+    (void)unused;
+    for (tiny_kind kind = 0; kind < TINY_KINDS; kind++) {
+        hearth_model *m = open_model(kind, 512, 1);
+        int32_t tokens[70];
+        tiny_tokens(2, tokens, 30);
+        reply plain, steered;
+        char banned[4] = "";
+        memcpy(banned, unbanned_text(m, tokens, NULL, &plain) + 20, 3);
+        assert_null(strstr(unbanned_text(m, tokens, banned, &steered), banned));
+        assert_int_equal(steered.length, 40);
+
+        memcpy(tokens + 30, steered.tokens, 40 * sizeof *tokens);
+        hearth_event ends[2];
+        for (int cold = 0; cold < 2; cold++) {
+            hearth_request *r = submit(
+                m, (hearth_generate_options){
+                       .prompt = tokens, .prompt_count = 70, .max_tokens = 1, .no_reuse = cold, .chances = true});
+            ends[cold] = *hearth_wait(r, -1);
+            while (hearth_wait(r, -1)->finish == HEARTH_RUNNING)
+                ;
+            hearth_request_close(r);
+        }
+        assert_int_equal(ends[0].cached_tokens, 69);
+        assert_true(ends[0].log_probability == ends[1].log_probability && ends[0].log_probability < 0);
+        hearth_close(m);
+    }
+}
+
+static void events_tell_of_progress_and_chances(void **unused)
+{
+    (void)unused;
+    hearth_model *m = open_model(TINY_LLAMA, 512, 1);
+    int32_t prompt[100];
+    tiny_tokens(1, prompt, COUNT_OF(prompt));
+    hearth_rules rules = {sizeof rules, .reasoning_end = "!", .reasoning_is_open = true};
+    hearth_request *r = submit(m, (hearth_generate_options){.prompt = prompt,
+                                                            .prompt_count = 100,
+                                                            .max_tokens = 6,
+                                                            .rules = &rules,
+                                                            .reasoning_tokens = 2,
+                                                            .reasoning_message = "ok",
+                                                            .top_chances = 3,
+                                                            .progress = true});
+    const hearth_event *e;
+    int read_tokens = -1;
+    for (; (e = hearth_wait(r, -1))->token < 0; read_tokens = e->read_tokens) {
+        assert_int_equal(e->finish, HEARTH_RUNNING);
+        assert_int_equal(e->sequence, 0);
+        assert_true(e->read_tokens > read_tokens && e->length == 0);
+    }
+    assert_int_equal(read_tokens, 100);
+    for (int i = 0; i < 6; i++, e = hearth_wait(r, -1)) {
+        bool is_forced = i >= 2 && i < 5;
+        assert_int_equal(e->generated_tokens, i + 1);
+        assert_int_equal(e->top_count, is_forced ? 1 : 3);
+        assert_true(e->top[0].log_probability >= e->log_probability);
+        assert_true(is_forced ? e->token == TINY_FIRST_BYTE + "ok!"[i - 2] : e->log_probability < 0);
+    }
+    assert_int_equal(e->finish, HEARTH_FINISH_LIMIT);
+    hearth_request_close(r);
+    hearth_close(m);
+}
+
 static void cancel_at_once(void *context)
 {
     hearth_cancel(*(hearth_request **)context);
@@ -341,6 +419,7 @@ static void bad_requests_are_refused_at_once(void **unused)
         {{size, &(int32_t){-1}, 1}, HEARTH_INVALID, "token -1"},
         {{size, prompt, 1, .sampling = &hot}, HEARTH_INVALID, "temperature"},
         {{size, prompt, 1, .stop_count = 5000}, HEARTH_INVALID, "the limit is 1024"},
+        {{size, prompt, 1, .slot = 2}, HEARTH_INVALID, "no slot 1"},
         {{0, prompt, 1}, HEARTH_INVALID, "size"},
     };
     error err;
@@ -367,6 +446,8 @@ int main(void)
         cmocka_unit_test(crowded_requests_equal_each_alone),
         cmocka_unit_test(nan_fails_only_its_own_request),
         cmocka_unit_test(replies_end_where_they_should),
+        cmocka_unit_test(a_banned_string_rewinds_every_kind_of_model),
+        cmocka_unit_test(events_tell_of_progress_and_chances),
         cmocka_unit_test(cancelling_stops_within_a_step),
         cmocka_unit_test(a_long_prompt_does_not_freeze_a_stream),
         cmocka_unit_test(bad_requests_are_refused_at_once),

@@ -261,6 +261,13 @@ static void a_trigger_wakes_the_grammar(void **unused)
     expect_text((play){{"<think>|[[x|</think>|[[x", "*|*|*|[[1"}, .triggers = {"[["}, .rules = rules},
                 "<think>[[x[[1]");
 
+    /* An empty trigger appears as soon as there is no reasoning. */
+    play p = {{"a|</think>|b"}, .triggers = {""}, .rules = rules};
+    p.rules.grammar = "root ::= \"!\"";
+    expect_text(p, "!");
+    p.rules.reasoning_is_open = true;
+    expect_text(p, "a!");
+
     /* Taking back the trigger puts the grammar to sleep again. */
     expect_text((play){{"[[1|]", "no"}, {"1]"}, {"[["}, .rules = rules}, "no");
 }

@@ -314,6 +314,34 @@ static void candidates_give_the_same_token_as_all_logits(void **unused)
     assert_in_range(proved, 3000, 14000);
 }
 
+/* Here most winners are not among the candidates. */
+static void flat_logits_give_the_same_token_too(void **unused)
+{
+    (void)unused;
+    static const char *const orders[] = {"penalties;dry;min_p;temperature", "temperature;min_p;penalties",
+                                         "temperature;dry"};
+    int outside = 0;
+    begin(LARGE - 7);
+    fill_history();
+    for (int number = 0; number < 1500; number++) {
+        if (number % 10 == 0)
+            fill_logits(between(0, 1.5), 4);
+        for (int i = 0; i < HISTORY; i++)
+            t.history[i] = number % 2 ? 1 + below(t.words->count - 1) : t.history[i];
+        pick_settings();
+        t.settings.order = orders[number % COUNT_OF(orders)];
+        t.settings.mirostat = t.settings.min_keep = 0;
+        t.settings.dynamic_range = 0;
+        sampler *s = open_sampler((sampler_setup){0});
+        int32_t token = choose(s, (sampler_memory){0}, -1).token;
+        assert_int_equal(choose(s, (sampler_memory){0}, 32).token, token);
+        outside += t.logits[token] < t.device.best[31].logit;
+        sampler_close(s);
+    }
+    assert_true(outside > 750);
+    end();
+}
+
 /* How many of 200 choices on peaked logits need all of them. */
 static int count_fetches(int most_candidates)
 {
@@ -434,13 +462,13 @@ static void extreme_settings_still_choose(void **unused)
     }
 }
 
-static void expect_failure(int candidates, const char *message)
+static void expect_failure(int candidates, hearth_status status, const char *message)
 {
     error err;
     sampler *s = open_sampler((sampler_setup){0});
     sampler_question q = {device_row_fill(&t.device, t.logits, SMALL, candidates), t.history};
     assert_false(sampler_choose(s, &q, t.scratch, &(sampler_answer){0}, &err));
-    assert_int_equal(err.status, HEARTH_INVALID);
+    assert_int_equal(err.status, status);
     assert_contains(err.message, message);
     sampler_close(s);
 }
@@ -454,7 +482,7 @@ static void logits_that_leave_no_choice_are_errors(void **unused)
         fill_logits(1, 5);
         pick_settings();
         t.logits[7] = i % 2 ? NAN : INFINITY;
-        expect_failure(i % 3, "NaN or infinite");
+        expect_failure(i % 3, HEARTH_DEVICE, "NaN or infinite");
     }
     hearth_bias bans[SMALL];
     for (int i = 0; i < SMALL; i++)
@@ -462,7 +490,7 @@ static void logits_that_leave_no_choice_are_errors(void **unused)
     fill_logits(1, 5);
     t.settings.biases = bans;
     t.settings.bias_count = SMALL;
-    expect_failure(40, "every token is banned");
+    expect_failure(40, HEARTH_INVALID, "every token is banned");
     end();
 }
 
@@ -502,6 +530,7 @@ int main(void)
         cmocka_unit_test(the_chances_are_those_of_the_definition),
         cmocka_unit_test(draws_follow_the_chances),
         cmocka_unit_test(candidates_give_the_same_token_as_all_logits),
+        cmocka_unit_test(flat_logits_give_the_same_token_too),
         cmocka_unit_test(usual_settings_seldom_need_all_logits),
         cmocka_unit_test(the_models_own_chances_ignore_the_samplers),
         cmocka_unit_test(samplers_answer_to_the_names_that_clients_send),
