@@ -36,6 +36,21 @@ typedef struct progress {
     void *context;
 } progress;
 
+/* Moves part of a cache between a program and its stored form (cache.h) in host memory. */
+typedef struct cache_copy {
+    int cache;      /* in the plan's list */
+    int unit;       /* the page of a paged cache, else the sequence */
+    int length;     /* of that sequence, without its tentative rows. After a copy to it, its next span replays none */
+    void *stored;   /* aligned for floats, unless the cache is paged */
+    bool to_device; /* else `stored` is written */
+} cache_copy;
+
+/* The index of the row whose input is line `line` of a stored ring; negative before the sequence's start. */
+static inline int cache_copy_ring_index(const cache_copy *copy, const cache *ring, int line)
+{
+    return copy->length - (ring->taps - 1) + line;
+}
+
 /* Each backend's own struct begins with this one. */
 struct backend {
     device_info device;
@@ -54,6 +69,9 @@ struct backend {
 
     /* One row of the only output of the last run, which had `pick`. Valid until the next such call or run. */
     const float *(*read_output)(program *compiled, int wanted_row, error *err);
+
+    /* Between runs. `stored` is the caller's again when this returns. */
+    bool (*copy_cache)(program *compiled, const cache_copy *copy, error *err);
 
     void (*discard)(program *compiled); /* accepts NULL */
 

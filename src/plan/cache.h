@@ -1,5 +1,5 @@
 /* What a model remembers between rows. A model declares its caches and steps name them, since layers may share one.
- * How a cache is laid out in memory is each backend's own affair. */
+ * How a cache is laid out in memory is each backend's own affair; outside, all use the stored form below. */
 #pragma once
 
 #include "quant/quant.h"
@@ -32,3 +32,30 @@ typedef struct cache {
     /* Ring. It holds taps - 1 inputs before the oldest row that can be taken back, and all after it. */
     int channels, taps;
 } cache;
+
+/* The stored form of one page, or of one sequence's ring or state. Saved conversations hold it, so it never changes.
+ *   paged   keys[heads][PAGE_CELLS], then values likewise unless `value_in_key`; each in the blocks of its type
+ *   ring    float inputs[taps - 1][channels], the oldest first; zeros stand for those before the sequence's start
+ *   matrix  float state[heads][value_size][key_size], without the tentative rows */
+static inline size_t cache_cell_bytes(const cache *c, bool of_values)
+{
+    if (!of_values)
+        return quant_bytes(c->key_type, (size_t)c->key_size);
+    return c->value_in_key ? 0 : quant_bytes(c->value_type, (size_t)c->value_size);
+}
+
+/* Where a cell's key or value is in a stored page. */
+static inline size_t cache_cell_at(const cache *c, bool of_values, int head, int cell)
+{
+    size_t keys = of_values ? (size_t)c->heads * PAGE_CELLS * cache_cell_bytes(c, false) : 0;
+    return keys + ((size_t)head * PAGE_CELLS + (size_t)cell) * cache_cell_bytes(c, of_values);
+}
+
+static inline size_t cache_stored_bytes(const cache *c)
+{
+    if (c->kind == CACHE_PAGED)
+        return cache_cell_at(c, true, c->heads, 0);
+    if (c->kind == CACHE_RING)
+        return (size_t)(c->taps - 1) * (size_t)c->channels * sizeof(float);
+    return (size_t)c->heads * (size_t)c->key_size * (size_t)c->value_size * sizeof(float);
+}

@@ -44,6 +44,28 @@ size_t cpu_page_bytes(const cache *c)
     return shape_of(c).page_bytes;
 }
 
+/* A cell here is the stored one, and zeros up to `own_bytes`. */
+static void copy_cells(const cache_copy *copy, uint8_t *own, size_t own_bytes, uint8_t *stored, size_t stored_bytes)
+{
+    for (int cell = 0; cell < PAGE_CELLS; cell++, own += own_bytes, stored += stored_bytes) {
+        memcpy(copy->to_device ? own : stored, copy->to_device ? stored : own, stored_bytes);
+        if (copy->to_device)
+            memset(own + stored_bytes, 0, own_bytes - stored_bytes);
+    }
+}
+
+void cpu_copy_page(const cache *c, void *memory, const cache_copy *copy)
+{
+    head_view h = shape_of(c);
+    uint8_t *own = (uint8_t *)memory + (size_t)copy->unit * h.page_bytes, *stored = copy->stored;
+    for (int head = 0; head < c->heads; head++, own += h.page_bytes / (size_t)c->heads) {
+        copy_cells(copy, own, h.key_bytes, stored + cache_cell_at(c, false, head, 0), cache_cell_bytes(c, false));
+        if (!c->value_in_key)
+            copy_cells(copy, own + PAGE_CELLS * h.key_bytes, h.value_bytes, stored + cache_cell_at(c, true, head, 0),
+                       cache_cell_bytes(c, true));
+    }
+}
+
 static attending lay_out(const step_run *run)
 {
     const attend_step *a = &run->step->attend;

@@ -13,6 +13,20 @@ size_t cpu_ring_bytes(const cache *c)
     return (size_t)ring_slots(c) * (size_t)c->channels * sizeof(float);
 }
 
+void cpu_copy_ring(const cache *c, void *memory, const cache_copy *copy)
+{
+    size_t line_bytes = (size_t)c->channels * sizeof(float);
+    char *ring = (char *)memory + (size_t)copy->unit * cpu_ring_bytes(c), *stored = copy->stored;
+    for (int line = 0; line < c->taps - 1; line++, stored += line_bytes) {
+        int index = cache_copy_ring_index(copy, c, line);
+        char *own = ring + (size_t)(MAX(index, 0) % ring_slots(c)) * line_bytes;
+        if (index >= 0)
+            memcpy(copy->to_device ? own : stored, copy->to_device ? stored : own, line_bytes);
+        else if (!copy->to_device)
+            memset(stored, 0, line_bytes);
+    }
+}
+
 void *convolution_keep_taps(const weight *taps, const cache *ring, carver *memory)
 {
     size_t channels = (size_t)ring->channels, count = (size_t)ring->taps;

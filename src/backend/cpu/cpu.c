@@ -154,6 +154,7 @@ static backend *open_device(const backend_options *options, error *err)
         .compile = cpu_compile,
         .run = cpu_run,
         .read_output = cpu_read_output,
+        .copy_cache = cpu_copy_cache,
         .discard = cpu_discard,
         .read_bandwidth = read_bandwidth,
         .close = close_device,

@@ -37,6 +37,24 @@ size_t cpu_matrix_bytes(const cache *c)
     return (size_t)c->heads * head_floats(c) * sizeof(float);
 }
 
+void cpu_copy_matrix(const cache *c, void *memory, const cache_copy *copy)
+{
+    size_t keys = (size_t)c->key_size;
+    for (size_t head = 0; head < (size_t)c->heads; head++) {
+        float *state = (float *)memory + ((size_t)copy->unit * (size_t)c->heads + head) * head_floats(c);
+        if (copy->to_device && padded_columns(c) != (size_t)c->value_size)
+            memset(state, 0, keys * padded_columns(c) * sizeof *state);
+        for (size_t column = 0; column < (size_t)c->value_size; column++) {
+            float *own = state + column / STATE_COLUMNS * STATE_COLUMNS * keys + column % STATE_COLUMNS;
+            float *stored = (float *)copy->stored + (head * (size_t)c->value_size + column) * keys;
+            for (size_t key = 0; copy->to_device && key < keys; key++)
+                own[key * STATE_COLUMNS] = stored[key];
+            for (size_t key = 0; !copy->to_device && key < keys; key++)
+                stored[key] = own[key * STATE_COLUMNS];
+        }
+    }
+}
+
 static head_memory find_head(const step_run *run, const cache *c, int sequence, int head)
 {
     head_memory m = {cache_memory(run, c)};

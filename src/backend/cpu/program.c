@@ -255,3 +255,13 @@ const float *cpu_read_output(program *compiled, int wanted_row, error *err)
     value out = compiled->plan->outputs[0];
     return compiled->values[out.id] + (size_t)wanted_row * (size_t)out.width;
 }
+
+bool cpu_copy_cache(program *compiled, const cache_copy *copy, error *err)
+{
+    (void)err;
+    static void (*const copiers[])(const cache *, void *, const cache_copy *) = {
+        [CACHE_PAGED] = cpu_copy_page, [CACHE_RING] = cpu_copy_ring, [CACHE_MATRIX] = cpu_copy_matrix};
+    const cache *c = compiled->plan->caches[copy->cache];
+    copiers[c->kind](c, compiled->caches[copy->cache], copy);
+    return true;
+}

@@ -14,4 +14,5 @@ bool cpu_measure(backend *b, const plan *p, const program_limits *limits, memory
 program *cpu_compile(backend *b, const plan *p, const program_limits *limits, progress report, error *err);
 bool cpu_run(program *compiled, const batch *work, results *out, error *err);
 const float *cpu_read_output(program *compiled, int wanted_row, error *err);
+bool cpu_copy_cache(program *compiled, const cache_copy *copy, error *err);
 void cpu_discard(program *compiled);

@@ -53,6 +53,11 @@ size_t cpu_page_bytes(const cache *c);
 size_t cpu_ring_bytes(const cache *c);
 size_t cpu_matrix_bytes(const cache *c);
 
+/* For copy_cache. `memory` is that of the whole cache. */
+void cpu_copy_page(const cache *c, void *memory, const cache_copy *copy);
+void cpu_copy_ring(const cache *c, void *memory, const cache_copy *copy);
+void cpu_copy_matrix(const cache *c, void *memory, const cache_copy *copy);
+
 /* Runs the tasks on the step's threads, and waits for them. */
 void run_tasks(const step_run *run, int count, pool_task *task, void *job);
 

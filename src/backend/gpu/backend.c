@@ -35,8 +35,7 @@ static bool measure(backend *b, const plan *steps, const program_limits *limits,
 static bool allocate(program *p, error *err)
 {
     p->known_tables = arena_alloc(&p->memory, p->table_entries, sizeof *p->known_tables);
-    p->owes_replay = arena_alloc(&p->memory, (size_t)p->limits.sequences, sizeof *p->owes_replay);
-    if (!p->known_tables || !p->owes_replay)
+    if (!p->known_tables)
         return FAIL_NO_MEMORY(err);
     p->base = gpu_allocate(GPU_DEVICE_MEMORY, p->total_bytes, err);
     p->message = p->base ? gpu_allocate(GPU_HOST_MEMORY, p->message_bytes, err) : NULL;
@@ -122,6 +121,7 @@ static backend *open_backend(const backend_options *options, error *err)
                                      .compile = compile,
                                      .run = program_run,
                                      .read_output = program_read_output,
+                                     .copy_cache = program_copy_cache,
                                      .discard = discard,
                                      .read_bandwidth = read_bandwidth,
                                      .close = close_backend},

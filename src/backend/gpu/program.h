@@ -66,7 +66,6 @@ struct program {
 
     uint8_t *message, *reply; /* pinned: a run's batch, and its results */
     int32_t *known_tables;    /* the page tables as the device has them */
-    bool *owes_replay;        /* for each sequence: its last row is logged, though the caller did not ask for that */
     recorded_run graphs[MAX_GRAPHS];
     uint64_t run_count;
 };
@@ -88,6 +87,9 @@ static inline int float_pitch(int width)
 
 /* upload.c */
 bool program_upload(program *p, progress report, error *err);
+
+/* caches.c */
+bool program_copy_cache(program *p, const cache_copy *copy, error *err);
 
 /* run.c */
 bool program_run(program *p, const batch *work, results *out, error *err);

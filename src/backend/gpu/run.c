@@ -51,23 +51,10 @@ static void update_page_tables(program *p, const batch *work)
     }
 }
 
-/* A lone row is always logged, so that its state is written back early in the next run, off the critical path. */
-static void write_spans(program *p, const batch *work, span *spans)
-{
-    for (int i = 0; i < work->span_count; i++) {
-        span s = work->spans[i];
-        const row *first = work->rows + s.first;
-        s.replay += first->index > 0 && p->owes_replay[first->sequence];
-        p->owes_replay[first->sequence] = s.count == 1 && s.tentative == 0;
-        s.tentative += p->owes_replay[first->sequence];
-        spans[i] = s;
-    }
-}
-
 static void write_message(program *p, const batch *work, const message_layout *m)
 {
     memcpy(p->message, work->rows, (size_t)work->row_count * sizeof(row));
-    write_spans(p, work, (span *)(p->message + m->spans_at));
+    memcpy(p->message + m->spans_at, work->spans, (size_t)work->span_count * sizeof(span));
     if (work->wanted_count)
         memcpy(p->message + m->wanted_at, work->wanted, (size_t)work->wanted_count * sizeof(int32_t));
     for (int i = 0; i < p->plan->input_count; i++) {

@@ -3,20 +3,32 @@
 
 #include <assert.h>
 #include <math.h>
+#include <string.h>
 
 static size_t key_bytes(const cache *c)
 {
-    return quant_bytes(c->key_type, (size_t)c->key_size);
+    return cache_cell_bytes(c, false);
 }
 
 static size_t head_bytes(const cache *c)
 {
-    return key_bytes(c) + (c->value_in_key ? 0 : quant_bytes(c->value_type, (size_t)c->value_size));
+    return key_bytes(c) + cache_cell_bytes(c, true);
 }
 
 size_t reference_page_bytes(const cache *c)
 {
     return head_bytes(c) * (size_t)c->heads * PAGE_CELLS;
+}
+
+void reference_copy_page(const cache *c, void *memory, const cache_copy *copy)
+{
+    char *own = (char *)memory + (size_t)copy->unit * reference_page_bytes(c);
+    for (int i = 0; i < PAGE_CELLS * c->heads * 2; i++) {
+        bool of_values = i % 2;
+        char *stored = (char *)copy->stored + cache_cell_at(c, of_values, i / 2 % c->heads, i / 2 / c->heads);
+        memcpy(copy->to_device ? own : stored, copy->to_device ? stored : own, cache_cell_bytes(c, of_values));
+        own += cache_cell_bytes(c, of_values);
+    }
 }
 
 static char *find_head(const run_view *run, const cache *c, int sequence, int index, int head)

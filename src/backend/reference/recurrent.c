@@ -16,6 +16,28 @@ size_t reference_ring_bytes(const cache *c)
     return (size_t)ring_slots(c) * (size_t)c->channels * sizeof(double);
 }
 
+static void copy_numbers(const cache_copy *copy, double *own, float *stored, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (copy->to_device)
+            own[i] = stored[i];
+        else
+            stored[i] = (float)own[i];
+}
+
+void reference_copy_ring(const cache *c, void *memory, const cache_copy *copy)
+{
+    grid ring = {(void *)((char *)memory + (size_t)copy->unit * reference_ring_bytes(c)), ring_slots(c), c->channels};
+    for (int line = 0; line < c->taps - 1; line++) {
+        int index = cache_copy_ring_index(copy, c, line);
+        float *stored = (float *)copy->stored + (size_t)line * (size_t)c->channels;
+        if (index >= 0)
+            copy_numbers(copy, grid_row(ring, index % ring.rows), stored, (size_t)c->channels);
+        else if (!copy->to_device)
+            memset(stored, 0, (size_t)c->channels * sizeof *stored);
+    }
+}
+
 static void *sequence_memory(const run_view *run, const cache *c, int sequence, size_t sequence_bytes)
 {
     return (char *)run->caches[plan_cache_index(run->plan, c)] + (size_t)sequence * sequence_bytes;
@@ -87,6 +109,18 @@ static size_t head_bytes(const cache *c)
 size_t reference_matrix_bytes(const cache *c)
 {
     return (size_t)c->heads * head_bytes(c);
+}
+
+void reference_copy_matrix(const cache *c, void *memory, const cache_copy *copy)
+{
+    char *heads = (char *)memory + (size_t)copy->unit * reference_matrix_bytes(c);
+    for (size_t head = 0; head < (size_t)c->heads; head++) {
+        head_memory *kept = (void *)(heads + head * head_bytes(c));
+        if (copy->to_device)
+            kept->logged = 0, kept->next_index = copy->length;
+        assert(kept->next_index == copy->length);
+        copy_numbers(copy, kept->numbers, (float *)copy->stored + head * state_size(c), state_size(c));
+    }
 }
 
 static void apply_update(grid state, const double *update)

@@ -207,6 +207,20 @@ static const float *read_output(program *compiled, int wanted_row, error *err)
     return compiled->values[out.id] + (size_t)wanted_row * (size_t)out.width;
 }
 
+static bool copy_cache(program *compiled, const cache_copy *copy, error *err)
+{
+    (void)err;
+    const cache *c = compiled->plan->caches[copy->cache];
+    assert(copy->unit >= 0);
+    assert(copy->unit < (c->kind == CACHE_PAGED ? compiled->limits.pages[c->pool] : compiled->limits.sequences));
+    static void (*const copiers[])(const cache *, void *,
+                                   const cache_copy *) = {[CACHE_PAGED] = reference_copy_page,
+                                                          [CACHE_RING] = reference_copy_ring,
+                                                          [CACHE_MATRIX] = reference_copy_matrix};
+    copiers[c->kind](c, compiled->caches[copy->cache], copy);
+    return true;
+}
+
 static bool read_bandwidth(backend *b, double *bytes_per_second, error *err)
 {
     (void)b;
@@ -265,6 +279,7 @@ static backend *open_backend(const backend_options *options, error *err)
         .compile = compile,
         .run = run_program,
         .read_output = read_output,
+        .copy_cache = copy_cache,
         .discard = discard,
         .read_bandwidth = read_bandwidth,
         .close = close_backend,

@@ -30,6 +30,11 @@ size_t reference_page_bytes(const cache *c);
 size_t reference_ring_bytes(const cache *c);
 size_t reference_matrix_bytes(const cache *c);
 
+/* For copy_cache. `memory` is that of the whole cache. */
+void reference_copy_page(const cache *c, void *memory, const cache_copy *copy);
+void reference_copy_ring(const cache *c, void *memory, const cache_copy *copy);
+void reference_copy_matrix(const cache *c, void *memory, const cache_copy *copy);
+
 /* Rows of doubles, one after another. `data` is NULL if memory was short. */
 typedef struct grid {
     double *data;

@@ -11,7 +11,8 @@ typedef enum script {
     CROWD,   /* many sequences at once */
     DEEP,    /* thousands of cells, beside a short sequence */
     DEEPER,  /* tens of thousands */
-    STALE,   /* over cells that hold NaN */
+    STALE,
+    HANDED, /* over cells that hold NaN */
     EXACT,
     EXACT_DEEP,
 } script;
@@ -75,6 +76,8 @@ static const attend_form plain_forms[] = {
     {"deep/size=256", 2, 1, 256, DEEP},
     {"deep/window=1000", 2, 1, 64, DEEP, .window = 1000},
     {"deeper", 2, 1, 32, DEEPER},
+    {"stored/size=48", 4, 2, 48, HANDED, .window = 40},
+    {"stored/latent", 2, 1, 96, HANDED, .value_size = 64, .latent = true, .pairs = 16, .rope_offset = 64},
     {"stale-nan", 2, 1, 64, STALE},
     {"window=37", 4, 2, 64, EXACT, .window = 37, .sinks = true},
     {"deep/window=1000", 2, 1, 32, EXACT_DEEP, .window = 1000},
@@ -86,6 +89,7 @@ static const attend_form typed_forms[] = {
     {"size=128/norms", 2, 1, 128, .q_gain = 128, .k_gain = 128, .v_gain = -1},
     {"latent", 2, 1, 576, .value_size = 512, .latent = true, .pairs = 32, .rope_offset = 512, .adjacent = true},
     {"deep", 2, 1, 64, DEEP},
+    {"stored", 4, 2, 64, HANDED},
     {"group=3", 6, 2, 64, EXACT, .q_gain = 64, .k_gain = 64, .gated = true},
     {"deep", 2, 1, 32, EXACT_DEEP},
 };
@@ -134,6 +138,9 @@ static void add_script(trial *t, script kind)
         trial_turn(t, &(turn){{{.count = 2 * PAGE_CELLS}}, .spoiled = true});
         trial_turn(t, &(turn){{{.count = 1, .restart = true}}});
         add_lengths(t, (const int[]){9, 60, 1, 0});
+        break;
+    case HANDED:
+        trial_handovers(t);
         break;
     case EXACT:
         trial_rows(t, PAGE_CELLS - 7);

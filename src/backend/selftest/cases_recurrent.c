@@ -1,9 +1,10 @@
 /* delta and short_conv. */
 #include "backend/selftest/trial.h"
 
-typedef enum script { HISTORY, LENGTHS, PROMPT, DRAFTS, CROWD, STALE, EXACT } script;
+typedef enum script { HISTORY, LENGTHS, PROMPT, DRAFTS, CROWD, STALE, HANDED, EXACT } script;
 
-static const char *const script_names[] = {"history", "lengths", "prompt", "drafts", "crowd", "stale-nan", "drafts"};
+static const char *const script_names[] = {"history", "lengths",   "prompt", "drafts",
+                                           "crowd",   "stale-nan", "stored", "drafts"};
 
 /* Takes back each number of rows that can be. */
 static void add_drafts(trial *t)
@@ -44,6 +45,9 @@ static void add_script(trial *t, script kind)
         trial_turn(t, &(turn){{{.count = 1, .restart = true}}});
         trial_turn(t, &(turn){{{0, 2}, {1, 40, .restart = true}}});
         break;
+    case HANDED:
+        trial_handovers(t);
+        break;
     case EXACT:
         trial_exact_rows(t);
         break;
@@ -70,6 +74,8 @@ static const delta_form delta_forms[] = {
     {"size=32", EXACT, 4, 2, 32, 32, 4},
     {"size=64x32", LENGTHS, 2, 1, 64, 32, 4},
     {"size=32x64", HISTORY, 2, 2, 32, 64, 4},
+    {"size=32x64", HANDED, 2, 1, 32, 64, 4},
+    {"size=128", HANDED, 2, 1, 128, 128, 4},
     {"taps=2", HISTORY, 2, 1, 32, 32, 2},
     {"taps=3", DRAFTS, 1, 1, 32, 32, 3},
     {"large-alpha", LENGTHS, 4, 2, 32, 32, 4, .alpha_deviation = 50},

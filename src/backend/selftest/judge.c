@@ -164,19 +164,37 @@ static bool check_rows_alone(contest *c, const turn *next, const outcome *togeth
     return true;
 }
 
+static bool hand_over(contest *c, const turn *next)
+{
+    player *from = next->handed == HAND_TO_TESTED ? c->standard : c->tested;
+    player *to = from == c->tested ? c->standard : c->tested;
+    turn spoiled = *next;
+    spoiled.spoiled = true;
+    outcome unused;
+    return player_run(from, next, (play_options){0}, &unused) && player_run(to, &spoiled, (play_options){0}, &unused) &&
+           player_hand_over(from, to);
+}
+
+static bool play_turn(contest *c, int index, outcome *given)
+{
+    const turn *next = &c->trial->turns[index];
+    if (next->handed)
+        return hand_over(c, next);
+    if (!player_run(c->tested, next, (play_options){0}, given))
+        return false;
+    if (c->trial->exact && index >= c->trial->whole_turns)
+        return check_rows_alone(c, next, given);
+    outcome expected;
+    return player_run(c->standard, next, (play_options){0}, &expected) &&
+           check_outputs(c, given, &expected, next->spoiled);
+}
+
 static bool play_turns(contest *c)
 {
     trial *t = c->trial;
-    outcome given[MAX_TURNS], expected;
+    outcome given[MAX_TURNS] = {0};
     for (int i = 0; i < t->turn_count; i++) {
-        const turn *next = &t->turns[i];
-        bool passed = player_run(c->tested, next, (play_options){0}, &given[i]);
-        if (passed && t->exact && i >= t->whole_turns)
-            passed = check_rows_alone(c, next, &given[i]);
-        else if (passed)
-            passed = player_run(c->standard, next, (play_options){0}, &expected) &&
-                     check_outputs(c, &given[i], &expected, next->spoiled);
-        if (!passed) {
+        if (!play_turn(c, i, &given[i])) {
             error_prefix(&t->err, "run %d", i);
             return false;
         }

@@ -141,6 +141,29 @@ void player_rewind(player *pl)
     memset(pl->replays, 0, sizeof pl->replays);
 }
 
+bool player_hand_over(player *from, player *to)
+{
+    error *err = &from->trial->err;
+    for (int i = 0; i < from->plan->cache_count; i++) {
+        const cache *c = from->plan->caches[i];
+        bool paged = c->kind == CACHE_PAGED;
+        cache_copy copy = {.cache = i, .stored = arena_alloc(&from->memory, cache_stored_bytes(c) + 1, 1)};
+        if (!copy.stored)
+            return FAIL_NO_MEMORY(err);
+        for (int n = 0; n < (paged ? from->pages_taken : from->limits.sequences); n++) {
+            copy.unit = paged ? from->shuffled[c->pool][n] : n;
+            copy.length = paged ? 0 : from->lengths[n];
+            copy.to_device = false;
+            if (!from->backend->copy_cache(from->program, &copy, err))
+                return false;
+            copy.to_device = true;
+            if (!to->backend->copy_cache(to->program, &copy, err))
+                return false;
+        }
+    }
+    return true;
+}
+
 static uint64_t mix(uint64_t seed, uint64_t number)
 {
     seed += number;

@@ -23,6 +23,9 @@ player *player_open(trial *t, const plan *p, backend *b);
 void player_close(player *pl);
 bool player_run(player *pl, const turn *next, play_options options, outcome *out);
 
+/* Copies all caches to a player of the same trial, whose sequences have nothing to replay. */
+bool player_hand_over(player *from, player *to);
+
 /* Every sequence starts again with the next run. */
 void player_rewind(player *pl);
 

@@ -156,6 +156,15 @@ void trial_history(trial *t)
         trial_turn(t, &history[i]);
 }
 
+void trial_handovers(trial *t)
+{
+    const turn both = {{{0, 1}, {1, 3, .tentative = 2}}};
+    trial_turn(t, &(turn){{{0, 2}, {1, 70}}, .handed = HAND_TO_TESTED});
+    trial_turn(t, &both);
+    trial_turn(t, &(turn){{{0, 9, .tentative = 3, .rejected = 3}, {1, 30}}, .handed = HAND_TO_STANDARD});
+    trial_turn(t, &both);
+}
+
 void trial_crowd(trial *t)
 {
     static const int crowds[] = {MAX_SEQUENCES, MAX_SEQUENCES, 16, 8};

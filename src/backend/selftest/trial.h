@@ -26,11 +26,15 @@ typedef struct piece {
 
 typedef enum wanted_rows { WANT_ALL, WANT_SOME, WANT_LAST, WANT_NONE } wanted_rows;
 
+/* One side may sit a run out: its inputs are spoiled, and afterwards it gets the other side's caches. */
+typedef enum handing { HAND_NOTHING, HAND_TO_TESTED, HAND_TO_STANDARD } handing;
+
 /* One run. */
 typedef struct turn {
     piece pieces[MAX_SEQUENCES]; /* up to the first with no rows */
     wanted_rows wanted;
-    bool spoiled;   /* every input is NaN, and the results may be anything but invalid routes */
+    bool spoiled; /* every input is NaN, and the results may be anything but invalid routes */
+    handing handed;
     uint8_t *draws; /* for each row, how often its inputs were drawn again; NULL for never */
 } turn;
 
@@ -113,6 +117,9 @@ void trial_each_regime(trial *t);
 
 /* Three sequences that grow in runs of many lengths, together and alone, take rows back and start again. */
 void trial_history(trial *t);
+
+/* Two sequences whose caches go from each side to the other through their stored form. */
+void trial_handovers(trial *t);
 
 /* MAX_SEQUENCES short sequences, most runs with one row of each. */
 void trial_crowd(trial *t);
