@@ -229,6 +229,11 @@ bool file_writer_reserve(file_writer *w, uint64_t byte_count, error *err)
     return true;
 }
 
+bool file_writer_keep_private(file_writer *w, error *err)
+{
+    return fchmod(w->file, 0600) == 0 || errno == EPERM /* no modes there */ || fail_errno(err, "write", w->path);
+}
+
 bool file_writer_append(file_writer *w, const void *data, size_t byte_count, error *err)
 {
     for (size_t done = 0; done < byte_count;) {

@@ -49,6 +49,9 @@ file_writer *file_writer_open(const char *path, error *err);
 /* Claims disk space for `byte_count` bytes in all, so that a disk that is too small fails now and not hours later. */
 bool file_writer_reserve(file_writer *w, uint64_t byte_count, error *err);
 
+/* Lets only the user read the file. */
+bool file_writer_keep_private(file_writer *w, error *err);
+
 /* Not buffered. After a failure, only close the writer. */
 bool file_writer_append(file_writer *w, const void *data, size_t byte_count, error *err);
 

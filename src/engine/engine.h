@@ -40,6 +40,7 @@ struct hearth_model {
 
     /* With HEARTH_LOAD_ALL. */
     runner *steps;
+    memory *conversations;
     scheduler *requests;
     int32_t *best;    /* for hearth_output */
     bool *in_batch;   /* for each sequence, while a batch is checked */
@@ -79,6 +80,12 @@ bool engine_has_weights(const hearth_model *m, error *err);
 
 /* The same, and false also for a model that gives embeddings in place of logits. */
 bool engine_can_run(const hearth_model *m, error *err);
+
+/* Of all that decides what the caches hold for given tokens. Reads weights, so call it before they are released. */
+fingerprint engine_identify(const hearth_model *m, const char *path);
+bool engine_open_conversations(hearth_model *m, const hearth_options *options, fingerprint identity, error *err);
+
+bool engine_check_sequence(const hearth_model *m, int sequence, error *err);
 
 /* False, with a message, if one of the tokens is not in the vocabulary. */
 bool engine_check_tokens(const hearth_model *m, const int32_t *tokens, int count, error *err);

@@ -162,6 +162,7 @@ static void describe_network(hearth_model *m, const model_options *shapes)
     info->key_type = quant_describe(shapes->key_type)->name;
     info->value_type = quant_describe(shapes->value_type)->name;
     info->fits = placement_fits(where, NULL);
+    info->can_shift = memory_can_shift(network->plan);
     info->adapters = m->adapter_count;
 }
 
@@ -198,6 +199,7 @@ static bool start(hearth_model *m, const hearth_options *o, error *err)
     for (const stage *part = where->stages; part < where->stages + where->stage_count; part++)
         for (int i = 0; i < part->steps->weight_count; i++)
             meter.total_bytes += weight_bytes(part->steps->weights[i]);
+    fingerprint identity = engine_identify(m, o->path);
     runner_scaling scaling = {(const void *)m->network->scale_columns.data, m->adapter_scales};
     m->steps = runner_open(where, scaling, (progress){.advance = advance_meter, .context = &meter}, err);
     if (!m->steps)
@@ -210,7 +212,11 @@ static bool start(hearth_model *m, const hearth_options *o, error *err)
     m->step_us = arena_alloc(&m->memory, (size_t)where->whole->step_count, sizeof *m->step_us);
     if (!m->best || !m->in_batch || !m->step_us)
         return FAIL_NO_MEMORY(err);
-    m->requests = scheduler_open(m->steps, &where->limits, m->network->vocabulary, err);
+    if (!engine_open_conversations(m, o, identity, err))
+        return false;
+    m->requests = scheduler_open(&(workplace){m->steps, m->conversations, &where->limits, m->network->vocabulary,
+                                              where->context, m->adapter_count},
+                                 err);
     return m->requests != NULL;
 }
 
@@ -277,6 +283,7 @@ void hearth_close(hearth_model *m)
     if (!m)
         return;
     scheduler_close(m->requests);
+    memory_close(m->conversations);
     runner_close(m->steps);
     placement_free(&m->where);
     if (m->host)

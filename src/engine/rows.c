@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-static bool check_sequence(const hearth_model *m, int sequence, error *err)
+bool engine_check_sequence(const hearth_model *m, int sequence, error *err)
 {
     return (sequence >= 0 && sequence < m->info.sequences) ||
            FAIL(err, HEARTH_INVALID, "there is no sequence %d: the model was opened with %d", sequence,
@@ -22,7 +22,7 @@ bool engine_check_tokens(const hearth_model *m, const int32_t *tokens, int count
 
 static bool check_span(hearth_model *m, const hearth_span *s, error *err)
 {
-    if (!check_sequence(m, s->sequence, err))
+    if (!engine_check_sequence(m, s->sequence, err))
         return false;
     if (m->in_batch[s->sequence])
         return FAIL(err, HEARTH_INVALID, "sequence %d has two spans in one batch", s->sequence);
@@ -67,6 +67,7 @@ static bool evaluate(hearth_model *m, const hearth_batch *b, hearth_output *outp
 {
     int wanted = 0;
     for (int i = 0; i < b->span_count; i++) {
+        memory_before_run(m->conversations, b->spans[i].sequence, b->spans[i].count);
         runner_add(m->steps, &b->spans[i]);
         wanted += b->spans[i].wanted;
     }
@@ -112,7 +113,7 @@ static bool roll_back(sequence_set *sequences, int sequence, int length, error *
 
 bool hearth_rollback(hearth_model *m, int sequence, int length, hearth_error *err)
 {
-    if (!engine_can_run(m, err) || !check_sequence(m, sequence, err))
+    if (!engine_can_run(m, err) || !engine_check_sequence(m, sequence, err))
         return false;
     scheduler_pause(m->requests);
     bool done = roll_back(runner_state(m->steps), sequence, length, err);

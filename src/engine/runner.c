@@ -6,7 +6,7 @@
 
 struct runner {
     const placement *where;
-    program *programs[MAX_STAGES];
+    memory_stage stages[MAX_STAGES];
     sequence_set *sequences;
     row *rows;
     span *spans;
@@ -36,8 +36,9 @@ static bool prepare(runner *r, progress report, error *err)
 
     for (int i = 0; i < where->stage_count; i++) {
         const stage *part = &where->stages[i];
-        r->programs[i] = part->device->compile(part->device, part->steps, limits, report, err);
-        if (!r->programs[i])
+        program *compiled = part->device->compile(part->device, part->steps, limits, report, err);
+        r->stages[i] = (memory_stage){part->device, compiled, part->steps};
+        if (!compiled)
             return false;
     }
     return true;
@@ -64,7 +65,7 @@ void runner_close(runner *r)
     if (!r)
         return;
     for (int i = 0; i < r->where->stage_count; i++)
-        r->where->stages[i].device->discard(r->programs[i]);
+        r->where->stages[i].device->discard(r->stages[i].compiled);
     state_close(r->sequences);
     free(r->rows);
     free(r->spans);
@@ -76,6 +77,11 @@ void runner_close(runner *r)
 sequence_set *runner_state(runner *r)
 {
     return r->sequences;
+}
+
+const memory_stage *runner_stages(const runner *r)
+{
+    return r->stages;
 }
 
 void runner_add(runner *r, const hearth_span *rows)
@@ -117,7 +123,7 @@ static bool run_stages(runner *r, int pick, double *step_us, results *out, error
         work.pick = i + 1 == r->where->stage_count && work.wanted_count ? pick : 0;
         work.step_us = step_us ? step_us + part->first_step : NULL;
         *out = (results){0};
-        if (!part->device->run(r->programs[i], &work, out, err))
+        if (!part->device->run(r->stages[i].compiled, &work, out, err))
             return false;
         memcpy(work.inputs, out->outputs, sizeof work.inputs);
     }
@@ -142,5 +148,5 @@ bool runner_run(runner *r, int pick, double *step_us, results *out, error *err)
 const float *runner_logits(runner *r, int wanted_row, error *err)
 {
     int last = r->where->stage_count - 1;
-    return r->where->stages[last].device->read_output(r->programs[last], wanted_row, err);
+    return r->where->stages[last].device->read_output(r->stages[last].compiled, wanted_row, err);
 }

@@ -4,7 +4,7 @@
 
 #include "engine/placement.h"
 #include "model/model.h"
-#include "state/state.h"
+#include "state/memory.h"
 
 typedef struct runner runner;
 
@@ -20,6 +20,8 @@ void runner_close(runner *r);
 
 /* Between runs the caller may read the state and roll it back. */
 sequence_set *runner_state(runner *r);
+
+const memory_stage *runner_stages(const runner *r);
 
 /* Adds a span to the next batch. It is within the limits, and its pages are spare. */
 void runner_add(runner *r, const hearth_span *rows);

@@ -20,3 +20,10 @@ int32_t page_pool_take(page_pool *pool);
 /* Add and remove a reference. A page is spare again once it has none. */
 void page_pool_hold(page_pool *pool, int32_t page);
 void page_pool_drop(page_pool *pool, int32_t page);
+
+/* The same for a reference that only keeps a page for later. */
+void page_pool_keep(page_pool *pool, int32_t page);
+void page_pool_release(page_pool *pool, int32_t page);
+
+/* Whether it has references of the first kind. */
+bool page_pool_is_used(const page_pool *pool, int32_t page);

@@ -1,15 +1,14 @@
 #include "state/state.h"
 
-#include "state/page_pool.h"
-
 #include <assert.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct sequence_state {
     int32_t *tokens;
     int length;
-    int settled;               /* rows that rings and matrix states hold for good */
-    int first_page[MAX_POOLS]; /* the table's entries are held from here to the end of the sequence */
+    int settled;                     /* rows that rings and matrix states hold for good */
+    int first_page[MAX_STATE_POOLS]; /* the table's entries are held from here to the end of the sequence */
 } sequence_state;
 
 typedef struct pool_state {
@@ -19,7 +18,7 @@ typedef struct pool_state {
 } pool_state;
 
 struct sequence_set {
-    pool_state pools[MAX_POOLS];
+    pool_state pools[MAX_STATE_POOLS];
     int pool_count, table_length;
     int budget_pages, spare_pages;
     bool recurrent;
@@ -48,7 +47,7 @@ size_t state_host_bytes(const plan *p, const program_limits *limits)
 {
     size_t numbers = (size_t)budget_for(limits) * PAGE_CELLS;
     for (int i = 0; i < p->pool_count; i++)
-        numbers += (size_t)limits->sequences * (size_t)limits->table_length + 2 * (size_t)limits->pages[i];
+        numbers += (size_t)limits->sequences * (size_t)limits->table_length + 3 * (size_t)limits->pages[i];
     return numbers * sizeof(int32_t);
 }
 
@@ -61,10 +60,10 @@ static bool allocate(sequence_set *s, const plan *p, const program_limits *limit
     for (int i = 0; i < limits->sequences; i++)
         s->sequences[i].tokens = s->tokens + (size_t)i * (size_t)limits->table_length * PAGE_CELLS;
 
-    for (int i = 0; i < p->pool_count; i++) {
+    for (int i = 0; i < s->pool_count; i++) {
         pool_state *pool = &s->pools[i];
-        pool->window = p->pool_windows[i];
-        pool->pages = page_pool_open(limits->pages[i], err);
+        pool->window = i < p->pool_count ? p->pool_windows[i] : 0;
+        pool->pages = page_pool_open(i < p->pool_count ? limits->pages[i] : budget_for(limits), err);
         pool->table = calloc(entries, sizeof *pool->table);
         if (!pool->pages || !pool->table)
             return FAIL_NO_MEMORY(err);
@@ -79,7 +78,10 @@ sequence_set *state_open(const plan *p, const program_limits *limits, error *err
         error_set(err, HEARTH_NO_MEMORY, "out of memory");
         return NULL;
     }
-    s->pool_count = p->pool_count;
+    bool all_windows = true;
+    for (int i = 0; i < p->pool_count; i++)
+        all_windows &= p->pool_windows[i] != 0;
+    s->pool_count = p->pool_count + all_windows;
     s->table_length = limits->table_length;
     s->budget_pages = s->spare_pages = budget_for(limits);
     for (int i = 0; i < p->cache_count; i++)
@@ -128,7 +130,7 @@ const int32_t *state_table(const sequence_set *s, int pool)
     return s->pools[pool].table;
 }
 
-static int32_t *entries_of(const sequence_set *s, int pool, int sequence)
+int32_t *state_entries(const sequence_set *s, int pool, int sequence)
 {
     return s->pools[pool].table + (size_t)sequence * (size_t)s->table_length;
 }
@@ -149,13 +151,14 @@ void state_append(sequence_set *s, int sequence, const int32_t *tokens, span *ru
     s->spare_pages -= needed - held;
     for (int i = 0; i < s->pool_count; i++)
         for (int page = held; page < needed; page++)
-            entries_of(s, i, sequence)[page] = page_pool_take(s->pools[i].pages);
+            state_entries(s, i, sequence)[page] = page_pool_take(s->pools[i].pages);
 
     for (int i = 0; i < run->count; i++) {
         int index = q->length + i;
         q->tokens[index] = tokens[i];
         rows[run->first + i] = (row){.token = tokens[i], .sequence = sequence, .index = index, .position = index};
     }
+    run->tentative |= run->count == 1;
     run->replay = q->length - q->settled;
     q->length += run->count;
     q->settled = q->length - run->tentative;
@@ -167,7 +170,7 @@ void state_settle(sequence_set *s, int sequence)
     for (int i = 0; i < s->pool_count; i++) {
         int keep = first_seen_page(&s->pools[i], q->length - MAX_TENTATIVE);
         while (q->first_page[i] < keep)
-            page_pool_drop(s->pools[i].pages, entries_of(s, i, sequence)[q->first_page[i]++]);
+            page_pool_drop(s->pools[i].pages, state_entries(s, i, sequence)[q->first_page[i]++]);
     }
 }
 
@@ -191,7 +194,7 @@ void state_rollback(sequence_set *s, int sequence, int length)
     int held = state_pages_for(q->length), kept = state_pages_for(length);
     for (int i = 0; i < s->pool_count; i++) {
         for (int page = held - 1; page >= MAX(kept, q->first_page[i]); page--)
-            page_pool_drop(s->pools[i].pages, entries_of(s, i, sequence)[page]);
+            page_pool_drop(s->pools[i].pages, state_entries(s, i, sequence)[page]);
         q->first_page[i] = MIN(q->first_page[i], kept);
     }
     s->spare_pages += held - kept;
@@ -199,11 +202,38 @@ void state_rollback(sequence_set *s, int sequence, int length)
     q->settled = MIN(q->settled, length);
 }
 
-int state_reusable(const sequence_set *s, int sequence, const int32_t *tokens, int count)
+int state_pool_count(const sequence_set *s)
 {
-    const sequence_state *q = &s->sequences[sequence];
-    int common = 0;
-    while (common < MIN(count, q->length) && q->tokens[common] == tokens[common])
-        common++;
-    return state_reaches(s, sequence, common) ? common : 0;
+    return s->pool_count;
+}
+
+int state_window(const sequence_set *s, int pool)
+{
+    return s->pools[pool].window;
+}
+
+page_pool *state_pages(sequence_set *s, int pool)
+{
+    return s->pools[pool].pages;
+}
+
+int state_first_seen_page(const sequence_set *s, int pool, int length)
+{
+    return first_seen_page(&s->pools[pool], length);
+}
+
+int state_settled(const sequence_set *s, int sequence)
+{
+    return s->sequences[sequence].settled;
+}
+
+void state_adopt(sequence_set *s, int sequence, const int32_t *tokens, int length)
+{
+    sequence_state *q = &s->sequences[sequence];
+    assert(q->length == 0 && state_pages_for(length) <= MIN(s->table_length, s->spare_pages));
+    memcpy(q->tokens, tokens, (size_t)length * sizeof *tokens);
+    q->length = q->settled = length;
+    for (int i = 0; i < s->pool_count; i++)
+        q->first_page[i] = first_seen_page(&s->pools[i], length);
+    s->spare_pages -= state_pages_for(length);
 }

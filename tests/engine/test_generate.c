@@ -94,16 +94,15 @@ static void a_reused_prefix_equals_a_cold_run(void **unused)
     (void)unused;
     for (tiny_kind kind = 0; kind < TINY_KINDS; kind++) {
         hearth_model *warm = open_model(kind, 512, 1), *cold = open_model(kind, 512, 1);
-        bool recurrent = kind == TINY_QWEN35 || kind == TINY_QWEN35MOE;
         int32_t chat[160];
         tiny_tokens(1, chat, COUNT_OF(chat));
         collect(submit(warm, (hearth_generate_options){.prompt = chat, .prompt_count = 120, .prompt_only = true}));
         reply first = ask(warm, chat, 120, 10);
-        assert_int_equal(first.last.cached_tokens, 119);
+        assert_int_equal(first.last.cached_tokens, kind == TINY_LLAMA ? 119 : 112);
 
         memcpy(chat + 120, first.tokens, 10 * sizeof *chat);
-        expect_reuse(warm, cold, chat, 153, 129); /* the next turn: the reply's last token had not run */
-        expect_reuse(warm, cold, chat, 153, recurrent ? 0 : 152); /* regenerate */
+        expect_reuse(warm, cold, chat, 153, kind == TINY_LLAMA ? 129 : 128); /* the next turn */
+        expect_reuse(warm, cold, chat, 153, kind == TINY_LLAMA ? 152 : 145); /* regenerate */
         chat[30]++;
         expect_reuse(warm, cold, chat, 62, kind == TINY_LLAMA ? 30 : 0); /* an early edit */
         hearth_close(warm);

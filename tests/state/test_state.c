@@ -164,8 +164,6 @@ static void each_kind_of_cache_has_its_reach(void **unused)
         for (int length = 0; length <= 401; length++) {
             bool reaches = length == 0 || (length >= cases[i].deepest && length <= 400);
             assert_int_equal(state_reaches(w->s, 0, length), reaches);
-            if (length <= 400)
-                assert_int_equal(state_reusable(w->s, 0, w->truth[0], length), reaches ? length : 0);
         }
         world_close(w);
     }

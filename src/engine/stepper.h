@@ -1,0 +1,31 @@
+/* Steps the running tasks together: a row for each reply, and what room is left for prompts. For the engine's thread.
+ */
+#pragma once
+
+#include "engine/runner.h"
+#include "engine/task.h"
+
+typedef struct stepper stepper;
+
+/* What the scheduler and its stepper work on. All is borrowed. */
+typedef struct workplace {
+    runner *steps;
+    memory *conversations;
+    const program_limits *limits;
+    int vocabulary, context, adapter_count;
+} workplace;
+
+/* A task has come to its end. It is still attached, and `why` is read if it failed. */
+typedef void task_ended(void *context, task *t, hearth_finish finish, const error *why);
+
+stepper *stepper_open(const workplace *place, task_ended *ended, void *context, error *err);
+void stepper_close(stepper *s);
+
+/* Whether two tasks can share a step. */
+bool stepper_can_join(const stepper *s, const task *a, const task *b);
+
+/* Gives a task the best sequence, or the one that its job names, which is free. */
+void stepper_attach(stepper *s, task *t);
+
+/* One step of at least one task. The callback may change the array. */
+void stepper_run(stepper *s, task *const *running, int count);

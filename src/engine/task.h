@@ -1,0 +1,28 @@
+/* A job as the scheduler sees it. With `shift`, the caches hold its first tokens and its latest, without those between:
+ * lengths and indices here count only those that are held. */
+#pragma once
+
+#include "engine/request.h"
+#include "state/memory.h"
+
+typedef struct task {
+    job *work;
+    int kept, dropped;
+    uint64_t last_step;        /* in which it had rows */
+    const struct task *leader; /* a running one, that is reading `shared` tokens for this one too */
+    int shared;
+} task;
+
+static inline int task_length(const task *t)
+{
+    return t->work->count - t->dropped;
+}
+
+/* The tokens from `index` on. Lowers `count` to as many as lie side by side. */
+const int32_t *task_tokens(const task *t, int index, int *count);
+
+/* `room` holds a context of tokens, and is used if some were dropped. */
+memory_wish task_wish(const task *t, int32_t *room);
+
+/* Catches up with job_take, dropping tokens if the context is full. Returns how many are as they were. */
+int task_update(task *t, int context);

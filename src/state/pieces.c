@@ -1,0 +1,270 @@
+#include "state/tree.h"
+
+#include "base/log.h"
+#include "base/machine.h"
+#include "base/thread.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    BOOKKEEPING_BYTES = 1024,    /* charged with each piece, for its share of the tree */
+    MAPPED_BYTES = 256 << 10,    /* from this size on, memory goes straight back to the system */
+    REST_US = 30 * 1000 * 1000,  /* before a disk that failed is tried again */
+    TOUCH_US = 600 * 1000 * 1000 /* a file's time follows its use no more closely */
+};
+
+/* Shared by a piece and the order to write it. */
+typedef struct buffer {
+    void *data;
+    size_t byte_count;
+    int references;
+} buffer;
+
+typedef struct write_order {
+    chore work;
+    piece *piece; /* NULL once that has left the disk */
+    buffer *body;
+} write_order;
+
+static piece_ends *ends_of(memory *m, const piece *p, piece_list list)
+{
+    return list == ON_DEVICE ? &m->device_lists[p->part] : &m->lists[list];
+}
+
+void piece_unlist(memory *m, piece *p, piece_list list)
+{
+    piece_links *own = &p->links[list];
+    piece_ends *ends = ends_of(m, p, list);
+    if (!own->is_listed)
+        return;
+    *(own->older ? &own->older->links[list].newer : &ends->oldest) = own->newer;
+    *(own->newer ? &own->newer->links[list].older : &ends->newest) = own->older;
+    *own = (piece_links){0};
+}
+
+void piece_enlist(memory *m, piece *p, piece_list list)
+{
+    piece_unlist(m, p, list);
+    piece_ends *ends = ends_of(m, p, list);
+    p->links[list] = (piece_links){.older = ends->newest, .is_listed = true};
+    *(ends->newest ? &ends->newest->links[list].newer : &ends->oldest) = p;
+    ends->newest = p;
+}
+
+record piece_record(const memory *m, const piece *p)
+{
+    record r = {.part = p->part == CHECKPOINT ? RECORD_CHECKPOINT : p->part,
+                .model = m->setup.model,
+                .parent = p->owner->parent->name,
+                .start = p->owner->start,
+                .cells = p->cells,
+                .body_bytes = m->part_bytes[p->part]};
+    memcpy(r.tokens, p->owner->tokens, (size_t)p->cells * sizeof *r.tokens);
+    return r;
+}
+
+size_t piece_ram_bytes(const memory *m, int part)
+{
+    return m->part_bytes[part] + BOOKKEEPING_BYTES;
+}
+
+/* ---- RAM ---- */
+
+static void buffer_drop(buffer *b)
+{
+    if (!b || --b->references)
+        return;
+    if (b->byte_count >= MAPPED_BYTES)
+        machine_free(b->data, b->byte_count);
+    else
+        free(b->data);
+    free(b);
+}
+
+static bool read_device(memory *m, const piece *p, void *room)
+{
+    if (!parts_copy(m, p->part, &(cache_copy){.unit = p->unit, .length = piece_end(p), .stored = room}))
+        return false;
+    parts_blank(m, p->part, room, p->cells);
+    return true;
+}
+
+static buffer *buffer_from_device(memory *m, const piece *p)
+{
+    buffer *b = malloc(sizeof *b);
+    if (!b)
+        return NULL;
+    size_t size = m->part_bytes[p->part];
+    *b = (buffer){size >= MAPPED_BYTES ? machine_allocate(size, PAGES_HUGE) : malloc(size + 1), size, 1};
+    if (b->data && read_device(m, p, b->data))
+        return b;
+    buffer_drop(b);
+    return NULL;
+}
+
+bool piece_spill(memory *m, piece *p)
+{
+    p->ram = buffer_from_device(m, p);
+    if (!p->ram)
+        return false;
+    m->ram_bytes += piece_ram_bytes(m, p->part);
+    piece_enlist(m, p, IN_RAM);
+    return true;
+}
+
+/* ---- The disk ---- */
+
+/* Without the memory for it, a file is left as it is, and the folder's budget sees to it. */
+static write_order *ask(memory *m, const piece *p, chore_kind kind, buffer *body)
+{
+    write_order *order = malloc(sizeof *order);
+    if (!order)
+        return NULL;
+    *order = (write_order){{kind, piece_record(m, p), body ? body->data : NULL}, .body = body};
+    m->chores++;
+    folder_ask(m->disk, &order->work);
+    return order;
+}
+
+static void settle_on_disk(memory *m, piece *p)
+{
+    m->disk_bytes += folder_file_bytes(m->part_bytes[p->part]);
+    piece_unlist(m, p, UNWRITTEN);
+    piece_enlist(m, p, ON_DISK);
+}
+
+bool piece_write(memory *m, piece *p)
+{
+    if (p->ram)
+        p->ram->references++;
+    buffer *body = p->ram ? p->ram : buffer_from_device(m, p);
+    p->order = body ? ask(m, p, CHORE_WRITE, body) : NULL;
+    if (!p->order) {
+        buffer_drop(body);
+        return false;
+    }
+    p->order->piece = p;
+    p->touched_us = clock_us();
+    m->writing_bytes += piece_ram_bytes(m, p->part);
+    settle_on_disk(m, p);
+    return true;
+}
+
+static void finish_order(memory *m, write_order *order)
+{
+    piece *p = order->piece;
+    if (order->body)
+        m->writing_bytes -= order->body->byte_count + BOOKKEEPING_BYTES;
+    if (order->work.failed)
+        m->rest_until_us = clock_us() + REST_US;
+    if (p)
+        p->order = NULL;
+    if (p && order->work.failed) { /* it has kept another home until now */
+        m->disk_bytes -= folder_file_bytes(m->part_bytes[p->part]);
+        piece_unlist(m, p, ON_DISK);
+        piece_enlist(m, p, UNWRITTEN);
+    }
+    buffer_drop(order->body);
+    free(order);
+    m->chores--;
+}
+
+void pieces_collect(memory *m, bool wait)
+{
+    for (chore *done; m->chores && (done = folder_collect(m->disk, wait)); wait = false)
+        finish_order(m, (write_order *)done);
+}
+
+/* ---- Any home ---- */
+
+void piece_leave(memory *m, piece *p, piece_list home)
+{
+    if (!piece_is(p, home))
+        return;
+    piece_unlist(m, p, home);
+    if (home == ON_DEVICE) {
+        if (p->part == CHECKPOINT)
+            m->tenants[p->unit].resident = NULL;
+        else
+            page_pool_release(state_pages(m->sequences, p->part), p->unit);
+        p->unit = -1;
+    } else if (home == IN_RAM) {
+        m->ram_bytes -= piece_ram_bytes(m, p->part);
+        buffer_drop(p->ram);
+        p->ram = NULL;
+    } else {
+        m->disk_bytes -= folder_file_bytes(m->part_bytes[p->part]);
+        if (p->order)
+            p->order->piece = NULL;
+        p->order = NULL;
+        if (!m->is_loading)
+            ask(m, p, CHORE_REMOVE, NULL);
+    }
+}
+
+void piece_clear(memory *m, piece *p)
+{
+    for (piece_list home = ON_DEVICE; home <= ON_DISK; home++)
+        piece_leave(m, p, home);
+    piece_unlist(m, p, UNWRITTEN);
+    if (p->part != CHECKPOINT)
+        p->cells = 0;
+}
+
+void piece_offer(memory *m, piece *p, int32_t unit, int cells)
+{
+    if (cells < p->cells || (cells == p->cells && piece_is(p, ON_DEVICE)))
+        return;
+    if (cells > p->cells)
+        piece_clear(m, p);
+    p->cells = cells;
+    p->unit = unit;
+    if (p->part == CHECKPOINT)
+        m->tenants[unit].resident = p;
+    else
+        page_pool_keep(state_pages(m->sequences, p->part), unit);
+    piece_enlist(m, p, ON_DEVICE);
+    if (m->disk && !piece_is(p, ON_DISK) && !piece_is(p, UNWRITTEN))
+        piece_enlist(m, p, UNWRITTEN);
+}
+
+bool piece_offer_file(memory *m, piece *p, int cells)
+{
+    if (cells <= p->cells && piece_has_home(p))
+        return false;
+    piece_clear(m, p);
+    p->cells = cells;
+    settle_on_disk(m, p);
+    return true;
+}
+
+const void *piece_fetch(memory *m, piece *p, void *room)
+{
+    if (p->ram)
+        return p->ram->data;
+    if (piece_is(p, ON_DEVICE))
+        return read_device(m, p, room) ? room : NULL;
+    if (!piece_is(p, ON_DISK))
+        return NULL;
+    record wanted = piece_record(m, p);
+    error why;
+    if (folder_read(m->disk, &wanted, room, &why))
+        return room;
+    log_line(LOG_NOTICE, "%s; what it held will be computed again", why.message);
+    return NULL;
+}
+
+void piece_touch(memory *m, piece *p)
+{
+    for (piece_list home = ON_DEVICE; home <= ON_DISK; home++)
+        if (piece_is(p, home))
+            piece_enlist(m, p, home);
+    if (!piece_is(p, ON_DISK) || m->is_loading)
+        return;
+    int64_t now_us = clock_us();
+    if (!p->touched_us || now_us - p->touched_us > TOUCH_US) {
+        p->touched_us = now_us;
+        ask(m, p, CHORE_TOUCH, NULL);
+    }
+}

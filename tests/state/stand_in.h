@@ -1,0 +1,34 @@
+/* A model of no weights, to try the memory of conversations on. Each cell and each state holds a sum of all tokens up
+ * to it, and each row checks all that it sees: so one stale or misplaced byte fails the test. */
+#pragma once
+
+#include "state/memory.h"
+
+typedef struct stand_in_options {
+    bool recurrent, no_whole_pool;
+    int window;
+    int context, sequences, rows;
+    int state_floats; /* default: twice a page's bytes */
+    size_t ram_bytes;
+    const char *folder;
+    uint64_t disk_bytes;
+    uint64_t weights; /* another number is another model */
+} stand_in_options;
+
+typedef struct stand_in stand_in;
+
+stand_in *stand_in_open(stand_in_options options);
+void stand_in_close(stand_in *s);
+memory *stand_in_memory(stand_in *s);
+
+/* Returns the sequence. `cached` gets how many of the first `prompt_count` tokens it starts with. */
+int stand_in_attach(stand_in *s, const int32_t *tokens, int prompt_count, int *cached);
+
+/* One run, towards `count` tokens: a chunk of the prompt, or one row after it. False if it was there already. */
+bool stand_in_step(stand_in *s, int sequence, const int32_t *tokens, int count);
+
+/* A whole request, whose reply is the tokens after the prompt. Returns how many of the prompt's had to run. */
+int stand_in_ask(stand_in *s, const int32_t *tokens, int prompt_count, int count);
+
+/* Until the disk has everything. */
+void stand_in_rest(stand_in *s);
