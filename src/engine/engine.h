@@ -82,7 +82,7 @@ bool engine_has_weights(const hearth_model *m, error *err);
 bool engine_can_run(const hearth_model *m, error *err);
 
 /* Of all that decides what the caches hold for given tokens. Reads weights, so call it before they are released. */
-fingerprint engine_identify(const hearth_model *m, const char *path);
+fingerprint engine_identify(const hearth_model *m, const hearth_options *options);
 bool engine_open_conversations(hearth_model *m, const hearth_options *options, fingerprint identity, error *err);
 
 bool engine_check_sequence(const hearth_model *m, int sequence, error *err);

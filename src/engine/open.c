@@ -199,7 +199,7 @@ static bool start(hearth_model *m, const hearth_options *o, error *err)
     for (const stage *part = where->stages; part < where->stages + where->stage_count; part++)
         for (int i = 0; i < part->steps->weight_count; i++)
             meter.total_bytes += weight_bytes(part->steps->weights[i]);
-    fingerprint identity = engine_identify(m, o->path);
+    fingerprint identity = engine_identify(m, o);
     runner_scaling scaling = {(const void *)m->network->scale_columns.data, m->adapter_scales};
     m->steps = runner_open(where, scaling, (progress){.advance = advance_meter, .context = &meter}, err);
     if (!m->steps)

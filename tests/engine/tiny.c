@@ -102,7 +102,6 @@ static void add_keys(maker *m, tiny_kind kind)
     snprintf(name, sizeof name, "%s.attention.layer_norm_rms_epsilon", m->architecture);
     set_key(m, (source_key){.name = name, .type = KEY_F32, .items = &(float){1e-6f}});
     set_text(m, "general.architecture", m->architecture);
-    set_count(m, "block_count", TINY_LAYERS);
     set_count(m, "context_length", TINY_CONTEXT);
     set_count(m, "embedding_length", WIDTH);
     set_count(m, "feed_forward_length", HIDDEN);
@@ -187,12 +186,13 @@ static void add_layer(maker *m, tiny_kind kind)
     }
 }
 
-source *tiny_source(tiny_kind kind, quant_type matrix_type)
+static source *make_source(tiny_kind kind, quant_type matrix_type, int layers)
 {
     static const char *const architectures[TINY_KINDS] = {"llama", "qwen35", "qwen35moe", "gemma4", "gemma4"};
     maker m = {.file = source_new(NULL), .architecture = architectures[kind], .matrix_type = matrix_type, .layer = -1};
     assert_non_null(m.file);
     add_keys(&m, kind);
+    set_count(&m, "block_count", layers);
     add_vocabulary(&m);
     add_tensor(&m, "token_embd.weight", QUANT_F32, WIDTH, TINY_VOCABULARY, 1);
     add_vector(&m, "output_norm.weight", WIDTH);
@@ -202,9 +202,14 @@ source *tiny_source(tiny_kind kind, quant_type matrix_type)
         add_matrix(&m, "per_layer_token_embd.weight", PER_LAYER * TINY_LAYERS, TINY_VOCABULARY);
         add_vector(&m, "per_layer_proj_norm.weight", PER_LAYER);
     }
-    for (m.layer = 0; m.layer < TINY_LAYERS; m.layer++)
+    for (m.layer = 0; m.layer < layers; m.layer++)
         add_layer(&m, kind);
     return m.file;
+}
+
+source *tiny_source(tiny_kind kind, quant_type matrix_type)
+{
+    return make_source(kind, matrix_type, TINY_LAYERS);
 }
 
 static hearth_model *open_source(source *file, hearth_options options)
@@ -226,6 +231,11 @@ hearth_model *tiny_open(tiny_kind kind, hearth_options options)
 hearth_model *tiny_open_floats(tiny_kind kind, hearth_options options)
 {
     return open_source(tiny_source(kind, QUANT_F32), options);
+}
+
+hearth_model *tiny_open_one_layer(hearth_options options)
+{
+    return open_source(make_source(TINY_LLAMA, QUANT_F32, 1), options);
 }
 
 void tiny_tokens(uint64_t seed, int32_t *tokens, int count)

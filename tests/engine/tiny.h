@@ -34,6 +34,9 @@ hearth_model *tiny_open(tiny_kind kind, hearth_options options);
 /* The same with F32 matrices, not Q8_0, so that devices do not differ by how they round activations. */
 hearth_model *tiny_open_floats(tiny_kind kind, hearth_options options);
 
+/* The same for a Llama of one layer. */
+hearth_model *tiny_open_one_layer(hearth_options options);
+
 void tiny_tokens(uint64_t seed, int32_t *tokens, int count);
 
 /* Fails the test with the error's message. */

@@ -5,6 +5,7 @@
 #include "base/random.h"
 
 #include <stdlib.h>
+#include <threads.h>
 
 enum { MOST_SEQUENCES = 4, MOST_ROWS = 2048, CHECKED_CELLS = 1500 };
 
@@ -184,6 +185,7 @@ int stand_in_ask(stand_in *s, const int32_t *tokens, int prompt_count, int count
 
 void stand_in_rest(stand_in *s)
 {
-    while (memory_tend(s->conversations) >= 0)
-        continue;
+    for (int64_t wait_us; (wait_us = memory_tend(s->conversations)) >= 0;)
+        if (wait_us)
+            thrd_sleep(&(struct timespec){.tv_nsec = 50000}, NULL);
 }

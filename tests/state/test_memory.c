@@ -254,7 +254,8 @@ static void two_thousand_turns_stay_within_the_budgets(void **unused)
             fill(chats[which] + length, 50, &seed, 1000);
             assert_in_range(stand_in_ask(s, chats[which], length + 30, length + 50), 1, 30 + 8);
             lengths[which] = length + 50;
-            stand_in_rest(s);
+            if (turn % 10 == 0)
+                stand_in_rest(s);
             assert_true(memory_count(stand_in_memory(s)).ram_bytes <= options.ram_bytes);
             assert_true(turn % 50 || list_folder()->bytes <= options.disk_bytes);
         }
@@ -336,7 +337,7 @@ static void files_are_private_and_others_are_left_alone(void **unused)
     assert_true(stat(list_folder()->paths[0], &about) == 0 && (about.st_mode & 0777) == 0600);
 
     char half_written[100];
-    snprintf(half_written, sizeof half_written, "%s.a1b2c3", list_folder()->paths[0]);
+    snprintf(half_written, sizeof half_written, "%.79s.a1b2c3", list_folder()->paths[0]);
     assert_true(file_write("cache/notes.txt", text, sizeof text, NULL) && file_write(half_written, text, 20, NULL));
     assert_int_equal(cost_after_restart(0), 8);
     stand_in_close(open_recurrent(100, 0, "cache", 1));
@@ -447,6 +448,21 @@ static void a_bad_saved_file_is_refused_by_name(void **unused)
     }
 }
 
+/* Every later release has to open this file. It holds 70 tokens, which count up from 0. */
+static void version_1_still_opens(void **unused)
+{
+    (void)unused;
+    for (int i = 0; i < 80; i++)
+        text[i] = i;
+    stand_in *s = stand_in_open(
+        (stand_in_options){.recurrent = true, .window = 30, .context = 100, .state_floats = 2, .ram_bytes = PLENTY});
+    hearth_saved saved;
+    assert_true(memory_restore(stand_in_memory(s), 0, TESTS_DIR "/state/version-1.saved", &saved, NULL));
+    assert_int_equal(saved.tokens, 70);
+    assert_int_equal(stand_in_ask(s, text, 80, 80), 11);
+    stand_in_close(s);
+}
+
 int main(void)
 {
     log_configure(LOG_NOTICE, keep_line, NULL);
@@ -461,6 +477,7 @@ int main(void)
         scratch_test(two_processes_share_a_folder_and_its_budget),
         scratch_test(a_saved_conversation_brings_its_checkpoints),
         scratch_test(a_bad_saved_file_is_refused_by_name),
+        cmocka_unit_test(version_1_still_opens),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,89 @@
+/* The fingerprint under which conversations are saved. Saved files hold it, so it is made from the model's file and
+ * the options, and not from how this release happens to plan them. */
+#include "base/private_file.h"
+#include "engine/engine.h"
+#include "quant/half.h"
+
+#include <string.h>
+
+enum { WHOLE_MODEL_BYTES = 256 << 20, SAMPLES = 4, SAMPLE_BYTES = 1024, WHOLE_TENSOR_BYTES = 16 << 10 };
+
+static fingerprint add_text(fingerprint sum, const char *text)
+{
+    return fingerprint_add(sum, text, text ? strlen(text) : 0);
+}
+
+/* The order of the keys does not count, since an override may change it. */
+static fingerprint sum_keys(const source *file, const char *architecture)
+{
+    fingerprint total = add_text((fingerprint){0}, architecture);
+    for (size_t i = 0; i < source_key_count(file); i++) {
+        const source_key *key = source_key_at(file, i);
+        if (strncmp(key->name, architecture, strlen(architecture)) != 0)
+            continue;
+        fingerprint sum = add_text((fingerprint){0}, key->name);
+        sum = fingerprint_add(sum, key->items, key->count * key_item_bytes(key->type));
+        key_text text;
+        for (size_t item = 0; key_string(key, item, &text); item++)
+            sum = fingerprint_add(sum, text.data, text.length);
+        total = (fingerprint){total.low + sum.low, total.high + sum.high};
+    }
+    return total;
+}
+
+static bool is_planned(const plan *p, const char *name)
+{
+    for (int i = 0; i < p->weight_count; i++)
+        if (p->weights[i]->name && strcmp(p->weights[i]->name, name) == 0)
+            return true;
+    return false;
+}
+
+/* One that would have to be computed only for this counts by its name. */
+static fingerprint add_tensor(fingerprint sum, const hearth_model *m, const source_tensor *t, bool whole)
+{
+    const int64_t shape[] = {t->type, t->shape[0], t->shape[1], t->shape[2], t->shape[3]};
+    sum = fingerprint_add(add_text(sum, t->name), shape, sizeof shape);
+    const char *data = t->mapped || is_planned(m->network->plan, t->name) ? source_tensor_data(m->file, t, NULL) : NULL;
+    if (data && (whole || t->bytes <= WHOLE_TENSOR_BYTES))
+        return fingerprint_add(sum, data, t->bytes);
+    for (size_t i = 0; data && i < SAMPLES; i++)
+        sum = fingerprint_add(sum, data + (t->bytes - SAMPLE_BYTES) / (SAMPLES - 1) * i, SAMPLE_BYTES);
+    return sum;
+}
+
+/* Some models choose their frequencies by the context. The slowest one tells which, and a few of its bits do. */
+static fingerprint add_frequencies(fingerprint sum, const plan *p)
+{
+    for (const step *s = p->steps; s < p->steps + p->step_count; s++) {
+        const weight *all = s->kind == STEP_ATTEND ? s->attend.rope.frequencies : NULL;
+        if (all) {
+            uint16_t slowest = bf16_from_float(((const float *)all->data)[all->inputs - 1]);
+            return fingerprint_add(sum, &slowest, sizeof slowest);
+        }
+    }
+    return sum;
+}
+
+static fingerprint add_options(fingerprint sum, const hearth_model *m, const hearth_options *o)
+{
+    const float numbers[] = {
+        o->rope_base,      o->rope_factor,   (float)o->yarn_original_context, o->yarn_attention_factor,
+        o->yarn_beta_fast, o->yarn_beta_slow};
+    sum = add_text(add_text(add_text(sum, m->info.key_type), m->info.value_type), o->rope_scaling);
+    sum = add_frequencies(fingerprint_add(sum, numbers, sizeof numbers), m->network->plan);
+    return fingerprint_add(sum, m->adapter_identities, (size_t)m->adapter_count * sizeof *m->adapter_identities);
+}
+
+/* Reading all of a large model would take as long as loading it. Its file's time stands in for what samples miss. */
+fingerprint engine_identify(const hearth_model *m, const hearth_options *o)
+{
+    bool whole = m->info.file_bytes <= WHOLE_MODEL_BYTES;
+    fingerprint sum = sum_keys(m->file, m->network->architecture);
+    for (size_t i = 0; i < source_tensor_count(m->file); i++)
+        sum = add_tensor(sum, m, source_tensor_at(m->file, i), whole);
+    file_facts facts;
+    if (!whole && o->path && private_file_describe(o->path, &facts))
+        sum = fingerprint_add(sum, &facts.changed_ns, sizeof facts.changed_ns);
+    return add_options(sum, m, o);
+}
