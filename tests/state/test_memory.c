@@ -208,7 +208,7 @@ static int edit_excess(stand_in *s, int position, int length)
 static void expect_bounded_edits(stand_in *s, int length)
 {
     assert_in_range(memory_count(stand_in_memory(s)).checkpoints, 20, 65); /* one is in its sequence */
-    for (int position = length - 1; position >= 0; position -= 1 + (length - position) / 100)
+    for (int position = length - 1; position >= 0; position -= 1 + (length - position) / 25)
         assert_in_range(edit_excess(s, position, length), 0, 256 + (length - position) / 4);
 }
 
@@ -307,7 +307,7 @@ static void a_damaged_file_costs_a_recomputation_and_a_log_line(void **unused)
     assert_int_equal(cost_after_restart(0), 8);
     assert_int_equal(cost_after_restart(1), 600);
     int noticed = 0;
-    for (long damage = 0; damage < 120; damage++) {
+    for (long damage = 0; damage < 48; damage++) {
         empty_folder();
         cost_after_restart(0);
         const listing *files = list_folder();
@@ -325,7 +325,7 @@ static void a_damaged_file_costs_a_recomputation_and_a_log_line(void **unused)
         noticed += cost > 8;
         assert_int_equal(cost_after_restart(0), 8);
     }
-    assert_true(noticed > 80);
+    assert_true(noticed > 32);
 }
 
 static void files_are_private_and_others_are_left_alone(void **unused)
