@@ -10,6 +10,8 @@ enum {
     LEAST_SAVING = 16, /* tokens, for which the place where two branches part gets a checkpoint */
     SHORT_STEP_ROWS = 512, /* where steps are no longer than this, more stops cost next to nothing */
     DENSE_TOKENS = 4096,   /* so this much of a prompt's end gets the smallest gaps */
+    WRITING_DIVISOR = 16,  /* this part of the RAM is for pieces on their way to the disk */
+    MOST_WRITING_BYTES = 16 << 20,
 };
 
 static fingerprint root_name(const memory *m, const memory_wish *wish, bool is_shifted)
@@ -297,8 +299,11 @@ memory *memory_open(const memory_setup *setup, error *err)
     error why;
     if (setup->folder && !(m->disk = folder_open(setup->folder, setup->disk_bytes, &why)))
         log_line(LOG_NOTICE, "conversations will not be kept on disk: %s", why.message);
-    if (m->disk)
+    if (m->disk) {
+        m->most_writing_bytes = MIN(setup->ram_bytes / WRITING_DIVISOR, MOST_WRITING_BYTES);
+        m->setup.ram_bytes -= m->most_writing_bytes;
         saved_load_folder(m);
+    }
     return m;
 }
 

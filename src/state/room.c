@@ -6,7 +6,7 @@
 
 #include <assert.h>
 
-enum { MOST_WRITING_BYTES = 16 << 20, WRITER_POLL_US = 1000 };
+enum { WRITER_POLL_US = 500 };
 
 static bool is_safe_on_disk(const piece *p)
 {
@@ -128,7 +128,7 @@ int64_t memory_tend(memory *m)
 {
     pieces_collect(m, false);
     piece *next = disk_is_ready(m) ? m->lists[UNWRITTEN].oldest : NULL;
-    if (!next || m->writing_bytes > MOST_WRITING_BYTES)
+    if (!next || m->writing_bytes > m->most_writing_bytes)
         return m->chores ? WRITER_POLL_US : -1;
     write_some(m, next);
     return 0;

@@ -96,7 +96,8 @@ struct memory {
     void *page_room[2]; /* each for the largest page */
 
     piece_ends device_lists[PART_COUNT], lists[LIST_COUNT]; /* ON_DEVICE has one for each part */
-    size_t ram_bytes, writing_bytes;
+    size_t ram_bytes;
+    size_t writing_bytes, most_writing_bytes; /* with the writer; it may have one piece more */
     folder *disk;
     uint64_t disk_bytes;
     int chores;

@@ -214,6 +214,60 @@ static void scales_of_zero_give_the_bits_of_a_quantized_model(void **state)
     }
 }
 
+enum { PROMPT = 70, REPLY = 8 };
+
+static hearth_request *ask(hearth_model *m, const float *scales)
+{
+    error err;
+    int32_t prompt[PROMPT];
+    tiny_tokens(2, prompt, PROMPT);
+    hearth_sampling greedy = {sizeof greedy};
+    hearth_default_sampling(&greedy);
+    greedy.temperature = 0;
+    greedy.ignore_end = true;
+    hearth_generate_options options = {sizeof options, prompt, PROMPT, REPLY, .sampling = &greedy};
+    options.adapter_scales = scales;
+    hearth_request *request = hearth_generate(m, &options, &err);
+    assert_succeeds(request, err);
+    return request;
+}
+
+static void read_reply(hearth_request *request, int32_t reply[REPLY])
+{
+    for (int i = 0; i < REPLY; i++)
+        reply[i] = hearth_wait(request, -1)->token;
+    hearth_request_close(request);
+}
+
+/* The prompts are equal, so sharing a step or a cache across scales would show. */
+static void each_request_has_its_own_scales(void **state)
+{
+    (void)state;
+    enum { SETS = 3, REQUESTS = 2 * SETS };
+    const float sets[SETS][2] = {{both[0].scale, both[1].scale}, {0, 0}, {-1, 1}};
+    write_adapter(TINY_LLAMA, everything), write_adapter(TINY_LLAMA, attention_only);
+    hearth_options options = {.batch_rows = 16, .sequences = SETS, .adapter_count = 2};
+    int32_t expected[SETS][REPLY], found[REPLY];
+    for (int i = 0; i < SETS; i++) {
+        options.adapters = (hearth_adapter[]){{both[0].path, sets[i][0]}, {both[1].path, sets[i][1]}};
+        hearth_model *alone = tiny_open(TINY_LLAMA, options);
+        read_reply(ask(alone, NULL), expected[i]);
+        assert_true(i == 0 || memcmp(expected[i], expected[i - 1], sizeof found) != 0);
+        hearth_close(alone);
+    }
+
+    options.adapters = both;
+    hearth_model *m = tiny_open(TINY_LLAMA, options);
+    hearth_request *requests[REQUESTS];
+    for (int i = 0; i < REQUESTS; i++)
+        requests[i] = ask(m, i ? sets[i % SETS] : NULL);
+    for (int i = 0; i < REQUESTS; i++) {
+        read_reply(requests[i], found);
+        assert_memory_equal(found, expected[i % SETS], sizeof found);
+    }
+    hearth_close(m);
+}
+
 static void embeddings_take_the_default_scales(void **state)
 {
     (void)state;
@@ -368,6 +422,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scratch_test(two_adapters_equal_the_merged_weights),
         scratch_test(scales_of_zero_give_the_bits_of_a_quantized_model),
+        scratch_test(each_request_has_its_own_scales),
         scratch_test(embeddings_take_the_default_scales),
         scratch_test(the_identity_follows_the_content),
         scratch_test(the_memory_sums_count_adapters),

@@ -142,4 +142,4 @@ def test_the_benchmark_plays_every_action(hearth_bin, synth, tmp_path):
         row[1].strip(): int(row[3].replace(",", "")) for row in (line.split("|") for line in table.splitlines()[2:])
     }
     assert len(read) == 8 and read["first reading"] > 1000 and read["regenerate"] == 1
-    assert read["next turn after a restart"] < 200 < read["edit in the middle"]
+    assert read["next turn after a restart"] < 100 < read["edit in the middle"]
