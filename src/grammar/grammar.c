@@ -3,7 +3,7 @@
 #include "base/bytes.h"
 #include "grammar/walk.h"
 
-enum { DEFAULT_CACHE_BYTES = 32 << 20, BYTES_STEP = -1 };
+enum { DEFAULT_CACHE_BYTES = 32 << 20, WORK_PER_BYTE = 1024, BYTES_STEP = -1 };
 
 typedef struct step {
     int32_t token;   /* or BYTES_STEP */
@@ -127,7 +127,7 @@ static state_id after_bytes(grammar *g, const char *text, size_t length)
     state_id state = g->now;
     for (size_t i = 0; i < length && state != DEAD; i++) {
         if (g->automaton.moves.at[state].on[(uint8_t)text[i]] == NOT_KNOWN) {
-            g->automaton.work = 0; /* a long text is no sign of ambiguity */
+            g->automaton.work -= MIN(g->automaton.work, WORK_PER_BYTE); /* a long text is no sign of ambiguity */
             state = make_room(g, state);
         }
         state = automaton_move(&g->automaton, state, (uint8_t)text[i]);

@@ -198,6 +198,14 @@ static void gives_up_on_boundless_ambiguity(void **state)
     assert_false(grammar_allows(g, 'a'));
     assert_null(grammar_mask(g, NULL));
     grammar_close(g);
+
+    bytes text = {0}; /* no single byte costs too much here, but all of them together do */
+    repeat(&text, "a", 100000);
+    g = must_open("root ::= (\"a\" | \"aa\"){100000}");
+    assert_false(grammar_take_bytes(g, text.data, text.length, &err));
+    assert_contains(err.message, "too ambiguous");
+    grammar_close(g);
+    bytes_free(&text);
 }
 
 static void survives_damaged_text(void **state)

@@ -6,6 +6,7 @@ import random
 import re
 
 import jsonschema
+import pytest
 
 # Python's \s, \d and . are not quite ECMA-262's, which JSON Schema uses.
 SPACES = "\t-\r \xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff"
@@ -138,3 +139,21 @@ def test_patterns_allow_exactly_the_strings_that_match(run_jobs):
         is_valid = Validator(one).is_valid
         assert any(result["accepted"]) and not result["notes"], one
         assert not [v for v, ok in zip(values, result["accepted"], strict=True) if ok != is_valid(v)], one
+
+
+def damage(rng, value):
+    if rng.random() < 0.08:
+        return rng.choice([*CONSTANTS, *BOUNDS, [], {}, {"$ref": "#"}, {"$ref": "#/%/~"}])
+    if isinstance(value, dict):
+        return {key: damage(rng, member) for key, member in value.items()}
+    return [damage(rng, item) for item in value] if isinstance(value, list) else value
+
+
+@pytest.mark.bad_input
+def test_damaged_schemas_still_give_json(run_jobs):
+    rng = random.Random(4)
+    signs = [*"()[]{}^$|*+?.,-\\<>:=!adDsuxW019é\0", "(?", "{2,", "\\ud800", "\\u"]
+    schemas = [damage(rng, schema(rng, 3)) for _ in range(500)]
+    schemas += [{"pattern": "".join(rng.choices(signs, k=rng.randrange(9))), "maxLength": 9} for _ in range(1500)]
+    results = run_jobs([{"schema": s, "walks": 1} for s in schemas])
+    assert len([json.loads(output) for result in results for output in result["outputs"]]) > 1500

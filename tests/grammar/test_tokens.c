@@ -85,7 +85,7 @@ static void stays_after_a_refusal_and_rewinds(void **state)
     (void)state;
     for (size_t cache_bytes = 0; cache_bytes <= 1; cache_bytes++) {
         grammar *g = open_with("root ::= \"abcdefghijklmnopqrstuvwxyz\"", NULL, 0, cache_bytes);
-        error err;
+        error err = {0};
         assert_true(grammar_take_bytes(g, "abc", 3, NULL));
         assert_false(grammar_take_bytes(g, "dx", 2, NULL) || grammar_take(g, 'x', &err));
         assert_int_equal(err.status, HEARTH_INVALID);

@@ -21,7 +21,7 @@ static void add_property(schema_builder *b, properties *all, const char *name, b
     if (!name || !builder_spend(b, 1 + strlen(name) / 2))
         return;
     const json_t *place = json_object_get(all->places, name);
-    if (place)
+    if (place && all->list.at)
         all->list.at[json_integer_value(place)].is_required |= is_required;
     else if (!LIST_ADD(all->list, (property){name, is_required}) ||
              json_object_set_new_nocheck(all->places, name, json_integer((json_int_t)all->list.count - 1)) != 0)
