@@ -4,7 +4,7 @@
 enum {
     MOVE_WORK = 1 << 17,
     MOVE_WORK_PER_NODE = 4,
-    JOB_WORK = 1 << 24,
+    JOB_WORK = 1 << 22,
     JOB_WORK_PER_NODE = 16,
     STATE_WORK = 16,
     PLACES_SCANNED_PER_WORK = 16,
