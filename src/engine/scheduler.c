@@ -65,11 +65,16 @@ static void withdraw(scheduler *s, task *t, bool remembered)
             s->waiting.items[i]->leader = NULL;
 }
 
-/* After a failure the caches may hold NaN. The count drops last, so that the queue's limit holds. */
+/* What a device's failure leaves may be NaN, and must not be remembered. The count drops last, so that the queue's
+ * limit holds. */
 static void finish(void *context, task *t, hearth_finish reason, const error *why)
 {
     scheduler *s = context;
-    withdraw(s, t, reason != HEARTH_FINISH_FAILED);
+    int sequence = t->work->sequence;
+    bool is_spoilt = reason == HEARTH_FINISH_FAILED && why->status == HEARTH_DEVICE;
+    withdraw(s, t, !is_spoilt);
+    if (is_spoilt)
+        memory_erase(s->place.conversations, sequence, &(hearth_saved){0});
     job_finish(t->work, reason, why);
     free(t);
     monitor_lock(s->lock);

@@ -1,6 +1,7 @@
 """What each thing that a user does costs in a long chat, as `timings` reports it."""
 
 import contextlib
+import json
 import random
 import socket
 import subprocess
@@ -100,17 +101,22 @@ def resident_mib(server) -> float:
 
 
 @pytest.mark.parametrize("model", ["tiny-gemma4", "tiny-qwen35"])
-def test_many_turns_stay_within_the_budgets(hearth_bin, synth, tmp_path, model):
-    flags = ("-c", 1024, "--cache-ram", 8, "--cache-disk", 24, "--cache-dir", tmp_path)
-    chat, sizes = [], []
-    with serve(hearth_bin, synth(model), *flags) as server:
+def test_many_turns_stay_within_the_budgets(hearth, hearth_bin, synth, tmp_path, model):
+    shape, chat = ("-c", 1024, "-np", 1, "-ub", 16), []
+    caches_mib = (
+        json.loads(hearth("info", "-m", synth(model), *shape, "-o", "json").stdout)["devices"][0]["cache_bytes"] / 2**20
+    )
+    with serve(
+        hearth_bin, synth(model), *shape, "--cache-ram", 8, "--cache-disk", 24, "--cache-dir", tmp_path
+    ) as server:
+        complete(server, tokens(0, 20))
+        most_mib = resident_mib(server) + caches_mib + 8
         for turn in range(200):
             chat = (chat if len(chat) < 700 else []) + tokens(turn, 12)
             reply = complete(server, chat, n_predict=3)
             assert reply["timings"]["prompt_n"] <= 13 + 8
             chat += reply["tokens"]
-            sizes.append(resident_mib(server))
-    assert max(sizes[100:]) <= max(sizes[:60]) + 8
+            assert resident_mib(server) <= most_mib
     assert 12 << 20 < sum(file.stat().st_size for file in tmp_path.iterdir()) <= 24 << 20
 
 
