@@ -3,6 +3,8 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 static atomic_bool seen;
@@ -13,9 +15,9 @@ static void note(int signal_number)
     seen = true;
 }
 
-static void handle(int signal_number, bool caught)
+static void handle(int signal_number, bool caught, int flags)
 {
-    struct sigaction action = {.sa_handler = caught ? note : SIG_DFL, .sa_flags = SA_RESETHAND | SA_RESTART};
+    struct sigaction action = {.sa_handler = caught ? note : SIG_DFL, .sa_flags = SA_RESETHAND | flags};
     sigemptyset(&action.sa_mask);
     sigaction(signal_number, &action, NULL);
 }
@@ -23,8 +25,8 @@ static void handle(int signal_number, bool caught)
 void interrupt_catch(interrupt_kinds kinds)
 {
     seen = false;
-    handle(SIGINT, kinds != CATCH_NOTHING);
-    handle(SIGTERM, kinds == CATCH_CTRL_C_AND_TERMINATE);
+    handle(SIGINT, kinds != CATCH_NOTHING, kinds == CATCH_CTRL_C_IN_READ ? 0 : SA_RESTART);
+    handle(SIGTERM, kinds == CATCH_CTRL_C_AND_TERMINATE, SA_RESTART);
 }
 
 bool interrupt_seen(void)
@@ -43,4 +45,10 @@ void interrupt_wait(int64_t timeout_us)
 bool stream_is_terminal(FILE *stream)
 {
     return isatty(fileno(stream));
+}
+
+bool stream_has_styles(FILE *stream)
+{
+    const char *kind = getenv("TERM"), *forbidden = getenv("NO_COLOR");
+    return stream_is_terminal(stream) && kind && strcmp(kind, "dumb") != 0 && !(forbidden && *forbidden);
 }

@@ -5,7 +5,12 @@
 #include <stdint.h>
 #include <stdio.h>
 
-typedef enum { CATCH_NOTHING, CATCH_CTRL_C, CATCH_CTRL_C_AND_TERMINATE } interrupt_kinds;
+typedef enum {
+    CATCH_NOTHING,
+    CATCH_CTRL_C,
+    CATCH_CTRL_C_IN_READ, /* it also makes a read fail that is waiting */
+    CATCH_CTRL_C_AND_TERMINATE,
+} interrupt_kinds;
 
 /* Notes the next such signal instead of ending the process, and forgets earlier ones. A second one ends it. */
 void interrupt_catch(interrupt_kinds kinds);
@@ -15,3 +20,6 @@ bool interrupt_seen(void);
 void interrupt_wait(int64_t timeout_us);
 
 bool stream_is_terminal(FILE *stream);
+
+/* A terminal that takes escapes for colours and the like, unless NO_COLOR forbids them. */
+bool stream_has_styles(FILE *stream);

@@ -1,23 +1,15 @@
 #include "cli/commands.h"
 
-#include "base/common.h"
-#include "base/log.h"
 #include "base/process.h"
-#include "cli/console.h"
+#include "cli/chat_reply.h"
 #include "cli/input.h"
+#include "cli/line_input.h"
 #include "cli/setup.h"
 #include "cli/words.h"
 #include "text/json.h"
 
-#include <locale.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#ifdef HAVE_LIBEDIT
-#include <editline/readline.h>
-#endif
-
-enum { INTERRUPT_CHECK_US = 50000 };
 
 typedef struct chat {
     settings *settings;
@@ -27,63 +19,34 @@ typedef struct chat {
     bool is_interactive;
 } chat;
 
-static void report_end(const chat *c, const hearth_event *last)
-{
-    if (last->finish == HEARTH_FINISH_CONTEXT)
-        log_line(LOG_NOTICE, "the reply stopped because the context of %d tokens is full; -c sets its size",
-                 hearth_describe(c->model)->context);
-    if (last->generated_tokens > 1 && last->prompt_us > 0 && last->generate_us > 0) {
-        int read = last->prompt_tokens - last->cached_tokens;
-        log_line(c->is_interactive ? LOG_INFO : LOG_DEBUG, "read %d tokens at %.1f/s, wrote %d at %.1f/s", read,
-                 1e6 * read / (double)last->prompt_us, last->generated_tokens,
-                 1e6 * (last->generated_tokens - 1) / (double)last->generate_us);
-    }
-}
-
-/* Prints the reply as it comes, until it ends or Ctrl-C stops it. */
-static const hearth_event *follow(hearth_request *request, bytes *reply)
-{
-    for (;;) {
-        if (interrupt_seen() || ferror(stdout))
-            hearth_cancel(request);
-        const hearth_event *event = hearth_wait(request, INTERRUPT_CHECK_US);
-        if (!event)
-            continue;
-        bytes_append(reply, event->text, event->length);
-        console_print_text(event->text, event->length);
-        fflush(stdout);
-        if (event->finish != HEARTH_RUNNING)
-            return event;
-    }
-}
-
-static bool generate(chat *c, const int32_t *tokens, size_t count, bytes *reply, error *err)
-{
-    hearth_generate_options options = reply_defaults_options(&c->settings->reply.defaults);
-    options.prompt = tokens;
-    options.prompt_count = count;
-    hearth_request *request = hearth_generate(c->model, &options, err);
-    if (!request)
-        return false;
-    interrupt_catch(CATCH_CTRL_C);
-    const hearth_event *last = follow(request, reply);
-    interrupt_catch(CATCH_NOTHING);
-    bool failed = last->finish == HEARTH_FINISH_FAILED;
-    if (reply->length || !failed)
-        putchar('\n');
-    fflush(stdout);
-    if (failed)
-        *err = *last->error;
-    else
-        report_end(c, last);
-    hearth_request_close(request);
-    return !failed && (!reply->failed || FAIL_NO_MEMORY(err));
-}
-
 static bool add_message(chat *c, const char *role, const bytes *text, error *err)
 {
     json_t *message = json_pack("{ss so}", "role", role, "content", json_from_bytes(text->data, text->length));
     return !json_array_append_new(c->messages, message) || FAIL_NO_MEMORY(err);
+}
+
+static bool add_reply(chat *c, const chat_reply *r, error *err)
+{
+    json_t *message = json_pack("{ss so so*}", "role", "assistant", "content",
+                                json_from_bytes(r->text.data, r->text.length), "reasoning_content",
+                                r->reasoning.length ? json_from_bytes(r->reasoning.data, r->reasoning.length) : NULL);
+    return !json_array_append_new(c->messages, message) || FAIL_NO_MEMORY(err);
+}
+
+/* With a reader, the reply joins the conversation. */
+static bool generate(chat *c, const hearth_prompt *prompt, hearth_reader *reader, error *err)
+{
+    const reply_defaults *defaults = &c->settings->reply.defaults;
+    hearth_rules rules = reply_defaults_rules(defaults, prompt->rules);
+    hearth_generate_options options = reply_defaults_options(defaults);
+    options.prompt = prompt->tokens;
+    options.prompt_count = prompt->token_count;
+    options.rules = &rules;
+    chat_reply reply = {.model = c->model, .reader = reader, .shows_rates = c->is_interactive};
+    bool ok = chat_reply_run(&reply, &options, err) && (!reader || add_reply(c, &reply, err));
+    bytes_free(&reply.text);
+    bytes_free(&reply.reasoning);
+    return ok;
 }
 
 static void keep_messages(chat *c, size_t count)
@@ -94,74 +57,46 @@ static void keep_messages(chat *c, size_t count)
 
 static bool answer(chat *c, error *err)
 {
-    bytes messages = {0}, reply = {0};
+    bytes messages = {0};
     json_write(&messages, c->messages);
-    hearth_chat request = {
-        .size = sizeof request, .messages = messages.data, .variables = c->settings->reply.defaults.template_variables};
+    hearth_chat request = reply_defaults_chat(&c->settings->reply.defaults);
+    request.messages = messages.data;
     bool ok = !messages.failed || FAIL_NO_MEMORY(err);
     hearth_prompt *prompt = ok ? hearth_chat_prompt(c->model, &request, err) : NULL;
-    ok = prompt && generate(c, prompt->tokens, prompt->token_count, &reply, err) &&
-         add_message(c, "assistant", &reply, err);
+    hearth_reader *reader = prompt ? hearth_reader_open(prompt, err) : NULL;
+    ok = reader && generate(c, prompt, reader, err);
+    hearth_reader_close(reader);
     hearth_free(prompt);
     bytes_free(&messages);
-    bytes_free(&reply);
     return ok;
 }
 
 static bool continue_text(chat *c, const bytes *text, error *err)
 {
     size_t count;
-    bytes reply = {0};
     int32_t *tokens =
         hearth_tokenize(c->model, text->data, text->length, HEARTH_ADD_SPECIAL | HEARTH_PARSE_SPECIAL, &count, err);
-    bool ok = tokens && generate(c, tokens, count, &reply, err);
+    bool ok = tokens && generate(c, &(hearth_prompt){.tokens = tokens, .token_count = count}, NULL, err);
     hearth_free(tokens);
-    bytes_free(&reply);
     return ok;
 }
 
-/* Appends a line without its ending. False at the end of the input. */
-static bool read_line(const chat *c, const char *prompt, bytes *line)
-{
-#ifdef HAVE_LIBEDIT
-    if (c->is_interactive) {
-        char *typed = readline(prompt);
-        if (!typed)
-            return false;
-        if (*typed)
-            add_history(typed);
-        bytes_append_text(line, typed);
-        free(typed);
-        return true;
-    }
-#endif
-    if (c->is_interactive) {
-        fputs(prompt, stdout);
-        fflush(stdout);
-    }
-    size_t start = line->length;
-    int next;
-    bytes_append_text(line, "");
-    while (!line->failed && (next = getchar()) != EOF && next != '\n')
-        bytes_append(line, &(char){(char)next}, 1);
-    bool has_line = !feof(stdin) || line->length > start;
-    if (line->length > start && line->data[line->length - 1] == '\r')
-        bytes_truncate(line, line->length - 1);
-    return has_line && !ferror(stdin);
-}
-
-/* A line that ends in a backslash goes on in the next. */
-static bool read_turn(const chat *c, bytes *turn)
+/* A line that ends in a backslash goes on in the next. Ctrl-C counts as the end of the input, so that the model is
+ * closed and keeps the conversation. */
+static bool read_turn(const chat *c, line_input *in, bytes *turn)
 {
     bytes_truncate(turn, 0);
-    if (!read_line(c, "> ", turn))
-        return false;
-    while (!turn->failed && turn->length && turn->data[turn->length - 1] == '\\') {
+    interrupt_catch(CATCH_CTRL_C_IN_READ);
+    bool has_turn = line_input_read(in, "> ", turn), has_more = has_turn;
+    while (has_more && !turn->failed && turn->length && turn->data[turn->length - 1] == '\\') {
         turn->data[turn->length - 1] = '\n';
-        if (!read_line(c, ". ", turn))
-            break;
+        has_more = line_input_read(in, ". ", turn);
     }
-    return true;
+    has_turn &= !interrupt_seen();
+    interrupt_catch(CATCH_NOTHING);
+    if (!has_turn && c->is_interactive)
+        putchar('\n');
+    return has_turn;
 }
 
 /* A turn that fails leaves the conversation as it was. */
@@ -192,13 +127,14 @@ static bool take_turn(chat *c, const bytes *turn, error *err)
 static bool converse(chat *c, error *err)
 {
     c->is_interactive = stream_is_terminal(stdin) && stream_is_terminal(stdout);
-    if (c->is_interactive) {
-        setlocale(LC_CTYPE, ""); /* for the line editor */
+    line_input *in = line_input_open(c->is_interactive, err);
+    if (!in)
+        return false;
+    if (c->is_interactive)
         puts("Ctrl-C stops a reply, /regen writes it again, /clear starts over, and /exit or Ctrl-D leaves.");
-    }
     bytes turn = {0};
     bool ok = true;
-    while (ok && read_turn(c, &turn)) {
+    while (ok && read_turn(c, in, &turn)) {
         ok = !turn.failed || FAIL_NO_MEMORY(err);
         if (!ok || words_find("/exit /quit", turn.data) >= 0)
             break;
@@ -209,6 +145,7 @@ static bool converse(chat *c, error *err)
             fprintf(stderr, "hearth: error: %s%s\n", err->message,
                     err->status == HEARTH_TOO_LONG ? "; /clear starts over" : "");
     }
+    line_input_close(in);
     bytes_free(&turn);
     return ok;
 }
@@ -240,7 +177,8 @@ static bool prepare(chat *c, bytes *prompt, error *err)
     if (!add_system_message(c, options, err) || !reply_flags_complete(&s->reply, &s->memory, err))
         return false;
     c->model = choose_cache_folder(s, err) ? open_model(s, err) : NULL;
-    return c->model && (s->no_conversation || hearth_chat_template(c->model, err));
+    return c->model && reply_defaults_check(&s->reply.defaults, c->model, err) &&
+           (s->no_conversation || hearth_chat_template(c->model, err));
 }
 
 bool run_chat(settings *s, error *err)

@@ -142,10 +142,10 @@ void console_end_progress(void)
     bar.start_us = 0;
 }
 
-void console_print_text(const char *text, size_t length)
+void console_print_text(FILE *out, const char *text, size_t length)
 {
-    if (!stream_is_terminal(stdout)) {
-        fwrite(text, 1, length, stdout);
+    if (!stream_is_terminal(out)) {
+        fwrite(text, 1, length, out);
         return;
     }
     const unsigned char *c = (const unsigned char *)text;
@@ -154,7 +154,7 @@ void console_print_text(const char *text, size_t length)
         if (is_c1_control)
             i++;
         else if ((c[i] >= 0x20 && c[i] != 0x7f) || c[i] == '\n' || c[i] == '\t')
-            putchar(c[i]);
+            fputc(c[i], out);
     }
 }
 

@@ -4,6 +4,7 @@
 #include "hearth.h"
 
 #include <jansson.h>
+#include <stdio.h>
 
 typedef enum { CONSOLE_QUIET, CONSOLE_NORMAL, CONSOLE_VERBOSE } console_level;
 
@@ -20,7 +21,7 @@ void console_progress(const char *what, uint64_t done_bytes, uint64_t total_byte
 void console_end_progress(void);
 
 /* Prints a model's text. On a terminal, control characters other than newline and tab are left out. */
-void console_print_text(const char *text, size_t length);
+void console_print_text(FILE *out, const char *text, size_t length);
 
 /* Prints one line and releases `value`. NULL stands for a value that could not be allocated. */
 bool console_print_json(json_t *value, hearth_error *err);

@@ -30,7 +30,7 @@ static void print_text(const hearth_model *model, const char *name, const speed_
 {
     const hearth_info *info = hearth_describe(model);
     fputs("model      ", stdout);
-    console_print_text(name, strlen(name));
+    console_print_text(stdout, name, strlen(name));
     printf("\nfamily     %s, %d layers of width %d", info->architecture, info->layers, info->width);
     if (info->experts)
         printf(", %d of %d experts for each token", info->experts_used, info->experts);

@@ -20,7 +20,7 @@ static void print_pieces(const hearth_model *model, const int32_t *tokens, size_
         size_t length = 0;
         const char *piece = hearth_piece(model, tokens[i], &length);
         printf("%6d -> '", tokens[i]);
-        console_print_text(piece, length);
+        console_print_text(stdout, piece, length);
         puts("'");
     }
 }

@@ -1,13 +1,16 @@
 """`hearth chat`, through pipes and on a terminal."""
 
+import contextlib
 import os
 import pty
 import re
 import select
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
+from support.serving import wait_until
 
 GREEDY = ("-t", 1, "--temp", 0, "--ignore-eos")
 
@@ -58,25 +61,80 @@ def read_until(terminal: int, pattern: bytes) -> bytes:
     return seen
 
 
-def test_on_a_terminal_ctrl_c_stops_only_the_reply_and_escapes_are_not_passed_on(hearth_bin, synth):
-    alternating = ("-l", "27+100", "-l", "65+100", "--frequency-penalty", 10)
-    command = [
-        str(word) for word in (hearth_bin, "chat", "-m", synth("tiny-llama"), *GREEDY, *alternating, "-c", 500_000)
-    ]
-    terminal, far_end = pty.openpty()
-    process = subprocess.Popen(
-        command, stdin=far_end, stdout=far_end, stderr=subprocess.DEVNULL, env=os.environ | {"TERM": "dumb"}
-    )
-    try:
-        read_until(terminal, rb"> $")
+@pytest.fixture
+def on_terminal(hearth_bin, synth, tmp_path):
+    """Gives the process and its terminal, at the first prompt. The process must end with status 0."""
+
+    @contextlib.contextmanager
+    def start(*flags, kind="dumb"):
+        command = [str(word) for word in (hearth_bin, "chat", "-m", synth("tiny-llama"), *GREEDY, *flags)]
+        env = os.environ | {"TERM": kind, "NO_COLOR": "", "HOME": str(tmp_path)}
+        terminal, far_end = pty.openpty()
+        # In a session of its own, since libedit passes Ctrl-C on to its whole process group.
+        process = subprocess.Popen(
+            command, stdin=far_end, stdout=far_end, stderr=far_end, env=env, start_new_session=True
+        )
+        try:
+            read_until(terminal, rb"> $")
+            yield process, terminal
+            assert process.wait(20) == 0
+        finally:
+            process.kill()
+            process.wait()
+            os.close(terminal)
+            os.close(far_end)
+
+    return start
+
+
+def test_on_a_terminal_ctrl_c_stops_only_the_reply_and_escapes_are_not_passed_on(on_terminal):
+    with on_terminal("-l", "27+100", "-l", "65+100", "--frequency-penalty", 10, "-c", 500_000) as (process, terminal):
         os.write(terminal, b"hi\n")
         seen = read_until(terminal, rb"AAAA")
         process.send_signal(signal.SIGINT)
         assert b"\x1b" not in seen + read_until(terminal, rb"\n> $")
         os.write(terminal, b"/exit\n")
-        assert process.wait(120) == 0
-    finally:
-        process.kill()
-        process.wait()
-        os.close(terminal)
-        os.close(far_end)
+
+
+def test_ctrl_c_at_the_prompt_leaves_cleanly(on_terminal):
+    with on_terminal() as (process, terminal):
+        os.write(terminal, b"half")
+        read_until(terminal, rb"half")
+        wait_until(lambda: Path(f"/proc/{process.pid}/stat").read_text().split()[2] == "S")
+        process.send_signal(signal.SIGINT)
+
+
+def test_a_line_can_be_recalled_and_edited(on_terminal):
+    template = "{{ raise_exception('saw ' ~ messages[-1].content ~ '.') }}"
+    with on_terminal("--chat-template", template, kind="xterm") as (_, terminal):
+        os.write(terminal, b"cat\n")
+        read_until(terminal, rb"(?s)saw cat\..*> $")
+        os.write(terminal, b"\x1b[A\x1b[Dr\n")  # up, left
+        read_until(terminal, rb"(?s)saw cart\..*> $")
+        os.write(terminal, b"/exit\n")
+
+
+# The reply is reasoning until the budget closes it.
+THINKING = (
+    "{% for m in messages %}{% if m.content == 'tell' %}{{ raise_exception(messages[1].reasoning_content ~ '/' ~ "
+    "messages[1].content) }}{% elif m.reasoning_content %}<think>\n{{ m.reasoning_content }}\n</think>\n\n{% endif %}"
+    "{{ m.content }}{% endfor %}{% if add_generation_prompt %}<think>\n{% endif %}"
+)
+THINKS = ("--chat-template", THINKING, "--reasoning-budget", 3, "-l", "65+100", "-n", 30)
+
+
+def test_reasoning_is_kept_apart(chat, on_terminal):
+    done = chat(*THINKS, input="hi\ntell\n", check=False)
+    assert re.fullmatch(r"A{9,}\n", done.stdout) and done.stderr.startswith("AAA\n")
+    assert f"AAA/{done.stdout.strip()}" in done.stderr
+    with on_terminal(*THINKS, kind="xterm") as (_, terminal):
+        os.write(terminal, b"hi\n")
+        assert re.search(rb"(\x1b\[2mA+\x1b\[22m)+\s+A{9}", read_until(terminal, rb"(?s)A{9}.*> $"))
+        os.write(terminal, b"/exit\n")
+
+
+def test_sampler_flags_reach_the_reply(chat):
+    flags = ("-p", "hi", "-n", 12, "-l", "65+100", "-l", "66+90")
+    assert chat(*flags).stdout == "A" * 12 + "\n"
+    assert "B" in chat(*flags, "--dry-multiplier", 50).stdout
+    assert chat(*flags, "--grammar", 'root ::= "C"+').stdout == "C" * 12 + "\n"
