@@ -36,9 +36,8 @@ static const foreign_family families[] = {
      "conversations always share steps and one cache"},
     {"--swa-full -dt= --defrag-thold= -ctxcp= --ctx-checkpoints= --swa-checkpoints= -cms= --checkpoint-min-step= "
      "LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT= -cpent= --checkpoint-every-n-tokens= --cache-idle-slots "
-     "--no-cache-idle-slots --cache-reuse=",
+     "--no-cache-idle-slots",
      "Hearth manages the cache itself"},
-    {"--no-context-shift --keep=", "the context is never shifted"},
     {"-md= --model-draft= --spec-draft-model= -hfd= -hfrd= --hf-repo-draft= --spec-draft-hf= "
      "LLAMA_ARG_SPEC_DRAFT_HF_REPO= -ngld= --gpu-layers-draft= --n-gpu-layers-draft= --spec-draft-ngl= -devd= "
      "--device-draft= --spec-draft-device= -cd= --ctx-size-draft= -td= --threads-draft= --spec-draft-threads= -tbd= "
@@ -70,7 +69,6 @@ static const foreign_family families[] = {
     {"--ui-config= --webui-config= --ui-config-file= --webui-config-file=", "the chat page keeps its own settings"},
     {"--tags=", "models have no tags"},
     {"--models-memory-margin=", "a model that lacks memory unloads others; see --models-max"},
-    {"--embd-normalize=", "the server has no route that it affects"},
     {"-no-ag --no-agent --no-ui-mcp-proxy --no-webui-mcp-proxy --ui-mcp-proxy-allow-private-urls "
      "--allow-unauthenticated-tools --tools-runtime=",
      "the server runs no tools"},
@@ -81,34 +79,15 @@ static const foreign_family families[] = {
      "--image-min-tokens= --image-max-tokens= --mtmd-batch-max-tokens= --video-fps= --video-timestamp-interval= "
      "--video-ffmpeg-dir= --media-path= --media-allow-private-urls",
      "Hearth reads only text"},
-    {"--skip-chat-parsing", "replies are never parsed"},
-    {"--dry-base= --dry-allowed-length= --dry-penalty-last-n= --dry-sequence-breaker= --xtc-threshold= "
-     "--adaptive-decay= "
-     "--dynatemp-exp= --mirostat-lr= --mirostat-ent=",
-     "its sampler is off"},
 
-    {"--dry-multiplier=", "the DRY sampler", "0"},
-    {"--xtc-probability=", "the XTC sampler", "0"},
-    {"--top-nsigma= --top-n-sigma=", "the top-n-sigma sampler", "-1 0"},
-    {"--adaptive-target=", "the adaptive-p sampler", "-1"},
-    {"--dynatemp-range=", "dynamic temperature", "0"},
-    {"--mirostat=", "Mirostat sampling", "0"},
-    {"--sampler-seq= --sampling-seq=", "this way to order samplers (see --samplers)", "edskypmxt"},
-    {"--grammar= --grammar-file= -j= --json-schema= -jf= --json-schema-file=", "constrained output", ""},
     {"--control-vector= --control-vector-scaled= --control-vector-layer-range=", "a control vector", ""},
     {"-mm= --mmproj= -mmu= --mmproj-url= --image= --audio=", "input other than text", ""},
     {"--tts-lang= --tts-voice=", "speech", ""},
     {"--rerank --reranking", "ranking text", ""},
     {"-embd", "measuring embeddings", ""},
     {"--spm-infill", "putting the suffix first in /infill", ""},
-    {"--context-shift", "shifting the context", ""},
     {"--kv-unified-per-slot=", "a context limit for each conversation", ""},
     {"--no-jinja", "a template that is not Jinja", ""},
-    {"--reasoning-format= LLAMA_ARG_THINK=", "taking reasoning out of the reply", "none"},
-    {"--reasoning-budget= LLAMA_ARG_THINK_BUDGET= --reasoning-budget-message=", "a reasoning budget (see -rea off)",
-     "-1"},
-    {"--reasoning-effort= --reasoning-preserve --no-reasoning-preserve",
-     "this way to set a template's variable (see --chat-template-kwargs)", "default"},
     {"--yarn-ext-factor=", "a partial YaRN mix", "-1"},
     {"--reuse-port", "sharing a port", ""},
     {"--path= LLAMA_ARG_STATIC_PATH=", "serving a folder's files", ""},

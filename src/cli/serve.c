@@ -90,7 +90,7 @@ static bool check_template(const settings *s, const hearth_model *model, error *
 static hearth_model *open_for_server(const char **path, void *context, error *err)
 {
     settings *s = context;
-    if (!*path) {
+    if (!**path) {
         if (!locate_model(s, err))
             return NULL;
         *path = s->model.path;

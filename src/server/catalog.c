@@ -22,8 +22,8 @@ static entry *add_entry(catalog *c, entry **link, const char *name, const char *
     entry *e = arena_alloc(&c->memory, 1, sizeof *e);
     float *scales = arena_alloc(&c->memory, (size_t)options->adapter_count + 1, sizeof *scales);
     const char *own_name = arena_text(&c->memory, name, strlen(name));
-    const char *own_path = path ? arena_text(&c->memory, path, strlen(path)) : NULL;
-    if (!e || !scales || !own_name || (path && !own_path)) {
+    const char *own_path = arena_text(&c->memory, path, strlen(path));
+    if (!e || !scales || !own_name || !own_path) {
         error_set(err, HEARTH_NO_MEMORY, "out of memory");
         return NULL;
     }
@@ -96,7 +96,7 @@ catalog *catalog_open(const service *front, error *err)
     c->front = front;
     c->state = models->folder ? SERVER_READY : SERVER_LOADING;
     c->lock = monitor_open(err);
-    if (c->lock && (models->folder ? catalog_refresh(c, err) : !!add_entry(c, &c->entries, models->name, NULL, err)))
+    if (c->lock && (models->folder ? catalog_refresh(c, err) : !!add_entry(c, &c->entries, models->name, "", err)))
         return c;
     catalog_close(c);
     return NULL;

@@ -401,6 +401,13 @@ static bool start(server *s, error *err)
     return catalog_start(s->front.catalog, err);
 }
 
+static void free_server(server *s)
+{
+    api_close(s->front.api);
+    monitor_close(s->lock);
+    free(s);
+}
+
 server *server_open(const server_options *options, error *err)
 {
     server *s = calloc(1, sizeof *s);
@@ -414,7 +421,10 @@ server *server_open(const server_options *options, error *err)
     s->front.api = s->lock ? api_open(err) : NULL;
     if (s->front.api && start(s, err))
         return s;
-    server_close(s);
+    if (s->daemon)
+        MHD_stop_daemon(s->daemon);
+    catalog_close(s->front.catalog);
+    free_server(s);
     return NULL;
 }
 
@@ -444,14 +454,10 @@ bool server_close(server *s)
 {
     if (!s)
         return true;
-    if (s->daemon) {
-        let_calls_end(s);
-        MHD_stop_daemon(s->daemon);
-    }
+    let_calls_end(s);
+    MHD_stop_daemon(s->daemon);
     if (!catalog_close(s->front.catalog))
         return false;
-    api_close(s->front.api);
-    monitor_close(s->lock);
-    free(s);
+    free_server(s);
     return true;
 }

@@ -15,6 +15,7 @@ static const route own_routes[] = {
     {"POST", "/models/load", route_load},
     {"POST", "/models/unload", route_unload},
     {"GET", "/slots", route_slots},
+    {"POST", "/slots/", route_slot_action, .needs_model = true, .takes_any_body = true},
     {"GET", "/metrics", route_metrics},
     {"GET", "/lora-adapters", route_adapters},
     {"POST", "/lora-adapters", route_set_adapters, .takes_any_body = true},

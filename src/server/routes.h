@@ -20,5 +20,6 @@ void exchange_close(exchange *x);
 
 route_handler route_health, route_props, route_models, route_load, route_unload; /* model_routes.c */
 route_handler route_slots;                                                       /* slots.c */
+route_handler route_slot_action;                                                 /* slot_actions.c */
 route_handler route_metrics;                                                     /* metrics.c */
 route_handler route_adapters, route_set_adapters;                                /* adapter_routes.c */

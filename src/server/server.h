@@ -5,7 +5,7 @@
 
 typedef struct server server;
 
-/* Runs on a thread of the server's, one call at a time. `*path` is NULL at the first call for the only model: set it.
+/* Runs on a thread of the server's, one call at a time. For the only model, `*path` starts empty: set it.
  */
 typedef hearth_model *model_opener(const char **path, void *context, error *err);
 

@@ -24,6 +24,14 @@ def test_a_foreign_page_is_refused(server, origin, method):
     assert response.getheader("Access-Control-Allow-Origin") is None
 
 
+def test_an_image_or_link_on_a_foreign_page_reaches_only_the_page_and_health(server):
+    foreign = {"Sec-Fetch-Site": "cross-site"}
+    assert "another site" in server.refusal("/props", headers=foreign, status=403)
+    assert server.fetch("/", headers=foreign)[0].status == 200 and server.json("/health", headers=foreign)
+    for headers in ({"Sec-Fetch-Site": "same-origin"}, foreign | {"Origin": "http://localhost:3000"}):
+        assert server.json("/props", headers=headers)
+
+
 def test_flags_allow_other_names_and_pages(start):
     with start("--cors-origins", "https://a.example,https://b.example/", "--allow-host", "c.example") as server:
         for origin in ("https://a.example", "https://b.example", "http://localhost:3000"):
@@ -40,7 +48,7 @@ def test_keys_guard_all_but_health_and_stay_out_of_the_log(start, tmp_path):
     keys.write_bytes(b"\xef\xbb\xbfsecret-3 \r\n# a comment\r\n\r\n")
     with start("-v", "--api-key", "secret-1,secret-2", "--api-key-file", keys) as server:
         assert server.json("/health") and server.fetch("/")[0].status == 200
-        for path in ("/props", "/v1/models", "/nothing"):
+        for path in ("/props", "/models", "/slots", "/slots/0", "/metrics", "/lora-adapters", "/models/load", "/no"):
             assert server.refusal(path, status=401) == "Invalid API Key"
         for wrong in ("", "secret-", "secret-11", "secret-1,secret-2", "# a comment"):
             assert server.refusal("/completion", {"prompt": "a"}, {"Authorization": f"Bearer {wrong}"}, status=401)

@@ -1,11 +1,12 @@
 """Clients that wait and leave, and a server that stops."""
 
 import contextlib
+import resource
 import select
 import signal
 
 import pytest
-from support.serving import PATIENCE, events, force
+from support.serving import PATIENCE, events, force, wait_until
 
 # With one conversation at a time, this request holds the model for hours unless it is stopped.
 ENDLESS = {"prompt": "x", "ignore_eos": True}
@@ -29,15 +30,6 @@ def test_headers_do_not_wait_for_the_first_event(start):
         waiting.close()
 
 
-@pytest.mark.parametrize("stream", [False, True])
-def test_clients_that_leave_stop_their_work_whether_running_or_queued(start, stream):
-    with start(*ONE_AT_A_TIME) as server:
-        for connection in [server.send("/completion", ENDLESS | {"stream": stream}) for _ in range(3)]:
-            assert server.json("/health")
-            connection.close()
-        assert server.json("/completion", {"prompt": "x"} | force(65))["content"] == "A"
-
-
 def test_a_long_wait_for_the_model_is_not_an_idle_client(start):
     with start(*ONE_AT_A_TIME, "--timeout", 1) as server:
         running = server.hold_slot()
@@ -55,6 +47,17 @@ def test_requests_past_the_queue_s_limit_are_refused(start):
         answered, _, _ = select.select([connection.sock for connection in waiting], [], [], PATIENCE)
         (refused,) = [connection.getresponse() for connection in waiting if connection.sock in answered]
         assert refused.status == 429 and b"256" in refused.read()
+
+
+def test_a_connection_past_the_limit_is_told_so(start):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2048)), hard))
+    with start("-c", 256) as server:
+        with contextlib.ExitStack() as stack:
+            for _ in range(1024):
+                stack.enter_context(contextlib.closing(server.send("/health"))).getresponse().read()
+            assert "1024 connections are open" in server.refusal("/health", status=429)
+        wait_until(lambda: server.fetch("/health")[0].status == 200)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

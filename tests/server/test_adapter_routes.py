@@ -1,0 +1,50 @@
+"""--lora and /lora-adapters."""
+
+import gguf
+import numpy as np
+import pytest
+from oracle import gguf_files
+
+ASK = {"prompt": "hello", "n_predict": 12, "temperature": 0, "ignore_eos": True, "return_tokens": True}
+
+
+@pytest.fixture(scope="module")
+def adapter(tmp_path_factory):
+    """One for tiny-llama, strong enough to change the reply."""
+    path, rng = tmp_path_factory.mktemp("lora") / "one, two: é.gguf", np.random.default_rng(1)
+    texts = {"general.architecture": "llama", "general.type": "adapter", "adapter.type": "lora"}
+    keys = {name: (text, gguf.GGUFValueType.STRING) for name, text in texts.items()}
+    shapes = {"blk.1.attn_output.weight.lora_a": (4, 256), "blk.1.attn_output.weight.lora_b": (256, 4)}
+    tensors = {name: rng.standard_normal(shape, "f4") for name, shape in shapes.items()}
+    gguf_files.write(path, keys | {"adapter.lora.alpha": (4.0, gguf.GGUFValueType.FLOAT32)}, tensors)
+    return path
+
+
+def scales(server) -> list[float]:
+    return [item["scale"] for item in server.json("/lora-adapters")]
+
+
+def test_the_scales_that_are_set_hold_for_later_requests(start, server, adapter):
+    plain = server.json("/completion", ASK)["tokens"]
+    assert server.json("/lora-adapters") == []
+    with start("-c", 256, "--lora", f'"{adapter}"', "--lora-scaled", f'"{adapter}":-0.25') as tuned:
+        assert tuned.json("/lora-adapters")[1] == {"id": 1, "scale": -0.25, "path": str(adapter)}
+        adapted = tuned.json("/completion", ASK)["tokens"]
+        assert scales(tuned) == [1, -0.25] and adapted != plain
+        assert tuned.json("/lora-adapters", []) == {"success": True} and scales(tuned) == [0, 0]
+        assert tuned.json("/completion", ASK)["tokens"] == plain
+        assert tuned.json("/lora-adapters", [{"id": 1, "scale": 0.75}]) and scales(tuned) == [0, 0.75]
+        assert tuned.json("/completion", ASK)["tokens"] == adapted
+
+
+@pytest.mark.bad_input
+def test_a_wrong_list_changes_nothing(start, adapter):
+    with start("-c", 256, "--lora", f'"{adapter}"', "--lora-init-without-apply") as server:
+        good = {"id": 0, "scale": 1}
+        for item in ({"id": 1, "scale": 1}, {"id": -1, "scale": 1}, {"id": "0", "scale": 1}, {"scale": 1}, 0):
+            assert "'id'" in server.refusal("/lora-adapters", [good, item])
+        for item in ({"id": 0}, {"id": 0, "scale": "1"}, {"id": 0, "scale": 1e308}):
+            assert "'scale'" in server.refusal("/lora-adapters", [good, item])
+        for body in (good, b""):
+            assert "array" in server.refusal("/lora-adapters", body)
+        assert scales(server) == [0]
