@@ -259,7 +259,7 @@ reply_reader *reply_reader_open(const reply_setup *setup, const char *tools, err
           : setup->place == PLACE_IN_REASONING ? IN_REASONING
                                                : BETWEEN_PARTS,
           setup->lead_bytes);
-    if (!setup->reasoning_in_text)
+    if (!setup->reasoning || !setup->reasoning_in_text)
         return r;
     r->setup.seams = (reply_seams){.before_calls = setup->seams.before_calls};
     r->lead_bytes = r->state == IN_REASONING ? 0 : r->lead_bytes;

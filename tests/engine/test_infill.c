@@ -95,7 +95,8 @@ static void finds_the_tokens_by_their_names(void **unused)
     error err;
     assert_succeeds(source_set_key(file, &tokens, &err), err);
     hearth_model *m = engine_open(file, &(hearth_options){.load = HEARTH_LOAD_VOCABULARY}, &err);
-    hearth_prompt *prompt = m ? hearth_infill_prompt(m, &(hearth_infill){sizeof(hearth_infill), "p", "s"}, &err) : NULL;
+    assert_succeeds(m, err);
+    hearth_prompt *prompt = hearth_infill_prompt(m, &(hearth_infill){sizeof(hearth_infill), "p", "s"}, &err);
     assert_succeeds(prompt, err);
     assert_string_equal(prompt->text, "<PRE>p<|fim_suffix|>s<fim-middle>");
     hearth_free(prompt);
