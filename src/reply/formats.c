@@ -87,6 +87,14 @@ static const call_format call_formats[] = {
      .is_single = true},
 };
 
+/* Small models that are only told of the tags often leave them out. */
+const call_format taught_call_format = {
+    UNLISTED("\n"),
+    .head = USUALLY("<tool_call>\n") JSON_HEAD("arguments"),
+    .tail = JSON_TAIL USUALLY("\n</tool_call>"),
+    .triggers = {"<tool_call>", "{\"name\": \"" TOOL_NAME "\""},
+};
+
 static const reasoning_format reasoning_formats[] = {
     {"<think>", "</think>", "", ""},
     {"[THINK]", "[/THINK]", "", ""},

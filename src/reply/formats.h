@@ -35,6 +35,9 @@ typedef struct reasoning_format {
     const char *turn_end, *turn_start;
 } reasoning_format;
 
-/* In the order in which they are tried; NULL past the last. The first of each serves templates that have none. */
+/* In the order in which they are tried; NULL past the last. The first reasoning format is the default. */
 const call_format *call_format_at(size_t index);
 const reasoning_format *reasoning_format_at(size_t index);
+
+/* For templates that know none. */
+extern const call_format taught_call_format;

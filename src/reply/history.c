@@ -91,7 +91,8 @@ static void describe_tools(adapter *a, const json_t *tools)
     a->failed |= !example;
     write_calls(a, example);
     json_decref(example);
-    bytes_append_text(&a->text, "\nIts result comes in the next message. If you need no tool, just answer.");
+    bytes_append_text(&a->text, "\nIts result comes in the next message. Once you have it, or if none of "
+                                "these tools fits, answer the user in plain words.");
 }
 
 /* Returns how many of the given messages it used. */

@@ -115,7 +115,7 @@ static void choose_calls(prober *p, reply_style *style)
     for (size_t i = 0; !has_other_format && (style->calls = call_format_at(i)); i++)
         if (style->calls->sign && strstr(chat_template_text(p->template), style->calls->sign))
             return;
-    style->calls = call_format_at(0);
+    style->calls = &taught_call_format;
     style->is_taught = true;
     style->shows_results = false;
 }
@@ -126,7 +126,7 @@ static void probe_calls(prober *p, reply_style *style)
     bool has_question = *try_reply(p, "\"content\":\"" ANSWER "\"", "");
     style->shows_tools = !style->is_taught && has_question && strstr(p->seen->data + p->start, PURPOSE);
     if (!style->shows_calls) {
-        set_seam(&style->seams.before_calls, "\n", style->calls == call_format_at(0));
+        set_seam(&style->seams.before_calls, "\n", *style->calls->between == '\n');
         return;
     }
     const char *reply = try_reply(p, "\"tool_calls\":[" FIRST_CALL "," CALL("call67890", "h3second") "]", "");

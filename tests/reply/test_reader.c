@@ -113,6 +113,7 @@ static void reads_the_variants_that_models_write(void **state)
         {MISTRAL, "[TOOL_CALLS]write[CALL_ID]abcdefghi[ARGS]{}[TOOL_CALLS]write[ARGS]{}",
          "«C»write#abcdefghi«A»{}" WRITE "{}"},
         {XML, "</think>a\n\n<function=write>\n</function>\n</tool_call>", "«T»a" WRITE "{}"},
+        {"chatml", "a\n{`name`: `write`, `arguments`: {}}", "«T»a" WRITE "{}"},
         {LLAMA, "{`type`: `function`, `name`: `write`, `parameters`: {}}", WRITE "{}"},
         {GRANITE, "<|tool_call|>[\n  {\n    `name`: `write`,\n    `arguments`: {}\n  }\n]", WRITE "{}"},
         {HARMONY, "<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>final<|message|> b", "«R»a«T» b"},
