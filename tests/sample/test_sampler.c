@@ -263,7 +263,8 @@ static void draws_follow_the_chances(void **unused)
         float width, peak;
         const char *order;
     } cases[] = {
-        {SMALL, 0, 0, ""},
+        {SMALL, 0, 8, ""},
+        {SMALL, 0, 12, ""},
         {SMALL, 1, 5, "temperature;"},
         {SMALL, 1, 8, "top_k;top_p;min_p;temperature;"},
         {SMALL, 1, 8, "min_p;xtc;"},
@@ -274,6 +275,8 @@ static void draws_follow_the_chances(void **unused)
         begin(cases[i].vocabulary);
         fill_history();
         fill_logits(cases[i].width, cases[i].peak);
+        for (int id = 128; cases[i].width == 0 && id < 192; id++)
+            t.logits[id] = cases[i].peak - 8; /* a whole block of noise against lone tokens */
         use_defaults();
         t.settings.order = cases[i].order;
         t.settings.xtc_probability = 0.3f;
@@ -321,9 +324,9 @@ static void flat_logits_give_the_same_token_too(void **unused)
     static const char *const orders[] = {"penalties;dry;min_p;temperature", "temperature;min_p;penalties",
                                          "temperature;dry"};
     int outside = 0;
-    begin(LARGE - 7);
+    begin(LARGE / 10 + 1);
     fill_history();
-    for (int number = 0; number < 1500; number++) {
+    for (int number = 0; number < 4000; number++) {
         if (number % 10 == 0)
             fill_logits(between(0, 1.5), 4);
         for (int i = 0; i < HISTORY; i++)
@@ -338,7 +341,7 @@ static void flat_logits_give_the_same_token_too(void **unused)
         outside += t.logits[token] < t.device.best[31].logit;
         sampler_close(s);
     }
-    assert_true(outside > 750);
+    assert_true(outside > 1500);
     end();
 }
 
