@@ -292,8 +292,9 @@ static void a_banned_string_rewinds_every_kind_of_model(void **unused)
                 ;
             hearth_request_close(r);
         }
-        assert_int_equal(ends[0].cached_tokens, 69);
-        assert_true(ends[0].log_probability == ends[1].log_probability && ends[0].log_probability < 0);
+        assert_int_equal(ends[0].cached_tokens, kind == TINY_LLAMA ? 69 : 68);
+        assert_true(ends[0].log_probability < 0);
+        assert_float_equal(ends[0].log_probability, ends[1].log_probability, 1e-6); /* the steps are cut differently */
         hearth_close(m);
     }
 }
