@@ -189,12 +189,8 @@ static bool handle(job *j, choice *c, const hearth_event *event, bytes *out, err
     task_note(c->task, event);
     if (event->finish == HEARTH_FINISH_FAILED) {
         *err = *event->error;
-        const hearth_sampling *s = &g->settings.sampling;
-        bool bars_tokens = j->rules.grammar || s->bias_count || s->banned_count;
-        if (!bars_tokens || status_of_error(err) == 500) {
-            j->exchange->status = 500;
+        if (status_of_error(err) == 500)
             log_line(LOG_NOTICE, "a reply failed: %s", err->message);
-        }
         return false;
     }
     hearth_event taken = *event;

@@ -192,6 +192,25 @@ def test_response_fields(server):
     assert reply == {"stop": True, "generation_settings/n_predict": 12}
 
 
+def test_a_request_runs_on_the_slot_that_it_names(server):
+    assert [complete(server, id_slot=slot)["id_slot"] for slot in (2, 0, 3)] == [2, 0, 3]
+    assert [reply["id_slot"] for reply in complete(server, id_slot=1, n=2)] == [1, 1]
+
+
+def test_shifting_and_reuse(start):
+    with start("-c", 256, "-np", 1, "--context-shift") as server:
+        first, last = list(range(10, 40)), list(range(100, 200))
+        for least, cached in [(0, 30), (16, 130)]:
+            complete(server, prompt=[least, *first[1:], *range(50, 60), *last], max_tokens=1)
+            gapped = [least, *first[1:], *last, 1]
+            reply = complete(server, prompt=gapped, max_tokens=1, cache_prompt=True, n_cache_reuse=least)
+            assert reply["timings"]["cache_n"] == cached
+        long, keeping = (complete(server, prompt=last, max_tokens=300, n_keep=keep) for keep in (0, -1))
+        assert (long["tokens_predicted"], long["truncated"]) == (300, True)
+        assert long["content"] != keeping["content"]
+        assert "'n_discard'" in server.refusal("/completion", {"prompt": "x", "n_discard": 1})
+
+
 def test_grammars_and_schemas(server):
     free = {"ignore_eos": False, "max_tokens": 40}
     assert complete(server, **free, grammar=say("yes"))["content"] == "yes"
@@ -224,6 +243,7 @@ def test_code_completion_ends_at_a_line(coder):
     assert by_openai == coder.json("/infill", GREEDY | gap | {"input_extra": []})["content"]
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_openai_client_completes_text(server):
     request = {"model": "any", "prompt": ["X", "Y"], "n": 2, "echo": True, "extra_body": {"grammar": say("é!")}}
     with openai_client(server) as client:

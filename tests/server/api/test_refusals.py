@@ -239,6 +239,7 @@ def test_reasoning_that_the_template_drops_does_not_make_a_prompt_too_long(start
 def test_nan_weights_fail_the_request_and_not_the_server(hearth_bin, synth, tmp_path):
     with serve(hearth_bin, with_nan(synth("tiny-llama"), tmp_path, "output_norm.weight")) as server:
         assert "NaN" in server.refusal(CHAT, REQUEST, status=500)
+        assert "NaN" in server.refusal(CHAT, REQUEST | {"json_schema": {}}, status=500)
         assert "NaN" in server.stream(CHAT, REQUEST)[-1]["error"]["message"]
         assert server.json("/health")
 

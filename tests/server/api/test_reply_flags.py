@@ -58,7 +58,7 @@ def test_a_request_s_rules_replace_those_of_the_flags(start, tmp_path):
 def test_reasoning_flags(start, thinking_template):
     flags = ["--chat-template", thinking_template, "-rea", "on", "--reasoning-effort", "low", "--no-reasoning-preserve"]
     flags += ["--skip-chat-parsing", "-l", "65+100", "-n", 20, "--reasoning-budget-message", "!"]
-    with start(*flags, "--reasoning-budget", 2) as server:
+    with start(*flags, env={"LLAMA_ARG_THINK_BUDGET": "2"}) as server:
         messages = [*HELLO, {"role": "assistant", "content": "a", "reasoning_content": "OLD"}, *HELLO]
         prompt = server.json("/apply-template", {"messages": messages})["prompt"]
         assert "Effort: low" in prompt and "OLD" not in prompt
