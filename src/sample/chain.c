@@ -268,10 +268,11 @@ static bool answer(turn *t, int entry, sampler_answer *a, error *err)
 
 bool sampler_choose(sampler *s, const sampler_question *q, sampler_scratch *scratch, sampler_answer *a, error *err)
 {
+    static const amounts no_penalties;
     uint64_t stream = (uint64_t)s->settings.seed << 32 | (uint32_t)s->observed;
     turn t = {.s = s, .q = q, .c = scratch, .noise_key = random_bits(&stream)};
     t.xtc_coin = random_unit(&stream);
-    t.dry_penalties = s->runs ? dry_penalties(s->runs, q->tokens, s->observed) : NULL;
+    t.dry_penalties = s->runs ? dry_penalties(s->runs, q->tokens, s->observed) : &no_penalties;
 
     candidate known[MAX_PICK + MOST_CHALLENGERS];
     int count = list_best(&t, known, err), entry;
