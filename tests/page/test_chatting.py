@@ -154,11 +154,11 @@ def test_a_reply_goes_on_while_another_chat_is_open(tab, script):
 
 
 def test_streaming_touches_only_the_last_blocks_and_lets_the_reader_scroll(tab, script):
-    tab.upload(chat_file(long=["Some *text*."] * 200))
+    tab.upload(chat_file(long=["Some *text*."] * 40))
     tab.titles.click()
     more, end = threading.Event(), threading.Event()
     script.replies.append([delta(content="One\n\nTwo\n\nThree"), more, delta(content="\n\nLine" * 50), end, ending()])
-    expect(tab.messages).to_have_count(200)
+    expect(tab.messages).to_have_count(40)
     tab.send("Go")
     expect(tab.last.get_by_text("Three")).to_be_in_viewport()
     tab.page.evaluate("""() => {

@@ -4,6 +4,7 @@ import random
 
 import pytest
 from scripted import says
+from support.serving import PATIENCE
 from tab import expect
 
 pytestmark = pytest.mark.slow
@@ -63,7 +64,9 @@ GROWING = {"*She walks": "p(em(She walks))", "- **Bo": "ul(li(p(strong(Bo))))", 
 
 
 def run(tab, body: str, argument):
-    return tab.page.evaluate(WITH_RENDER.replace("BODY", body), argument)
+    """Not `evaluate`, which would wait for ever on a hang."""
+    code = WITH_RENDER.replace("BODY", body)
+    return tab.page.wait_for_function(code, arg=argument, timeout=PATIENCE * 1000).json_value()
 
 
 def test_each_text_gives_its_nodes(tab):
