@@ -82,7 +82,7 @@ class Client:
     def fields(self, path: str, limit: int) -> dict:
         """Prompts share their starts, as conversations do, so that the cache is used."""
         r = self.random
-        text = r.choice("abc") * r.choice([1, 70, 200]) + "".join(r.choices("the é😀\n", k=r.randrange(30)))
+        text = r.choice("abc") * r.choice([1, 1, 70, 140]) + "".join(r.choices("the é😀\n", k=r.randrange(30)))
         return self.routes[path](text, limit) | {"model": r.choice(self.models), "stream": r.random() < 0.6}
 
     def rich_fields(self, path: str, limit: int) -> dict:
@@ -128,10 +128,11 @@ class Client:
             link.sendall(request[: self.random.randrange(len(request))])
             self.stall()
 
-    def leave_while_served(self, path: str) -> None:
+    def leave_while_served(self, path: str, fields: dict | None = None) -> None:
         """Whether its request is queued, being read or being answered is left to chance."""
+        fields = fields or self.rich_fields(path, 100_000) | {"ignore_eos": True}
         with self.connect() as link:
-            link.sendall(post(path, json.dumps(self.rich_fields(path, 100_000) | {"ignore_eos": True}).encode()))
+            link.sendall(post(path, json.dumps(fields).encode()))
             link.settimeout(self.random.choice([0.001, 0.1, 1]))
             with contextlib.suppress(TimeoutError):
                 seen = b"".join(link.recv(300) for _ in range(self.random.randrange(6)))
@@ -140,8 +141,12 @@ class Client:
 
     def send_odd_field(self, path: str) -> None:
         fields = self.rich_fields(path, 16)
-        fields[self.random.choice(list(fields))] = self.random.choice(ODD_VALUES)
-        self.ask(post(path, json.dumps(fields).encode()))
+        name = self.random.choice(list(fields))
+        fields[name] = self.random.choice(ODD_VALUES)
+        if name.endswith(("_tokens", "_predict")):  # it may now have no limit, and take minutes under a sanitizer
+            self.leave_while_served(path, fields)
+        else:
+            self.ask(post(path, json.dumps(fields).encode()))
 
     def send_damaged_json(self, path: str) -> None:
         body = json.dumps(self.rich_fields(path, 16)).encode()
