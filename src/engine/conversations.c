@@ -47,7 +47,8 @@ static bool run_errand(hearth_model *m, errand kind, int sequence, const char *p
     hearth_saved saved = {0};
     bool done = true;
     scheduler_pause_for(m->requests, sequence);
-    state_rollback(runner_state(m->steps), sequence, 0);
+    if (kind != ERRAND_SAVE)
+        state_rollback(runner_state(m->steps), sequence, 0);
     if (kind == ERRAND_SAVE)
         done = memory_save(m->conversations, sequence, path, &saved, err);
     else if (kind == ERRAND_RESTORE)

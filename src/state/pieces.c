@@ -176,6 +176,18 @@ void pieces_collect(memory *m, bool wait)
         finish_order(m, (write_order *)done);
 }
 
+/* A file is named by its tokens, so siblings that agree that far may have the same one. */
+static bool shares_file(const piece *own)
+{
+    for (const node *n = own->owner->parent->first_child; n && own->cells < PAGE_CELLS; n = n->next_sibling)
+        for (const piece *p = own->part == CHECKPOINT ? n->checkpoints : &n->pages[own->part]; p;
+             p = p->next_checkpoint)
+            if (p->cells == own->cells && piece_is(p, ON_DISK) &&
+                common_tokens(n->tokens, own->owner->tokens, p->cells) == p->cells)
+                return true;
+    return false;
+}
+
 /* ---- Any home ---- */
 
 void piece_leave(memory *m, piece *p, piece_list home)
@@ -198,7 +210,7 @@ void piece_leave(memory *m, piece *p, piece_list home)
         if (p->order)
             p->order->piece = NULL;
         p->order = NULL;
-        if (!m->is_loading)
+        if (!m->is_loading && !shares_file(p))
             ask(m, p, CHORE_REMOVE, NULL);
     }
 }

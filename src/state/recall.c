@@ -10,7 +10,8 @@ enum { MOST_READERS = 8, BATCH_PAGES = 32, BATCH_BYTES = 64 << 20 };
 
 int32_t recall_page(memory *m, int part, const void *stored)
 {
-    room_on_device(m, part, 1);
+    if (!room_on_device(m, part, 1))
+        return -1;
     int32_t page = page_pool_take(state_pages(m->sequences, part));
     if (parts_copy(m, part, &(cache_copy){.unit = page, .stored = (void *)stored, .to_device = true}))
         return page;

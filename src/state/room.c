@@ -4,8 +4,6 @@
 
 #include "base/thread.h"
 
-#include <assert.h>
-
 enum { WRITER_POLL_US = 500 };
 
 static bool is_safe_on_disk(const piece *p)
@@ -16,6 +14,11 @@ static bool is_safe_on_disk(const piece *p)
 static bool disk_is_ready(const memory *m)
 {
     return m->disk && clock_us() >= m->rest_until_us;
+}
+
+static bool ram_has_room(const memory *m, int part)
+{
+    return m->ram_bytes + piece_ram_bytes(m, part) <= m->setup.ram_bytes;
 }
 
 /* The oldest piece of a tier that may be lost. */
@@ -35,7 +38,7 @@ static bool free_some_disk(memory *m)
         piece_leave(m, oldest, ON_DISK);
         return true;
     }
-    piece *spare = thinning_choose(m, false);
+    piece *spare = thinning_choose(m, true);
     if (spare || oldest)
         tree_forget(m, spare ? spare : oldest);
     return spare || oldest;
@@ -50,7 +53,7 @@ static void write_some(memory *m, piece *p)
             piece_unlist(m, p, UNWRITTEN);
         return;
     }
-    if (p->part == CHECKPOINT && !p->ram && m->ram_bytes + piece_ram_bytes(m, CHECKPOINT) <= m->setup.ram_bytes)
+    if (p->part == CHECKPOINT && !p->ram && ram_has_room(m, CHECKPOINT))
         piece_spill(m, p); /* it will soon have to leave its sequence anyway */
     if (!piece_write(m, p))
         piece_unlist(m, p, UNWRITTEN);
@@ -75,7 +78,7 @@ static bool free_some_ram(memory *m)
         write_some(m, unwritten);
         return true;
     }
-    piece *victim = thinning_choose(m, true);
+    piece *victim = thinning_choose(m, false);
     if (!victim)
         victim = oldest_victim(m, IN_RAM, m->needs_checkpoints);
     if (victim)
@@ -83,34 +86,44 @@ static bool free_some_ram(memory *m)
     return victim;
 }
 
-/* One step towards moving a piece off the device. */
+/* One step towards moving a piece off the device. A disk that is smaller than the RAM will not keep it for long. */
 static void vacate(memory *m, piece *p)
 {
-    size_t needed_bytes = piece_ram_bytes(m, p->part);
-    if (piece_is(p, IN_RAM) || is_safe_on_disk(p))
+    bool could_fit = piece_ram_bytes(m, p->part) <= m->setup.ram_bytes, fits = ram_has_room(m, p->part);
+    if (piece_is(p, IN_RAM) || (is_safe_on_disk(p) && (!fits || folder_budget_bytes(m->disk) >= m->setup.ram_bytes)))
         piece_leave(m, p, ON_DEVICE);
-    else if (p->order)
-        pieces_collect(m, true);
-    else if (m->ram_bytes + needed_bytes <= m->setup.ram_bytes && piece_spill(m, p))
+    else if (fits && piece_spill(m, p))
         return;
-    else if (needed_bytes > m->setup.ram_bytes && piece_is(p, UNWRITTEN) && disk_is_ready(m))
+    else if (p->order || (!could_fit && m->writing_bytes > m->most_writing_bytes))
+        pieces_collect(m, true);
+    else if (!could_fit && piece_is(p, UNWRITTEN) && disk_is_ready(m))
         write_some(m, p);
-    else if (needed_bytes > m->setup.ram_bytes || m->ram_bytes + needed_bytes <= m->setup.ram_bytes ||
-             !free_some_ram(m))
+    else if (!could_fit || fits || !free_some_ram(m))
         tree_forget(m, p);
 }
 
-void room_on_device(memory *m, int pool, int pages)
+/* The oldest page that no sequence holds. Those passed over are in use, so they count as new. */
+static piece *oldest_unused(memory *m, int pool)
 {
-    const page_pool *numbers = state_pages(m->sequences, pool);
-    while (page_pool_spare(numbers) < pages) {
-        piece *p = m->device_lists[pool].oldest;
-        for (const piece *first = p; page_pool_is_used(numbers, p->unit); p = m->device_lists[pool].oldest) {
-            piece_enlist(m, p, ON_DEVICE);
-            assert(m->device_lists[pool].oldest != first);
-        }
+    const piece *last = m->device_lists[pool].newest;
+    for (piece *p = NULL; p != last;) {
+        p = m->device_lists[pool].oldest;
+        if (!page_pool_is_used(state_pages(m->sequences, pool), p->unit))
+            return p;
+        piece_enlist(m, p, ON_DEVICE);
+    }
+    return NULL;
+}
+
+bool room_on_device(memory *m, int pool, int pages)
+{
+    while (page_pool_spare(state_pages(m->sequences, pool)) < pages) {
+        piece *p = oldest_unused(m, pool);
+        if (!p)
+            return false;
         vacate(m, p);
     }
+    return true;
 }
 
 void room_in_sequence(memory *m, int sequence)

@@ -19,12 +19,9 @@ static bool suits_model(const memory *m, const record *r)
     return is_part && r->cells > 0 && r->body_bytes == m->part_bytes[part_in(r)];
 }
 
-/* The piece that a record is for, made if need be. NULL if memory is short. */
-static piece *piece_for(memory *m, node *parent, const record *r)
+/* The piece of a node that a record is for, made if need be. NULL if memory is short. */
+static piece *piece_for(memory *m, node *n, const record *r)
 {
-    node *n = tree_insert(m, parent, r->tokens, r->cells);
-    if (!n)
-        return NULL;
     return r->part == RECORD_CHECKPOINT ? tree_checkpoint(m, n, r->cells) : &n->pages[r->part];
 }
 
@@ -50,10 +47,20 @@ typedef struct listed {
     node *own; /* NULL if the record is of no use */
 } listed;
 
-static int by_start(const void *a, const void *b)
+static int by_parent(const void *a, const void *b)
+{
+    return memcmp(&((const listed *)a)->entry->head.parent, &((const listed *)b)->entry->head.parent,
+                  sizeof(fingerprint));
+}
+
+/* As tree_insert needs them, and a checkpoint after its pages. */
+static int by_place(const void *a, const void *b)
 {
     const record *x = &((const listed *)a)->entry->head, *y = &((const listed *)b)->entry->head;
-    return x->start != y->start ? (x->start > y->start) - (x->start < y->start) : y->cells - x->cells;
+    int order = by_parent(a, b);
+    if (!order)
+        order = memcmp(x->tokens, y->tokens, (size_t)MIN(x->cells, y->cells) * sizeof *x->tokens);
+    return order ? order : x->cells != y->cells ? y->cells - x->cells : (x->part < y->part) - (x->part > y->part);
 }
 
 static int by_time(const void *a, const void *b)
@@ -62,27 +69,36 @@ static int by_time(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-static node *find_parent(const listed *first, const listed *end, const record *r)
+/* Gives a root or a full node, which has no children yet, those that the files have for it. */
+static void admit_children(memory *m, node *parent, listed *files, size_t count)
 {
-    for (const listed *l = first; l < end; l++)
-        if (l->own && node_end(l->own) == r->start && l->own->count == PAGE_CELLS &&
-            fingerprint_equal(l->own->name, r->parent))
-            return l->own;
-    return NULL;
+    const listed wanted = {&(folder_entry){.head.parent = parent->name}};
+    listed *l = bsearch(&wanted, files, count, sizeof *files, by_parent);
+    while (l && l > files && !by_parent(l - 1, &wanted))
+        l--;
+    for (; l && l < files + count && !by_parent(l, &wanted); l++) {
+        const record *r = &l->entry->head;
+        node *n =
+            r->start == node_end(parent) && suits_model(m, r) ? tree_insert(m, parent, r->tokens, r->cells) : NULL;
+        piece *p = n ? piece_for(m, n, r) : NULL;
+        if (p && piece_offer_file(m, p, r->cells))
+            l->own = n;
+    }
 }
 
 static void admit_files(memory *m, listed *files, size_t count)
 {
-    qsort(files, count, sizeof *files, by_start);
-    const listed *above = files, *level = files; /* where the last two starts begin */
-    for (listed *l = files; l < files + count; l++) {
-        const record *r = &l->entry->head;
-        if (r->start != level->entry->head.start)
-            above = level, level = l;
-        node *parent = r->start ? find_parent(above, level, r) : tree_root(m, r->parent, true);
-        piece *p = parent && suits_model(m, r) ? piece_for(m, parent, r) : NULL;
-        if (p && piece_offer_file(m, p, r->cells))
-            l->own = p->owner;
+    qsort(files, count, sizeof *files, by_place);
+    for (const listed *l = files; l < files + count; l++)
+        if (!l->entry->head.start)
+            tree_root(m, l->entry->head.parent, true);
+    for (node *n = m->roots; n;) { /* parents before children */
+        if (n->count % PAGE_CELLS == 0)
+            admit_children(m, n, files, count);
+        node *next = n->first_child;
+        for (; n && !next; n = n->parent)
+            next = n->next_sibling;
+        n = next;
     }
     qsort(files, count, sizeof *files, by_time);
     for (const listed *l = files; l < files + count; l++)
@@ -206,7 +222,8 @@ typedef struct restoring {
     size_t at;
     record head;
     void *body; /* a copy, for its alignment */
-    node *last; /* pinned: the root, then the node of the latest page */
+    node *last; /* pinned: it ends with the last of the `length` tokens that have been read */
+    int length;
 } restoring;
 
 static bool read_record(restoring *r, error *err)
@@ -231,28 +248,31 @@ static bool admit_record(restoring *r, node *parent, error *err)
 {
     memory *m = r->memory;
     int part = part_in(&r->head), cells = r->head.cells;
-    node *n = tree_insert(m, parent, r->head.tokens, cells);
-    if (!n)
-        return FAIL_NO_MEMORY(err);
-    n->pins++;
-    if (parent == r->last) {
+    if (part != CHECKPOINT && !room_on_device(m, part, 1))
+        return FAIL(err, HEARTH_BUSY, "cannot be restored while other sequences fill the context; try again");
+    if (r->head.start + cells > r->length) {
+        node *n = tree_insert(m, parent, r->head.tokens, cells);
+        if (!n)
+            return FAIL_NO_MEMORY(err);
         n->pins++;
         tree_unpin(m, r->last);
         r->last = n;
+        r->length = n->start + cells;
+    } else if (common_tokens(r->last->tokens, r->head.tokens, cells) < cells) {
+        return FAIL(err, HEARTH_INVALID, "is damaged");
     }
     int32_t unit = r->sequence;
     if (part == CHECKPOINT)
         room_in_sequence(m, unit);
     if (part != CHECKPOINT)
         unit = recall_page(m, part, r->body);
-    else if (!parts_copy(m, part, &(cache_copy){0, unit, n->start + cells, r->body, true}))
+    else if (!parts_copy(m, part, &(cache_copy){0, unit, r->head.start + cells, r->body, true}))
         unit = -1;
-    piece *p = unit < 0 ? NULL : piece_for(m, parent, &r->head);
+    piece *p = unit < 0 ? NULL : piece_for(m, r->last, &r->head);
     if (p)
         piece_offer(m, p, unit, cells);
     if (part != CHECKPOINT && unit >= 0)
         page_pool_drop(state_pages(m->sequences, part), unit);
-    tree_unpin(m, n);
     return p || FAIL(err, HEARTH_DEVICE, "could not be copied to the device");
 }
 
@@ -264,7 +284,7 @@ static bool read_conversation(restoring *r, int *length, error *err)
     *length = r->head.start;
     if (r->head.part != RECORD_SAVED)
         return FAIL(err, HEARTH_INVALID, "is not a whole conversation");
-    if (state_pages_for(*length) > m->setup.limits->table_length)
+    if (*length > (int64_t)m->setup.limits->table_length * PAGE_CELLS)
         return FAIL(err, HEARTH_TOO_LONG, "holds %d tokens, which is more than the context", *length);
     if (!(r->last = tree_root(m, r->head.parent, true)))
         return FAIL_NO_MEMORY(err);
@@ -273,7 +293,7 @@ static bool read_conversation(restoring *r, int *length, error *err)
     while (read_record(r, err)) {
         if (r->head.part == RECORD_SAVED)
             return true;
-        bool goes_on = r->head.start == node_end(r->last) && r->last->count % PAGE_CELLS == 0;
+        bool goes_on = r->head.start == r->length && r->length % PAGE_CELLS == 0;
         node *parent = goes_on ? r->last : r->last->parent;
         if (!parent || r->head.start != node_end(parent) || !fingerprint_equal(parent->name, r->head.parent))
             continue; /* a page before it was lost before the saving */
@@ -299,7 +319,7 @@ bool memory_restore(memory *m, int sequence, const char *path, hearth_saved *sav
         t->own = (visit){0, m->requests, sequence, length, 0};
         tree_visit(m, r.last, &t->own);
         t->tip = r.last;
-        t->tip_length = MIN(length, node_end(r.last));
+        t->tip_length = r.length;
         *saved = (hearth_saved){t->tip_length, file->bytes};
     } else {
         error_set(err, why.status, "%s %s", path, why.message);
@@ -314,25 +334,29 @@ bool memory_restore(memory *m, int sequence, const char *path, hearth_saved *sav
 
 /* ---- Erasing ---- */
 
+static bool is_tip(const memory *m, const node *n)
+{
+    for (const tenant *t = m->tenants; t < m->tenants + m->setup.limits->sequences; t++)
+        if (t->tip == n)
+            return true;
+    return false;
+}
+
 void memory_erase(memory *m, int sequence, hearth_saved *erased)
 {
     tenant *t = &m->tenants[sequence];
     *erased = (hearth_saved){t->tip ? t->tip_length : 0};
     node *n = t->tip;
-    if (n)
-        n->pins++;
-    while (n) {
-        node *parent = n->parent;
-        bool is_own = parent && !n->first_child && n->pins == 1;
-        if (is_own) {
-            piece_clear(m, &n->pages[m->whole_pool]);
-            parent->pins++;
-        }
-        tree_unpin(m, n);
-        n = is_own ? parent : NULL;
-    }
     t->tip = NULL;
     t->tip_length = 0;
+    while (n && n->parent && !n->first_child && !n->pins && !is_tip(m, n)) {
+        node *parent = n->parent;
+        parent->pins++;
+        tree_forget(m, &n->pages[m->whole_pool]);
+        parent->pins--;
+        n = parent;
+    }
+    tree_prune(m, n);
     while (m->chores)
         pieces_collect(m, true);
 }

@@ -1,11 +1,14 @@
 /* Which checkpoint goes when there is no room. Each is judged within the latest conversation that it serves, by the
  * gap that it would leave, as a share of the gap that is allowed there. Those within the allowance go first. After
- * that the older and the larger lose, and above all branches that were soon abandoned. */
+ * that the older and the larger lose, and above all branches that were soon abandoned.
+ * A choice takes a bounded time: of very many checkpoints it judges some, in turn, and of many siblings the latest. */
 #include "state/tree.h"
 
 #include <math.h>
 
 enum {
+    MOST_JUDGED = 256,
+    MOST_SIBLINGS = 16,
     ABANDONED_DIVISOR = 16,
     LATEST_FACTOR = 1000, /* the latest conversation loses a checkpoint that it needs only when little else is left */
 };
@@ -19,33 +22,42 @@ static bool serves(const piece *checkpoint, const node *n)
 static const node *latest_served(const piece *checkpoint)
 {
     const node *latest = checkpoint->owner;
-    for (const node *n = latest->parent->first_child; n; n = n->next_sibling)
+    const node *n = latest->parent->first_child;
+    for (int i = 0; n && i < MOST_SIBLINGS; i++, n = n->next_sibling)
         if (n->last.stamp > latest->last.stamp && serves(checkpoint, n))
             latest = n;
     return latest;
 }
 
+static void narrow_by(const node *sibling, const piece *own, const node *n, int *before, int *after)
+{
+    for (const piece *p = sibling->checkpoints; p; p = p->next_checkpoint) {
+        if (p == own || !serves(p, n))
+            continue;
+        if (piece_end(p) <= piece_end(own))
+            *before = MAX(*before, piece_end(p));
+        else if (piece_end(p) <= n->last.end)
+            *after = MIN(*after, piece_end(p));
+    }
+}
+
 /* Narrows the gap around `own` by the other checkpoints that serve a node. */
 static void narrow(const piece *own, const node *n, int *before, int *after)
 {
-    for (const node *sibling = n->parent->first_child; sibling; sibling = sibling->next_sibling) {
-        for (const piece *p = sibling->checkpoints; p; p = p->next_checkpoint) {
-            if (p == own || !serves(p, n))
-                continue;
-            if (piece_end(p) <= piece_end(own))
-                *before = MAX(*before, piece_end(p));
-            else if (piece_end(p) <= n->last.end)
-                *after = MIN(*after, piece_end(p));
-        }
-    }
+    narrow_by(n, own, n, before, after);
+    const node *sibling = n->parent->first_child;
+    for (int i = 0; sibling && i < MOST_SIBLINGS; i++, sibling = sibling->next_sibling)
+        if (sibling != n)
+            narrow_by(sibling, own, n, before, after);
 }
 
 static const node *same_visit_below(const node *n)
 {
     const node *child = n->first_child;
-    while (child && child->last.stamp != n->last.stamp)
-        child = child->next_sibling;
-    return child;
+    for (int i = 0; child && i < MOST_SIBLINGS; i++, child = child->next_sibling)
+        if (child->last.stamp == n->last.stamp)
+            return child;
+    return NULL;
 }
 
 /* More than half of it is the start of a later conversation. */
@@ -96,14 +108,19 @@ static double rate(const memory *m, const piece *checkpoint, bool may_hurt)
     return 1 + share / age / (is_abandoned(own) ? ABANDONED_DIVISOR : 1);
 }
 
-piece *thinning_choose(const memory *m, bool may_hurt)
+piece *thinning_choose(memory *m, bool on_disk)
 {
     if (checkpoint_bytes(m, CHECKPOINT_GAP) < (double)m->part_bytes[m->whole_pool])
         return NULL; /* not worth their loss: they go with their pages */
     piece *chosen = NULL;
     double least = INFINITY;
-    for (piece *p = m->lists[CHECKPOINTS].oldest; p; p = p->links[CHECKPOINTS].newer) {
-        double rating = p == m->guarded_checkpoint ? INFINITY : rate(m, p, may_hurt);
+    const piece *last = m->lists[CHECKPOINTS].newest;
+    int judged = 0;
+    for (piece *p = NULL; p != last && judged < MOST_JUDGED;) {
+        p = m->lists[CHECKPOINTS].oldest;
+        piece_enlist(m, p, CHECKPOINTS);
+        double rating = p == m->guarded_checkpoint || piece_is(p, ON_DISK) != on_disk ? INFINITY : rate(m, p, !on_disk);
+        judged += rating < INFINITY;
         if (rating < least)
             least = rating, chosen = p;
     }

@@ -3,9 +3,20 @@
 #include <stdlib.h>
 #include <string.h>
 
-static node **children_of(memory *m, node *parent)
+static void leave_siblings(node *n)
 {
-    return parent ? &parent->first_child : &m->roots;
+    *n->link = n->next_sibling;
+    if (n->next_sibling)
+        n->next_sibling->link = n->link;
+}
+
+static void lead_siblings(memory *m, node *n)
+{
+    n->link = n->parent ? &n->parent->first_child : &m->roots;
+    n->next_sibling = *n->link;
+    if (n->next_sibling)
+        n->next_sibling->link = &n->next_sibling;
+    *n->link = n;
 }
 
 static node *add_node(memory *m, node *parent)
@@ -16,8 +27,7 @@ static node *add_node(memory *m, node *parent)
     for (int pool = 0; pool < m->pool_count; pool++)
         n->pages[pool] = (piece){.owner = n, .part = pool, .unit = -1};
     n->parent = parent;
-    n->next_sibling = *children_of(m, parent);
-    *children_of(m, parent) = n;
+    lead_siblings(m, n);
     if (parent) {
         n->start = node_end(parent);
         n->last = parent->last;
@@ -35,11 +45,32 @@ node *tree_root(memory *m, fingerprint name, bool make)
     return root;
 }
 
+static bool has_pages(const memory *m, const node *n, int cells)
+{
+    for (int pool = 0; pool < m->pool_count; pool++)
+        if (n->pages[pool].cells < cells)
+            return false;
+    return true;
+}
+
+static node *find_child(const memory *m, const node *parent, const int32_t *tokens, int count)
+{
+    node *found = NULL;
+    for (node *n = parent->first_child; n; n = n->next_sibling) {
+        bool agrees = common_tokens(n->tokens, tokens, MIN(n->count, count)) == MIN(n->count, count);
+        if (agrees && (n->count <= count || has_pages(m, n, count)))
+            return n;
+        if (agrees && !found)
+            found = n;
+        if (!agrees && m->is_loading)
+            break;
+    }
+    return found;
+}
+
 node *tree_insert(memory *m, node *parent, const int32_t *tokens, int count)
 {
-    node *n = parent->first_child;
-    while (n && memcmp(n->tokens, tokens, (size_t)MIN(n->count, count) * sizeof *tokens) != 0)
-        n = n->next_sibling;
+    node *n = find_child(m, parent, tokens, count);
     if (!n)
         n = add_node(m, parent);
     if (n && count > n->count) {
@@ -111,10 +142,7 @@ static void remove_leaf(memory *m, node *n)
         remove_checkpoint(m, n->checkpoints);
     for (int pool = 0; pool < m->pool_count; pool++)
         piece_clear(m, &n->pages[pool]);
-    node **link = children_of(m, n->parent);
-    while (*link != n)
-        link = &(*link)->next_sibling;
-    *link = n->next_sibling;
+    leave_siblings(n);
     for (tenant *t = m->tenants; t < m->tenants + m->setup.limits->sequences; t++)
         if (t->tip == n)
             t->tip = n->parent, t->tip_length = n->start;
@@ -159,6 +187,8 @@ void tree_visit(memory *m, node *n, visit *by)
     by->stamp = ++m->stamps;
     for (; n; n = n->parent) {
         n->last = *by;
+        leave_siblings(n);
+        lead_siblings(m, n);
         for (piece *p = n->checkpoints; p; p = p->next_checkpoint)
             piece_touch(m, p);
         for (int pool = 0; pool < m->pool_count; pool++)

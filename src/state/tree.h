@@ -1,6 +1,7 @@
 /* The inside of memory.h, for the files that implement it. Each calls only those listed before it.
  *
  * 1. A node is up to one page of tokens. Only a full one has children, and no node's tokens begin a sibling's.
+ *    Siblings are in order of use, the latest first. There may be thousands.
  * 2. A piece is a node's page of one pool, or a checkpoint's rings and matrix states. It has up to three homes: the
  *    device, RAM and the disk. With none it is absent, and what needs it is computed again.
  * 3. A model that has rings, states or windows goes on only from a checkpoint. That holds the window pages before it.
@@ -24,7 +25,7 @@ enum {
 typedef struct node node;
 typedef struct piece piece;
 
-/* The lists that a piece can be in. All but the last two are in order of use. */
+/* The lists that a piece can be in. The first three are in order of use. */
 typedef enum piece_list { ON_DEVICE, IN_RAM, ON_DISK, UNWRITTEN, CHECKPOINTS, LIST_COUNT } piece_list;
 
 typedef struct piece_links {
@@ -58,6 +59,7 @@ typedef struct visit {
 
 struct node {
     node *parent, *first_child, *next_sibling; /* a root has no parent and no tokens */
+    node **link;                               /* what points to it among its siblings */
     fingerprint name;                          /* of a root or a full node */
     int start, count;
     int32_t tokens[PAGE_CELLS];
@@ -183,7 +185,9 @@ void pieces_collect(memory *m, bool wait);
 /* NULL if there is none, or with `make` if memory is short. */
 node *tree_root(memory *m, fingerprint name, bool make);
 
-/* The child that begins with these tokens, which is made or lengthened if need be. NULL if memory is short. */
+/* A child that begins with these tokens, if possible one with all pages for them. It is made or lengthened if need be.
+ * NULL if memory is short. While loading, the calls for one parent come in the order of their tokens, long before
+ * short. */
 node *tree_insert(memory *m, node *parent, const int32_t *tokens, int count);
 
 /* The checkpoint after `cells` of the node's tokens. A new one has no home yet. NULL if memory is short. */
@@ -217,14 +221,14 @@ node *tree_next(const node *n);
 
 /* ---- thinning.c ---- */
 
-/* The checkpoint that would be missed least, or NULL if all are needed now. Unless `may_hurt`, the latest
- * conversation keeps those that bound the cost of an edit. */
-piece *thinning_choose(const memory *m, bool may_hurt);
+/* A checkpoint that would be missed least, of those on the disk or of the others. NULL if all are needed now. On the
+ * disk, the latest conversation keeps those that bound the cost of an edit. */
+piece *thinning_choose(memory *m, bool on_disk);
 
 /* ---- room.c: budgets ---- */
 
-/* Makes sure that a pool has that many spare pages, which the sequences have left room for. */
-void room_on_device(memory *m, int pool, int pages);
+/* Makes that many pages of a pool spare. False if the sequences have not left room for them. */
+bool room_on_device(memory *m, int pool, int pages);
 
 /* Moves a sequence's checkpoint out of it. */
 void room_in_sequence(memory *m, int sequence);

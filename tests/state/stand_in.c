@@ -12,6 +12,7 @@ enum { MOST_SEQUENCES = 4, MOST_ROWS = 2048, CHECKED_CELLS = 1500 };
 struct program {
     cache caches[3];
     const cache *list[3];
+    step attend;
     plan shape;
     uint64_t *cells[3];
     uint64_t settled[MOST_SEQUENCES], logged[MOST_SEQUENCES][MAX_TENTATIVE];
@@ -29,10 +30,11 @@ struct stand_in {
     row rows[MOST_ROWS];
 };
 
-static uint64_t next_sum(uint64_t sum, int32_t token)
+/* Where cells can move, the lowest bits tell the token. */
+static uint64_t next_sum(const stand_in *s, uint64_t sum, int32_t token)
 {
     sum ^= (uint64_t)token;
-    return random_bits(&sum);
+    return s->own.shape.step_count ? random_bits(&sum) << 16 | (uint16_t)token : random_bits(&sum);
 }
 
 static bool copy_cache(program *p, const cache_copy *copy, error *err)
@@ -70,6 +72,9 @@ stand_in *stand_in_open(stand_in_options o)
         add_cache(p, (cache){CACHE_PAGED});
     if (o.recurrent)
         add_cache(p, (cache){CACHE_MATRIX, 1, 1, o.state_floats ? o.state_floats : 4 * PAGE_CELLS});
+    p->attend = (step){.kind = STEP_ATTEND, .attend = {.k = {.id = 1}, .cache = p->caches}};
+    p->shape.steps = &p->attend;
+    p->shape.step_count = o.can_shift;
     s->limits = (program_limits){.rows = o.rows ? o.rows : 100, .sequences = MAX(o.sequences, 1)};
     state_size_pools(&p->shape, o.context, &s->limits);
     for (int i = 0; i < p->shape.pool_count; i++)
@@ -84,6 +89,7 @@ stand_in *stand_in_open(stand_in_options o)
                                                    &s->stage,
                                                    1,
                                                    {o.weights, 1},
+                                                   .can_shift = o.can_shift,
                                                    .ram_bytes = o.ram_bytes,
                                                    .folder = o.folder,
                                                    .disk_bytes = o.disk_bytes},
@@ -110,6 +116,11 @@ memory *stand_in_memory(stand_in *s)
     return s->conversations;
 }
 
+const sequence_set *stand_in_sequences(const stand_in *s)
+{
+    return s->sequences;
+}
+
 static uint64_t *cell(stand_in *s, int pool, int sequence, int index)
 {
     int32_t page = state_entries(s->sequences, pool, sequence)[index / PAGE_CELLS];
@@ -127,16 +138,20 @@ static void check_cells(stand_in *s, int sequence, int first_row, int end)
     }
 }
 
-int stand_in_attach(stand_in *s, const int32_t *tokens, int prompt_count, int *cached)
+int stand_in_attach(stand_in *s, memory_wish wish, int *cached)
 {
-    memory_wish wish = {tokens, prompt_count};
     int sequence = memory_choose_sequence(s->conversations, &wish);
     int known = memory_attach(s->conversations, sequence, &wish);
     *cached = state_length(s->sequences, sequence);
-    assert_true(*cached <= known && *cached < prompt_count);
-    s->prompt_counts[sequence] = prompt_count;
-    for (int i = 0; i < *cached; i++)
-        s->sums[sequence][i + 1] = next_sum(s->sums[sequence][i], tokens[i]);
+    assert_true((*cached <= known || wish.least_reuse) && *cached < wish.count);
+    s->prompt_counts[sequence] = wish.count;
+    uint64_t *sums = s->sums[sequence];
+    bool may_have_moved = wish.allows_shifted && s->own.shape.step_count;
+    for (int i = 0; i < *cached; i++) {
+        sums[i + 1] = may_have_moved ? *cell(s, 0, sequence, i) : next_sum(s, sums[i], wish.tokens[i]);
+        if (may_have_moved && (uint16_t)sums[i + 1] != wish.tokens[i])
+            fail_msg("cell %d was moved from another token", i);
+    }
     return sequence;
 }
 
@@ -161,7 +176,7 @@ bool stand_in_step(stand_in *s, int sequence, const int32_t *tokens, int count)
     state_append(s->sequences, sequence, tokens + length, &run, s->rows);
     uint64_t *sums = s->sums[sequence];
     for (int i = length; i < length + run.count; i++) {
-        sums[i + 1] = next_sum(sums[i], tokens[i]);
+        sums[i + 1] = next_sum(s, sums[i], tokens[i]);
         for (int pool = 0; pool < s->own.shape.pool_count; pool++)
             *cell(s, pool, sequence, i) = sums[i + 1];
     }
@@ -176,7 +191,7 @@ bool stand_in_step(stand_in *s, int sequence, const int32_t *tokens, int count)
 
 int stand_in_ask(stand_in *s, const int32_t *tokens, int prompt_count, int count)
 {
-    int cached, sequence = stand_in_attach(s, tokens, prompt_count, &cached);
+    int cached, sequence = stand_in_attach(s, (memory_wish){tokens, prompt_count}, &cached);
     while (stand_in_step(s, sequence, tokens, count))
         continue;
     memory_detach(s->conversations, sequence, true);

@@ -5,7 +5,7 @@
 #include "state/memory.h"
 
 typedef struct stand_in_options {
-    bool recurrent, no_whole_pool;
+    bool recurrent, no_whole_pool, can_shift;
     int window;
     int context, sequences, rows;
     int state_floats; /* default: twice a page's bytes */
@@ -20,9 +20,11 @@ typedef struct stand_in stand_in;
 stand_in *stand_in_open(stand_in_options options);
 void stand_in_close(stand_in *s);
 memory *stand_in_memory(stand_in *s);
+const sequence_set *stand_in_sequences(const stand_in *s);
 
-/* Returns the sequence. `cached` gets how many of the first `prompt_count` tokens it starts with. */
-int stand_in_attach(stand_in *s, const int32_t *tokens, int prompt_count, int *cached);
+/* Returns the sequence. `cached` gets how many of the wish's tokens it starts with. Of cells that the wish allows to
+ * have been moved, only the tokens are checked. */
+int stand_in_attach(stand_in *s, memory_wish wish, int *cached);
 
 /* One run, towards `count` tokens: a chunk of the prompt, or one row after it. False if it was there already. */
 bool stand_in_step(stand_in *s, int sequence, const int32_t *tokens, int count);

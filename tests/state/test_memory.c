@@ -16,7 +16,7 @@
 enum { KIB = 1024, PLENTY = 1 << 30, LONG = 100000 };
 
 static const stand_in_options kinds[] = {
-    {0},
+    {.can_shift = true},
     {.recurrent = true},
     {.window = 100},
     {.window = 30, .recurrent = true},
@@ -79,7 +79,10 @@ enum { CHATS = 5, CHAT_TOKENS = 600, CLIENTS = 3 };
 
 typedef struct client {
     int32_t tokens[CHAT_TOKENS];
-    int sequence, count; /* no request if the count is 0 */
+    memory_wish wish;
+    int count; /* with the reply; 0 for no request */
+    int sequence;
+    bool is_attached;
 } client;
 
 typedef struct crowd {
@@ -97,43 +100,106 @@ static void begin_request(crowd *c, client *who)
     int32_t *chat = c->chats[below(&c->seed, CHATS)];
     if (!below(&c->seed, 10))
         memmove(chat, c->chats[below(&c->seed, CHATS)], sizeof c->chats[0]);
-    int edit = below(&c->seed, CHAT_TOKENS), prompt_count = 1 + below(&c->seed, CHAT_TOKENS), cached;
+    int edit = below(&c->seed, CHAT_TOKENS), prompt_count = 1 + below(&c->seed, CHAT_TOKENS);
     if (below(&c->seed, 2))
         fill(chat + edit, below(&c->seed, 2) ? 1 : CHAT_TOKENS - edit, &c->seed, 3);
+    bool drops = !below(&c->seed, 6);
+    if (drops)
+        memmove(chat + edit / 2, chat + edit, (size_t)(CHAT_TOKENS - edit) * sizeof *chat);
     memcpy(who->tokens, chat, sizeof who->tokens);
+    who->wish = (memory_wish){who->tokens, prompt_count, .allows_shifted = drops, .least_reuse = drops ? 12 : 0};
     who->count = prompt_count + below(&c->seed, below(&c->seed, 8) ? 20 : 300);
     who->count = MIN(who->count, CHAT_TOKENS);
-    who->sequence = stand_in_attach(c->model, who->tokens, prompt_count, &cached);
-    c->cached += cached;
+}
+
+static int length_of(const crowd *c, const client *who)
+{
+    return who->is_attached ? state_length(stand_in_sequences(c->model), who->sequence) : 0;
+}
+
+/* The request stays, and will attach again with what it has so far. */
+static void stand_aside(crowd *c, client *who, bool keep)
+{
+    if (who->is_attached)
+        memory_detach(stand_in_memory(c->model), who->sequence, keep);
+    who->is_attached = false;
 }
 
 static void end_request(crowd *c, client *who)
 {
-    if (who->count)
-        memory_detach(stand_in_memory(c->model), who->sequence, below(&c->seed, 10));
+    stand_aside(c, who, below(&c->seed, 10));
     who->count = 0;
+}
+
+/* As after a banned string. */
+static void take_back(crowd *c, client *who)
+{
+    int length = length_of(c, who) - 1 - below(&c->seed, below(&c->seed, 2) ? 2 : 80);
+    if (length < 0)
+        return;
+    who->tokens[length] = (who->tokens[length] + 1) % 3;
+    who->wish.count = length + 1;
+    if (!memory_rewind(stand_in_memory(c->model), who->sequence, length))
+        stand_aside(c, who, false);
+}
+
+/* In a tight context the others are pre-empted. */
+static void take_step(crowd *c, client *who)
+{
+    int pages = state_pages_for(who->wish.count) - state_pages_for(length_of(c, who)), cached;
+    for (client *rival = c->clients; pages > state_spare_pages(stand_in_sequences(c->model)); rival++)
+        if (rival != who)
+            stand_aside(c, rival, true);
+    if (!who->is_attached) {
+        who->sequence = stand_in_attach(c->model, who->wish, &cached);
+        who->is_attached = true;
+        c->cached += cached;
+        return;
+    }
+    stand_in_step(c->model, who->sequence, who->tokens, who->count);
+    who->wish.count = MAX(who->wish.count, length_of(c, who) + 1);
+    if (who->wish.count > who->count || !below(&c->seed, 300))
+        end_request(c, who);
+    else if (who->wish.count == length_of(c, who) + 1 && !below(&c->seed, 40))
+        take_back(c, who);
+}
+
+/* The other sequences stay as they are. */
+static int free_a_sequence(crowd *c)
+{
+    int sequence = below(&c->seed, CLIENTS);
+    for (client *who = c->clients; who < c->clients + CLIENTS; who++)
+        if (who->sequence == sequence)
+            stand_aside(c, who, true);
+    return sequence;
+}
+
+static void close_model(crowd *c)
+{
+    for (client *who = c->clients; who < c->clients + CLIENTS; who++)
+        end_request(c, who);
+    stand_in_close(c->model);
 }
 
 static void do_rare_thing(crowd *c)
 {
-    for (client *who = c->clients; who < c->clients + CLIENTS; who++)
-        end_request(c, who);
     memory *m = stand_in_memory(c->model);
     hearth_saved saved;
     const listing *files;
     switch (below(&c->seed, 5)) {
     case 0:
-        stand_in_close(c->model);
+        close_model(c);
         c->model = stand_in_open(c->options);
         break;
     case 1:
-        assert_true(memory_save(m, below(&c->seed, CLIENTS), "saved", &saved, NULL));
+        assert_true(memory_save(m, free_a_sequence(c), "saved", &saved, NULL));
         break;
     case 2:
-        assert_true(memory_restore(m, below(&c->seed, CLIENTS), "saved", &saved, NULL) || !file_exists("saved"));
+        assert_true(memory_restore(m, free_a_sequence(c), "saved", &saved, NULL) || !file_exists("saved") ||
+                    !state_spare_pages(stand_in_sequences(c->model)));
         break;
     case 3:
-        memory_erase(m, below(&c->seed, CLIENTS), &saved);
+        memory_erase(m, free_a_sequence(c), &saved);
         break;
     default:
         files = list_folder();
@@ -150,8 +216,7 @@ static void wander(crowd *c)
         if (!who->count)
             begin_request(c, who);
         for (int steps = below(&c->seed, 12); who->count && steps--;)
-            if (!stand_in_step(c->model, who->sequence, who->tokens, who->count) || !below(&c->seed, 300))
-                end_request(c, who);
+            take_step(c, who);
         for (int i = below(&c->seed, 3); i > 0; i--)
             memory_tend(stand_in_memory(c->model));
         memory_totals totals = memory_count(stand_in_memory(c->model));
@@ -159,9 +224,7 @@ static void wander(crowd *c)
         if (!below(&c->seed, 60))
             do_rare_thing(c);
     }
-    for (client *who = c->clients; who < c->clients + CLIENTS; who++)
-        end_request(c, who);
-    stand_in_close(c->model);
+    close_model(c);
     assert_true(list_folder()->bytes <= c->options.disk_bytes);
     assert_true(c->cached > 100);
 }
@@ -176,7 +239,7 @@ static void whatever_happens_every_row_sees_its_own_past(void **unused)
         static crowd c;
         const int *budget = budgets[i / COUNT_OF(kinds) % COUNT_OF(budgets)];
         c = (crowd){kinds[i % COUNT_OF(kinds)], .seed = i};
-        c.options.context = CLIENTS * CHAT_TOKENS;
+        c.options.context = below(&c.seed, 2) ? CLIENTS * CHAT_TOKENS : CHAT_TOKENS;
         c.options.sequences = CLIENTS;
         c.options.ram_bytes = (size_t)budget[0] * KIB;
         c.options.disk_bytes = (uint64_t)budget[1] * KIB;
@@ -200,7 +263,7 @@ static int edit_excess(stand_in *s, int position, int length)
 {
     int cached;
     text[position]++;
-    memory_detach(stand_in_memory(s), stand_in_attach(s, text, length, &cached), false);
+    memory_detach(stand_in_memory(s), stand_in_attach(s, (memory_wish){text, length}, &cached), false);
     text[position]--;
     return position - cached;
 }
@@ -278,6 +341,47 @@ static void without_ram_or_disk_a_chat_still_goes_on(void **unused)
     }
 }
 
+static void a_small_disk_takes_nothing_from_ram(void **unused)
+{
+    (void)unused;
+    fill(text, 2000, &(uint64_t){5}, 1000);
+    fill(other, 2000, &(uint64_t){6}, 1000);
+    stand_in *s = open_recurrent(2000, PLENTY, "cache", (uint64_t)40 * KIB);
+    for (int turn = 0; turn < 4; turn++) {
+        assert_int_equal(stand_in_ask(s, turn % 2 ? other : text, 1900, 1950), turn < 2 ? 1900 : 8);
+        stand_in_rest(s);
+    }
+    stand_in_close(s);
+}
+
+static void a_regenerated_reply_adds_one_checkpoint(void **unused)
+{
+    (void)unused;
+    stand_in *s = open_recurrent(200, PLENTY, NULL, 0);
+    for (int reply = 1; reply < 6; reply++) {
+        text[100] = reply;
+        stand_in_ask(s, text, 100, 110);
+        assert_int_equal(memory_count(stand_in_memory(s)).checkpoints, 1 + reply);
+    }
+    stand_in_close(s);
+}
+
+/* Short prompts that share nothing make one wide level. Set HEARTH_SOAK_ROUNDS to see how the time grows. */
+static void many_short_conversations_outlast_a_restart(void **unused)
+{
+    (void)unused;
+    const char *rounds = getenv("HEARTH_SOAK_ROUNDS");
+    int count = 400 * (int)MIN(rounds ? strtol(rounds, NULL, 10) : 1, 20);
+    for (int start = 0; start < 2; start++) {
+        stand_in *s = open_recurrent(200, 0, "cache", (uint64_t)count * 12 * KIB);
+        for (int i = 0; i < (start ? 20 : count + 100); i++) {
+            fill(text, 80, &(uint64_t){(uint64_t)(start ? count + 80 + i : i)}, 1000);
+            assert_int_equal(stand_in_ask(s, text, 80, 80), start ? 8 : 80);
+        }
+        stand_in_close(s);
+    }
+}
+
 /* ---- Files ---- */
 
 static int cost_after_restart(uint64_t weights)
@@ -343,6 +447,87 @@ static void files_are_private_and_others_are_left_alone(void **unused)
     stand_in_close(open_recurrent(100, 0, "cache", 1));
     assert_int_equal(list_folder()->count, 1);
     assert_true(file_exists("cache/notes.txt"));
+}
+
+static void a_pipe_a_link_or_a_folder_in_place_of_a_file_is_passed_over(void **unused)
+{
+    (void)unused;
+    assert_true(file_write("elsewhere", text, 1000, NULL));
+    for (int kind = 0; kind < 6; kind++) {
+        empty_folder();
+        cost_after_restart(0);
+        stand_in *early = kind < 3 ? NULL : open_recurrent(700, 0, "cache", PLENTY);
+        const listing *files = list_folder();
+        for (int i = 0; i < files->count; i++) {
+            const char *path = files->paths[i];
+            unlink(path);
+            assert_int_equal(kind % 3 == 0   ? mkfifo(path, 0600)
+                             : kind % 3 == 1 ? symlink("../elsewhere", path)
+                                             : mkdir(path, 0700),
+                             0);
+        }
+        stand_in *s = early ? early : open_recurrent(700, 0, "cache", PLENTY);
+        assert_int_equal(stand_in_ask(s, text, 600, 600), 600);
+        stand_in_close(s);
+        assert_int_equal(cost_after_restart(0), kind % 3 == 2 ? 600 : 8);
+        assert_int_equal(shared_file_size("elsewhere"), 1000);
+    }
+}
+
+/* Two prompts that differ only in their last token have the same checkpoint, and so the same file. */
+static void erasing_a_branch_leaves_the_files_of_its_twin(void **unused)
+{
+    (void)unused;
+    stand_in *s = open_recurrent(700, 0, "cache", PLENTY);
+    for (int branch = 0; branch < 2; branch++) {
+        text[599] = branch;
+        stand_in_ask(s, text, 600, 600);
+        stand_in_rest(s);
+    }
+    memory_erase(stand_in_memory(s), 0, &(hearth_saved){0});
+    stand_in_close(s);
+    text[599] = 0;
+    assert_int_equal(cost_after_restart(0), 8);
+}
+
+static void after_a_restart_every_branch_can_be_regenerated(void **unused)
+{
+    (void)unused;
+    for (size_t i = 0; i < 2 * COUNT_OF(kinds); i++) {
+        stand_in_options options = kinds[i / 2];
+        options.context = 300, options.folder = "cache", options.disk_bytes = PLENTY;
+        for (int start = 0; start < 2; start++) {
+            stand_in *s = stand_in_open(options);
+            for (int branch = 0; branch < 2; branch++) { /* the second has no checkpoint near this page */
+                text[105] = (branch + (int)i) % 2;
+                int prompt_count = branch ? 280 : 100, cost = stand_in_ask(s, text, prompt_count, prompt_count + 10);
+                assert_in_range(cost, 1, start ? 8 : prompt_count);
+            }
+            stand_in_close(s);
+        }
+        empty_folder();
+    }
+}
+
+static void erasing_empties_the_folder_but_for_other_sequences(void **unused)
+{
+    (void)unused;
+    for (const stand_in_options *kind = kinds; kind < kinds + COUNT_OF(kinds); kind++) {
+        stand_in_options options = *kind;
+        options.context = 1000, options.sequences = 2, options.folder = "cache", options.disk_bytes = PLENTY;
+        stand_in *s = stand_in_open(options);
+        stand_in_ask(s, text, 300, 310);
+        hearth_saved saved;
+        assert_true(memory_save(stand_in_memory(s), 0, "saved", &saved, NULL));
+        stand_in_ask(s, text, 600, 610);
+        assert_true(memory_restore(stand_in_memory(s), 1, "saved", &saved, NULL));
+        stand_in_rest(s);
+        memory_erase(stand_in_memory(s), 0, &saved);
+        assert_in_range(edit_excess(s, 310, 320), 0, 1);
+        memory_erase(stand_in_memory(s), 1, &saved);
+        assert_int_equal(list_folder()->count, 0);
+        stand_in_close(s);
+    }
 }
 
 static void a_full_disk_costs_only_a_log_line(void **unused)
@@ -413,6 +598,47 @@ static void a_saved_conversation_brings_its_checkpoints(void **unused)
     }
 }
 
+static void a_conversation_is_restored_beside_its_branches(void **unused)
+{
+    (void)unused;
+    stand_in_options options = {.window = 30, .context = 500, .ram_bytes = PLENTY};
+    stand_in *s = stand_in_open(options);
+    stand_in_ask(s, text, 100, 300); /* the window's second page ends with the prompt */
+    hearth_saved saved;
+    assert_true(memory_save(stand_in_memory(s), 0, "saved", &saved, NULL));
+    stand_in_close(s);
+
+    s = stand_in_open(options);
+    text[110]++;
+    stand_in_ask(s, text, 100, 300);
+    text[110]--;
+    assert_true(memory_restore(stand_in_memory(s), 0, "saved", &saved, NULL));
+    assert_int_equal(saved.tokens, 300);
+    assert_in_range(stand_in_ask(s, text, 310, 310), 10, 11);
+    stand_in_close(s);
+}
+
+static void restoring_is_refused_while_others_fill_the_context(void **unused)
+{
+    (void)unused;
+    stand_in *s = stand_in_open((stand_in_options){.context = 128, .sequences = 3, .ram_bytes = PLENTY});
+    fill(other, 100, &(uint64_t){7}, 1000);
+    stand_in_ask(s, other, 100, 100);
+    assert_true(memory_save(stand_in_memory(s), 0, "saved", &(hearth_saved){0}, NULL));
+    for (int i = 1, cached; i < 3; i++) {
+        assert_int_equal(stand_in_attach(s, (memory_wish){other + i, 90}, &cached), i);
+        while (stand_in_step(s, i, other + i, 90))
+            continue;
+    }
+    error err;
+    assert_false(memory_restore(stand_in_memory(s), 0, "saved", &(hearth_saved){0}, &err));
+    assert_int_equal(err.status, HEARTH_BUSY);
+    memory_detach(stand_in_memory(s), 1, true);
+    assert_true(memory_restore(stand_in_memory(s), 0, "saved", &(hearth_saved){0}, NULL));
+    memory_detach(stand_in_memory(s), 2, true);
+    stand_in_close(s);
+}
+
 static void expect_refusal(stand_in_options options, const char *words)
 {
     stand_in *s = stand_in_open(options);
@@ -471,11 +697,20 @@ int main(void)
         scratch_test(sixty_four_checkpoints_bound_an_edit_in_a_long_chat),
         scratch_test(two_thousand_turns_stay_within_the_budgets),
         scratch_test(without_ram_or_disk_a_chat_still_goes_on),
+        scratch_test(a_small_disk_takes_nothing_from_ram),
+        scratch_test(a_regenerated_reply_adds_one_checkpoint),
+        scratch_test(many_short_conversations_outlast_a_restart),
+        scratch_test(a_pipe_a_link_or_a_folder_in_place_of_a_file_is_passed_over),
+        scratch_test(erasing_a_branch_leaves_the_files_of_its_twin),
+        scratch_test(after_a_restart_every_branch_can_be_regenerated),
+        scratch_test(erasing_empties_the_folder_but_for_other_sequences),
         scratch_test(a_damaged_file_costs_a_recomputation_and_a_log_line),
         scratch_test(files_are_private_and_others_are_left_alone),
         scratch_test(a_full_disk_costs_only_a_log_line),
         scratch_test(two_processes_share_a_folder_and_its_budget),
         scratch_test(a_saved_conversation_brings_its_checkpoints),
+        scratch_test(a_conversation_is_restored_beside_its_branches),
+        scratch_test(restoring_is_refused_while_others_fill_the_context),
         scratch_test(a_bad_saved_file_is_refused_by_name),
         cmocka_unit_test(version_1_still_opens),
     };
