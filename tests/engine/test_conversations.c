@@ -210,6 +210,27 @@ static void a_saved_conversation_opens_on_another_device(void **unused)
     }
 }
 
+static void saving_leaves_rows_that_were_run_by_hand(void **unused)
+{
+    (void)unused;
+    int32_t prompt[40];
+    tiny_tokens(1, prompt, COUNT_OF(prompt));
+    hearth_model *m = open_exact(TINY_QWEN35, (hearth_options){0});
+    cached(m, prompt, 40);
+    hearth_batch rows = {
+        .size = sizeof rows, .spans = &(hearth_span){.tokens = prompt + 1, .count = 9}, .span_count = 1};
+    error err;
+    assert_succeeds(hearth_evaluate(m, &rows, NULL, &err) && hearth_save(m, 0, "saved", NULL, &err), err);
+    assert_succeeds(hearth_rollback(m, 0, 9, &err), err);
+
+    hearth_model *cold = open_exact(TINY_QWEN35, (hearth_options){0});
+    answer after = ask(m, prompt, 40, (hearth_generate_options){0});
+    assert_int_equal(after.last.cached_tokens, 32);
+    expect_cold_answer(cold, prompt, 40, &after);
+    hearth_close(m);
+    hearth_close(cold);
+}
+
 /* In a model of one layer a cell depends only on its token and position, so moving it is exact. */
 static hearth_model *open_one_layer(int context)
 {
@@ -270,6 +291,7 @@ int main(void)
         scratch_test(requests_with_one_prompt_read_it_once),
         scratch_test(whatever_changes_the_caches_changes_their_key),
         scratch_test(a_saved_conversation_opens_on_another_device),
+        scratch_test(saving_leaves_rows_that_were_run_by_hand),
         scratch_test(cells_move_up_when_a_client_drops_old_messages),
         scratch_test(a_full_context_drops_its_older_half),
     };

@@ -25,8 +25,9 @@ struct stand_in {
     program_limits limits;
     sequence_set *sequences;
     memory *conversations;
-    uint64_t *sums[MOST_SEQUENCES]; /* of the first 0, 1, 2... tokens */
-    int prompt_counts[MOST_SEQUENCES];
+    uint64_t *sums[MOST_SEQUENCES];  /* of the first 0, 1, 2... tokens */
+    int32_t *summed[MOST_SEQUENCES]; /* those tokens, so that a long chat need not be summed again */
+    int summed_counts[MOST_SEQUENCES], prompt_counts[MOST_SEQUENCES];
     row rows[MOST_ROWS];
 };
 
@@ -79,8 +80,10 @@ stand_in *stand_in_open(stand_in_options o)
     state_size_pools(&p->shape, o.context, &s->limits);
     for (int i = 0; i < p->shape.pool_count; i++)
         p->cells[i] = calloc((size_t)s->limits.pages[i] * PAGE_CELLS, sizeof(uint64_t));
-    for (int i = 0; i < s->limits.sequences; i++)
+    for (int i = 0; i < s->limits.sequences; i++) {
         s->sums[i] = calloc((size_t)o.context + 1, sizeof(uint64_t));
+        s->summed[i] = calloc((size_t)o.context, sizeof(int32_t));
+    }
     s->device.copy_cache = copy_cache;
     s->stage = (memory_stage){&s->device, p, &p->shape};
     s->sequences = state_open(&p->shape, &s->limits, NULL);
@@ -105,8 +108,10 @@ void stand_in_close(stand_in *s)
         assert_int_equal(page_pool_spare(state_pages(s->sequences, pool)), s->limits.pages[pool]);
         free(s->own.cells[pool]);
     }
-    for (int i = 0; i < s->limits.sequences; i++)
+    for (int i = 0; i < s->limits.sequences; i++) {
         free(s->sums[i]);
+        free(s->summed[i]);
+    }
     state_close(s->sequences);
     free(s);
 }
@@ -147,7 +152,12 @@ int stand_in_attach(stand_in *s, memory_wish wish, int *cached)
     s->prompt_counts[sequence] = wish.count;
     uint64_t *sums = s->sums[sequence];
     bool may_have_moved = wish.allows_shifted && s->own.shape.step_count;
-    for (int i = 0; i < *cached; i++) {
+    int first = s->own.shape.step_count ? 0 : MIN(s->summed_counts[sequence], *cached);
+    while (memcmp(s->summed[sequence], wish.tokens, (size_t)first * sizeof *wish.tokens) != 0)
+        first /= 2;
+    s->summed_counts[sequence] = *cached;
+    for (int i = first; i < *cached; i++) {
+        s->summed[sequence][i] = wish.tokens[i];
         sums[i + 1] = may_have_moved ? *cell(s, 0, sequence, i) : next_sum(s, sums[i], wish.tokens[i]);
         if (may_have_moved && (uint16_t)sums[i + 1] != wish.tokens[i])
             fail_msg("cell %d was moved from another token", i);
@@ -175,7 +185,9 @@ bool stand_in_step(stand_in *s, int sequence, const int32_t *tokens, int count)
     memory_before_run(s->conversations, sequence, run.count);
     state_append(s->sequences, sequence, tokens + length, &run, s->rows);
     uint64_t *sums = s->sums[sequence];
+    s->summed_counts[sequence] = length + run.count;
     for (int i = length; i < length + run.count; i++) {
+        s->summed[sequence][i] = tokens[i];
         sums[i + 1] = next_sum(s, sums[i], tokens[i]);
         for (int pool = 0; pool < s->own.shape.pool_count; pool++)
             *cell(s, pool, sequence, i) = sums[i + 1];

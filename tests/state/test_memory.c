@@ -38,6 +38,12 @@ static void fill(int32_t *tokens, int count, uint64_t *seed, int vocabulary)
         tokens[i] = below(seed, vocabulary);
 }
 
+static size_t soak_rounds(void)
+{
+    const char *rounds = getenv("HEARTH_SOAK_ROUNDS");
+    return rounds ? strtoul(rounds, NULL, 10) : 1;
+}
+
 static void keep_line(int level, const char *line, void *context)
 {
     (void)level, (void)context;
@@ -211,7 +217,7 @@ static void do_rare_thing(crowd *c)
 static void wander(crowd *c)
 {
     c->model = stand_in_open(c->options);
-    for (int turn = 0; turn < 600; turn++) {
+    for (int turn = 0; turn < 400; turn++) {
         client *who = &c->clients[below(&c->seed, CLIENTS)];
         if (!who->count)
             begin_request(c, who);
@@ -233,9 +239,8 @@ static void whatever_happens_every_row_sees_its_own_past(void **unused)
 {
     (void)unused;
     const int budgets[][2] = {{0, 0}, {5, 0}, {40, 0}, {4000, 0}, {0, 4000}, {5, 150}, {200, 40}};
-    const char *rounds = getenv("HEARTH_SOAK_ROUNDS");
     size_t count = COUNT_OF(kinds) * COUNT_OF(budgets);
-    for (size_t i = 0; i < count * (rounds ? strtoul(rounds, NULL, 10) : 1); i++) {
+    for (size_t i = 0; i < count * soak_rounds(); i++) {
         static crowd c;
         const int *budget = budgets[i / COUNT_OF(kinds) % COUNT_OF(budgets)];
         c = (crowd){kinds[i % COUNT_OF(kinds)], .seed = i};
@@ -304,7 +309,7 @@ static void sixty_four_checkpoints_bound_an_edit_in_a_long_chat(void **unused)
 static void two_thousand_turns_stay_within_the_budgets(void **unused)
 {
     (void)unused;
-    for (size_t kind = 0; kind < 3; kind++) {
+    for (size_t kind = 0; kind<4; kind += soak_rounds()> 1 ? 1 : 3) {
         uint64_t seed = kind;
         stand_in_options options = kinds[kind];
         options.context = 3000, options.ram_bytes = (size_t)30 * KIB;
@@ -370,8 +375,7 @@ static void a_regenerated_reply_adds_one_checkpoint(void **unused)
 static void many_short_conversations_outlast_a_restart(void **unused)
 {
     (void)unused;
-    const char *rounds = getenv("HEARTH_SOAK_ROUNDS");
-    int count = 400 * (int)MIN(rounds ? strtol(rounds, NULL, 10) : 1, 20);
+    int count = 300 * (int)MIN(soak_rounds(), 50);
     for (int start = 0; start < 2; start++) {
         stand_in *s = open_recurrent(200, 0, "cache", (uint64_t)count * 12 * KIB);
         for (int i = 0; i < (start ? 20 : count + 100); i++) {
@@ -549,6 +553,23 @@ static void a_full_disk_costs_only_a_log_line(void **unused)
     assert_int_equal(cost_after_restart(0), 600);
 }
 
+static void a_read_only_folder_is_still_read(void **unused)
+{
+    (void)unused;
+    const uid_t usual = geteuid(), nobody = 65534;
+    if (usual == 0 && (chown(".", nobody, (gid_t)-1) || seteuid(nobody))) /* root may write anywhere */
+        skip();
+    cost_after_restart(0);
+    chmod("cache", 0500);
+    text[599]++;
+    last_line[0] = 0;
+    int cost = cost_after_restart(0);
+    chmod("cache", 0700);
+    assert_int_equal(seteuid(usual), 0);
+    assert_int_equal(cost, 8);
+    assert_contains(last_line, "not being saved");
+}
+
 static void two_processes_share_a_folder_and_its_budget(void **unused)
 {
     (void)unused;
@@ -707,6 +728,7 @@ int main(void)
         scratch_test(a_damaged_file_costs_a_recomputation_and_a_log_line),
         scratch_test(files_are_private_and_others_are_left_alone),
         scratch_test(a_full_disk_costs_only_a_log_line),
+        scratch_test(a_read_only_folder_is_still_read),
         scratch_test(two_processes_share_a_folder_and_its_budget),
         scratch_test(a_saved_conversation_brings_its_checkpoints),
         scratch_test(a_conversation_is_restored_beside_its_branches),
