@@ -182,7 +182,7 @@ static bool append_conversation(saving *s, const tenant *t, node **way)
         else
             head.parent = n->name;
     bool done = append(s, &head, NULL);
-    for (int i = 0; done && i < state_pages_for(length); i++) {
+    for (int i = 0; done && i < state_pages_for(length) && way[i]; i++) {
         int cells = MIN(length - i * PAGE_CELLS, PAGE_CELLS);
         done = append_node(s, way[i], way[i], cells);
         for (node *n = way[i]->parent->first_child; n && done; n = n->next_sibling)

@@ -1,7 +1,7 @@
 /* Which checkpoint goes when there is no room. Each is judged within the latest conversation that it serves, by the
  * gap that it would leave, as a share of the gap that is allowed there. Those within the allowance go first. After
  * that the older and the larger lose, and above all branches that were soon abandoned.
- * A choice takes a bounded time: of very many checkpoints it judges some, in turn, and of many siblings the latest. */
+ * To keep a choice quick, of very many checkpoints it judges an even sample, and of many siblings the latest. */
 #include "state/tree.h"
 
 #include <math.h>
@@ -108,19 +108,23 @@ static double rate(const memory *m, const piece *checkpoint, bool may_hurt)
     return 1 + share / age / (is_abandoned(own) ? ABANDONED_DIVISOR : 1);
 }
 
-piece *thinning_choose(memory *m, bool on_disk)
+static bool is_candidate(const memory *m, const piece *checkpoint, bool on_disk)
+{
+    return checkpoint != m->guarded_checkpoint && piece_is(checkpoint, ON_DISK) == on_disk;
+}
+
+piece *thinning_choose(const memory *m, bool on_disk)
 {
     if (checkpoint_bytes(m, CHECKPOINT_GAP) < (double)m->part_bytes[m->whole_pool])
         return NULL; /* not worth their loss: they go with their pages */
+    int count = 0;
+    for (const piece *p = m->lists[CHECKPOINTS].oldest; p; p = p->links[CHECKPOINTS].newer)
+        count += is_candidate(m, p, on_disk);
+    int stride = count / MOST_JUDGED + 1;
     piece *chosen = NULL;
     double least = INFINITY;
-    const piece *last = m->lists[CHECKPOINTS].newest;
-    int judged = 0;
-    for (piece *p = NULL; p != last && judged < MOST_JUDGED;) {
-        p = m->lists[CHECKPOINTS].oldest;
-        piece_enlist(m, p, CHECKPOINTS);
-        double rating = p == m->guarded_checkpoint || piece_is(p, ON_DISK) != on_disk ? INFINITY : rate(m, p, !on_disk);
-        judged += rating < INFINITY;
+    for (piece *p = m->lists[CHECKPOINTS].oldest; p; p = p->links[CHECKPOINTS].newer) {
+        double rating = is_candidate(m, p, on_disk) && --count % stride == 0 ? rate(m, p, !on_disk) : INFINITY;
         if (rating < least)
             least = rating, chosen = p;
     }

@@ -138,8 +138,10 @@ static void remove_checkpoint(memory *m, piece *p)
 
 static void remove_leaf(memory *m, node *n)
 {
-    while (n->checkpoints)
-        remove_checkpoint(m, n->checkpoints);
+    for (piece *p = n->checkpoints, *next; p; p = next) {
+        next = p->next_checkpoint;
+        remove_checkpoint(m, p);
+    }
     for (int pool = 0; pool < m->pool_count; pool++)
         piece_clear(m, &n->pages[pool]);
     leave_siblings(n);

@@ -223,7 +223,7 @@ node *tree_next(const node *n);
 
 /* A checkpoint that would be missed least, of those on the disk or of the others. NULL if all are needed now. On the
  * disk, the latest conversation keeps those that bound the cost of an edit. */
-piece *thinning_choose(memory *m, bool on_disk);
+piece *thinning_choose(const memory *m, bool on_disk);
 
 /* ---- room.c: budgets ---- */
 
@@ -242,7 +242,7 @@ bool room_for_checkpoints(const memory *m);
 bool recall_match(memory *m, int sequence, const match *found, const int32_t *tokens);
 
 /* A spare page with these bytes in it, or -1. */
-int32_t recall_page(memory *m, int pool, const void *stored);
+int32_t recall_page(memory *m, int part, const void *stored);
 
 /* ---- shift.c ---- */
 

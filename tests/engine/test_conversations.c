@@ -197,7 +197,7 @@ static void a_saved_conversation_opens_on_another_device(void **unused)
             tiny_open_floats(kind, (hearth_options){.key_type = "f32", .value_type = "f32", .sequences = 2});
         answer before = ask(from, prompt, 90, (hearth_generate_options){0});
         error err;
-        hearth_saved saved;
+        hearth_saved saved = {0};
         assert_succeeds(hearth_save(from, 0, "saved", NULL, &err) && hearth_restore(to, 1, "saved", &saved, &err), err);
         assert_int_equal(saved.tokens, 91);
         answer after = ask(to, prompt, 90, (hearth_generate_options){0});
