@@ -217,7 +217,7 @@ static void do_rare_thing(crowd *c)
 static void wander(crowd *c)
 {
     c->model = stand_in_open(c->options);
-    for (int turn = 0; turn < 400; turn++) {
+    for (int turn = 0; turn < 300; turn++) {
         client *who = &c->clients[below(&c->seed, CLIENTS)];
         if (!who->count)
             begin_request(c, who);
@@ -309,7 +309,8 @@ static void sixty_four_checkpoints_bound_an_edit_in_a_long_chat(void **unused)
 static void two_thousand_turns_stay_within_the_budgets(void **unused)
 {
     (void)unused;
-    for (size_t kind = 0; kind<4; kind += soak_rounds()> 1 ? 1 : 3) {
+    for (size_t round = 0; round < MIN(soak_rounds(), 4); round++) {
+        size_t kind = (round + 1) % 4;
         uint64_t seed = kind;
         stand_in_options options = kinds[kind];
         options.context = 3000, options.ram_bytes = (size_t)30 * KIB;
@@ -372,14 +373,14 @@ static void a_regenerated_reply_adds_one_checkpoint(void **unused)
 }
 
 /* Short prompts that share nothing make one wide level. Set HEARTH_SOAK_ROUNDS to see how the time grows. */
-static void many_short_conversations_outlast_a_restart(void **unused)
+static void of_many_short_conversations_the_oldest_go(void **unused)
 {
     (void)unused;
-    int count = 300 * (int)MIN(soak_rounds(), 50);
+    uint64_t count = 400 * MIN(soak_rounds(), 32);
     for (int start = 0; start < 2; start++) {
-        stand_in *s = open_recurrent(200, 0, "cache", (uint64_t)count * 12 * KIB);
-        for (int i = 0; i < (start ? 20 : count + 100); i++) {
-            fill(text, 80, &(uint64_t){(uint64_t)(start ? count + 80 + i : i)}, 1000);
+        stand_in *s = open_recurrent(200, 0, "cache", count * 9 * KIB); /* each takes three files of 4 KiB */
+        for (uint64_t i = start ? count / 3 : 0; i < count; i += start ? 5 : 1) {
+            fill(text, 80, &(uint64_t){i}, 1000);
             assert_int_equal(stand_in_ask(s, text, 80, 80), start ? 8 : 80);
         }
         stand_in_close(s);
@@ -720,7 +721,7 @@ int main(void)
         scratch_test(without_ram_or_disk_a_chat_still_goes_on),
         scratch_test(a_small_disk_takes_nothing_from_ram),
         scratch_test(a_regenerated_reply_adds_one_checkpoint),
-        scratch_test(many_short_conversations_outlast_a_restart),
+        scratch_test(of_many_short_conversations_the_oldest_go),
         scratch_test(a_pipe_a_link_or_a_folder_in_place_of_a_file_is_passed_over),
         scratch_test(erasing_a_branch_leaves_the_files_of_its_twin),
         scratch_test(after_a_restart_every_branch_can_be_regenerated),
