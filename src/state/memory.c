@@ -123,6 +123,8 @@ static void publish_full_pages(memory *m, int sequence)
         node *next = publish(m, sequence, PAGE_CELLS);
         tree_unpin(m, t->cursor);
         t->cursor = next;
+        if (next)
+            t->tip = next, t->tip_length = node_end(next);
     }
 }
 

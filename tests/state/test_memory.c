@@ -217,7 +217,7 @@ static void do_rare_thing(crowd *c)
 static void wander(crowd *c)
 {
     c->model = stand_in_open(c->options);
-    for (int turn = 0; turn < 300; turn++) {
+    for (int turn = 0; turn < (c->cached > 100 ? 300 : 1000); turn++) { /* without RAM or disk, reuse is rare */
         client *who = &c->clients[below(&c->seed, CLIENTS)];
         if (!who->count)
             begin_request(c, who);
@@ -535,6 +535,20 @@ static void erasing_empties_the_folder_but_for_other_sequences(void **unused)
     }
 }
 
+/* As the scheduler does when the logits are NaN. */
+static void what_a_failed_request_computed_can_be_erased(void **unused)
+{
+    (void)unused;
+    stand_in *s = stand_in_open((stand_in_options){.context = 300});
+    int cached, sequence = stand_in_attach(s, (memory_wish){text, 100}, &cached);
+    while (stand_in_step(s, sequence, text, 200))
+        continue;
+    memory_detach(stand_in_memory(s), sequence, false);
+    memory_erase(stand_in_memory(s), sequence, &(hearth_saved){0});
+    assert_int_equal(stand_in_ask(s, text, 200, 200), 200);
+    stand_in_close(s);
+}
+
 static void a_full_disk_costs_only_a_log_line(void **unused)
 {
     (void)unused;
@@ -726,6 +740,7 @@ int main(void)
         scratch_test(erasing_a_branch_leaves_the_files_of_its_twin),
         scratch_test(after_a_restart_every_branch_can_be_regenerated),
         scratch_test(erasing_empties_the_folder_but_for_other_sequences),
+        scratch_test(what_a_failed_request_computed_can_be_erased),
         scratch_test(a_damaged_file_costs_a_recomputation_and_a_log_line),
         scratch_test(files_are_private_and_others_are_left_alone),
         scratch_test(a_full_disk_costs_only_a_log_line),
