@@ -3,6 +3,7 @@
 #include "support/scratch.h"
 
 #include "base/random.h"
+#include "engine/engine.h"
 #include "tiny.h"
 
 #include <math.h>
@@ -148,8 +149,10 @@ static void requests_with_one_prompt_read_it_once(void **unused)
     for (tiny_kind kind = 0; kind < TINY_KINDS; kind++) {
         hearth_model *m = open_exact(kind, (hearth_options){.sequences = 3});
         hearth_request *requests[3];
+        scheduler_pause(m->requests); /* so that they arrive together */
         for (int i = 0; i < 3; i++)
             requests[i] = submit(m, prompt, 100, (hearth_generate_options){.max_tokens = 5});
+        scheduler_resume(m->requests);
         answer first = collect(requests[0]);
         for (int i = 1; i < 3; i++) {
             answer next = collect(requests[i]);
