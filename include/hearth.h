@@ -132,7 +132,7 @@ typedef struct hearth_options {
     const char *const *overrides; /* each as --override-kv: KEY=TYPE:VALUE, the type int, float, bool or str */
     int override_count;
     const char *chat_template; /* Jinja text, in place of the model's own */
-    const char *draft_path;    /* with HEARTH_LOAD_HEADER: a second model, whose memory is counted too */
+    const char *draft_path;    /* a smaller model with the same vocabulary, to draft tokens */
     hearth_progress *progress;
     void *progress_context;
     const hearth_adapter *adapters;
@@ -142,6 +142,15 @@ typedef struct hearth_options {
     int cache_ram_mib; /* for conversations that have left the caches; negative for none; default: suits the machine */
     const char *cache_folder; /* where conversations outlive the process; default: nothing is kept on disk */
     int cache_disk_mib;       /* for all that is in that folder; default: suits the disk */
+    /* Drafts make replies faster and do not change them. */
+    const char *draft_types;       /* as --spec-type; default: n-grams, and the draft model if there is one */
+    int draft_most;                /* tokens in a draft; negative for none; default: 15, or 3 if fixed */
+    int draft_least;               /* a shorter draft is dropped */
+    float draft_least_probability; /* the draft model stops where its best token has less */
+    bool draft_fixed;              /* drafts are as long as they can be, not as long as pays */
+    const char *draft_store;       /* a file for what is learnt about that; default: one in `cache_folder` */
+    const char *draft_device;      /* default: the main model's */
+    int draft_gpu_layers;          /* negative for none; default: all */
 } hearth_options;
 
 hearth_model *hearth_open(const hearth_options *options, hearth_error *err);
@@ -172,6 +181,7 @@ typedef struct hearth_info {
     const char *pooling; /* NULL unless opened for embeddings */
     bool can_shift;      /* `shift` and `least_reuse` work */
     bool can_infill;
+    int draft_tokens; /* the most in a draft; 0 without drafts */
 } hearth_info;
 
 const hearth_info *hearth_describe(const hearth_model *model);
@@ -390,6 +400,7 @@ typedef struct hearth_event {
     float log_probability;
     const hearth_chance *top; /* likeliest first */
     int top_count;
+    int drafted_tokens, accepted_tokens; /* drafted tokens that have been verified; those of them that were right */
 } hearth_event;
 
 /* Queues a request. A prompt that is too long or a wrong field fails here, not later. */

@@ -73,12 +73,12 @@ bool set_gpu_layers(const flag *f, const char *value, settings *s, error *err)
 }
 
 /* llama.cpp's 0 (none) and -1 (no limit), as hearth_options has them. */
-bool set_cache_mib(const flag *f, const char *value, settings *s, error *err)
+bool set_limit(const flag *f, const char *value, settings *s, error *err)
 {
     if (!set_int(f, value, s, err))
         return false;
-    int *mib = field(f, s);
-    *mib = *mib == 0 ? -1 : *mib < 0 ? INT_MAX : *mib;
+    int *limit = field(f, s);
+    *limit = *limit == 0 ? -1 : *limit < 0 ? INT_MAX : *limit;
     return true;
 }
 

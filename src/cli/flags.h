@@ -36,13 +36,13 @@ bool flags_parse(const command *c, int count, char **words, settings *s, error *
 void flags_print_help(const command *c);
 
 /* The setters (flag_values.c), by the field that they fill. */
-flag_setter set_switch, set_switch_off;             /* bool */
-flag_setter set_int, set_gpu_layers, set_cache_mib; /* int */
-flag_setter set_seed;                               /* uint32_t */
-flag_setter set_float, set_reciprocal;              /* float */
-flag_setter set_text, set_choice, set_device;       /* const char * */
-flag_setter set_format;                             /* output_format */
-flag_setter add_text, add_texts;                    /* text_list; the second splits at commas */
+flag_setter set_switch, set_switch_off;         /* bool */
+flag_setter set_int, set_gpu_layers, set_limit; /* int */
+flag_setter set_seed;                           /* uint32_t */
+flag_setter set_float, set_reciprocal;          /* float */
+flag_setter set_text, set_choice, set_device;   /* const char * */
+flag_setter set_format;                         /* output_format */
+flag_setter add_text, add_texts;                /* text_list; the second splits at commas */
 flag_setter add_adapters;          /* text_list of PATH:SCALE; the scale is 1 unless the flag has a range for it */
 flag_setter add_numbers, add_pair; /* number_list */
 

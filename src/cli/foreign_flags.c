@@ -38,26 +38,29 @@ static const foreign_family families[] = {
      "LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT= -cpent= --checkpoint-every-n-tokens= --cache-idle-slots "
      "--no-cache-idle-slots",
      "Hearth manages the cache itself"},
-    {"-md= --model-draft= --spec-draft-model= -hfd= -hfrd= --hf-repo-draft= --spec-draft-hf= "
-     "LLAMA_ARG_SPEC_DRAFT_HF_REPO= -ngld= --gpu-layers-draft= --n-gpu-layers-draft= --spec-draft-ngl= -devd= "
-     "--device-draft= --spec-draft-device= -cd= --ctx-size-draft= -td= --threads-draft= --spec-draft-threads= -tbd= "
-     "--threads-batch-draft= --spec-draft-threads-batch= -ctkd= --cache-type-k-draft= --spec-draft-type-k= "
+    {"-cd= --ctx-size-draft= -td= --threads-draft= --spec-draft-threads= -tbd= --threads-batch-draft= "
+     "--spec-draft-threads-batch= -ctkd= --cache-type-k-draft= --spec-draft-type-k= "
      "LLAMA_ARG_SPEC_DRAFT_CACHE_TYPE_K= -ctvd= --cache-type-v-draft= --spec-draft-type-v= "
      "LLAMA_ARG_SPEC_DRAFT_CACHE_TYPE_V= -Cd= --cpu-mask-draft= --spec-draft-cpu-mask= -Crd= --cpu-range-draft= "
      "--spec-draft-cpu-range= --cpu-strict-draft= --spec-draft-cpu-strict= --prio-draft= --spec-draft-prio= "
      "--poll-draft= --spec-draft-poll= -Cbd= --cpu-mask-batch-draft= --spec-draft-cpu-mask-batch= "
      "--cpu-strict-batch-draft= --spec-draft-cpu-strict-batch= --prio-batch-draft= --spec-draft-prio-batch= "
-     "--poll-batch-draft= --spec-draft-poll-batch= -otd= --override-tensor-draft= --spec-draft-override-tensor= -cmoed "
-     "--cpu-moe-draft --spec-draft-cpu-moe -ncmoed= --n-cpu-moe-draft= --spec-draft-ncmoe= --spec-draft-n-cpu-moe= "
-     "--draft= --draft-n= --draft-max= --draft-min= --draft-n-min= --draft-p-min= --draft-p-split= --spec-draft-n-max= "
-     "--spec-draft-n-min= --spec-draft-n-ubatch= --spec-draft-p-min= --spec-draft-p-split= --spec-draft-sampling= "
-     "--spec-draft-backend-sampling --no-spec-draft-backend-sampling --spec-type= --spec-default --spec-synth-len= "
-     "--spec-synth-rates= --spec-ngram-mod-n-min= --spec-ngram-mod-n-max= --spec-ngram-mod-n-match= "
+     "--poll-batch-draft= --spec-draft-poll-batch= -otd= --override-tensor-draft= --spec-draft-override-tensor= "
+     "-cmoed --cpu-moe-draft --spec-draft-cpu-moe -ncmoed= --n-cpu-moe-draft= --spec-draft-ncmoe= "
+     "--spec-draft-n-cpu-moe= --spec-draft-n-ubatch=",
+     "the draft model has the main model's context, threads and cache types"},
+    {"--spec-default --spec-ngram-mod-n-min= --spec-ngram-mod-n-max= --spec-ngram-mod-n-match= "
      "--spec-ngram-size-n= --spec-ngram-size-m= --spec-ngram-min-hits= --spec-ngram-simple-size-n= "
-     "--spec-ngram-simple-size-m= --spec-ngram-simple-min-hits= --spec-ngram-map-k-size-n= --spec-ngram-map-k-size-m= "
-     "--spec-ngram-map-k-min-hits= --spec-ngram-map-k4v-size-n= --spec-ngram-map-k4v-size-m= "
-     "--spec-ngram-map-k4v-min-hits= -lcs= --lookup-cache-static= -lcd= --lookup-cache-dynamic=",
-     "Hearth decodes without drafts"},
+     "--spec-ngram-simple-size-m= --spec-ngram-simple-min-hits= --spec-ngram-map-k-size-n= "
+     "--spec-ngram-map-k-size-m= --spec-ngram-map-k-min-hits= --spec-ngram-map-k4v-size-n= "
+     "--spec-ngram-map-k4v-size-m= --spec-ngram-map-k4v-min-hits= -lcs= --lookup-cache-static= -lcd= "
+     "--lookup-cache-dynamic=",
+     "drafts from n-grams are on, and tune themselves"},
+    {"--draft= --draft-n= --draft-max= --draft-min= --draft-n-min=",
+     "it is now --spec-draft-n-max or --spec-draft-n-min"},
+    {"--draft-p-split= --spec-draft-p-split= --spec-draft-sampling= --spec-draft-backend-sampling "
+     "--no-spec-draft-backend-sampling --spec-synth-len= --spec-synth-rates=",
+     "Hearth has one way to draw and verify a draft"},
     {"--log-jsonl --no-log-jsonl --log-colors --log-prefix --no-log-prefix --log-timestamps --no-log-timestamps -lv= "
      "--verbosity= --log-verbosity= --log-prompts-dir= --verbose-prompt --perf --no-perf -oe= --output-err=",
      "the log is plain lines, and never holds a prompt"},

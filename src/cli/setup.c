@@ -11,6 +11,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+static bool download(settings *s, hearth_fetch_options wanted, const char **path, error *err)
+{
+    wanted.progress = console_progress;
+    char *fetched = hearth_fetch(&wanted, err);
+    console_end_progress();
+    if (!fetched)
+        return false;
+    *path = arena_text(&s->memory, fetched, strlen(fetched));
+    hearth_free(fetched);
+    return *path || FAIL_NO_MEMORY(err);
+}
+
 bool locate_model(settings *s, error *err)
 {
     if (s->model.path && s->fetch.name)
@@ -19,14 +31,23 @@ bool locate_model(settings *s, error *err)
         return FAIL(err, HEARTH_INVALID, "-hff names a file of a repository, so it needs -hf OWNER/REPO");
     if (!s->fetch.name)
         return s->model.path || FAIL(err, HEARTH_INVALID, "name a model with -m PATH or -hf OWNER/REPO");
-    s->fetch.progress = console_progress;
-    char *path = hearth_fetch(&s->fetch, err);
-    console_end_progress();
-    if (!path)
+    return download(s, s->fetch, &s->model.path, err);
+}
+
+/* Once, however many models are opened. */
+static bool locate_draft_model(settings *s, error *err)
+{
+    hearth_fetch_options draft = s->fetch;
+    draft.name = s->draft_repository;
+    draft.file = NULL;
+    if (!draft.name)
+        return true;
+    if (s->model.draft_path)
+        return FAIL(err, HEARTH_INVALID, "-md and -hfd each name a draft model; give only one");
+    if (!download(s, draft, &s->model.draft_path, err))
         return false;
-    s->model.path = arena_text(&s->memory, path, strlen(path));
-    hearth_free(path);
-    return s->model.path || FAIL_NO_MEMORY(err);
+    s->draft_repository = NULL;
+    return true;
 }
 
 static bool read_template(settings *s, error *err)
@@ -140,8 +161,10 @@ bool complete_model_options(settings *s, error *err)
     return true;
 }
 
-hearth_model *open_model_at(const settings *s, const char *path, error *err)
+hearth_model *open_model_at(settings *s, const char *path, error *err)
 {
+    if (!locate_draft_model(s, err))
+        return NULL;
     hearth_options options = s->model;
     options.path = path;
     hearth_model *model = hearth_open(&options, err);

@@ -14,7 +14,7 @@ bool complete_model_options(settings *s, error *err);
 /* Downloads the model if need be, showing progress. Afterwards `s->model.path` is where it lies. Call once. */
 bool locate_model(settings *s, error *err);
 
-hearth_model *open_model_at(const settings *s, const char *path, error *err);
+hearth_model *open_model_at(settings *s, const char *path, error *err);
 
 /* For the commands that keep conversations: the folder of the flags, or one in the user's cache folder, or none. */
 bool choose_cache_folder(settings *s, error *err);

@@ -15,6 +15,23 @@ typedef struct lazy_template {
 /* The numbers are those of a file's `pooling_type`. */
 typedef enum pooling { POOLING_NONE, POOLING_MEAN, POOLING_CLS, POOLING_LAST, POOLING_COUNT } pooling;
 
+typedef struct draft_parts {
+    bool uses_ngrams, uses_model;
+    tuner_settings lengths;
+    drafting *rounds; /* NULL without drafts */
+
+    /* Of the draft model. */
+    source *file;
+    model_options shapes;
+    model *network;
+    backend *own_device, *own_host; /* where the main model's do not serve */
+    placement_wish wish;
+    placement where;
+    runner *steps;
+    memory *conversations;
+    draft_model *drafter;
+} draft_parts;
+
 struct hearth_model {
     hearth_load load;
     hearth_info info;
@@ -35,6 +52,7 @@ struct hearth_model {
     uint64_t *adapter_identities; /* with HEARTH_LOAD_ALL: a hash of each one's content */
     backend *device, *host;
     placement where;
+    draft_parts draft;
     pooling pooling;               /* if opened for embeddings */
     double bandwidths[MAX_STAGES]; /* in bytes per second; 0 until measured */
 
@@ -84,6 +102,14 @@ bool engine_can_run(const hearth_model *m, error *err);
 /* Of all that decides what the caches hold for given tokens. Reads weights, so call it before they are released. */
 fingerprint engine_identify(const hearth_model *m, const hearth_options *options);
 bool engine_open_conversations(hearth_model *m, const hearth_options *options, fingerprint identity, error *err);
+
+/* Reads the options about drafts and a draft model's shapes, once the devices are open; later, loads and starts. */
+bool engine_plan_drafts(hearth_model *m, const hearth_options *options, const model_options *shapes, error *err);
+bool engine_start_drafts(hearth_model *m, const hearth_options *options, fingerprint identity, error *err);
+void engine_close_drafts(hearth_model *m);
+
+/* The most rows in a step with drafts. */
+int engine_verified_rows(const hearth_model *m);
 
 bool engine_check_sequence(const hearth_model *m, int sequence, error *err);
 

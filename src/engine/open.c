@@ -2,6 +2,7 @@
 #include "backend/devices.h"
 #include "base/log.h"
 #include "base/machine.h"
+#include "draft/ngram.h"
 #include "engine/engine.h"
 #include "engine/sized.h"
 
@@ -37,8 +38,6 @@ static bool check_numbers(const hearth_options *o, error *err)
                         fields[i].number, fields[i].most);
     if ((unsigned)o->load > HEARTH_LOAD_HEADER)
         return FAIL(err, HEARTH_INVALID, "`load` is not a hearth_load");
-    if (o->draft_path && o->load != HEARTH_LOAD_HEADER)
-        return FAIL(err, HEARTH_UNSUPPORTED, "a draft model's memory can be counted, but Hearth does not run drafts");
     return true;
 }
 
@@ -107,37 +106,27 @@ static placement_wish wish_for(const hearth_model *m, const hearth_options *o)
 {
     return (placement_wish){
         .whole = m->network->plan,
+        .draft = m->draft.uses_model ? &m->draft.wish : NULL,
         .layers = m->network->layers,
         .trained_context = MIN(MAX(m->network->trained_context, 1), MAX_CONTEXT),
         .device = m->device,
         .host = m->host,
         .other_host_bytes = PROGRAM_BYTES + engine_text_bytes(m),
+        .host_bytes_per_token = m->draft.uses_ngrams ? NGRAM_BYTES_PER_TOKEN : 0,
         .device_layers = o->gpu_layers,
         .context = o->context,
         .batch_rows = o->batch_rows,
         .sequences = MAX(o->sequences, 1),
         .all_logits = o->all_logits || o->embeddings,
+        .verified_rows = m->draft.lengths.most ? MAX_VERIFIED_ROWS : 0,
         .quiet = m->info.context != 0, /* it has been placed once */
     };
 }
 
-static bool place(hearth_model *m, const hearth_options *o, const model_options *shapes, error *err)
+static bool place(hearth_model *m, const hearth_options *o, error *err)
 {
     placement_wish wish = wish_for(m, o);
-    if (!o->draft_path)
-        return placement_choose(&wish, &m->where, err);
-
-    model_options draft_shapes = {shapes->key_type, shapes->value_type, shapes->context, .shapes_only = true};
-    source *file = source_open(o->draft_path, err);
-    model *draft = file ? model_open(file, &draft_shapes, err) : NULL;
-    if (draft)
-        wish.draft = draft->plan;
-    else
-        error_prefix(err, "the draft model");
-    bool placed = draft && placement_choose(&wish, &m->where, err);
-    model_close(draft);
-    source_close(file);
-    return placed;
+    return placement_choose(&wish, &m->where, err);
 }
 
 static void describe_network(hearth_model *m, const model_options *shapes)
@@ -164,6 +153,7 @@ static void describe_network(hearth_model *m, const model_options *shapes)
     info->fits = placement_fits(where, NULL);
     info->can_shift = memory_can_shift(network->plan);
     info->adapters = m->adapter_count;
+    info->draft_tokens = MIN(m->draft.lengths.most, engine_verified_rows(m) - 1);
 }
 
 /* Builds the plan again, with data and for the chosen context, and places it as before. */
@@ -176,7 +166,7 @@ static bool read_weights(hearth_model *m, const hearth_options *o, model_options
     placement_free(&m->where);
     model_close(m->network);
     m->network = model_open(m->file, &settings, err);
-    return m->network && place(m, &chosen, &settings, err);
+    return m->network && place(m, &chosen, err);
 }
 
 typedef struct load_meter {
@@ -212,10 +202,10 @@ static bool start(hearth_model *m, const hearth_options *o, error *err)
     m->step_us = arena_alloc(&m->memory, (size_t)where->whole->step_count, sizeof *m->step_us);
     if (!m->best || !m->in_batch || !m->step_us)
         return FAIL_NO_MEMORY(err);
-    if (!engine_open_conversations(m, o, identity, err))
+    if (!engine_open_conversations(m, o, identity, err) || !engine_start_drafts(m, o, identity, err))
         return false;
     m->requests = scheduler_open(&(workplace){m->steps, m->conversations, &where->limits, m->network->vocabulary,
-                                              where->context, m->adapter_count},
+                                              where->context, m->adapter_count, m->draft.rounds},
                                  err);
     return m->requests != NULL;
 }
@@ -236,7 +226,8 @@ static bool load(hearth_model *m, const hearth_options *o, error *err)
     if (o->load == HEARTH_LOAD_VOCABULARY)
         return true;
 
-    if (!engine_choose_pooling(m, o, err) || !open_devices(m, o, err) || !place(m, o, &shapes, err))
+    if (!engine_choose_pooling(m, o, err) || !open_devices(m, o, err) || !engine_plan_drafts(m, o, &shapes, err) ||
+        !place(m, o, err))
         return false;
     describe_network(m, &shapes);
     m->info.threads = o->threads ? o->threads : machine_survey("").cores;
@@ -283,6 +274,7 @@ void hearth_close(hearth_model *m)
     if (!m)
         return;
     scheduler_close(m->requests);
+    engine_close_drafts(m);
     memory_close(m->conversations);
     runner_close(m->steps);
     placement_free(&m->where);

@@ -73,22 +73,10 @@ static void set_limits(const placement_wish *wish, placement *p)
     rows = MAX(MIN(rows, p->context), wish->sequences);
     p->limits = (program_limits){
         .rows = rows,
-        .wanted = wish->all_logits ? rows : wish->sequences,
+        .wanted = wish->all_logits ? rows : MAX(MIN(wish->verified_rows, rows), wish->sequences),
         .sequences = wish->sequences,
     };
     state_size_pools(wish->whole, p->context, &p->limits);
-}
-
-static bool count_draft(const placement_wish *wish, placement *p, error *err)
-{
-    program_limits limits = p->limits;
-    state_size_pools(wish->draft, p->context, &limits);
-    memory_need need = {0};
-    if (!last_device(p)->measure(last_device(p), wish->draft, &limits, &need, err))
-        return false;
-    p->uses[0].draft_bytes = need.weight_bytes + need.cache_bytes + need.buffer_bytes;
-    p->uses[p->use_count - 1].draft_bytes += need.host_bytes + state_host_bytes(wish->draft, &limits);
-    return true;
 }
 
 /* Weights that are computed from the file, not mapped, stay in host memory even when a GPU has its own copy. */
@@ -114,8 +102,8 @@ static bool count_memory(const placement_wish *wish, placement *p, error *err)
         p->uses[p->use_count++] = (hearth_memory){.device = placement_describe_device(&wish->host->device),
                                                   .layers = wish->layers - p->device_layers};
     hearth_memory *on_host = &p->uses[p->use_count - 1];
-    on_host->buffer_bytes =
-        wish->other_host_bytes + state_host_bytes(wish->whole, &p->limits) + placement_input_bytes(p);
+    on_host->buffer_bytes = wish->other_host_bytes + wish->host_bytes_per_token * (size_t)p->context +
+                            state_host_bytes(wish->whole, &p->limits) + placement_input_bytes(p);
 
     for (const stage *part = p->stages; part < p->stages + p->stage_count; part++) {
         memory_need need = {0};
@@ -128,12 +116,39 @@ static bool count_memory(const placement_wish *wish, placement *p, error *err)
         on_host->buffer_bytes += need.host_bytes;
         on_host->weight_bytes += part->device->device.is_gpu ? computed_bytes(part->steps) : 0;
     }
-    if (wish->draft && !count_draft(wish, p, err))
-        return false;
-    for (hearth_memory *use = p->uses; use < p->uses + p->use_count; use++)
-        use->left_bytes = (int64_t)use->device.free_bytes -
-                          (int64_t)(use->weight_bytes + use->cache_bytes + use->buffer_bytes + use->draft_bytes);
     return true;
+}
+
+/* All but the draft model, and what is left. */
+static bool lay_out(const placement_wish *wish, int device_layers, int context, placement *p, error *err)
+{
+    p->whole = wish->whole;
+    p->context = context;
+    if (!make_stages(wish, device_layers, p, err))
+        return false;
+    set_limits(wish, p);
+    return count_memory(wish, p, err);
+}
+
+static int layers_asked_for(const placement_wish *wish)
+{
+    return wish->host && wish->device_layers ? MIN(MAX(wish->device_layers, 0), wish->layers) : wish->layers;
+}
+
+static uint64_t taken_bytes(const hearth_memory *use)
+{
+    return use->weight_bytes + use->cache_bytes + use->buffer_bytes + use->draft_bytes;
+}
+
+static bool count_draft(const placement_wish *wish, placement *p, error *err)
+{
+    placement draft = {0};
+    bool counted = lay_out(wish, layers_asked_for(wish), p->context, &draft, err);
+    for (const hearth_memory *part = draft.uses; part < draft.uses + draft.use_count; part++)
+        for (hearth_memory *use = p->uses; use < p->uses + p->use_count; use++)
+            use->draft_bytes += strcmp(use->device.name, part->device.name) == 0 ? taken_bytes(part) : 0;
+    placement_free(&draft);
+    return counted;
 }
 
 /* The host keeps a quarter of its free memory for other programs. */
@@ -159,12 +174,11 @@ static fit judge(const placement *p, int use_count)
 static bool arrange(const placement_wish *wish, int device_layers, int context, placement *p, error *err)
 {
     placement_free(p);
-    p->whole = wish->whole;
-    p->context = context;
-    if (!make_stages(wish, device_layers, p, err))
+    if (!lay_out(wish, device_layers, context, p, err) || (wish->draft && !count_draft(wish->draft, p, err)))
         return false;
-    set_limits(wish, p);
-    return count_memory(wish, p, err);
+    for (hearth_memory *use = p->uses; use < p->uses + p->use_count; use++)
+        use->left_bytes = (int64_t)use->device.free_bytes - (int64_t)taken_bytes(use);
+    return true;
 }
 
 /* Leaves in `p` the most layers with which the device has room, at this context. */
@@ -235,7 +249,7 @@ static void report(const placement_wish *wish, int layers_asked, const placement
 bool placement_choose(const placement_wish *wish, placement *chosen, error *err)
 {
     int context = wish->context ? wish->context : MIN(wish->trained_context, USEFUL_CONTEXT);
-    int layers = wish->host && wish->device_layers ? MIN(MAX(wish->device_layers, 0), wish->layers) : wish->layers;
+    int layers = layers_asked_for(wish);
     bool may_offload = wish->host && !wish->device_layers && wish->device->device.is_gpu;
     if (may_offload ? !fit_layers(wish, context, chosen, err) : !arrange(wish, layers, context, chosen, err))
         return false;
@@ -252,10 +266,11 @@ bool placement_fits(const placement *p, error *err)
         if (use->left_bytes < 0)
             return FAIL(err, HEARTH_NO_MEMORY,
                         "%s is short of %.0f MiB: it has %.0f MiB free, for %.0f MiB of weights, %.0f MiB of cache "
-                        "(%d tokens) and %.0f MiB of buffers; use %sa shorter context or a smaller model",
+                        "(%d tokens) and %.0f MiB of buffers%s; use %sa shorter context or a smaller model",
                         use->device.name, ceil((double)-use->left_bytes / MIB), (double)use->device.free_bytes / MIB,
                         (double)use->weight_bytes / MIB, (double)use->cache_bytes / MIB, p->context,
-                        (double)use->buffer_bytes / MIB, use->device.is_gpu ? "a lower -ngl, " : "");
+                        (double)(use->buffer_bytes + use->draft_bytes) / MIB,
+                        use->draft_bytes ? " and the draft model" : "", use->device.is_gpu ? "a lower -ngl, " : "");
     }
     return true;
 }

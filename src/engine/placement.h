@@ -9,14 +9,16 @@ enum { MAX_STAGES = 2 };
 /* A zero leaves the choice to the placement. */
 typedef struct placement_wish {
     const plan *whole;
-    const plan *draft; /* or NULL; it is counted on the device that has the last stage */
+    const struct placement_wish *draft; /* or NULL; counted with the same context, on the devices that both use */
     int layers, trained_context;
     backend *device;
     backend *host;           /* the CPU, for the layers that `device` does not take; NULL if that is the CPU itself */
     size_t other_host_bytes; /* the vocabulary and whatever else the caller holds */
-    int device_layers;       /* negative for none */
+    size_t host_bytes_per_token; /* of the context, likewise */
+    int device_layers;           /* negative for none */
     int context, batch_rows;
-    int sequences; /* at least 1 */
+    int sequences;     /* at least 1 */
+    int verified_rows; /* that give logits in a step with drafts */
     bool all_logits;
     bool quiet; /* logs nothing */
 } placement_wish;

@@ -19,6 +19,7 @@ typedef struct report {
     int progress_count; /* rises with each step through the prompt, if the caller asked to hear of those */
     int64_t prompt_us;
     bool shifted;
+    int drafted, accepted;
 } report;
 
 /* A token on its way to the caller. Its chances follow it. */
@@ -152,6 +153,7 @@ static bool fill(hearth_request *r, const request_setup *setup, const hearth_gen
                  .prompt_only = options->prompt_only,
                  .no_reuse = options->no_reuse,
                  .shift = options->shift,
+                 .max_tokens = options->max_tokens,
                  .slot = options->slot,
                  .least_reuse = options->least_reuse,
                  .shift_keep = options->shift_keep,
@@ -212,6 +214,8 @@ static bool send_settled(hearth_request *r)
 static void publish(hearth_request *r)
 {
     r->latest.shifted = r->work.shifted;
+    r->latest.drafted = r->work.drafted;
+    r->latest.accepted = r->work.accepted;
     monitor_lock(r->lock);
     bool has_event = send_settled(r) || r->latest.finish != HEARTH_RUNNING ||
                      r->latest.progress_count != r->published.progress_count;
@@ -282,6 +286,11 @@ hearth_finish job_take(job *j, const row_logits *logits, sampler_scratch *scratc
     return finish;
 }
 
+int job_foresee(job *j, int ahead, const candidate *best, int count, sampler_scratch *scratch)
+{
+    return composer_foresee(j->request->composer, ahead, best, count, scratch);
+}
+
 void job_finish(job *j, hearth_finish finish, const error *why)
 {
     hearth_request *r = j->request;
@@ -319,7 +328,9 @@ static void start_event(hearth_request *r, const report *news)
                               .generate_us = r->event.generate_us,
                               .read_tokens = news->read_tokens,
                               .known_tokens = news->known_tokens,
-                              .shifted = news->shifted};
+                              .shifted = news->shifted,
+                              .drafted_tokens = news->drafted,
+                              .accepted_tokens = news->accepted};
 }
 
 static void deliver_token(hearth_request *r)

@@ -21,12 +21,13 @@ typedef struct job {
 
     /* As in hearth_generate_options. */
     bool prompt_only, no_reuse, shift;
-    int slot, least_reuse, shift_keep;
+    int max_tokens, slot, least_reuse, shift_keep;
     const float *adapter_scales; /* NULL if the model has no adapters */
 
     /* The scheduler's to set. */
     int sequence; /* -1 while it has none */
     bool shifted;
+    int drafted, accepted;
 } job;
 
 /* Checks and copies the options. The caller holds two references: hearth_request_close drops one, job_finish the
@@ -48,6 +49,9 @@ int job_candidates_wanted(job *j);
 /* Goes on from the logits after the last token, and tells the caller. The reply may grow by several tokens, or lose
  * some. Returns why it ends there, or HEARTH_RUNNING; `why` is filled if it failed. */
 hearth_finish job_take(job *j, const row_logits *logits, sampler_scratch *scratch, error *why);
+
+/* As sampler_foresee. */
+int job_foresee(job *j, int ahead, const candidate *best, int count, sampler_scratch *scratch);
 
 /* Sends the last event and lets go. `why` is read if the job failed. */
 void job_finish(job *j, hearth_finish finish, const error *why);

@@ -58,7 +58,7 @@ static void withdraw(scheduler *s, task *t, bool remembered)
     job *j = t->work;
     list_remove(j->sequence < 0 ? &s->waiting : &s->running, t);
     if (j->sequence >= 0)
-        memory_detach(s->place.conversations, j->sequence, remembered);
+        stepper_detach(s->steps, t, remembered);
     j->sequence = -1;
     for (int i = 0; i < s->waiting.count; i++)
         if (s->waiting.items[i]->leader == t)

@@ -1,5 +1,7 @@
 #include "engine/stepper.h"
 
+#include "base/thread.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,7 +12,8 @@ enum {
 
 typedef struct entry {
     task *work;
-    int rows_left; /* before the step, and after it once rows have been added */
+    int rows_left;      /* before the step, and after it once rows have been added */
+    const offer *draft; /* or NULL */
 } entry;
 
 struct stepper {
@@ -62,11 +65,24 @@ void stepper_attach(stepper *s, task *t)
     if (j->sequence < 0)
         j->sequence = j->slot ? j->slot - 1 : memory_choose_sequence(s->place.conversations, &wish);
     int known = memory_attach(s->place.conversations, j->sequence, &wish);
+    t->goal = wish.count;
     job_start(j, state_length(s->sequences, j->sequence), known);
     job_progress(j, state_length(s->sequences, j->sequence));
 }
 
+void stepper_detach(stepper *s, const task *t, bool keep)
+{
+    memory_detach(s->place.conversations, t->work->sequence, keep);
+    if (s->place.drafts)
+        drafting_release(s->place.drafts, t->work->sequence);
+}
+
 /* ---- The batch ---- */
+
+static int drafted_rows(const entry *e)
+{
+    return e->draft ? e->draft->verified : 0;
+}
 
 static int add_rows(stepper *s, entry e, int room)
 {
@@ -76,6 +92,12 @@ static int add_rows(stepper *s, entry e, int room)
     rows.count = memory_fit_rows(s->place.conversations, j->sequence, rows.count, &rows.tentative);
     e.rows_left -= rows.count;
     rows.wanted = !e.rows_left && !j->prompt_only;
+    int32_t tokens[MAX_VERIFIED_ROWS] = {rows.tokens[0]};
+    if (drafted_rows(&e)) {
+        memcpy(tokens + 1, e.draft->tokens, (size_t)drafted_rows(&e) * sizeof *tokens);
+        rows.tokens = tokens;
+        rows.count = rows.wanted = rows.tentative = 1 + drafted_rows(&e);
+    }
     memory_before_run(s->place.conversations, j->sequence, rows.count);
     runner_add(s->place.steps, &rows);
     e.work->last_step = s->step_count;
@@ -90,6 +112,25 @@ static int fewest_rows_first(const void *a, const void *b)
                                         : x->work->work->sequence - y->work->work->sequence;
 }
 
+/* Only if every one of the first entries is a reply's last token. */
+static void ask_for_drafts(stepper *s, int joined, task *const *running, int count)
+{
+    if (!s->place.drafts || joined > MAX_DRAFT)
+        return;
+    task *replies[MAX_DRAFT];
+    for (int i = 0; i < joined; i++) {
+        replies[i] = s->entries[i].work;
+        if (s->entries[i].rows_left > 1 || task_length(replies[i]) <= replies[i]->goal)
+            return;
+    }
+    int spare_pages = state_budget_pages(s->sequences);
+    for (int i = 0; i < count; i++)
+        spare_pages -= state_pages_for(task_length(running[i]));
+    const offer *offers = drafting_propose(s->place.drafts, replies, joined, spare_pages);
+    for (int i = 0; offers && i < joined; i++)
+        s->entries[i].draft = &offers[i];
+}
+
 /* Tasks with other adapters take turns. A short prompt goes before a long one. */
 static void build_batch(stepper *s, task *const *running, int count)
 {
@@ -102,6 +143,7 @@ static void build_batch(stepper *s, task *const *running, int count)
         if (stepper_can_join(s, *t, stalest))
             s->entries[joined++] = (entry){*t, task_length(*t) - state_length(s->sequences, (*t)->work->sequence)};
     qsort(s->entries, (size_t)joined, sizeof *s->entries, fewest_rows_first);
+    ask_for_drafts(s, joined, running, count);
 
     s->step_count++;
     s->entry_count = 0;
@@ -154,6 +196,8 @@ static void follow(stepper *s, task *t)
     int kept = task_update(t, s->place.context);
     kept = MIN(kept, task_length(t) - 1);
     bool has_shifted = t->dropped != dropped;
+    if (s->place.drafts)
+        drafting_settle(s->place.drafts, t, has_shifted ? -1 : kept);
     if (!has_shifted &&
         (kept >= state_length(s->sequences, sequence) || memory_rewind(s->place.conversations, sequence, kept)))
         return;
@@ -161,17 +205,51 @@ static void follow(stepper *s, task *t)
     stepper_attach(s, t);
 }
 
-static void take_token(stepper *s, task *t, const results *out, int pick, int wanted)
+static hearth_finish take_token(stepper *s, job *j, const results *out, int pick, int wanted, error *why)
 {
     wanted_row w = {s->place.steps, wanted,
                     pick ? NULL : out->outputs[0] + (size_t)wanted * (size_t)s->place.vocabulary};
     row_logits logits = {pick ? out->candidates + (size_t)wanted * (size_t)pick : NULL, pick, all_logits, &w};
+    return job_take(j, &logits, s->scratch, why);
+}
+
+/* The memory hears of the run only once the rows of wrong drafts are gone. */
+static void take_tokens(stepper *s, const entry *e, const results *out, int pick, int first_wanted)
+{
+    job *j = e->work->work;
+    j->drafted += drafted_rows(e);
     error why;
-    hearth_finish finish = job_take(t->work, &logits, s->scratch, &why);
+    hearth_finish finish;
+    int taken = 0;
+    for (bool goes_on = true; goes_on; taken++) {
+        int count = j->count;
+        finish = take_token(s, j, out, pick, first_wanted + taken, &why);
+        if (finish == HEARTH_RUNNING && s->place.drafts)
+            drafting_follow(s->place.drafts, j, e->draft, taken);
+        bool was_right = finish != HEARTH_FINISH_FAILED && taken < drafted_rows(e) && j->count == count + 1 &&
+                         j->tokens[count] == e->draft->tokens[taken];
+        j->accepted += was_right;
+        goes_on = was_right && finish == HEARTH_RUNNING;
+    }
+    state_rollback(s->sequences, j->sequence, state_length(s->sequences, j->sequence) - (1 + drafted_rows(e) - taken));
+    memory_after_run(s->place.conversations, j->sequence);
     if (finish == HEARTH_RUNNING)
-        follow(s, t);
+        follow(s, e->work);
     else
-        s->ended(s->context, t, finish, &why);
+        s->ended(s->context, e->work, finish, &why);
+}
+
+static bool run_batch(stepper *s, int pick, results *out, error *why)
+{
+    int64_t start_us = clock_us();
+    if (!runner_run(s->place.steps, pick, NULL, out, why))
+        return false;
+    int rows = 0;
+    for (const entry *e = s->entries; e < s->entries + s->entry_count && e->draft; e++)
+        rows += 1 + drafted_rows(e);
+    if (rows)
+        drafting_time(s->place.drafts, rows, (double)(clock_us() - start_us));
+    return true;
 }
 
 void stepper_run(stepper *s, task *const *running, int count)
@@ -180,18 +258,21 @@ void stepper_run(stepper *s, task *const *running, int count)
     int pick = choose_pick(s), wanted = 0;
     error why;
     results out;
-    bool ran = runner_run(s->place.steps, pick, NULL, &out, &why);
+    bool ran = run_batch(s, pick, &out, &why);
     for (const entry *e = s->entries; e < s->entries + s->entry_count; e++) {
         job *j = e->work->work;
         if (!ran) {
             s->ended(s->context, e->work, HEARTH_FINISH_FAILED, &why);
             continue;
         }
-        memory_after_run(s->place.conversations, j->sequence);
         job_progress(j, state_length(s->sequences, j->sequence));
-        if (wants_logits(e))
-            take_token(s, e->work, &out, pick, wanted++);
-        else if (!e->rows_left)
+        if (wants_logits(e)) {
+            take_tokens(s, e, &out, pick, wanted);
+            wanted += 1 + drafted_rows(e);
+            continue;
+        }
+        memory_after_run(s->place.conversations, j->sequence);
+        if (!e->rows_left)
             s->ended(s->context, e->work, HEARTH_FINISH_LIMIT, NULL);
     }
 }

@@ -1,9 +1,9 @@
-/* Steps the running tasks together: a row for each reply, and what room is left for prompts. For the engine's thread.
- */
+/* Steps the running tasks together: a row for each reply, and what room is left for prompts. A step without a prompt
+ * verifies drafts: a reply takes the logits of one row after another, for as long as it chooses what was drafted.
+ * For the engine's thread. */
 #pragma once
 
-#include "engine/runner.h"
-#include "engine/task.h"
+#include "engine/drafting.h"
 
 typedef struct stepper stepper;
 
@@ -13,6 +13,7 @@ typedef struct workplace {
     memory *conversations;
     const program_limits *limits;
     int vocabulary, context, adapter_count;
+    drafting *drafts; /* or NULL */
 } workplace;
 
 /* A task has come to its end. It is still attached, and `why` is read if it failed. */
@@ -26,6 +27,9 @@ bool stepper_can_join(const stepper *s, const task *a, const task *b);
 
 /* Gives a task the best sequence, or the one that its job names, which is free. */
 void stepper_attach(stepper *s, task *t);
+
+/* As memory_detach. */
+void stepper_detach(stepper *s, const task *t, bool keep);
 
 /* One step of at least one task. The callback may change the array. */
 void stepper_run(stepper *s, task *const *running, int count);

@@ -8,6 +8,7 @@
 typedef struct task {
     job *work;
     int kept, dropped;
+    int goal;                  /* its length when it was attached: up to there, rows are a prompt's */
     uint64_t last_step;        /* in which it had rows */
     const struct task *leader; /* a running one, that is reading `shared` tokens for this one too */
     int shared;

@@ -266,13 +266,31 @@ static bool answer(turn *t, int entry, sampler_answer *a, error *err)
     return true;
 }
 
-bool sampler_choose(sampler *s, const sampler_question *q, sampler_scratch *scratch, sampler_answer *a, error *err)
+static turn begin_turn(const sampler *s, const sampler_question *q, sampler_scratch *scratch, int position)
 {
     static const amounts no_penalties;
-    uint64_t stream = (uint64_t)s->settings.seed << 32 | (uint32_t)s->observed;
-    turn t = {.s = s, .q = q, .c = scratch, .noise_key = random_bits(&stream)};
+    uint64_t stream = (uint64_t)s->settings.seed << 32 | (uint32_t)position;
+    turn t = {.s = s, .q = q, .c = scratch, .noise_key = random_bits(&stream), .dry_penalties = &no_penalties};
     t.xtc_coin = random_unit(&stream);
-    t.dry_penalties = s->runs ? dry_penalties(s->runs, q->tokens, s->observed) : &no_penalties;
+    return t;
+}
+
+int sampler_foresee(const sampler *s, const sampler_question *q, int ahead, sampler_scratch *scratch)
+{
+    turn t = begin_turn(s, q, scratch, s->observed + ahead);
+    choices_load_some(t.c, q->logits->best, q->logits->count);
+    amounts_add_to(&s->biases, t.c);
+    int entry = choices_largest(t.c) > -INFINITY ? run_chain(&t) : -1, place = 0;
+    while (entry >= 0 && q->logits->best[place].id != choice_at(t.c, entry).id)
+        place++;
+    return place;
+}
+
+bool sampler_choose(sampler *s, const sampler_question *q, sampler_scratch *scratch, sampler_answer *a, error *err)
+{
+    turn t = begin_turn(s, q, scratch, s->observed);
+    if (s->runs)
+        t.dry_penalties = dry_penalties(s->runs, q->tokens, s->observed);
 
     candidate known[MAX_PICK + MOST_CHALLENGERS];
     int count = list_best(&t, known, err), entry;

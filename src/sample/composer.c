@@ -361,6 +361,12 @@ hearth_finish composer_take(composer *c, const row_logits *logits, sampler_scrat
     return finish == HEARTH_RUNNING && c->count == c->unchanged ? choose(c, logits, scratch, why) : finish;
 }
 
+int composer_foresee(const composer *c, int ahead, const candidate *best, int count, sampler_scratch *scratch)
+{
+    sampler_question q = {&(row_logits){best, count}, .memory = moment_after(c, c->count)->memory};
+    return sampler_foresee(c->sampler, &q, ahead, scratch);
+}
+
 bool composer_next(composer *c, bool has_ended, settled_token *out)
 {
     if (c->handed >= (has_ended ? c->count : c->settled))

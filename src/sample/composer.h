@@ -38,6 +38,9 @@ int composer_candidates_wanted(const composer *c);
  * Returns why the reply ends there, or HEARTH_RUNNING; `why` is filled if it failed. */
 hearth_finish composer_take(composer *c, const row_logits *logits, sampler_scratch *scratch, error *why);
 
+/* As sampler_foresee. */
+int composer_foresee(const composer *c, int ahead, const candidate *best, int count, sampler_scratch *scratch);
+
 typedef struct settled_token {
     int32_t token;
     size_t clear_bytes; /* of the reply's text so far, that no stop text can take back */

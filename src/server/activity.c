@@ -7,7 +7,7 @@
 
 /* What a request has done so far. */
 typedef struct work {
-    int prompt_tokens, cached_tokens, read_tokens, generated_tokens;
+    int prompt_tokens, cached_tokens, read_tokens, generated_tokens, drafted_tokens, accepted_tokens;
     int64_t prompt_us, generate_us;
 } work;
 
@@ -88,6 +88,8 @@ void task_note(task *t, const hearth_event *event)
                      .cached_tokens = event->cached_tokens,
                      .read_tokens = MAX(0, reached - event->cached_tokens),
                      .generated_tokens = event->generated_tokens,
+                     .drafted_tokens = event->drafted_tokens,
+                     .accepted_tokens = event->accepted_tokens,
                      .prompt_us = event->prompt_us,
                      .generate_us = event->generate_us};
     monitor_unlock(t->activity->lock);
@@ -99,6 +101,8 @@ static void add_work(activity_totals *sum, const work *w)
     sum->cached_tokens += (uint64_t)w->cached_tokens;
     sum->generated_tokens += (uint64_t)w->generated_tokens;
     sum->decoded_tokens += (uint64_t)MAX(0, w->generated_tokens - 1);
+    sum->drafted_tokens += (uint64_t)w->drafted_tokens;
+    sum->accepted_tokens += (uint64_t)w->accepted_tokens;
     sum->prompt_us += (uint64_t)w->prompt_us;
     sum->generate_us += (uint64_t)w->generate_us;
     sum->most_tokens = MAX(sum->most_tokens, w->cached_tokens + w->read_tokens + w->generated_tokens);
@@ -151,26 +155,26 @@ static json_t *describe_task(const task *t)
 }
 
 /* A client that reads slowly may not have heard that it lost its slot, so the newest task counts. */
-static json_t *describe_slot(const activity *a, int id, int context)
+static json_t *describe_slot(const activity *a, int id, int context, bool drafts)
 {
     const task *t = a->newest;
     while (t && (t->has_ended || t->slot != id))
         t = t->older;
     json_t *slot =
-        json_pack("{si si sb sb}", "id", id, "n_ctx", context, "speculative", false, "is_processing", t != NULL);
+        json_pack("{si si sb sb}", "id", id, "n_ctx", context, "speculative", drafts, "is_processing", t != NULL);
     if (!t || !json_object_update_new(slot, describe_task(t)))
         return slot;
     json_decref(slot);
     return NULL;
 }
 
-json_t *activity_describe_slots(activity *a, int slots, int context)
+json_t *activity_describe_slots(activity *a, int slots, int context, bool drafts)
 {
     json_t *all = json_array();
     bool ok = true;
     monitor_lock(a->lock);
     for (int id = 0; ok && id < slots; id++)
-        ok = !json_array_append_new(all, describe_slot(a, id, context));
+        ok = !json_array_append_new(all, describe_slot(a, id, context, drafts));
     monitor_unlock(a->lock);
     if (ok)
         return all;

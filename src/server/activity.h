@@ -25,6 +25,7 @@ void task_close(task *t);
 typedef struct activity_totals {
     uint64_t read_tokens, cached_tokens, generated_tokens;
     uint64_t decoded_tokens; /* the generated ones but each reply's first, which comes out of the prompt's time */
+    uint64_t drafted_tokens, accepted_tokens;
     uint64_t prompt_us, generate_us;
     int most_tokens; /* in one conversation */
     int running, waiting;
@@ -33,4 +34,4 @@ typedef struct activity_totals {
 activity_totals activity_sum(activity *a);
 
 /* The array that /slots answers with; NULL if memory is short. */
-json_t *activity_describe_slots(activity *a, int slots, int context);
+json_t *activity_describe_slots(activity *a, int slots, int context, bool drafts);

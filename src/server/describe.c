@@ -40,8 +40,9 @@ static json_t *describe_props(const service *s)
 json_t *describe_model(const service *s)
 {
     const hearth_info *info = s->info;
-    return json_pack("{so s{si si si si sI sI}}",
+    return json_pack("{so sb s{si si si si sI sI}}",
                      "props", describe_props(s),
+                     "speculative", info->draft_tokens > 0,
                      "meta", "n_vocab", info->vocabulary,
                              "n_ctx", info->context,
                              "n_ctx_train", info->trained_context,

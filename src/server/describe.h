@@ -3,7 +3,8 @@
 
 #include "server/exchange.h"
 
-/* {"props": as /props, "meta": as in /v1/models} for a loaded model; NULL if memory is short. */
+/* {"props": as /props, "speculative": as in /slots, "meta": as in /v1/models} for a loaded model; NULL if memory is
+ * short. */
 json_t *describe_model(const service *s);
 
 /* /props for a server of several models, when none is named. */

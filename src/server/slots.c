@@ -21,8 +21,9 @@ bool route_slots(exchange *x, error *err)
         return false;
     int count = (int)json_integer_value(json_object_get(json_object_get(facts, "props"), "total_slots"));
     int context = (int)json_integer_value(json_object_get(json_object_get(facts, "meta"), "n_ctx"));
+    bool drafts = json_is_true(json_object_get(facts, "speculative"));
     json_decref(facts);
-    json_t *slots = activity_describe_slots(s->activity, count, context);
+    json_t *slots = activity_describe_slots(s->activity, count, context, drafts);
     if (!slots || has_idle_slot(slots) || !exchange_query_is_on(x, "fail_on_no_slot", false))
         return exchange_reply(x, slots, err);
     json_decref(slots);

@@ -42,12 +42,13 @@ static outcome place(tiny_kind kind, size_t gpu_bytes, size_t cpu_bytes, placeme
     backend cpu = {{"CPU", .free_bytes = cpu_bytes}, .prompt_rows = 128, .measure = measure};
     hearth_model *m = tiny_open(kind, (hearth_options){.load = HEARTH_LOAD_HEADER});
     wish.whole = m->network->plan;
-    wish.draft = with_draft ? wish.whole : NULL;
     wish.layers = TINY_LAYERS;
     wish.trained_context = TINY_CONTEXT - 100;
     wish.device = gpu_bytes ? &gpu : &cpu;
     wish.host = gpu_bytes ? &cpu : NULL;
     wish.sequences = 1;
+    placement_wish draft = wish;
+    wish.draft = with_draft ? &draft : NULL;
     last_notice[0] = '\0';
     placement chosen = {0};
     error err;

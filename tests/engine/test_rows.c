@@ -202,7 +202,7 @@ static void a_bad_batch_is_refused_whole(void **unused)
         {{1, tokens, 20, .tentative = 17}, "17 tentative"},
         {{1, &(int32_t){TINY_VOCABULARY}, 1}, "no token 288"},
         {{1, tokens, 100}, "at most 100 rows"},
-        {{1, tokens, 3, .wanted = 3}, "at most 2 rows"},
+        {{1, tokens, 17, .wanted = 17}, "at most 16 rows"},
         {{1, tokens, 65}, "together exceed"},
     };
     error err;

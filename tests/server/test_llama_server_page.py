@@ -40,7 +40,9 @@ def complaints(hearth, *names: str) -> str:
 def test_supported_flags_are_in_the_tables_for_serve():
     assert len(flags("supported")) > 100
     rows = re.findall(r'^    \{"(-[^"]+)", (?:"[^"]+"|[A-Z_]+),\s+([A-Z |]+),', OWN_FLAGS, re.M)
-    served = {name for names, by in rows if re.search("SERVE|GENERATES|RUNS|OPENS|ALL", by) for name in names.split()}
+    served = {
+        name for names, by in rows if re.search("SERVE|GENERATES|DRAFTS|RUNS|OPENS|ALL", by) for name in names.split()
+    }
     assert set(flags("supported")) - served == set()
 
 
@@ -89,7 +91,7 @@ def test_the_page_has_all_that_llama_server_documents(hearth, llama_cpp_source):
     assert len(paths) > 20 and paths - {path for kind in KINDS for _, path in routes(kind)} == set()
 
     for variable in re.findall(r"env: (LLAMA_\w+)", manual):
-        if f'"{variable}"' not in OWN_FLAGS or variable == "LLAMA_ARG_SPEC_DRAFT_MODEL":
+        if f'"{variable}"' not in OWN_FLAGS:
             assert variable in hearth("serve", env={variable: "7"}, check=False).stderr
 
 

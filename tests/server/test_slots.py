@@ -22,7 +22,7 @@ def queue(server) -> tuple[float, float]:
 def test_slots_show_what_runs_and_none_of_its_text(start):
     with start("-np", 2, *ROOMY) as server:
         assert server.json("/slots") == [
-            {"id": i, "n_ctx": 500_000, "speculative": False, "is_processing": False} for i in range(2)
+            {"id": i, "n_ctx": 500_000, "speculative": True, "is_processing": False} for i in range(2)
         ]
         with server.hold_slot(prompt=[7, 8, 9], stop=["private"], top_k=7, n_predict=400_000):
             (slot,) = [slot for slot in server.json("/slots?fail_on_no_slot=1") if slot["is_processing"]]

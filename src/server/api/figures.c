@@ -40,7 +40,7 @@ void figures_write_timings(const hearth_event *event, bytes *out)
     bytes_format(out, ",\"timings\":{\"cache_n\":%d,\"known_n\":%d", event->cached_tokens, event->known_tokens);
     write_phase(out, "prompt", read, read, event->prompt_us);
     write_phase(out, "predicted", event->generated_tokens, decoded_tokens(event), event->generate_us);
-    bytes_append_text(out, "}");
+    bytes_format(out, ",\"draft_n\":%d,\"draft_n_accepted\":%d}", event->drafted_tokens, event->accepted_tokens);
 }
 
 void figures_write_running_timings(const job *j, const choice *c, bytes *out)

@@ -1,0 +1,1 @@
+hearth_module(draft hearth_state)

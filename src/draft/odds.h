@@ -1,0 +1,26 @@
+/* How likely a drafted token is to be right, given that those before it were. Learnt from the text as it is written,
+ * whether or not the guess was verified. */
+#pragma once
+
+#include "draft/estimate.h"
+
+enum { MATCH_GROUPS = 11, POSITION_GROUPS = 3, CONFIDENCE_GROUPS = 8 };
+
+typedef struct odds {
+    estimate by_match[MATCH_GROUPS];
+    estimate by_confidence[POSITION_GROUPS][CONFIDENCE_GROUPS];
+    estimate by_position[POSITION_GROUPS];
+} odds;
+
+odds odds_at_first(void);
+
+/* Of an n-gram's guess after a match of at least one token. */
+float odds_of_match(const odds *o, int match);
+void odds_learn_match(odds *o, int match, bool was_right);
+
+/* Of a model's token at a position in its draft, to which it gave the probability `confidence`. */
+float odds_of_token(const odds *o, int position, float confidence);
+void odds_learn_token(odds *o, int position, float confidence, bool was_right);
+
+/* Of one that the model has yet to draft. Errs upwards while little is known. */
+float odds_ahead(const odds *o, int position);

@@ -1,0 +1,256 @@
+/* The options about drafts, and the opening of a draft model beside the main one. */
+#include "backend/devices.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "engine/engine.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    FIXED_DRAFT = 3,
+    /* llama.cpp's allowances: a family's files differ in their padding and in their first control tokens. */
+    MOST_EXTRA_TOKENS = 128,
+    FIRST_COMPARED_TOKEN = 5,
+    DRAFT_RAM_BYTES = 256 << 20, /* for the draft model's earlier conversations */
+};
+
+/* ---- Options ---- */
+
+typedef enum draft_type { TYPE_NONE, TYPE_NGRAM, TYPE_MODEL, TYPE_MISSING } draft_type;
+
+static const struct {
+    const char *name;
+    draft_type type;
+} types[] = {
+    {"none", TYPE_NONE},
+    {"ngram-simple", TYPE_NGRAM},
+    {"ngram-map-k", TYPE_NGRAM},
+    {"ngram-map-k4v", TYPE_NGRAM},
+    {"ngram-mod", TYPE_NGRAM},
+    {"ngram-cache", TYPE_NGRAM},
+    {"draft-simple", TYPE_MODEL},
+    {"draft-mtp", TYPE_MISSING},
+    {"draft-eagle3", TYPE_MISSING},
+    {"draft-dflash", TYPE_MISSING},
+    {"draft-dflash2", TYPE_MISSING},
+    {"draft-dspark", TYPE_MISSING},
+    {"draft-lilicorr", TYPE_MISSING},
+};
+
+/* Drafts change only speed, so a script that asks for a missing kind still starts. */
+static bool read_types(draft_parts *d, const char *list, error *err)
+{
+    for (size_t length;; list += length + 1) {
+        size_t i = 0;
+        length = strcspn(list, ",");
+        while (i < COUNT_OF(types) && (strlen(types[i].name) != length || memcmp(types[i].name, list, length) != 0))
+            i++;
+        if (i == COUNT_OF(types))
+            return FAIL(err, HEARTH_INVALID,
+                        "the draft type \"%.*s\" is unknown; Hearth has none, ngram-simple and draft-simple",
+                        (int)MIN(length, 40), list);
+        if (types[i].type == TYPE_MISSING)
+            log_line(LOG_NOTICE, "Hearth lacks %s, and drafts from n-grams in its place", types[i].name);
+        d->uses_ngrams |= types[i].type == TYPE_NGRAM || types[i].type == TYPE_MISSING;
+        d->uses_model |= types[i].type == TYPE_MODEL;
+        if (!list[length])
+            return true;
+    }
+}
+
+static bool read_options(draft_parts *d, const hearth_options *o, error *err)
+{
+    int most = o->draft_most ? o->draft_most : o->draft_fixed ? MAX(FIXED_DRAFT, o->draft_least) : MAX_DRAFT;
+    if (o->draft_least < 0 || (most > 0 && o->draft_least > MIN(most, MAX_DRAFT)))
+        return FAIL(err, HEARTH_INVALID, "the shortest draft is %d tokens, but must be from 0 to the longest, %d",
+                    o->draft_least, MIN(most, MAX_DRAFT));
+    if (!(o->draft_least_probability >= 0 && o->draft_least_probability <= 1))
+        return FAIL(err, HEARTH_INVALID, "the least probability of a draft must be from 0 to 1");
+    if (o->draft_store && !*o->draft_store)
+        return FAIL(err, HEARTH_INVALID, "the path for the estimates of drafts is empty");
+    if (o->draft_most > MAX_DRAFT)
+        log_line(LOG_NOTICE, "a draft has at most %d tokens, not %d", MAX_DRAFT, most);
+    d->uses_ngrams = !o->draft_types;
+    d->uses_model = !o->draft_types && o->draft_path;
+    if (o->draft_types && !read_types(d, o->draft_types, err))
+        return false;
+    if (d->uses_model && !o->draft_path)
+        return FAIL(err, HEARTH_INVALID, "draft-simple needs a draft model (-md)");
+    if (most < 0 || o->embeddings)
+        d->uses_ngrams = d->uses_model = false;
+    if (o->draft_path && !d->uses_model)
+        log_line(LOG_NOTICE, "the draft model is not loaded, since draft-simple is not in use");
+    d->lengths =
+        (tuner_settings){o->draft_least, d->uses_ngrams || d->uses_model ? MIN(most, MAX_DRAFT) : 0, o->draft_fixed};
+    return true;
+}
+
+/* ---- The draft model's shapes and devices ---- */
+
+static bool check_vocabulary(const hearth_model *m, error *err)
+{
+    int size = m->draft.network->vocabulary, main_size = m->network->vocabulary;
+    if (abs(size - main_size) > MOST_EXTRA_TOKENS)
+        return FAIL(err, HEARTH_INVALID, "its vocabulary has %d tokens, and the main model's %d", size, main_size);
+    const source_key *own = source_find_key(m->draft.file, "tokenizer.ggml.tokens");
+    const source_key *others = source_find_key(m->file, "tokenizer.ggml.tokens");
+    key_text a, b;
+    for (size_t i = FIRST_COMPARED_TOKEN; key_string(own, i, &a) && key_string(others, i, &b); i++)
+        if (a.length != b.length || memcmp(a.data, b.data, a.length) != 0)
+            return FAIL(err, HEARTH_INVALID,
+                        "its vocabulary differs: token %zu is '%.40s', and the main model's '%.40s'", i, a.data,
+                        b.data);
+    return true;
+}
+
+static bool is_named(const backend *b, const char *name)
+{
+    const char *own = b ? b->device.name : "";
+    while (*own && tolower((unsigned char)*own) == tolower((unsigned char)*name))
+        own++, name++;
+    return b && !*own && !*name;
+}
+
+/* The main model's backends are shared where they serve: two pools of threads would spin on each other's cores. */
+static bool open_devices(hearth_model *m, const hearth_options *o, error *err)
+{
+    draft_parts *d = &m->draft;
+    backend *cpu = is_named(m->device, "CPU") ? m->device : m->host;
+    const char *name = o->draft_device && strcmp(o->draft_device, "none") == 0 ? "CPU" : o->draft_device;
+    bool wants_unused_gpu = o->gpu_layers < 0 && o->draft_gpu_layers > 0 && !o->device;
+    backend *device = !name ? (wants_unused_gpu ? NULL : m->device) : is_named(m->device, name) ? m->device : NULL;
+    if (!device && !(device = cpu && name && is_named(cpu, name) ? cpu : NULL) &&
+        !(device = d->own_device = devices_open(name, o->threads, o->prompt_threads, err)))
+        return false;
+    if (is_named(device, "CPU"))
+        device = cpu = cpu ? cpu : device;
+    if (!cpu && (device->device.is_gpu || o->draft_gpu_layers) &&
+        !(cpu = d->own_host = devices_open("CPU", o->threads, o->prompt_threads, err)))
+        return false;
+    d->wish.device = device;
+    d->wish.host = device == cpu ? NULL : cpu;
+    return true;
+}
+
+static bool read_shapes(hearth_model *m, const hearth_options *o, const model_options *main_shapes, error *err)
+{
+    draft_parts *d = &m->draft;
+    d->shapes = (model_options){main_shapes->key_type, main_shapes->value_type, o->context, .shapes_only = true};
+    d->file = source_open(o->draft_path, err);
+    d->network = d->file ? model_open(d->file, &d->shapes, err) : NULL;
+    if (!d->network || !check_vocabulary(m, err))
+        return false;
+    d->wish = (placement_wish){.whole = d->network->plan,
+                               .layers = d->network->layers,
+                               .device_layers = o->draft_gpu_layers ? o->draft_gpu_layers : d->network->layers,
+                               .batch_rows = o->batch_rows,
+                               .sequences = MAX(o->sequences, 1),
+                               .quiet = true};
+    return open_devices(m, o, err);
+}
+
+static bool blame_draft_model(error *err)
+{
+    error_prefix(err, "the draft model");
+    return false;
+}
+
+bool engine_plan_drafts(hearth_model *m, const hearth_options *o, const model_options *shapes, error *err)
+{
+    return read_options(&m->draft, o, err) &&
+           (!m->draft.uses_model || read_shapes(m, o, shapes, err) || blame_draft_model(err));
+}
+
+/* ---- Starting ---- */
+
+static bool load_model(hearth_model *m, const hearth_options *o, error *err)
+{
+    draft_parts *d = &m->draft;
+    d->shapes.shapes_only = false;
+    d->shapes.context = d->wish.context = m->where.context;
+    model_close(d->network);
+    if (!(d->network = model_open(d->file, &d->shapes, err)))
+        return false;
+    d->wish.whole = d->network->plan;
+    if (!placement_choose(&d->wish, &d->where, err) || !placement_fits(&d->where, err) ||
+        !(d->steps = runner_open(&d->where, (runner_scaling){0}, (progress){0}, err)))
+        return false;
+    d->conversations = memory_open(&(memory_setup){.sequences = runner_state(d->steps),
+                                                   .limits = &d->where.limits,
+                                                   .stages = runner_stages(d->steps),
+                                                   .stage_count = d->where.stage_count,
+                                                   .can_shift = memory_can_shift(d->network->plan),
+                                                   .ram_bytes = o->cache_ram_mib < 0 ? 0 : DRAFT_RAM_BYTES},
+                                   err);
+    draft_model_setup setup = {
+        &d->where, d->steps, d->conversations, d->network->vocabulary, m->info.vocabulary, o->draft_least_probability};
+    return d->conversations && (d->drafter = draft_model_open(&setup, err));
+}
+
+static fingerprint add_placement(fingerprint sum, const placement *p)
+{
+    for (const hearth_memory *use = p->uses; use < p->uses + p->use_count; use++) {
+        const uint64_t numbers[] = {(uint64_t)use->layers, use->weight_bytes};
+        sum = fingerprint_add(sum, use->device.description, strlen(use->device.description));
+        sum = fingerprint_add(sum, numbers, sizeof numbers);
+    }
+    return sum;
+}
+
+static bool name_store(hearth_model *m, const hearth_options *o, drafting_setup *setup, error *err)
+{
+    if (o->draft_fixed || !(o->draft_store || o->cache_folder))
+        return true;
+    char name[32];
+    snprintf(name, sizeof name, "drafts-%016" PRIx64, setup->subject.low);
+    char *joined = o->draft_store ? NULL : file_join(o->cache_folder, name, err);
+    const char *path = o->draft_store ? o->draft_store : joined;
+    setup->store = path ? arena_text(&m->memory, path, strlen(path)) : NULL;
+    setup->store_is_named = o->draft_store != NULL;
+    free(joined);
+    return setup->store || FAIL_NO_MEMORY(err);
+}
+
+bool engine_start_drafts(hearth_model *m, const hearth_options *o, fingerprint identity, error *err)
+{
+    draft_parts *d = &m->draft;
+    if (!m->info.draft_tokens)
+        return true;
+    if (d->uses_model && !load_model(m, o, err))
+        return blame_draft_model(err);
+    fingerprint subject = fingerprint_add(identity, HEARTH_VERSION, sizeof HEARTH_VERSION);
+    subject = fingerprint_add(subject, &m->info.threads, sizeof m->info.threads);
+    drafting_setup setup = {.lengths = d->lengths,
+                            .uses_ngrams = d->uses_ngrams,
+                            .model = d->drafter,
+                            .context = m->where.context,
+                            .sequences = m->info.sequences,
+                            .rows = engine_verified_rows(m),
+                            .subject = add_placement(add_placement(subject, &m->where), &d->where)};
+    return name_store(m, o, &setup, err) && (d->rounds = drafting_open(&setup, err));
+}
+
+int engine_verified_rows(const hearth_model *m)
+{
+    return MIN(MIN(m->info.exact_rows, m->info.logit_rows), MAX_VERIFIED_ROWS);
+}
+
+void engine_close_drafts(hearth_model *m)
+{
+    draft_parts *d = &m->draft;
+    drafting_close(d->rounds);
+    draft_model_close(d->drafter);
+    memory_close(d->conversations);
+    runner_close(d->steps);
+    placement_free(&d->where);
+    if (d->own_host)
+        d->own_host->close(d->own_host);
+    if (d->own_device)
+        d->own_device->close(d->own_device);
+    model_close(d->network);
+    source_close(d->file);
+}
