@@ -191,7 +191,8 @@ void memory_after_run(memory *m, int sequence)
     publish_full_pages(m, sequence);
     bool is_at_stop = t->next_stop < t->stop_count && length == t->stops[t->next_stop];
     t->next_stop += is_at_stop;
-    if (is_at_stop || length == t->goal ||
+    bool is_at_turn = m->needs_checkpoints && length == t->own.turn; /* the last rows may not come together */
+    if (is_at_stop || is_at_turn || length == t->goal ||
         (m->needs_checkpoints && length > t->goal && length - t->last_checkpoint >= CHECKPOINT_GAP))
         remember(m, sequence);
 }
@@ -238,6 +239,8 @@ static bool resume(memory *m, int sequence, const memory_wish *wish, const match
 int memory_attach(memory *m, int sequence, const memory_wish *wish)
 {
     tenant *t = &m->tenants[sequence];
+    for (int part = 0; part < PART_COUNT; part++)
+        spare_prepare(&m->spares[part]);
     t->is_attached = true;
     t->goal = wish->count;
     t->own = (visit){++m->stamps, ++m->requests, sequence, wish->count, MAX(wish->count - TURN_ROWS, 0)};
@@ -298,6 +301,7 @@ memory *memory_open(const memory_setup *setup, error *err)
         error_set(err, HEARTH_NO_MEMORY, "out of memory");
         return NULL;
     }
+    pieces_set_spares_aside(m);
     error why;
     if (setup->folder && !(m->disk = folder_open(setup->folder, setup->disk_bytes, &why)))
         log_line(LOG_NOTICE, "conversations will not be kept on disk: %s", why.message);
@@ -334,6 +338,8 @@ void memory_close(memory *m)
             free_piece(m, &n->pages[pool]);
         free(n);
     }
+    for (int part = 0; part < PART_COUNT; part++)
+        spare_free(&m->spares[part]);
     free(m->tenants);
     free(m->page_room[0]);
     free(m->page_room[1]);

@@ -10,6 +10,7 @@
 enum {
     BOOKKEEPING_BYTES = 1024,    /* charged with each piece, for its share of the tree */
     MAPPED_BYTES = 256 << 10,    /* from this size on, memory goes straight back to the system */
+    SPARE_DIVISOR = 32,          /* a spare block may take this part of the budget */
     REST_US = 30 * 1000 * 1000,  /* before a disk that failed is tried again */
     TOUCH_US = 600 * 1000 * 1000 /* a file's time follows its use no more closely */
 };
@@ -71,6 +72,19 @@ size_t piece_ram_bytes(const memory *m, int part)
 
 /* ---- RAM ---- */
 
+void pieces_set_spares_aside(memory *m)
+{
+    if (!m->setup.stages[m->setup.stage_count - 1].device->device.is_gpu)
+        return;
+    for (int part = 0; part < PART_COUNT; part++) {
+        size_t size = m->part_bytes[part];
+        if (part != m->whole_pool && size >= MAPPED_BYTES && size <= m->setup.ram_bytes / SPARE_DIVISOR) {
+            m->spares[part].byte_count = size;
+            m->setup.ram_bytes -= size;
+        }
+    }
+}
+
 static void buffer_drop(buffer *b)
 {
     if (!b || --b->references)
@@ -96,7 +110,9 @@ static buffer *buffer_from_device(memory *m, const piece *p)
     if (!b)
         return NULL;
     size_t size = m->part_bytes[p->part];
-    *b = (buffer){size >= MAPPED_BYTES ? machine_allocate(size, PAGES_HUGE) : malloc(size + 1), size, 1};
+    *b = (buffer){spare_take(&m->spares[p->part]), size, 1};
+    if (!b->data)
+        b->data = size >= MAPPED_BYTES ? machine_allocate(size, PAGES_HUGE) : malloc(size + 1);
     if (b->data && read_device(m, p, b->data))
         return b;
     buffer_drop(b);

@@ -38,10 +38,10 @@ static bool free_some_disk(memory *m)
         piece_leave(m, oldest, ON_DISK);
         return true;
     }
-    piece *spare = thinning_choose(m, true);
-    if (spare || oldest)
-        tree_forget(m, spare ? spare : oldest);
-    return spare || oldest;
+    piece *needless = thinning_choose(m, true);
+    if (needless || oldest)
+        tree_forget(m, needless ? needless : oldest);
+    return needless || oldest;
 }
 
 /* One step towards writing a piece, or giving up on that. */

@@ -11,6 +11,7 @@
  * 5. A leaf that nothing can go on from is removed, unless it is pinned. */
 #pragma once
 
+#include "base/spare.h"
 #include "state/folder.h"
 #include "state/memory.h"
 
@@ -99,6 +100,7 @@ struct memory {
 
     piece_ends device_lists[PART_COUNT], lists[LIST_COUNT]; /* ON_DEVICE has one for each part */
     size_t ram_bytes;
+    spare spares[PART_COUNT];                 /* for the parts that leave a GPU while a reply streams */
     size_t writing_bytes, most_writing_bytes; /* with the writer; it may have one piece more */
     folder *disk;
     uint64_t disk_bytes;
@@ -153,6 +155,9 @@ record piece_record(const memory *m, const piece *p);
 
 /* What a copy in RAM is charged. */
 size_t piece_ram_bytes(const memory *m, int part);
+
+/* Takes the spares out of the budget of RAM. */
+void pieces_set_spares_aside(memory *m);
 
 /* Says that a page or sequence holds `cells` of the owner's tokens. It becomes the piece if that is more than the
  * piece covered, and a home if it is as many. */

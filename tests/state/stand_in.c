@@ -85,6 +85,7 @@ stand_in *stand_in_open(stand_in_options o)
         s->summed[i] = calloc((size_t)o.context, sizeof(int32_t));
     }
     s->device.copy_cache = copy_cache;
+    s->device.device.is_gpu = o.is_gpu;
     s->stage = (memory_stage){&s->device, p, &p->shape};
     s->sequences = state_open(&p->shape, &s->limits, NULL);
     s->conversations = memory_open(&(memory_setup){s->sequences,

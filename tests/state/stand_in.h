@@ -9,6 +9,7 @@ typedef struct stand_in_options {
     int window;
     int context, sequences, rows;
     int state_floats; /* default: twice a page's bytes */
+    bool is_gpu;
     size_t ram_bytes;
     const char *folder;
     uint64_t disk_bytes;

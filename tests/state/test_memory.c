@@ -387,6 +387,29 @@ static void of_many_short_conversations_the_oldest_go(void **unused)
     }
 }
 
+static void large_checkpoints_of_a_gpu_leave_room_for_a_spare(void **unused)
+{
+    (void)unused;
+    const size_t state_bytes = (size_t)256 * KIB, budget_bytes = 40 * state_bytes;
+    stand_in *s = stand_in_open((stand_in_options){
+        .recurrent = true, .context = 20000, .state_floats = 64 * KIB, .is_gpu = true, .ram_bytes = budget_bytes});
+    fill(text, 20000, &(uint64_t){5}, 1000);
+    stand_in_ask(s, text, 100, 20000);
+    assert_in_range(memory_count(stand_in_memory(s)).ram_bytes, 37 * state_bytes, budget_bytes - state_bytes);
+    assert_in_range(stand_in_ask(s, text, 19000, 19010), 1, 256 + 1000 / 4);
+    stand_in_close(s);
+}
+
+static void a_prompt_read_in_tiny_steps_can_still_lose_its_last_tokens(void **unused)
+{
+    (void)unused;
+    stand_in *s = stand_in_open((stand_in_options){.recurrent = true, .context = 200, .rows = 3, .ram_bytes = PLENTY});
+    fill(text, 200, &(uint64_t){6}, 1000);
+    stand_in_ask(s, text, 100, 120);
+    assert_in_range(edit_excess(s, 94, 150), 0, 8);
+    stand_in_close(s);
+}
+
 /* ---- Files ---- */
 
 static int cost_after_restart(uint64_t weights)
@@ -741,6 +764,8 @@ int main(void)
         scratch_test(after_a_restart_every_branch_can_be_regenerated),
         scratch_test(erasing_empties_the_folder_but_for_other_sequences),
         scratch_test(what_a_failed_request_computed_can_be_erased),
+        scratch_test(a_prompt_read_in_tiny_steps_can_still_lose_its_last_tokens),
+        scratch_test(large_checkpoints_of_a_gpu_leave_room_for_a_spare),
         scratch_test(a_damaged_file_costs_a_recomputation_and_a_log_line),
         scratch_test(files_are_private_and_others_are_left_alone),
         scratch_test(a_full_disk_costs_only_a_log_line),
