@@ -5,7 +5,7 @@
 enum { SUMS_BYTES = 32 << 10, MIX_SUMS_BYTES = 20 << 10, SUM_BYTES = TILE_LINES * sizeof(float) };
 
 /* A unit's fixed work, as bytes; and the work on a processor from which a second block pays, on an H200. */
-enum { UNIT_COST = 2048, BLOCK_COST = 170 << 10, SINGLE_BLOCK_COST = 4 << 20 };
+enum { UNIT_COST = 2048, BLOCK_COST = 170 << 10 };
 
 enum { MOST_SINGLE_STRIPS = 64 }; /* of input in shared memory */
 
@@ -26,11 +26,6 @@ static int strips_of(const gpu_matrix *w)
     return DIVIDE_UP(w->inputs, STRIP);
 }
 
-static int warps_of(const matvec_args *args)
-{
-    return args->single ? SINGLE_WARPS : MATVEC_WARPS;
-}
-
 static int stage_bytes_of(const gpu_matrix *w)
 {
     return w->outputs ? staged_lines(w->strip_bytes) * staged_pitch(w->type, w->strip_bytes) : 0;
@@ -39,7 +34,7 @@ static int stage_bytes_of(const gpu_matrix *w)
 bool matvec_can_be_single(const launcher *l, int input_strips)
 {
     enum { LARGEST_STAGE_BYTES = TILE_LINES * 304 /* Q8_0 */, LEAST_SUMS_BYTES = 3 << 10 };
-    int fixed = SINGLE_WARPS * LARGEST_STAGE_BYTES + LEAST_SUMS_BYTES;
+    int fixed = MATVEC_WARPS * LARGEST_STAGE_BYTES + LEAST_SUMS_BYTES + 2 * MOST_EXPERTS * (int)sizeof(void *);
     return l->rows == 1 && input_strips <= MOST_SINGLE_STRIPS &&
            fixed + input_strips * STRIP * 2 <= l->p->device->properties.shared_per_block;
 }
@@ -49,7 +44,7 @@ void matvec_add_part(matvec_args *args, gpu_matrix first, gpu_matrix second, gpu
     product_part *part = args->parts + args->part_count++;
     *part = (product_part){
         {first, second}, out, column, MIN(staged_lines(first.strip_bytes), staged_lines(second.strip_bytes))};
-    int strips = MAX(strips_of(&first), strips_of(&second)), warps = warps_of(args);
+    int strips = MAX(strips_of(&first), strips_of(&second)), warps = MATVEC_WARPS;
     if (args->mode == MATVEC_EXPERTS_DOWN) {
         int shared = strips_of(&second);
         args->input_strips = strips_of(&first) * args->routing.used + shared;
@@ -84,19 +79,21 @@ static double job_cost(const product_part *part)
     return cost;
 }
 
-/* Room for one row of input, or for the pairs. */
+/* Room for one row of input and the experts' addresses, or for the pairs. */
 static int extra_bytes_of(const matvec_args *args)
 {
     int pair_bytes = args->mode == MATVEC_EXPERTS_DOWN ? (args->most_groups + FEW_ROWS) * (int)sizeof(expert_pair) : 0;
-    return SINGLE_WARPS * (int)sizeof(float) + (args->single ? args->input_strips * STRIP * 2 : pair_bytes);
+    int table_bytes = args->mode == MATVEC_EXPERTS_UP ? 2 * args->routing.experts * (int)sizeof(void *) : 0;
+    return MATVEC_WARPS * (int)sizeof(float) +
+           (args->single ? args->input_strips * STRIP * 2 + table_bytes : pair_bytes);
 }
 
 static int most_jobs(const launcher *l, const matvec_args *args, const product_part *part, int rows)
 {
-    int room = l->p->device->properties.shared_per_block - warps_of(args) * args->stage_bytes - extra_bytes_of(args);
+    int room = l->p->device->properties.shared_per_block - MATVEC_WARPS * args->stage_bytes - extra_bytes_of(args);
     int jobs = MAX(1, MIN(SUMS_BYTES, room) / (part->chains * sides_of(part) * rows * SUM_BYTES));
     int items = WARP / DIVIDE_UP(strips_of(part->w), part->chains) * part->first_warps; /* at 32 units for a warp */
-    return args->single ? MIN(MIN(jobs, items / part->chains), SINGLE_THREADS / TILE_LINES) : jobs;
+    return args->single ? MIN(MIN(jobs, items / part->chains), MATVEC_THREADS / TILE_LINES) : jobs;
 }
 
 /* Gives each part's blocks as many jobs as `cost` pays for, and returns the number of blocks. */
@@ -122,8 +119,7 @@ static void shape_dense(const launcher *l, matvec_args *args, int *grid)
     for (int i = 0; i < args->part_count; i++)
         all += job_cost(args->parts + i) * jobs_of(args->parts + i);
     int fewest = deal_jobs(l, args, rows, all), slots = processors;
-    if (fewest * copies > processors ||
-        all * copies > (double)processors * (args->single ? SINGLE_BLOCK_COST : BLOCK_COST))
+    if (fewest * copies > processors || all * copies > (double)processors * BLOCK_COST)
         slots = ROUND_UP(fewest * copies, 2 * processors);
     int blocks = MAX(slots / copies, fewest);
     double cost = all / blocks;
@@ -175,7 +171,7 @@ static const gpu_kernel *kernel_for(const matvec_args *args)
 void launch_matvec(launcher *l, matvec_args *args, int matrices)
 {
     const gpu_properties *device = &l->p->device->properties;
-    gpu_launch launch = {kernel_for(args), {DIVIDE_UP(args->rows, FEW_ROWS), 1, matrices}, warps_of(args) * WARP};
+    gpu_launch launch = {kernel_for(args), {DIVIDE_UP(args->rows, FEW_ROWS), 1, matrices}, MATVEC_THREADS};
     if (args->mode == MATVEC_DENSE)
         shape_dense(l, args, launch.grid);
     else if (args->mode == MATVEC_EXPERTS_UP)
@@ -188,7 +184,7 @@ void launch_matvec(launcher *l, matvec_args *args, int matrices)
         sums_bytes = MAX(sums_bytes, part->chains * part->sums * SUM_BYTES);
         units = MAX(units, units_of(part));
     }
-    int fixed = sums_bytes + extra_bytes_of(args), round_bytes = warps_of(args) * args->stage_bytes;
+    int fixed = sums_bytes + extra_bytes_of(args), round_bytes = MATVEC_WARPS * args->stage_bytes;
     int stages = (device->shared_per_processor / 2 - 1024 - fixed) / round_bytes; /* the driver keeps a kilobyte */
     if (stages < (units > MATVEC_MAX_STAGES ? 2 : 1))
         stages = (device->shared_per_block - fixed) / round_bytes;

@@ -141,7 +141,6 @@ typedef struct gpu_routing {
 typedef enum matvec_mode { MATVEC_DENSE, MATVEC_EXPERTS_UP, MATVEC_EXPERTS_DOWN } matvec_mode;
 
 enum { MATVEC_THREADS = 256, MATVEC_WARPS = MATVEC_THREADS / WARP, MATVEC_MAX_STAGES = 4 };
-enum { SINGLE_THREADS = 512, SINGLE_WARPS = SINGLE_THREADS / WARP };
 
 /* A pair is one row's choice of one expert, and a group is up to eight pairs with the same expert. */
 enum { MAX_PAIRS = FEW_ROWS * MOST_USED };

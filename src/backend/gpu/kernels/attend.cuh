@@ -251,13 +251,13 @@ DEVICE void attend(const attend_args &a)
                    job.index_of(min(query_warp * 16 + lane / 4 + 8, last_query))};
     int page = page_of(job.first_tile), next_page = page_of(job.first_tile + 1);
     settle(query_warp), settle(cell_warp), settle(first_value), settle(query_line), settle(seen[0]), settle(seen[1]);
-    if (a.by_row) {
+    auto prefetch_page = [&](int number) {
+        prefetch_range(run_of(a.keys, number), a.keys.run_bytes);
+        prefetch_range(latent ? NULL : run_of(a.values, number), a.values.run_bytes);
+    };
 #pragma unroll 1
-        for (int n = 0; n < 2; n++) {
-            prefetch_range(run_of(a.keys, n ? next_page : page), a.keys.run_bytes);
-            prefetch_range(latent ? NULL : run_of(a.values, n ? next_page : page), a.values.run_bytes);
-        }
-    }
+    for (int n = 0; n < 2 && a.by_row; n++)
+        prefetch_page(n ? next_page : page);
     await_inputs(a.stamp);
 
 #pragma unroll 1
@@ -274,6 +274,8 @@ DEVICE void attend(const attend_args &a)
 #pragma unroll 1
     for (int tile = job.first_tile; tile < job.end_tile; tile++) {
         bool more = tile + 1 < job.end_tile;
+        if (CELLS == 16 && a.keys.type != QUANT_F16 && more) /* threads wait for cells that they must convert */
+            prefetch_page(next_page);
         if (latent)
             copies_commit();
         else

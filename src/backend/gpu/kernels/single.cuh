@@ -1,8 +1,10 @@
 /* Products for one row, with the same sums as matvec.cuh. units.cuh has the method.
  *
- * A block has sixteen warps and half of a processor, so that the next kernel gets ready beside it. It keeps the whole
- * input in shared memory, norming it on the way if need be, and each warp chooses the experts for itself. A warp has at
- * most 32 units. */
+ * A block has half of a processor, so that the next kernel gets ready beside it. It keeps the whole input in shared
+ * memory, norming it on the way if need be, and each warp chooses the experts for itself. A warp has at most 32 units.
+ *
+ * More warps with fewer registers each were a fifth slower on an H200: with nearly all of the first-level cache given
+ * to shared memory, a spilled register comes back from L2. */
 #pragma once
 
 #include "backend/gpu/kernels/units.cuh"
@@ -45,17 +47,15 @@ DEVICE void load_input(const matvec_args &a, const matvec_block &b, const matvec
         if (me < pieces)
             m.own_input[me] = first.load();
 #pragma unroll 4
-        for (int n = me + SINGLE_THREADS; n < pieces; n += SINGLE_THREADS)
+        for (int n = me + MATVEC_THREADS; n < pieces; n += MATVEC_THREADS)
             m.own_input[n] = input_piece(a, b, mode, n).load();
     } else {
         if (a.norm.width + 8 * me < 8 * pieces)
             *place_of(a.norm.width + 8 * me) = {0, 0, 0, 0};
+        static_assert(MATVEC_THREADS == ROW_THREADS, "the whole block takes part");
         row_preparer preparer(a.norm);
         when_ready();
-        if (me < ROW_THREADS)
-            preparer.run(a.in.data, m.scratch, [&](unsigned column, uint4 piece) { *place_of(column) = piece; });
-        else if (a.norm.epsilon != 0)
-            sync_block(); /* the one within the norm */
+        preparer.run(a.in.data, m.scratch, [&](unsigned column, uint4 piece) { *place_of(column) = piece; });
     }
     sync_block();
 }
@@ -107,8 +107,6 @@ DEVICE void finish_mix(const matvec_args &a, const matvec_block &b, const matvec
     single_output o(a, b, MATVEC_EXPERTS_DOWN);
     const product_part &part = *b.part;
     int used = a.routing.used, output = min(o.output(b, MATVEC_EXPERTS_DOWN), part.w[0].outputs - 1);
-    if (o.line >= TILE_LINES)
-        return;
     float routed = chain_sum(m, part, 0, o.line)(min(o.tile, used - 1)), shared = chain_sum(m, part, 1, o.line)(used);
     if (a.has_biases)
         routed = scale_and_bias(part.w[0], chosen.expert, output, routed),
@@ -138,9 +136,11 @@ DEVICE void single(const matvec_args &a)
     pipe.list(share, b, mode, 0);
 
     /* Gate and up must wait for the router, whose result the kernel after them can then read at once. */
+    const uint8_t **tables = (const uint8_t **)(m.own_input + a.input_strips * WARP);
     if (mode == MATVEC_EXPERTS_UP) {
-        prefetch_range(b.part->w[0].table, a.routing.experts * 8);
-        prefetch_range(b.part->w[1].table, a.routing.experts * 8);
+#pragma unroll 1
+        for (int e = thread_index(); e < a.routing.experts; e += MATVEC_THREADS)
+            tables[e] = b.part->w[0].table[e], tables[a.routing.experts + e] = b.part->w[1].table[e];
         load_input(a, b, m, mode, [&] {
             if (!a.input_is_old)
                 await_inputs(a.stamp);
@@ -150,8 +150,9 @@ DEVICE void single(const matvec_args &a)
     }
     choice chosen = mode == MATVEC_DENSE ? choice{} : choose_experts(a.routing, 0);
     auto expert_of = [&](int tile) { return (int)shuffle_from((uint32_t)chosen.expert, b.first_group + tile); };
+    const uint8_t *const *table = mode == MATVEC_EXPERTS_UP ? tables + share.side * a.routing.experts : share.w.table;
     if (share.awaits_choice(b, mode) && pipe.count > 0)
-        pipe.mine.data = share.w.table[expert_of(pipe.mine.tile)] + (uintptr_t)pipe.mine.data;
+        pipe.mine.data = table[expert_of(pipe.mine.tile)] + (uintptr_t)pipe.mine.data;
     pipe.begin();
 
     /* Where a warp's stages cannot hold all its units, the rest wait in the L2 cache. */

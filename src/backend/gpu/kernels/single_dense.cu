@@ -1,5 +1,5 @@
 /* Dense products for one row. */
 #include "backend/gpu/kernels/single.cuh"
 
-KERNEL(single_dense, matvec_args, SINGLE_THREADS, 2, single<MATVEC_DENSE, false>)
-KERNEL(single_dense_rare, matvec_args, SINGLE_THREADS, 1, single<MATVEC_DENSE, true>)
+KERNEL(single_dense, matvec_args, MATVEC_THREADS, 2, single<MATVEC_DENSE, false>)
+KERNEL(single_dense_rare, matvec_args, MATVEC_THREADS, 2, single<MATVEC_DENSE, true>)

@@ -16,14 +16,6 @@ struct strip_pieces {
     {
     }
 
-    /* As `offset`, where the pieces in a line are known and not padded. */
-    template <int IN_LINE>
-    MEMBER int offset_of(int piece) const
-    {
-        int line = piece * (65536 / (IN_LINE + !IN_LINE) + 1) >> 16;
-        return min(line, last_line) * line_bytes + (piece - line * IN_LINE) * 16;
-    }
-
     /* Of this lane's nth piece, from the strip of the first line. Lines past the last repeat it. */
     MEMBER int offset(int n) const
     {

@@ -63,7 +63,7 @@ struct matvec_memory {
 
     MEMBER explicit matvec_memory(const matvec_args &a)
         : sums((float *)(shared_memory() + a.sums_at)), scratch((float *)(shared_memory() + a.extra_at)),
-          own_input((uint4 *)(scratch + SINGLE_WARPS)), pairs((expert_pair *)own_input)
+          own_input((uint4 *)(scratch + MATVEC_WARPS)), pairs((expert_pair *)own_input)
     {
     }
 };
@@ -167,8 +167,8 @@ struct pipeline {
     const matvec_args &a;
     uint8_t *stages;
     strip_pieces pieces;
-    int offsets[strip_pieces::MOST_EACH]; /* unless SINGLE, which has no registers to spare */
-    int line_room[2], line_offset[2];     /* of lines g and g + 8, in a stage and in the matrix */
+    int offsets[strip_pieces::MOST_EACH];
+    int line_room[2], line_offset[2]; /* of lines g and g + 8, in a stage and in the matrix */
     unit mine;
     int count;
 
@@ -176,7 +176,7 @@ struct pipeline {
         : a(args), stages(shared_memory() + uniform(warp_index()) * a.stages * a.stage_bytes), pieces(w, lines)
     {
 #pragma unroll
-        for (int n = 0; n < strip_pieces::MOST_EACH && !SINGLE; n++)
+        for (int n = 0; n < strip_pieces::MOST_EACH; n++)
             settle(offsets[n] = pieces.offset(n));
 #pragma unroll
         for (int h = 0; h < 2; h++) {
@@ -200,20 +200,11 @@ struct pipeline {
         if (number < count) {
             const uint8_t *address = address_of(number);
             uint8_t *room = stage + lane_index() * 16;
-            if (SINGLE && !PIECES) {
-#pragma unroll 1
-                for (int n = 0; n * WARP < pieces.count; n++)
-                    copy_piece(room, address, n, pieces.offset(n), pieces.count);
-            } else {
-                int lane = lane_index();
-                settle(lane); /* or the offsets would be kept from one unit to the next after all */
 #pragma unroll
-                for (int n = 0; n < strip_pieces::MOST_EACH; n++) {
-                    if (PIECES ? n * WARP >= PIECES : n == 5 && pieces.count <= 5 * WARP)
-                        break;
-                    int offset = SINGLE ? pieces.template offset_of<PIECES / TILE_LINES>(n * WARP + lane) : offsets[n];
-                    copy_piece<ALIGNED>(room, address, n, offset, PIECES ? PIECES : pieces.count);
-                }
+            for (int n = 0; n < strip_pieces::MOST_EACH; n++) {
+                if (PIECES ? n * WARP >= PIECES : n == 5 && pieces.count <= 5 * WARP)
+                    break;
+                copy_piece<ALIGNED>(room, address, n, offsets[n], PIECES ? PIECES : pieces.count);
             }
         }
         copies_commit();
