@@ -52,7 +52,7 @@ DEVICE void load_input(const matvec_args &a, const matvec_block &b, const matvec
     } else {
         if (a.norm.width + 8 * me < 8 * pieces)
             *place_of(a.norm.width + 8 * me) = {0, 0, 0, 0};
-        static_assert(MATVEC_THREADS == ROW_THREADS, "the whole block takes part");
+        static_assert((int)MATVEC_THREADS == ROW_THREADS, "the whole block takes part");
         row_preparer preparer(a.norm);
         when_ready();
         preparer.run(a.in.data, m.scratch, [&](unsigned column, uint4 piece) { *place_of(column) = piece; });
