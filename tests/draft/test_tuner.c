@@ -19,7 +19,7 @@ typedef struct world {
     double slowness; /* of the machine as a whole */
 
     uint64_t chance;
-    uint32_t used_widths;
+    bool is_used[MAX_VERIFIED_ROWS + 1];
     offer offers[MAX_DRAFT];
     int backlog;
     double time, tokens;
@@ -85,11 +85,11 @@ static double play(world *w, tuner *t, int rounds)
             rows += o->verified;
             verify(w, t, o);
         }
-        assert_true(rows <= MAX_VERIFIED_ROWS);
+        assert_in_range(rows, 1, MAX_VERIFIED_ROWS);
         w->backlog += !w->offers[0].count;
         w->time += step_cost(w, rows);
-        tuner_learn_step(t, rows, timed(w, step_cost(w, rows)) + (w->used_widths >> rows & 1 ? 0 : GRAPH_US));
-        w->used_widths |= 1u << rows;
+        tuner_learn_step(t, rows, timed(w, step_cost(w, rows)) + (w->is_used[rows] ? 0 : GRAPH_US));
+        w->is_used[rows] = true;
     }
     return w->time / w->tokens;
 }
