@@ -190,6 +190,7 @@ def test_a_model_that_drafts_for_itself_draws_the_same_noise(start, synth, model
         (("--spec-draft-n-max", 8, "--spec-draft-n-min", 4), 16),
         (("--spec-draft-p-min", 0.99), 0),
         (("-devd", "none", "-ngld", 0), 15),
+        (("-devd", "reference", "-ngld", 1), 15),
     ],
 )
 def test_the_flags_set_the_length(start, synth, flags, drafted):
