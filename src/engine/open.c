@@ -205,7 +205,7 @@ static bool start(hearth_model *m, const hearth_options *o, error *err)
     if (!engine_open_conversations(m, o, identity, err) || !engine_start_drafts(m, o, identity, err))
         return false;
     m->requests = scheduler_open(&(workplace){m->steps, m->conversations, &where->limits, m->network->vocabulary,
-                                              where->context, m->adapter_count, m->draft.rounds},
+                                              where->context, m->adapter_count, !m->info.can_shift, m->draft.rounds},
                                  err);
     return m->requests != NULL;
 }

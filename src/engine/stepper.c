@@ -8,12 +8,15 @@
 enum {
     SHARED_STEP_DIVISOR = 4, /* while replies stream, a step takes this much less of a prompt */
     LEAST_CHUNK_ROWS = 16,
+    MOST_UNSETTLED_ROWS = 8, /* that a checkpoint may lag behind a conversation, as after a prompt */
 };
 
 typedef struct entry {
     task *work;
     int rows_left;      /* before the step, and after it once rows have been added */
     const offer *draft; /* or NULL */
+    hearth_finish finish;
+    error why;
 } entry;
 
 struct stepper {
@@ -70,8 +73,27 @@ void stepper_attach(stepper *s, task *t)
     job_progress(j, state_length(s->sequences, j->sequence));
 }
 
+/* A checkpoint lies before the tentative rows, which the next turn would read again. One more row settles them. */
+static void settle_drafts(stepper *s, const task *t)
+{
+    int sequence = t->work->sequence, length = state_length(s->sequences, sequence);
+    int pages = state_pages_for(length + 1) - state_pages_for(length);
+    if (!s->place.has_checkpoints || length <= t->goal || length >= MIN(task_length(t), s->place.context) ||
+        length - state_settled(s->sequences, sequence) < MOST_UNSETTLED_ROWS || pages > state_spare_pages(s->sequences))
+        return;
+    hearth_span rows = {.sequence = sequence, .count = 1};
+    rows.tokens = task_tokens(t, length, &rows.count);
+    memory_before_run(s->place.conversations, sequence, 1);
+    runner_add(s->place.steps, &rows);
+    runner_use_scales(s->place.steps, t->work->adapter_scales);
+    if (runner_run(s->place.steps, 0, NULL, &(results){0}, &(error){0}))
+        memory_after_run(s->place.conversations, sequence);
+}
+
 void stepper_detach(stepper *s, const task *t, bool keep)
 {
+    if (keep)
+        settle_drafts(s, t);
     memory_detach(s->place.conversations, t->work->sequence, keep);
     if (s->place.drafts)
         drafting_release(s->place.drafts, t->work->sequence);
@@ -214,16 +236,15 @@ static hearth_finish take_token(stepper *s, job *j, const results *out, int pick
 }
 
 /* The memory hears of the run only once the rows of wrong drafts are gone. */
-static void take_tokens(stepper *s, const entry *e, const results *out, int pick, int first_wanted)
+static void take_tokens(stepper *s, entry *e, const results *out, int pick, int first_wanted)
 {
     job *j = e->work->work;
     j->drafted += drafted_rows(e);
-    error why;
     hearth_finish finish;
     int taken = 0;
     for (bool goes_on = true; goes_on; taken++) {
         int count = j->count;
-        finish = take_token(s, j, out, pick, first_wanted + taken, &why);
+        finish = take_token(s, j, out, pick, first_wanted + taken, &e->why);
         if (finish == HEARTH_RUNNING && s->place.drafts)
             drafting_follow(s->place.drafts, j, e->draft, taken);
         bool was_right = finish != HEARTH_FINISH_FAILED && taken < drafted_rows(e) && j->count == count + 1 &&
@@ -233,10 +254,9 @@ static void take_tokens(stepper *s, const entry *e, const results *out, int pick
     }
     state_rollback(s->sequences, j->sequence, state_length(s->sequences, j->sequence) - (1 + drafted_rows(e) - taken));
     memory_after_run(s->place.conversations, j->sequence);
+    e->finish = finish;
     if (finish == HEARTH_RUNNING)
         follow(s, e->work);
-    else
-        s->ended(s->context, e->work, finish, &why);
 }
 
 static bool run_batch(stepper *s, int pick, results *out, error *why)
@@ -259,10 +279,11 @@ void stepper_run(stepper *s, task *const *running, int count)
     error why;
     results out;
     bool ran = run_batch(s, pick, &out, &why);
-    for (const entry *e = s->entries; e < s->entries + s->entry_count; e++) {
+    for (entry *e = s->entries; e < s->entries + s->entry_count; e++) {
         job *j = e->work->work;
         if (!ran) {
-            s->ended(s->context, e->work, HEARTH_FINISH_FAILED, &why);
+            e->finish = HEARTH_FINISH_FAILED;
+            e->why = why;
             continue;
         }
         job_progress(j, state_length(s->sequences, j->sequence));
@@ -273,6 +294,10 @@ void stepper_run(stepper *s, task *const *running, int count)
         }
         memory_after_run(s->place.conversations, j->sequence);
         if (!e->rows_left)
-            s->ended(s->context, e->work, HEARTH_FINISH_LIMIT, NULL);
+            e->finish = HEARTH_FINISH_LIMIT;
     }
+    /* Last, since detaching may run a row, which replaces the results. */
+    for (const entry *e = s->entries; e < s->entries + s->entry_count; e++)
+        if (e->finish != HEARTH_RUNNING)
+            s->ended(s->context, e->work, e->finish, &e->why);
 }

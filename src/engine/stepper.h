@@ -13,7 +13,8 @@ typedef struct workplace {
     memory *conversations;
     const program_limits *limits;
     int vocabulary, context, adapter_count;
-    drafting *drafts; /* or NULL */
+    bool has_checkpoints; /* the model is recurrent or has windows */
+    drafting *drafts;     /* or NULL */
 } workplace;
 
 /* A task has come to its end. It is still attached, and `why` is read if it failed. */
@@ -28,7 +29,7 @@ bool stepper_can_join(const stepper *s, const task *a, const task *b);
 /* Gives a task the best sequence, or the one that its job names, which is free. */
 void stepper_attach(stepper *s, task *t);
 
-/* As memory_detach. */
+/* As memory_detach. It may run a step. */
 void stepper_detach(stepper *s, const task *t, bool keep);
 
 /* One step of at least one task. The callback may change the array. */

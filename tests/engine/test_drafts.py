@@ -158,7 +158,7 @@ def test_slots_share_steps_and_pages_and_leave_sound_caches(start, drafter, devi
             with ThreadPoolExecutor(4) as pool:
                 firsts = list(pool.map(ask, range(4)))
             seconds = [ask(i, (*first[0], 5, 6), 5) for i, first in enumerate(firsts)]
-            assert [timings["prompt_n"] <= 4 for timings in replies.timings[4:]] == [True] * 4
+            assert max(timings["prompt_n"] for timings in replies.timings[4:]) <= 3 + 8  # the new ones, and a lag
             return replies, firsts + seconds
 
     for device in set(devices) - {"reference"}:
@@ -179,6 +179,24 @@ def test_a_model_that_drafts_for_itself_draws_the_same_noise(start, synth, model
         assert replies.total("draft_n_accepted") == replies.total("draft_n") > 75
         assert server.metrics()["spec_decode_num_accepted_tokens_total"] == replies.total("draft_n")
         assert server.json("/slots")[0]["speculative"]
+
+
+@pytest.mark.parametrize("model", MODELS[1:3])
+def test_a_reply_that_ends_inside_a_draft_is_not_read_again(start, model):
+    def run(*flags):
+        with start(model, "-ub", 16, *flags) as server:
+            replies, texts = Replies(server), []
+            for copied in (7, 8, 9, 16):
+                said = (b"defghijklmnopqrs"[:copied] + b"!").decode()
+                chat = [copied, *b"abcdefghijklmnopqrstuvwxyz", *b"ab"]
+                letters = [[token, 100] for token in range(33, 123)]
+                reply = replies.ask(chat, grammar=f'root ::= "c{said}?"', stop=["!"], logit_bias=letters)
+                texts.append(replies.ask([*chat, *b"c", *said.encode(), 5], n_predict=2, n_probs=1))
+                assert reply[2] == "word" and replies.timings[-1]["prompt_n"] <= 1 + 8
+            return replies, texts
+
+    replies, texts = run(*NGRAMS)
+    assert replies.total("draft_n_accepted") >= 7 + 8 + 9 + 15 and texts == run(*NO_DRAFTS)[1]
 
 
 @pytest.mark.parametrize(
