@@ -136,6 +136,8 @@ static bool read_options(settings *s, server_options *o, error *err)
     if (!read_key_file(s, err) || !reply_flags_complete(&s->reply, &s->memory, err) || !choose_cache_folder(s, err) ||
         !complete_model_options(s, err))
         return false;
+    if (s->model.cache_folder && !s->model.embeddings)
+        log_line(LOG_INFO, "conversations are kept in %s, unless --no-cache-disk is given", s->model.cache_folder);
     *o = (server_options){
         .keys = as_texts(s->serve.keys),
         .origins = as_texts(s->serve.origins),
