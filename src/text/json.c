@@ -52,6 +52,7 @@ typedef struct reader {
     const char *at, *end;
     const char *expected; /* at `at`, once the text has turned out wrong */
     bool too_deep;
+    int value_count;
     bytes scratch;
 } reader;
 
@@ -209,6 +210,8 @@ static json_t *read_items(reader *r, int depth, json_t *all)
 
 static json_t *read_value(reader *r, int depth)
 {
+    if (++r->value_count > JSON_VALUE_LIMIT)
+        return NULL;
     bytes_truncate(&r->scratch, 0);
     if (take_mark(r, "\""))
         return read_string(r, false, &r->scratch) ? json_stringn_nocheck(r->scratch.data, r->scratch.length) : NULL;
@@ -232,6 +235,8 @@ static void explain(const reader *r, const char *text, error *err)
     }
     if (r->too_deep)
         error_set(err, HEARTH_INVALID, "the JSON is nested deeper than %d levels", JSON_NESTING_LIMIT);
+    else if (r->value_count > JSON_VALUE_LIMIT)
+        error_set(err, HEARTH_INVALID, "the JSON has more than %d values", JSON_VALUE_LIMIT);
     else if (r->expected)
         error_set(err, HEARTH_INVALID, "invalid JSON at line %zu, column %zu: expected %s", line, column, r->expected);
     else

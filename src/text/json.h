@@ -5,7 +5,8 @@
 
 #include <jansson.h>
 
-enum { JSON_NESTING_LIMIT = 256 };
+/* An empty object of two bytes takes over 200 in memory, so the size of a text is not limit enough. */
+enum { JSON_NESTING_LIMIT = 256, JSON_VALUE_LIMIT = 1 << 21 };
 
 /* Parses any JSON value; the caller owns the reference. Strings may hold NULs. What Jansson would refuse is mended:
  * a byte-order mark is skipped; bad UTF-8, a lone surrogate and a NUL in a key become U+FFFD; an integer past 64 bits

@@ -88,6 +88,9 @@ static void add_bias(const hearth_info *info, float *totals, double token, float
 
 static bool bias_text(const service *s, float *totals, const char *text, size_t length, float bias, error *err)
 {
+    enum { MOST_TEXT_BYTES = 1024 };
+    if (length > MOST_TEXT_BYTES)
+        return FAIL(err, HEARTH_INVALID, "a text in 'logit_bias' may have up to %d bytes", MOST_TEXT_BYTES);
     size_t count;
     int32_t *tokens = hearth_tokenize(s->model, text, length, 0, &count, err);
     for (size_t i = 0; tokens && i < count; i++)

@@ -229,6 +229,11 @@ def test_a_huge_prompt_is_refused_without_counting_all_of_it(server):
         assert 1024 < error["n_prompt_tokens"] < len(text)
 
 
+def test_a_body_that_would_swell_in_memory_is_refused(server):
+    assert "more than 2097152 values" in server.refusal("/completion", {"prompt": "a", "unknown": [None] * (1 << 21)})
+    assert "'logit_bias'" in server.refusal("/completion", {"prompt": "a", "logit_bias": [["a" * 1025, 1]]})
+
+
 def test_reasoning_that_the_template_drops_does_not_make_a_prompt_too_long(start):
     template = "{% for message in messages %}{{ message.content.split('</think>')[-1] }}{% endfor %}"
     reply = {"role": "assistant", "content": "<think>" + "A" * (2 << 20) + "</think>yes"}
