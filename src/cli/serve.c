@@ -136,8 +136,6 @@ static bool read_options(settings *s, server_options *o, error *err)
     if (!read_key_file(s, err) || !reply_flags_complete(&s->reply, &s->memory, err) || !choose_cache_folder(s, err) ||
         !complete_model_options(s, err))
         return false;
-    if (s->model.cache_folder && !s->model.embeddings)
-        log_line(LOG_INFO, "conversations are kept in %s, unless --no-cache-disk is given", s->model.cache_folder);
     *o = (server_options){
         .keys = as_texts(s->serve.keys),
         .origins = as_texts(s->serve.origins),
@@ -155,7 +153,7 @@ static bool read_options(settings *s, server_options *o, error *err)
     return read_address(s, o, err) && read_tls(s, o, err) && choose_models(s, &o->models, err);
 }
 
-static bool serve_until_stopped(server *http, error *err)
+static bool serve_until_stopped(const settings *s, server *http, error *err)
 {
     enum { LOADING_CHECK_US = 2000 };
     server_state state;
@@ -163,6 +161,8 @@ static bool serve_until_stopped(server *http, error *err)
         interrupt_wait(LOADING_CHECK_US);
     if (state == SERVER_FAILED)
         return false;
+    if (state == SERVER_READY && s->model.cache_folder && !s->model.embeddings)
+        log_line(LOG_INFO, "conversations are kept in %s, unless --no-cache-disk is given", s->model.cache_folder);
     if (state == SERVER_READY)
         log_line(LOG_INFO, "listening on %s", server_url(http));
     while (!interrupt_seen())
@@ -176,7 +176,7 @@ bool run_serve(settings *s, error *err)
     interrupt_catch(CATCH_CTRL_C_AND_TERMINATE);
     server_options options;
     server *http = read_options(s, &options, err) ? server_open(&options, err) : NULL;
-    bool ok = http && serve_until_stopped(http, err);
+    bool ok = http && serve_until_stopped(s, http, err);
     s->leaves_work = !server_close(http);
     return ok;
 }
