@@ -6,8 +6,9 @@
 #include <stdlib.h>
 
 enum {
-    TURN_ROWS = 8,     /* a template may rewrite the last few tokens of a prompt, so its checkpoint is before them */
-    LEAST_SAVING = 16, /* tokens, for which the place where two branches part gets a checkpoint */
+    TURN_ROWS = 8,        /* a template may rewrite the last few tokens of a prompt, so its checkpoint is before them */
+    LONGEST_OPENING = 48, /* tokens that a template puts before a reply */
+    LEAST_SAVING = 16,    /* tokens, for which the place where two branches part gets a checkpoint */
     SHORT_STEP_ROWS = 512, /* where steps are no longer than this, more stops cost next to nothing */
     DENSE_TOKENS = 4096,   /* so this much of a prompt's end gets the smallest gaps */
     WRITING_DIVISOR = 16,  /* this part of the RAM is for pieces on their way to the disk */
@@ -70,11 +71,23 @@ static int stop_after(const memory *m, const memory_wish *wish, int last)
     return last + gap;
 }
 
+/* Where the last message ends, if the opening of the reply is longer than the turn's checkpoint covers; else 0. */
+static int last_message_end(const memory *m, const memory_wish *wish)
+{
+    for (int end = wish->count; end > MAX(wish->count - LONGEST_OPENING, 0); end--)
+        if (ends_message(m, wish->tokens[end - 1]))
+            return end < wish->count - TURN_ROWS ? end : 0;
+    return 0;
+}
+
 static void plan_stops(const memory *m, tenant *t, const memory_wish *wish, int length, int known)
 {
+    int message_end = last_message_end(m, wish);
     t->stop_count = t->next_stop = 0;
     while (m->needs_checkpoints && room_for_checkpoints(m) && t->stop_count < MOST_STOPS) {
         int stop = stop_after(m, wish, length);
+        if (message_end > length)
+            stop = MIN(stop, message_end);
         length = known >= length + LEAST_SAVING ? MIN(stop, known) : stop;
         if (length >= wish->count - TURN_ROWS)
             break;

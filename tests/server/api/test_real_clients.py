@@ -158,6 +158,8 @@ def test_text_cut_inside_an_emoji_is_taken(server, path):
         {"type": "string", "maxLength": 2000},
         {"type": "string", "maxLength": 65536},
         {"type": "object", "properties": {}},
+        {"description": "Has no type."},
+        {"type": "string", "pattern": "^hello\\!$"},
     ],
     ids=str,
 )
@@ -165,6 +167,19 @@ def test_an_ordinary_tool_schema_is_never_refused(server, schema):
     tools = [tool("f", top=schema, deep={"type": "array", "items": {"type": "object", "properties": {"a": schema}}})]
     for choice in ("auto", "required"):
         assert server.json(CHAT, {"messages": HELLO, "tools": tools, "tool_choice": choice, "max_tokens": 2})["choices"]
+
+
+def test_nulls_in_tools_and_calls_are_taken_as_absent(thinker):
+    tools = [{"type": "function", "function": {"name": "f", "description": None, "parameters": None}}]
+    call = {"id": None, "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    asked = {"role": "assistant", "content": None, "tool_calls": [call]}
+    messages = [*HELLO, asked, {"role": "tool", "tool_call_id": None, "content": "done"}]
+    assert text_of(thinker, CHAT, {"messages": messages, "tools": tools, "grammar": say("A")}) == "A"
+
+
+def test_a_schema_from_a_flag_holds_in_a_chat(start):
+    with start("-c", 256, "--json-schema", json.dumps({"type": "string", "pattern": "^ok\\!$"})) as server:
+        assert json.loads(text_of(server, CHAT, {"messages": HELLO, "max_tokens": 60})) == "ok!"
 
 
 def test_sixty_tools_in_a_hundred_kilobytes(start):
@@ -193,6 +208,16 @@ def test_an_order_of_roles_that_the_template_rejects(thinker, roles):
     prompt = thinker.json("/apply-template", {"messages": messages})["prompt"]
     places = [prompt.index(message["content"]) for message in messages]
     assert places == sorted(places)
+
+
+@pytest.mark.parametrize("thinks", [True, False])
+def test_a_template_that_drops_the_opening_of_a_reply_costs_only_that(thinker, thinks):
+    messages = [{"role": "user", "content": f"{thinks} word " * 60}]
+    for turn in range(3):
+        request = {"messages": messages, "max_tokens": 4, "chat_template_kwargs": {"enable_thinking": thinks}}
+        timings = thinker.json(CHAT, request)["timings"]
+        assert not turn or timings["known_n"] - 8 <= timings["cache_n"] > 300
+        messages += [{"role": "assistant", "content": "AAA"}, {"role": "user", "content": "more"}]
 
 
 def test_a_swipe_after_a_reply_of_one_token_on_a_recurrent_model(thinker):
