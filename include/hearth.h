@@ -181,7 +181,8 @@ typedef struct hearth_info {
     const char *pooling; /* NULL unless opened for embeddings */
     bool can_shift;      /* `shift` and `least_reuse` work */
     bool can_infill;
-    int draft_tokens; /* the most in a draft; 0 without drafts */
+    int draft_tokens;            /* the most in a draft; 0 without drafts */
+    uint64_t conversation_bytes; /* the most RAM that remembered conversations take, beyond the hearth_memory sums */
 } hearth_info;
 
 const hearth_info *hearth_describe(const hearth_model *model);

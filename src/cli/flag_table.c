@@ -98,7 +98,7 @@ static const flag device_flags[] = {
      set_choice, AT(model.key_type)},
     {"-ctv --cache-type-v", CACHE_TYPES, RUNS, "LLAMA_ARG_CACHE_TYPE_V", "how values are cached (f16)",
      set_choice, AT(model.value_type)},
-    {"-cram --cache-ram", "MIB", GENERATES, "LLAMA_ARG_CACHE_RAM", "memory for earlier conversations; 0 is none",
+    {"-cram --cache-ram", "MIB", GENERATES | INFO, "LLAMA_ARG_CACHE_RAM", "memory for earlier conversations; 0 is none",
      set_limit, AT(model.cache_ram_mib), -1, INT_MAX},
     {"--cache-dir", "PATH", GENERATES, "LLAMA_ARG_CACHE_DIR", NULL, set_text, AT(model.cache_folder)},
     {"--cache-disk", "MIB", GENERATES, "LLAMA_ARG_CACHE_DISK", "disk for them; 0 keeps nothing on disk",

@@ -42,7 +42,9 @@ static void print_text(const hearth_model *model, const char *name, const speed_
            info->sequences, info->sequences == 1 ? "" : "s");
     for (int i = 0; hearth_memory_at(model, i); i++)
         print_memory(hearth_memory_at(model, i));
-    printf("\nfits       %s\n", info->fits ? "yes" : "no; try a smaller -c, -ctk q8_0 -ctv q8_0, or a smaller file");
+    printf("\nremembers  conversations in up to %s more of RAM\n",
+           describe_bytes((double)info->conversation_bytes).text);
+    printf("fits       %s\n", info->fits ? "yes" : "no; try a smaller -c, -ctk q8_0 -ctv q8_0, or a smaller file");
     printf("speed      up to %.1f tokens/s, and %.1f with a full context (memory reads %.1f GB/s)\n",
            speed->empty.tokens_per_second, speed->full.tokens_per_second, speed->empty.bytes_per_second / 1e9);
 }
@@ -71,7 +73,7 @@ static json_t *describe(const hearth_model *model, const char *name, const speed
     json_t *limits = json_pack("{sI sf sf sf}", "token_bytes", (json_int_t)speed->empty.token_bytes, "bytes_per_second",
                                speed->empty.bytes_per_second, "tokens_per_second", speed->empty.tokens_per_second,
                                "tokens_per_second_when_full", speed->full.tokens_per_second);
-    return json_pack("{so ss ss sI sI si si si si si si si si si ss ss sb so so}", "name",
+    return json_pack("{so ss ss sI sI si si si si si si si si si ss ss sb so sI so}", "name",
                      json_from_bytes(name, strlen(name)), "architecture", info->architecture, "weight_type",
                      info->weight_type, "parameters", (json_int_t)info->parameters, "file_bytes",
                      (json_int_t)info->file_bytes, "vocabulary", info->vocabulary, "layers", info->layers, "width",
@@ -79,7 +81,7 @@ static json_t *describe(const hearth_model *model, const char *name, const speed
                      info->trained_context, "context", info->context, "sequences", info->sequences, "batch_rows",
                      info->batch_rows, "key_type", describe_cache_type(info->key_type).text, "value_type",
                      describe_cache_type(info->value_type).text, "fits", info->fits, "devices", describe_memory(model),
-                     "speed_limit", limits);
+                     "conversation_bytes", (json_int_t)info->conversation_bytes, "speed_limit", limits);
 }
 
 bool run_info(settings *s, error *err)

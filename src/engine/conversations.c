@@ -6,7 +6,7 @@ enum { RAM_DIVISOR = 4 }; /* the default budget is at most this part of the mach
 
 static const size_t MOST_DEFAULT_RAM_BYTES = (size_t)8 << 30;
 
-static size_t ram_budget(const hearth_model *m, int asked_mib)
+size_t engine_conversation_bytes(const hearth_model *m, int asked_mib)
 {
     if (asked_mib)
         return (size_t)MAX(asked_mib, 0) << 20;
@@ -29,7 +29,7 @@ bool engine_open_conversations(hearth_model *m, const hearth_options *o, fingerp
                                                    .can_shift = m->info.can_shift,
                                                    .end_tokens = m->end_tokens,
                                                    .end_count = m->end_count,
-                                                   .ram_bytes = ram_budget(m, o->cache_ram_mib),
+                                                   .ram_bytes = m->info.conversation_bytes,
                                                    .folder = o->embeddings ? NULL : o->cache_folder,
                                                    .disk_bytes = (uint64_t)o->cache_disk_mib << 20},
                                    err);

@@ -101,6 +101,7 @@ bool engine_can_run(const hearth_model *m, error *err);
 
 /* Of all that decides what the caches hold for given tokens. Reads weights, so call it before they are released. */
 fingerprint engine_identify(const hearth_model *m, const hearth_options *options);
+size_t engine_conversation_bytes(const hearth_model *m, int asked_mib);
 bool engine_open_conversations(hearth_model *m, const hearth_options *options, fingerprint identity, error *err);
 
 /* Reads the options about drafts and a draft model's shapes, once the devices are open; later, loads and starts. */

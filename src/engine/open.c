@@ -230,6 +230,7 @@ static bool load(hearth_model *m, const hearth_options *o, error *err)
         !place(m, o, err))
         return false;
     describe_network(m, &shapes);
+    m->info.conversation_bytes = engine_conversation_bytes(m, o->cache_ram_mib);
     m->info.threads = o->threads ? o->threads : machine_survey("").cores;
     if (o->load == HEARTH_LOAD_HEADER)
         return true;

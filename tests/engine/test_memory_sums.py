@@ -10,14 +10,14 @@ from support.serving import serve
 
 @pytest.fixture
 def check_sums(hearth, hearth_bin):
-    def check(model: Path, context: int, *more: str, table_bytes: int = 0) -> None:
-        flags = ["-dev", "none", "-c", context, "-np", 1, *more]
+    def check(model: Path, context: int, *more: str, table_bytes: int = 0, remembered_mib: int = 0) -> None:
+        flags = ["-dev", "none", "-c", context, "-np", 1, "-cram", remembered_mib, *more]
         info = json.loads(hearth("info", "-m", model, "-t", 1, *flags, "-o", "json").stdout)
         [cpu] = info["devices"]
-        counted = cpu["weight_bytes"] + cpu["cache_bytes"] + cpu["buffer_bytes"]
+        counted = cpu["weight_bytes"] + cpu["cache_bytes"] + cpu["buffer_bytes"] + info["conversation_bytes"]
 
         prompt = [i * info["vocabulary"] // context for i in range(context - 2)]
-        with serve(hearth_bin, model, *flags) as server:
+        with serve(hearth_bin, model, *flags, "--no-cache-disk") as server:
             events = server.stream("/completion", {"prompt": prompt, "n_predict": 2, "ignore_eos": True})
             assert events[-1]["tokens_predicted"] == 2
             status = Path(f"/proc/{server.process.pid}/status").read_text()
@@ -46,4 +46,4 @@ def test_a_quantized_file_whose_cache_is_a_third_of_the_sum(check_sums, hearth, 
 
 @pytest.mark.slow
 def test_a_recurrent_model_with_a_large_vocabulary(check_sums, synth):
-    check_sums(synth("qwen35-0.8b"), 512, table_bytes=248320 * 576)
+    check_sums(synth("qwen35-0.8b"), 512, table_bytes=248320 * 576, remembered_mib=20)  # one checkpoint
