@@ -1,7 +1,7 @@
 /* A backend runs plans on one device. One thread at a time may call a backend and its programs. */
 #pragma once
 
-#include "plan/plan.h"
+#include "plan/expert_source.h"
 
 typedef struct backend backend;
 typedef struct program program; /* a plan made ready: weights in place, buffers and caches allocated */
@@ -24,17 +24,19 @@ typedef struct program_limits {
     int sequences;
     int table_length;     /* entries in one sequence's page table */
     int pages[MAX_POOLS]; /* in each pool */
+
+    /* With tiers, routed experts come from `experts`, which only `compile` needs and the program borrows. A GPU sets
+     * `expert_bytes` aside for them, and counts that among its weights. */
+    bool expert_tiers;
+    size_t expert_bytes;
+    expert_source *experts;
 } program_limits;
 
 typedef struct memory_need {
     size_t weight_bytes, cache_bytes, buffer_bytes; /* on the device */
     size_t host_bytes;                              /* what a GPU needs in host memory besides */
+    size_t lent_bytes;                              /* of the caches, which experts may use while it is empty */
 } memory_need;
-
-typedef struct progress {
-    void (*advance)(void *context, size_t more_bytes); /* of weights put in place; may be NULL */
-    void *context;
-} progress;
 
 /* Moves part of a cache between a program and its stored form (cache.h) in host memory. */
 typedef struct cache_copy {
@@ -74,6 +76,9 @@ struct backend {
     bool (*copy_cache)(program *compiled, const cache_copy *copy, error *err);
 
     void (*discard)(program *compiled); /* accepts NULL */
+
+    /* Only the CPU has it, for a GPU's misses. Up to MOST_JOB_ROWS rows; not during a run of this backend. */
+    bool (*mix_experts)(backend *b, const expert_job *job, error *err);
 
     /* Measures how fast the device reads its own memory. */
     bool (*read_bandwidth)(backend *b, double *bytes_per_second, error *err);

@@ -5,11 +5,6 @@
 #include <math.h>
 #include <string.h>
 
-/* A row of the table through which experts are found. */
-typedef struct expert_address {
-    const void *gate, *up, *down;
-} expert_address;
-
 /* Neighbouring slots of one expert, at most ROW_BLOCK. */
 typedef struct crowd {
     int expert, first, count;
@@ -128,8 +123,10 @@ static void multiply_up(void *context, int task, int worker)
     const expert_address *at = &b->addresses[expert];
     where.chosen = b->rows + where.first_row;
     patch_sums gate, up;
-    multiply_patch(run, (matrix){set->gate, expert, at->gate, set->gate_bias, b->packed.gate}, &job->in, &where, &gate);
-    multiply_patch(run, (matrix){set->up, expert, at->up, set->up_bias, b->packed.up}, &job->in, &where, &up);
+    multiply_patch(run, (matrix){set->gate, expert, at->parts[0], set->gate_bias, b->packed.parts[0]}, &job->in, &where,
+                   &gate);
+    multiply_patch(run, (matrix){set->up, expert, at->parts[1], set->up_bias, b->packed.parts[1]}, &job->in, &where,
+                   &up);
     for (int i = 0; i < where.rows; i++) {
         float *hidden = operand_floats(&b->hidden, (size_t)where.first_row + (size_t)i) + where.first_output;
         run->kernels->glu(run->step->experts.glu, hidden, gate.rows[i], up.rows[i], where.outputs);
@@ -158,7 +155,7 @@ static void multiply_down(void *context, int task, int worker)
     int expert;
     patch where;
     const bank *b = find_task(job, task, &expert, &where);
-    matrix down = {b->set->down, expert, b->addresses[expert].down, b->set->down_bias, b->packed.down};
+    matrix down = {b->set->down, expert, b->addresses[expert].parts[2], b->set->down_bias, b->packed.parts[2]};
     patch_sums y;
     multiply_patch(job->run, down, &b->hidden, &where, &y);
     for (int i = 0; i < where.rows; i++)
@@ -210,8 +207,8 @@ static void run_phase(mixing *job, bool down)
 
 static expert_address address_of(const expert_set *set, int expert)
 {
-    return (expert_address){weight_line(set->gate, expert, 0), weight_line(set->up, expert, 0),
-                            weight_line(set->down, expert, 0)};
+    return (expert_address){
+        {weight_line(set->gate, expert, 0), weight_line(set->up, expert, 0), weight_line(set->down, expert, 0)}};
 }
 
 /* The routed experts, and then the shared one. */
@@ -235,7 +232,7 @@ static void mix_experts(const step_run *run)
     sort_choices(&job);
     if (shared->set) {
         shared->addresses = routed->addresses + e->routed.gate->matrices;
-        shared->packed = (expert_address){run->packed[0], run->packed[1], run->packed[2]};
+        shared->packed = (expert_address){{run->packed[0], run->packed[1], run->packed[2]}};
         add_crowds(shared, 0, run->rows);
         for (int r = 0; r < run->rows; r++)
             shared->rows[r] = r;
