@@ -8,12 +8,12 @@
 enum { EXPERT_PARTS = 3 }; /* gate, up, down */
 
 /* One expert in host memory. Each part has the file's layout and is aligned as in the file, to 256 bytes at most.
- * The EXPERT_SLACK_BYTES after it can be read. */
+ * If a device is attached, the EXPERT_SLACK_BYTES after each are zero: kernels read past a matrix's end. */
 typedef struct expert_address {
     const void *parts[EXPERT_PARTS];
 } expert_address;
 
-enum { EXPERT_SLACK_BYTES = 256 };
+enum { EXPERT_SLACK_BYTES = 1280 };
 
 static inline const weight *expert_part(const expert_set *set, int part)
 {
@@ -26,12 +26,13 @@ static inline size_t expert_part_bytes(const expert_set *set, int part)
     return weight_line_bytes(w) * (size_t)w->outputs;
 }
 
-/* On a device the parts follow one another in a *slot*. With EXPERT_PARTS, this is the size of the slot. */
+/* On a device the parts follow one another in a *slot*. With EXPERT_PARTS, this is the size of the slot.
+ * An expert that lies the same way in host memory is copied in one piece, which is faster. */
 static inline size_t expert_slot_at(const expert_set *set, int part)
 {
     size_t at = 0;
     for (int i = 0; i < part; i++)
-        at += ROUND_UP(expert_part_bytes(set, i), 256);
+        at += ROUND_UP(expert_part_bytes(set, i) + EXPERT_SLACK_BYTES, 256);
     return at;
 }
 
@@ -86,6 +87,8 @@ enum { MOST_JOB_ROWS = 16 };
 
 typedef struct expert_source expert_source;
 struct expert_source {
+    bool shares_with_cpu; /* else `cpu_share`, `compute` and `took` are not called */
+
     /* Once, at the end of `compile`: fills the tiers. `device` is NULL if the program reads host memory as its own. */
     bool (*attach)(expert_source *s, expert_device *device, progress report, error *err);
 
