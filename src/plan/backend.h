@@ -11,6 +11,7 @@ typedef struct device_info {
     char description[128];
     size_t total_bytes, free_bytes;
     bool is_gpu;
+    bool shares_ram; /* a GPU whose memory is the host's */
 } device_info;
 
 typedef struct backend_options {
@@ -29,6 +30,7 @@ typedef struct program_limits {
      * `expert_bytes` aside for them, and counts that among its weights. */
     bool expert_tiers;
     size_t expert_bytes;
+    bool lends_nothing; /* experts get `expert_bytes` alone, and no part of the caches */
     expert_source *experts;
 } program_limits;
 
