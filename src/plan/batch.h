@@ -39,6 +39,8 @@ typedef struct batch {
 
     const float *inputs[MAX_PORTS]; /* one for each input of the plan: rows one after another */
 
+    bool drafts; /* runs the plan's draft steps in place of the others; they read no inputs */
+
     /* 0 returns the plan's outputs. Else, up to MAX_PICK and the width of the only output, each of its rows is
      * reduced on the device to that many candidates. */
     int pick;

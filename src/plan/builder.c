@@ -129,6 +129,41 @@ void plan_output(plan_builder *b, value whole)
         b->plan.outputs[b->plan.output_count++] = whole;
 }
 
+void plan_begin_drafts(plan_builder *b)
+{
+    if (!draft_begin(b, "drafts") || !check_that(b, b->plan.output_count == 1, "the plan must have one output"))
+        return;
+    b->first_draft_step = b->plan.step_count;
+    for (declared_cache *c = b->caches; c; c = c->older)
+        c->written = false;
+}
+
+static bool check_draft_operands(plan_builder *b)
+{
+    for (int i = b->first_draft_step; i < b->plan.step_count; i++) {
+        step_parts parts = step_list_parts(&b->steps[i]);
+        for (int j = 0; j < parts.value_count; j++)
+            if (b->values[parts.values[j].id].born < b->first_draft_step)
+                return check_that(b, false, "a draft step reads a value of the other steps");
+    }
+    return true;
+}
+
+void plan_end_drafts(plan_builder *b, value logits)
+{
+    if (!draft_begin(b, "drafts") || !check_that(b, b->first_draft_step > 0, "they have not begun") ||
+        !check_draft_operands(b))
+        return;
+    step *last = &b->steps[b->plan.step_count - 1];
+    value output = b->plan.outputs[0];
+    if (!check_that(b, last->out.id == logits.id && last->wanted_only == plan_is_gathered(b, output),
+                    "the last step does not give the output's rows") ||
+        !check_width(b, "the logits", last->out, output.width))
+        return;
+    last->out = output;
+    b->plan.draft_steps = b->plan.step_count - b->first_draft_step;
+}
+
 value plan_slice(plan_builder *b, value v, int offset, int width)
 {
     if (!draft_begin(b, "slice") || !check_value(b, "the value", v) ||

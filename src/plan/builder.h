@@ -28,6 +28,11 @@ void plan_output(plan_builder *b, value whole);
 value plan_slice(plan_builder *b, value v, int offset, int width);
 const cache *plan_cache(plan_builder *b, const cache *description);
 
+/* The steps between these two are the draft steps. They come after the plan's only output has been named, and may
+ * write each cache once more. The last one gives `logits`, which then are that output. */
+void plan_begin_drafts(plan_builder *b);
+void plan_end_drafts(plan_builder *b, value logits);
+
 value plan_embed(plan_builder *b, const embed_step *args);
 value plan_project(plan_builder *b, const project_step *args);
 value plan_combine(plan_builder *b, const combine_step *args);
@@ -37,3 +42,4 @@ value plan_experts(plan_builder *b, const experts_step *args);
 value plan_attend(plan_builder *b, const attend_step *args);
 value plan_delta(plan_builder *b, const delta_step *args);
 value plan_short_conv(plan_builder *b, const short_conv_step *args);
+value plan_join(plan_builder *b, const join_step *args);

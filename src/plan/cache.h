@@ -31,7 +31,14 @@ typedef struct cache {
 
     /* Ring. It holds taps - 1 inputs before the oldest row that can be taken back, and all after it. */
     int channels, taps;
+    bool is_hint; /* only drafts depend on it, so a sequence may go on from what it happens to hold; zeros at first */
 } cache;
+
+/* Whether it keeps a sequence from going back beyond its tentative rows. */
+static inline bool cache_is_recurrent(const cache *c)
+{
+    return c->kind != CACHE_PAGED && !c->is_hint;
+}
 
 /* The stored form of one page, or of one sequence's ring or state. Saved conversations hold it, so it never changes.
  *   paged   keys[heads][PAGE_CELLS], then values likewise unless `value_in_key`; each in the blocks of its type

@@ -71,14 +71,20 @@ const cache *plan_cache(plan_builder *b, const cache *description)
     return &declared->cache;
 }
 
-/* A cache has one writer, which comes before its readers. */
-static bool claim_cache(plan_builder *b, const cache *c, cache_kind kind, bool writes)
+static declared_cache *find_declared(plan_builder *b, const cache *c, cache_kind kind)
 {
     declared_cache *declared = b->caches;
     while (declared && &declared->cache != c)
         declared = declared->older;
-    if (!declared || c->kind != kind)
-        return check_that(b, false, "it lacks a cache of the right kind");
+    return check_that(b, declared && c->kind == kind, "it lacks a cache of the right kind") ? declared : NULL;
+}
+
+/* A cache has one writer, which comes before its readers. */
+static bool claim_cache(plan_builder *b, const cache *c, cache_kind kind, bool writes)
+{
+    declared_cache *declared = find_declared(b, c, kind);
+    if (!declared)
+        return false;
     bool in_order = declared->written != writes;
     declared->written = true;
     return check_that(b, in_order, "%s earlier step has written its cache", writes ? "an" : "no");
@@ -111,20 +117,26 @@ static bool check_stored(plan_builder *b, attend_step *a)
            check_norm(b, a->v_norm, c->value_size, GAIN_WITHIN);
 }
 
+static bool check_queries(plan_builder *b, const attend_step *a)
+{
+    const cache *c = a->cache;
+    if (a->k.id && !a->q.id && !a->heads)
+        return check_that(b, !a->q_norm.gain && !a->sinks && !a->gated, "it has no queries");
+    return check_range(b, "the number of query heads", a->heads, 1, MAX_HEADS) &&
+           check_that(b, a->heads % c->heads == 0, "%d query heads cannot share %d key heads", a->heads, c->heads) &&
+           check_width(b, "the query", a->q, (int64_t)a->heads * (c->key_size + (a->gated ? c->value_size : 0))) &&
+           check_norm(b, a->q_norm, c->key_size, GAIN_WITHIN);
+}
+
 value plan_attend(plan_builder *b, const attend_step *args)
 {
     step s = {.kind = STEP_ATTEND, .attend = *args};
     attend_step *a = &s.attend;
     const cache *c = a->cache;
-    bool valid =
-        draft_begin(b, "attend") && claim_cache(b, c, CACHE_PAGED, a->k.id != 0) &&
-        check_range(b, "the number of query heads", a->heads, 1, MAX_HEADS) &&
-        check_that(b, a->heads % c->heads == 0, "%d query heads cannot share %d key heads", a->heads, c->heads) &&
-        check_width(b, "the query", a->q, (int64_t)a->heads * (c->key_size + (a->gated ? c->value_size : 0))) &&
-        check_norm(b, a->q_norm, c->key_size, GAIN_WITHIN) && check_stored(b, a) &&
-        check_rope(b, &a->rope, c->key_size) && check_scale(b, "the scale", &a->scale) &&
-        check_optional_vector(b, "the sinks", a->sinks, a->heads);
-    return valid ? draft_add_step(b, &s, (int64_t)a->heads * c->value_size) : (value){0};
+    bool valid = draft_begin(b, "attend") && claim_cache(b, c, CACHE_PAGED, a->k.id != 0) && check_queries(b, a) &&
+                 check_stored(b, a) && check_rope(b, &a->rope, c->key_size) && check_scale(b, "the scale", &a->scale) &&
+                 check_optional_vector(b, "the sinks", a->sinks, a->heads);
+    return valid ? draft_add_step(b, &s, MAX((int64_t)a->heads * c->value_size, 1)) : (value){0};
 }
 
 value plan_delta(plan_builder *b, const delta_step *args)
@@ -159,4 +171,26 @@ value plan_short_conv(plan_builder *b, const short_conv_step *args)
                  check_width(b, "the input", args->in, 3 * (int64_t)ring->channels) &&
                  check_floats(b, "the convolution", args->taps, ring->taps, ring->channels);
     return valid ? draft_add_step(b, &s, ring->channels) : (value){0};
+}
+
+static bool check_kept(plan_builder *b, join_step *j)
+{
+    if (!j->state.id) {
+        j->state_norms[0] = j->state_norms[1] = (norm){0};
+        return find_declared(b, j->ring, CACHE_RING) &&
+               check_that(b, b->first_draft_step > 0, "only a draft step can do without a state");
+    }
+    return claim_cache(b, j->ring, CACHE_RING, true) && check_width(b, "the state", j->state, j->ring->channels) &&
+           check_norm(b, j->state_norms[0], j->state.width, GAIN_EQUALS) &&
+           check_norm(b, j->state_norms[1], j->state.width, GAIN_EQUALS);
+}
+
+value plan_join(plan_builder *b, const join_step *args)
+{
+    step s = {.kind = STEP_JOIN, .join = *args};
+    join_step *j = &s.join;
+    bool valid = draft_begin(b, "join") && check_kept(b, j) && check_range(b, "the ring's taps", j->ring->taps, 2, 2) &&
+                 check_width(b, "the input", j->in, j->ring->channels) &&
+                 check_norm(b, j->norm, j->in.width, GAIN_EQUALS);
+    return valid ? draft_add_step(b, &s, 2 * (int64_t)j->in.width) : (value){0};
 }

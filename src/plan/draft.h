@@ -24,8 +24,9 @@ struct plan_builder {
     error *err;
     bool failed;
     int layer;
-    const char *doing; /* for messages: a step's name, "slice", "cache" */
-    plan plan;         /* all but its arrays */
+    int first_draft_step; /* 0 until the draft steps begin */
+    const char *doing;    /* for messages: a step's name, "slice", "cache" */
+    plan plan;            /* all but its arrays */
     step *steps;
     value_info *values;
     int step_capacity, value_capacity;

@@ -45,7 +45,9 @@ static void find_lifetimes(const plan *p, value_info *values)
         step_parts parts = step_list_parts(&p->steps[i]);
         for (int j = 0; j < parts.value_count; j++)
             values[parts.values[j].id].last_use = i;
-        values[p->steps[i].out.id].born = values[p->steps[i].out.id].last_use = i;
+        value_info *out = &values[p->steps[i].out.id];
+        out->born = MIN(out->born, i);
+        out->last_use = i;
     }
     for (int i = 0; i < p->output_count; i++)
         values[p->outputs[i].id].last_use = p->step_count;
@@ -108,6 +110,7 @@ static bool owns_its_caches(const plan *part, const plan *p, int first, int end,
 const plan *plan_part(const plan *p, int first, int end, arena *memory, error *err)
 {
     assert(first >= 0 && first < end && end <= p->step_count);
+    assert((end == p->step_count ? first : end) < plan_steps_run(p, false).end);
     plan *part = arena_alloc(memory, 1, sizeof *part);
     value_info *values = arena_alloc(memory, (size_t)p->value_count, sizeof *values);
     if (!part || !values) {
@@ -118,6 +121,7 @@ const plan *plan_part(const plan *p, int first, int end, arena *memory, error *e
     *part = *p;
     part->steps = p->steps + first;
     part->step_count = end - first;
+    part->draft_steps = end == p->step_count ? p->draft_steps : 0;
     bool made = (first == 0 || list_live(p, first, part->inputs, &part->input_count, err)) &&
                 (end == p->step_count || list_live(p, end, part->outputs, &part->output_count, err)) &&
                 draft_complete(part, values, memory, err) && owns_its_caches(part, p, first, end, err);

@@ -9,13 +9,14 @@
 typedef struct value_info {
     int width;
     bool wanted_only;
-    int born;     /* the step that writes it; -1 for an input; step_count if this plan does not use it */
+    int born;     /* the first step that writes it; -1 for an input; step_count if this plan does not use it */
     int last_use; /* the last step that reads it, at least `born`; step_count for an output */
 } value_info;
 
 typedef struct plan {
     const step *steps;
     int step_count;
+    int draft_steps;          /* the last ones, which run apart: see plan_steps_run */
     const value_info *values; /* by id; entry 0 is unused */
     int value_count;
     const weight *const *weights; /* each that a step names, once, in order of first use */
@@ -27,6 +28,17 @@ typedef struct plan {
     int pool_windows[MAX_POOLS];
     int pool_count;
 } plan;
+
+typedef struct step_range {
+    int first, end;
+} step_range;
+
+/* A plan with an MTP block has two kinds of run. They share weights, caches and the output, but no other value. */
+static inline step_range plan_steps_run(const plan *p, bool drafts)
+{
+    int first_draft = p->step_count - p->draft_steps;
+    return drafts ? (step_range){first_draft, p->step_count} : (step_range){0, first_draft};
+}
 
 enum { MAX_STEP_PARTS = 16 };
 
@@ -54,5 +66,5 @@ bool plan_place_values(const plan *p, const size_t *value_bytes, size_t *offsets
 
 /* Steps [first, end) as a plan of their own, in `memory`, with the same value ids and pools. Values that are live
  * at a cut become outputs of the part before it and inputs of the part after, in the same order.
- * Fails if a cut parts a cache from one of its users. */
+ * No cut lies among the draft steps. Fails if a cut parts a cache from one of its users. */
 const plan *plan_part(const plan *p, int first, int end, arena *memory, error *err);

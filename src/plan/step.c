@@ -7,6 +7,7 @@ const char *step_name(step_kind kind)
         [STEP_EMBED] = "embed",   [STEP_PROJECT] = "project", [STEP_COMBINE] = "combine",
         [STEP_GATHER] = "gather", [STEP_ROUTE] = "route",     [STEP_EXPERTS] = "experts",
         [STEP_ATTEND] = "attend", [STEP_DELTA] = "delta",     [STEP_SHORT_CONV] = "short_conv",
+        [STEP_JOIN] = "join",
     };
     return names[kind];
 }
@@ -59,6 +60,12 @@ static step_parts list_slots(const step *s)
     case STEP_SHORT_CONV: {
         const short_conv_step *c = &s->short_conv;
         return (step_parts){.values = {c->in}, .weights = {c->taps}, .caches = {c->ring}};
+    }
+    case STEP_JOIN: {
+        const join_step *j = &s->join;
+        return (step_parts){.values = {j->in, j->state},
+                            .weights = {j->norm.gain, j->state_norms[0].gain, j->state_norms[1].gain},
+                            .caches = {j->ring}};
     }
     case STEP_KIND_COUNT:
         break;

@@ -113,7 +113,8 @@ typedef struct rope {
 /* For every row and cache head, stores rope(k_norm(k)) and v_norm(v) in the row's cell. Then, for every query head,
  * out = softmax(scale * rope(q_norm(q)) . keys) * values over the visible cells, as the cache's types hold them.
  * Query head h reads cache head h / (heads / cache heads). Norms act on each head; a gain narrower than a head
- * norms that many leading values and leaves the rest. Without `k`, an earlier step has filled the cache. */
+ * norms that many leading values and leaves the rest. Without `k`, an earlier step has filled the cache.
+ * Without `q` and `heads` the step only stores, and its result is not written. */
 typedef struct attend_step {
     value q, k, v; /* no `v` if the cache has value_in_key */
     int heads;
@@ -146,6 +147,15 @@ typedef struct short_conv_step {
     const cache *ring;
 } short_conv_step;
 
+/* The input of an MTP block. Keeps state_norms[1](state_norms[0](state)) in a ring of two taps, as the row's line.
+ * out = norm(in), followed by the line of the index before the row's, which is zeros at index 0.
+ * Without `state` nothing is kept, and each span has one row. */
+typedef struct join_step {
+    value in, state; /* of one width */
+    norm norm, state_norms[2];
+    const cache *ring;
+} join_step;
+
 typedef enum step_kind {
     STEP_EMBED,
     STEP_PROJECT,
@@ -156,6 +166,7 @@ typedef enum step_kind {
     STEP_ATTEND,
     STEP_DELTA,
     STEP_SHORT_CONV,
+    STEP_JOIN,
     STEP_KIND_COUNT,
 } step_kind;
 
@@ -164,7 +175,7 @@ typedef struct step {
     step_kind kind;
     int layer;        /* -1 before the first layer, the layer count after the last */
     bool wanted_only; /* `out` has the wanted rows, not all; the step is skipped when there are none */
-    value out;        /* a whole value, which no other step writes */
+    value out;        /* a whole value, which no other step of the same run writes */
     union {
         embed_step embed;
         project_step project;
@@ -175,5 +186,6 @@ typedef struct step {
         attend_step attend;
         delta_step delta;
         short_conv_step short_conv;
+        join_step join;
     };
 } step;

@@ -312,7 +312,9 @@ static void attend(const step_run *run)
     attending job = lay_out(run);
     const attend_step *a = job.step;
     job.memory = cache_memory(run, a->cache);
-    run_light_tasks(run, run->rows, 4 * a->q.width, prepare_row, &job);
+    run_light_tasks(run, run->rows, 4 * (a->heads ? a->q.width : a->k.width), prepare_row, &job);
+    if (!a->heads)
+        return;
     if (run->rows > FEW_ROWS) {
         run_tasks(run, a->cache->heads * run->rows, attend_tiles, &job);
         return;

@@ -118,3 +118,52 @@ static void *keep(const step *s, carver *memory)
 }
 
 const step_code cpu_short_conv = {short_conv, reserve, keep};
+
+/* ---- join ---- */
+
+static void apply_norm(const kernels *k, float *out, const float *x, norm n, int width)
+{
+    k->scale(out, x, norm_factor(k, n, x, width), floats_of(n.gain), width);
+}
+
+static void make_line(const step_run *run, int r, float *line)
+{
+    const join_step *j = &run->step->join;
+    apply_norm(run->kernels, line, value_row(run, j->state, r), j->state_norms[0], j->in.width);
+    apply_norm(run->kernels, line, line, j->state_norms[1], j->in.width);
+}
+
+static float *ring_line(const step_run *run, const row *at, int index)
+{
+    const cache *ring = run->step->join.ring;
+    size_t slot = (size_t)at->sequence * (size_t)ring_slots(ring) + (size_t)(index % ring_slots(ring));
+    return (float *)cache_memory(run, ring) + slot * (size_t)ring->channels;
+}
+
+static void join_row(void *job, int r, int worker)
+{
+    (void)worker;
+    const step_run *run = job;
+    const join_step *j = &run->step->join;
+    const row *at = &run->batch->rows[r];
+    float *out = value_row(run, run->step->out, r), *before = out + j->in.width;
+    apply_norm(run->kernels, out, value_row(run, j->in, r), j->norm, j->in.width);
+    if (r && at[-1].sequence == at->sequence)
+        make_line(run, r - 1, before);
+    else if (at->index)
+        memcpy(before, ring_line(run, at, at->index - 1), (size_t)j->in.width * sizeof *before);
+    else
+        memset(before, 0, (size_t)j->in.width * sizeof *before);
+}
+
+static void join(const step_run *run)
+{
+    step_run job = *run;
+    const join_step *j = &run->step->join;
+    run_light_tasks(run, run->rows, 2 * run->step->out.width, join_row, &job);
+    for (const span *s = run->batch->spans; j->state.id && s < run->batch->spans + run->batch->span_count; s++)
+        for (int r = s->first + MAX(0, s->count - ring_slots(j->ring)); r < s->first + s->count; r++)
+            make_line(run, r, ring_line(run, &run->batch->rows[r], run->batch->rows[r].index));
+}
+
+const step_code cpu_join = {join};

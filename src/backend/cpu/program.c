@@ -29,6 +29,7 @@ static const step_code *const step_codes[STEP_KIND_COUNT] = {
     [STEP_EMBED] = &cpu_embed,   [STEP_PROJECT] = &cpu_project, [STEP_COMBINE] = &cpu_combine,
     [STEP_GATHER] = &cpu_gather, [STEP_ROUTE] = &cpu_route,     [STEP_EXPERTS] = &cpu_experts,
     [STEP_ATTEND] = &cpu_attend, [STEP_DELTA] = &cpu_delta,     [STEP_SHORT_CONV] = &cpu_short_conv,
+    [STEP_JOIN] = &cpu_join,
 };
 
 static int most_rows(const program *self, int value_id)
@@ -232,13 +233,14 @@ bool cpu_run(program *compiled, const batch *work, results *out, error *err)
 {
     (void)err;
     const plan *p = compiled->plan;
-    for (int i = 0; i < p->input_count; i++) {
+    for (int i = 0; i < p->input_count && !work->drafts; i++) {
         size_t count = (size_t)rows_of(p, work, p->inputs[i]) * (size_t)p->inputs[i].width;
         if (count)
             memcpy(compiled->values[p->inputs[i].id], work->inputs[i], count * sizeof(float));
     }
     bool flushed = machine_flush_subnormals(true);
-    for (int i = 0; i < p->step_count; i++) {
+    step_range steps = plan_steps_run(p, work->drafts);
+    for (int i = steps.first; i < steps.end; i++) {
         int64_t start_us = work->step_us ? clock_us() : 0;
         run_step(compiled, work, i);
         if (work->step_us)

@@ -46,7 +46,7 @@ typedef struct step_code {
 } step_code;
 
 extern const step_code cpu_embed, cpu_project, cpu_combine, cpu_gather, cpu_route, cpu_experts, cpu_attend, cpu_delta,
-    cpu_short_conv;
+    cpu_short_conv, cpu_join;
 
 /* Of one page, or of one sequence. */
 size_t cpu_page_bytes(const cache *c);

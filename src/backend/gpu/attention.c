@@ -129,6 +129,8 @@ void launch_attend(launcher *l, const step *s)
            : size <= 256 ? &kernel_store_256
                          : &kernel_store_576,
            {l->rows, DIVIDE_UP(heads, ROW_THREADS / WARP)}, ROW_THREADS);
+    if (!args.heads)
+        return;
 
     args.by_row = l->shape.spans == l->rows || l->rows <= FEW_ROWS;
     attend_shape shape = args.by_row ? (attend_shape){0} : shape_for(device, c, for_prompts, false);

@@ -43,6 +43,9 @@ static bool allocate(program *p, error *err)
     if (!p->reply)
         return false;
     gpu_clear(p->device->queue, p->base + p->tables_at, p->table_entries * sizeof *p->known_tables);
+    for (int i = 0; i < p->plan->cache_count; i++)
+        if (p->plan->caches[i]->is_hint)
+            gpu_clear(p->device->queue, p->base + p->caches[i].at, p->caches[i].second_at - p->caches[i].at);
     return gpu_wait(p->device->queue, err);
 }
 

@@ -30,12 +30,12 @@ message_layout layout_message(const program *p, const run_shape *shape)
     append(&m.bytes, (size_t)shape->rows * sizeof(row));
     m.spans_at = append(&m.bytes, (size_t)shape->spans * sizeof(span));
     m.wanted_at = append(&m.bytes, (size_t)shape->wanted * sizeof(int32_t));
-    for (int i = 0; i < steps->input_count; i++)
+    for (int i = 0; i < program_input_count(p, shape->drafts); i++)
         m.inputs_at[i] =
             append(&m.bytes, (size_t)rows_in(p, shape, steps->inputs[i]) * (size_t)steps->inputs[i].width * 4);
     m.lines_at = m.bytes;
-    for (int i = 0; i < p->host_embed_count; i++)
-        m.bytes += embedded_lines_bytes(p->host_embeds[i], shape->rows);
+    for (int i = 0; i < p->host_embed_count[shape->drafts]; i++)
+        m.bytes += embedded_lines_bytes(p->host_embeds[shape->drafts][i], shape->rows);
     for (int i = 0; i < steps->output_count; i++) {
         size_t row_bytes = shape->pick ? (size_t)shape->pick * sizeof(candidate) : (size_t)steps->outputs[i].width * 4;
         m.outputs_at[i] = append(&m.reply_bytes, (size_t)rows_in(p, shape, steps->outputs[i]) * row_bytes);
@@ -134,7 +134,7 @@ static void launch_step(launcher *l, const step *s)
     static void (*const launchers[STEP_KIND_COUNT])(launcher *, const step *) = {
         [STEP_EMBED] = launch_embed,   [STEP_PROJECT] = launch_project,       [STEP_COMBINE] = launch_combine,
         [STEP_GATHER] = launch_gather, [STEP_ROUTE] = launch_route,           [STEP_ATTEND] = launch_attend,
-        [STEP_DELTA] = launch_delta,   [STEP_SHORT_CONV] = launch_short_conv,
+        [STEP_DELTA] = launch_delta,   [STEP_SHORT_CONV] = launch_short_conv, [STEP_JOIN] = launch_join,
     };
     if (joins_next(l->p->plan, l->step))
         launch_experts(l, s, s + 1);
@@ -157,7 +157,7 @@ static void read_message(launcher *l)
     else if (!l->dry)
         gpu_copy(p->device->queue, program_address(p, p->message_at), p->message, l->message.bytes);
     l->next_waits = true; /* from here on, any kernel may read the batch before it awaits its inputs */
-    for (int i = 0; i < p->plan->input_count; i++) {
+    for (int i = 0; i < program_input_count(p, l->shape.drafts); i++) {
         value in = p->plan->inputs[i];
         gpu_target to = target_of(l, in);
         const uint32_t *from = program_address(p, p->message_at + l->message.inputs_at[i]);
@@ -204,7 +204,8 @@ void launch_run(launcher *l)
     l->lines_at = l->message.lines_at;
     l->step = -1;
     read_message(l);
-    for (l->step = 0; l->step < steps->step_count; l->step++) {
+    step_range range = plan_steps_run(steps, l->shape.drafts);
+    for (l->step = range.first; l->step < range.end; l->step++) {
         const step *s = steps->steps + l->step;
         l->rows = s->wanted_only ? l->shape.wanted : l->shape.rows;
         l->scratch_used = 0;

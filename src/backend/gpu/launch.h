@@ -113,3 +113,4 @@ bool attention_fits(const gpu_properties *device, const cache *c);
 void launch_attend(launcher *l, const step *s);
 void launch_delta(launcher *l, const step *s);
 void launch_short_conv(launcher *l, const step *s);
+void launch_join(launcher *l, const step *s);

@@ -76,9 +76,11 @@ static void note_uses_of_weights(program *p)
             placed(p, set->gate)->has_table = placed(p, set->up)->has_table = placed(p, set->down)->has_table = true;
         }
     }
-    for (const step *s = p->plan->steps; s < p->plan->steps + p->plan->step_count; s++)
+    for (const step *s = p->plan->steps; s < p->plan->steps + p->plan->step_count; s++) {
+        bool drafts = s >= p->plan->steps + plan_steps_run(p->plan, true).first;
         if (s->kind == STEP_EMBED && placed(p, s->embed.table)->on_host)
-            p->host_embeds[p->host_embed_count++] = s->embed.table;
+            p->host_embeds[drafts][p->host_embed_count[drafts]++] = s->embed.table;
+    }
 }
 
 static void place_weights(program *p)
@@ -165,7 +167,7 @@ static bool place_values(program *p, error *err)
 }
 
 /* What a run needs grows with its rows while its kernels stay the same, so the last of each range sets the sizes. */
-static void size_by_dry_runs(program *p)
+static void size_by_dry_runs(program *p, bool drafts)
 {
     const int ranges[] = {1, FEW_ROWS, MATVEC_ROWS, MOST_GEMM_ROWS, p->limits.rows};
     for (int i = 0; i < 2 * (int)COUNT_OF(ranges); i++) {
@@ -176,7 +178,8 @@ static void size_by_dry_runs(program *p)
                               .spans = MIN(rows, p->limits.sequences),
                               .pick = i % 2 && p->plan->output_count == 1 ? MAX_PICK : 0,
                               .longest_span = rows,
-                              .depth = 1 << 30};
+                              .depth = 1 << 30,
+                              .drafts = drafts};
         launch_run(&l);
         p->scratch_bytes = MAX(p->scratch_bytes, l.scratch_most);
         p->message_bytes = MAX(p->message_bytes, l.message.bytes);
@@ -199,11 +202,12 @@ bool program_lay_out(program *p, error *err)
             return false;
     p->weights = arena_alloc(&p->memory, (size_t)steps->weight_count, sizeof *p->weights);
     p->caches = arena_alloc(&p->memory, (size_t)steps->cache_count, sizeof *p->caches);
-    p->host_embeds = arena_alloc(&p->memory, (size_t)steps->step_count, sizeof(const weight *));
+    p->host_embeds[0] = arena_alloc(&p->memory, (size_t)steps->step_count, sizeof(const weight *));
     p->value_at = arena_alloc(&p->memory, (size_t)steps->value_count, sizeof *p->value_at);
     p->value_is_half = arena_alloc(&p->memory, (size_t)steps->value_count, sizeof *p->value_is_half);
-    if (!p->weights || !p->caches || !p->host_embeds || !p->value_at || !p->value_is_half)
+    if (!p->weights || !p->caches || !p->host_embeds[0] || !p->value_at || !p->value_is_half)
         return FAIL_NO_MEMORY(err);
+    p->host_embeds[1] = p->host_embeds[0] + plan_steps_run(steps, true).first;
 
     place_weights(p);
     p->need.weight_bytes = p->total_bytes;
@@ -211,7 +215,9 @@ bool program_lay_out(program *p, error *err)
     p->need.cache_bytes = p->total_bytes - p->need.weight_bytes;
     if (!place_values(p, err))
         return false;
-    size_by_dry_runs(p);
+    size_by_dry_runs(p, false);
+    if (steps->draft_steps)
+        size_by_dry_runs(p, true);
     p->table_entries = (size_t)steps->pool_count * (size_t)p->limits.sequences * (size_t)p->limits.table_length;
     p->tables_at = place(p, p->table_entries * sizeof(int32_t));
     p->message_at = place(p, p->message_bytes);

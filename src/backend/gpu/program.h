@@ -27,7 +27,7 @@ typedef struct run_shape {
     int rows, wanted, spans, pick;
     int longest_span;
     int depth; /* at least the cells that any row sees */
-    int profiled;
+    int profiled, drafts;
 } run_shape;
 
 /* The step of each kernel in a profiled run. */
@@ -55,8 +55,8 @@ struct program {
     memory_need need;
     placed_weight *weights;
     placed_cache *caches;
-    const weight **host_embeds; /* the table of each embed step that is on the host, in order */
-    int host_embed_count;
+    const weight **host_embeds[2]; /* by run_shape.drafts: the table of each embed step that is on the host, in order */
+    int host_embed_count[2];
     size_t *value_at;
     bool *value_is_half; /* written as f16, since only products read it */
     size_t codebooks_at, tables_at, message_at, stamps_at, scratch_at, total_bytes;
@@ -73,6 +73,11 @@ struct program {
 static inline void *program_address(const program *p, size_t at)
 {
     return p->base ? p->base + at : (void *)(uintptr_t)(at + 256); /* never NULL, which means "none" */
+}
+
+static inline int program_input_count(const program *p, bool drafts)
+{
+    return drafts ? 0 : p->plan->input_count;
 }
 
 /* layout.c: checks that the device can run the plan, and decides where everything goes. Touches no device memory. */

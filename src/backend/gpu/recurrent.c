@@ -1,4 +1,4 @@
-/* Launches kernels/recurrent.cu. */
+/* Launches the steps that keep a ring. */
 #include "backend/gpu/launch.h"
 
 static conv_args conv_of(const launcher *l, value in, const weight *taps, const cache *ring, value out)
@@ -17,6 +17,21 @@ void launch_short_conv(launcher *l, const step *s)
 {
     conv_args args = conv_of(l, s->short_conv.in, s->short_conv.taps, s->short_conv.ring, s->out);
     LAUNCH(l, args, &kernel_short_conv, {DIVIDE_UP(args.channels, ROW_THREADS), l->shape.spans}, ROW_THREADS);
+}
+
+void launch_join(launcher *l, const step *s)
+{
+    const join_step *j = &s->join;
+    int width = j->in.width;
+    join_args args = {.rows = rows_of(l),
+                      .spans = spans_of(l),
+                      .in = floats_of(l, j->in),
+                      .state = floats_of(l, j->state),
+                      .norm = norm_of(l, j->norm, width),
+                      .state_norms = {norm_of(l, j->state_norms[0], width), norm_of(l, j->state_norms[1], width)},
+                      .ring = program_address(l->p, cache_of(l, j->ring)->at),
+                      .out = target_of(l, s->out)};
+    LAUNCH(l, args, &kernel_join, {l->rows, 2}, ROW_THREADS, 2 * WARP * sizeof(float));
 }
 
 void launch_delta(launcher *l, const step *s)

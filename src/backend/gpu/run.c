@@ -14,8 +14,9 @@ static bool uses_graph(const run_shape *shape)
 
 static run_shape shape_of(const batch *work)
 {
-    run_shape shape = {work->row_count, work->wanted_count, work->span_count, work->pick,
-                       .profiled = work->step_us != NULL};
+    run_shape shape = {
+        work->row_count,       work->wanted_count, work->span_count, work->pick, .profiled = work->step_us != NULL,
+        .drafts = work->drafts};
     for (const span *s = work->spans; s < work->spans + work->span_count; s++) {
         shape.longest_span = MAX(shape.longest_span, s->count);
         shape.depth = MAX(shape.depth, work->rows[s->first].index + s->count);
@@ -57,15 +58,15 @@ static void write_message(program *p, const batch *work, const message_layout *m
     memcpy(p->message + m->spans_at, work->spans, (size_t)work->span_count * sizeof(span));
     if (work->wanted_count)
         memcpy(p->message + m->wanted_at, work->wanted, (size_t)work->wanted_count * sizeof(int32_t));
-    for (int i = 0; i < p->plan->input_count; i++) {
+    for (int i = 0; i < program_input_count(p, work->drafts); i++) {
         value in = p->plan->inputs[i];
         int rows = p->plan->values[in.id].wanted_only ? work->wanted_count : work->row_count;
         if (rows)
             memcpy(p->message + m->inputs_at[i], work->inputs[i], (size_t)rows * (size_t)in.width * sizeof(float));
     }
     uint8_t *lines = p->message + m->lines_at;
-    for (int i = 0; i < p->host_embed_count; i++) {
-        const weight *table = p->host_embeds[i];
+    for (int i = 0; i < p->host_embed_count[work->drafts]; i++) {
+        const weight *table = p->host_embeds[work->drafts][i];
         size_t line_bytes = weight_line_bytes(table);
         for (int r = 0; r < work->row_count; r++)
             memcpy(lines + (size_t)r * line_bytes, weight_line(table, 0, work->rows[r].token), line_bytes);

@@ -181,6 +181,8 @@ bool reference_attend(const run_view *run, const step *s)
 {
     const attend_step *a = &s->attend;
     float *floats = arena_alloc(run->scratch, (size_t)MAX(a->cache->key_size, a->cache->value_size), sizeof *floats);
+    if (!a->heads)
+        return floats && store_rows(run, a, floats);
     grid q = grid_load(run, a->q);
     grid out = grid_zeros(run, run->rows, s->out.width);
     if (!floats || !q.data || !out.data || (a->k.id && !store_rows(run, a, floats)))

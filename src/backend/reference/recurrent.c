@@ -1,4 +1,4 @@
-/* delta and short_conv. */
+/* delta, short_conv and join. */
 #include "backend/reference/steps.h"
 
 #include <assert.h>
@@ -79,6 +79,34 @@ bool reference_short_conv(const run_view *run, const step *s)
             grid_row(x, r)[i] *= c[i];
     }
     grid_store(run, x, s->out);
+    return true;
+}
+
+bool reference_join(const run_view *run, const step *s)
+{
+    const join_step *j = &s->join;
+    int width = j->in.width;
+    size_t line_bytes = (size_t)width * sizeof(double);
+    grid in = grid_load(run, j->in), out = grid_zeros(run, run->rows, 2 * width);
+    grid state = j->state.id ? grid_load(run, j->state) : in;
+    if (!in.data || !out.data || !state.data)
+        return false;
+    assert(j->state.id || run->batch->span_count == run->rows);
+    grid_norm(in, j->norm, width);
+    for (int r = 0; r < run->rows; r++) {
+        const row *at = &run->batch->rows[r];
+        grid ring = {sequence_memory(run, j->ring, at->sequence, reference_ring_bytes(j->ring)), ring_slots(j->ring),
+                     width};
+        memcpy(grid_row(out, r), grid_row(in, r), line_bytes);
+        if (at->index)
+            memcpy(grid_row(out, r) + width, grid_row(ring, (at->index - 1) % ring.rows), line_bytes);
+        if (!j->state.id)
+            continue;
+        double *line = memcpy(grid_row(ring, at->index % ring.rows), grid_row(state, r), line_bytes);
+        math_norm(line, width, j->state_norms[0]);
+        math_norm(line, width, j->state_norms[1]);
+    }
+    grid_store(run, out, s->out);
     return true;
 }
 

@@ -24,6 +24,7 @@ static bool (*const step_functions[STEP_KIND_COUNT])(const run_view *run, const 
     [STEP_EMBED] = reference_embed,   [STEP_PROJECT] = reference_project, [STEP_COMBINE] = reference_combine,
     [STEP_GATHER] = reference_gather, [STEP_ROUTE] = reference_route,     [STEP_EXPERTS] = reference_experts,
     [STEP_ATTEND] = reference_attend, [STEP_DELTA] = reference_delta,     [STEP_SHORT_CONV] = reference_short_conv,
+    [STEP_JOIN] = reference_join,
 };
 
 /* Sizes saturate at a figure that no allocation meets and that a plan's worth of sums cannot overflow. */
@@ -183,13 +184,15 @@ static bool run_program(program *compiled, const batch *work, results *out, erro
 {
     const plan *p = compiled->plan;
     assert_valid(work, &compiled->limits);
-    for (int i = 0; i < p->input_count; i++) {
+    for (int i = 0; i < p->input_count && !work->drafts; i++) {
         value in = p->inputs[i];
         size_t count = (size_t)rows_of(p, work, in) * (size_t)in.width;
         if (count)
             memcpy(compiled->values[in.id], work->inputs[i], count * sizeof(float));
     }
-    for (int i = 0; i < p->step_count; i++) {
+    step_range steps = plan_steps_run(p, work->drafts);
+    assert(steps.first < steps.end);
+    for (int i = steps.first; i < steps.end; i++) {
         int64_t start_us = clock_us();
         if (!run_step(compiled, work, &p->steps[i]))
             return FAIL_NO_MEMORY(err);

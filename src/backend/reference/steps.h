@@ -24,6 +24,7 @@ bool reference_experts(const run_view *run, const step *s);
 bool reference_attend(const run_view *run, const step *s);
 bool reference_delta(const run_view *run, const step *s);
 bool reference_short_conv(const run_view *run, const step *s);
+bool reference_join(const run_view *run, const step *s);
 
 /* The size of one page of a paged cache, or of one sequence's ring or matrix cache. */
 size_t reference_page_bytes(const cache *c);

@@ -205,6 +205,61 @@ static value reused_weight(trial *t, quant_type type, value x)
     return plan_project(t->builder, &gated);
 }
 
+static value join_layer(trial *t, quant_type type, value x)
+{
+    join_step args = {.in = trial_slice(t, 8, WIDTH, 3), .state = x, .norm = trial_norm(t, WIDTH)};
+    args.state_norms[0] = trial_norm(t, WIDTH);
+    args.state_norms[1] = trial_norm(t, -1);
+    args.ring = plan_cache(t->builder, &(cache){CACHE_RING, .channels = WIDTH, .taps = 2, .is_hint = true});
+    return project_back(t, type, plan_join(t->builder, &args), (value){0});
+}
+
+/* Drafts see the cells and lines that the other steps have only stored, and then their own. */
+static value mtp_model(trial *t, quant_type type, value x)
+{
+    plan_builder *b = t->builder;
+    t->vocabulary = 203;
+    t->pick = 10;
+    embed_step embed = {trial_matrix(t, type, WIDTH, t->vocabulary), 16};
+    project_step head = {.in = plan_gather(b, x), .w = {trial_matrix(t, type, WIDTH, t->vocabulary)}};
+    plan_output(b, plan_project(b, &head));
+
+    join_step join = {plan_embed(b, &embed), x, trial_norm(t, WIDTH)};
+    join.state_norms[0] = trial_norm(t, WIDTH);
+    join.state_norms[1] = trial_norm(t, WIDTH);
+    join.ring = plan_cache(b, &(cache){CACHE_RING, .channels = WIDTH, .taps = 2, .is_hint = true});
+    project_step mix = {.in = plan_join(b, &join), .w = {trial_matrix(t, type, 2 * WIDTH, WIDTH)}};
+    x = plan_project(b, &mix);
+    attend_step args = {.k = plan_slice(b, x, 0, HEAD), .v = plan_slice(b, x, HEAD, HEAD), .cache = paged_cache(t, 0)};
+    args.rope = trial_rope(t, HEAD / 2);
+    plan_attend(b, &args);
+
+    plan_begin_drafts(b);
+    join.in = plan_embed(b, &embed);
+    mix.in = plan_join(b, &(join_step){.in = join.in, .norm = join.norm, .ring = join.ring});
+    args.q = x = plan_project(b, &mix);
+    args.k = plan_slice(b, x, 0, HEAD);
+    args.v = plan_slice(b, x, HEAD, HEAD);
+    args.heads = WIDTH / HEAD;
+    args.scale = 0.03f;
+    join.state = project_back(t, type, plan_attend(b, &args), (value){0});
+    plan_join(b, &join);
+    head.in = plan_gather(b, join.state);
+    return plan_project(b, &head);
+}
+
+static void script_with_drafts(trial *t)
+{
+    const turn both = {{{0, 1}, {1, 1}}, .drafts = true};
+    trial_turn(t, &(turn){{{0, 70}, {1, 32}}, WANT_LAST});
+    trial_turn(t, &both);
+    trial_turn(t, &both);
+    trial_turn(t, &(turn){{{1, 16, .tentative = 16, .rejected = 16}}});
+    trial_turn(t, &(turn){{{1, 1}}, .drafts = true});
+    trial_turn(t, &(turn){{{0, 4, .tentative = 4, .rejected = 2}, {1, 1}}});
+    trial_turn(t, &both);
+}
+
 typedef struct layer_form {
     const char *name;
     value (*add)(trial *t, quant_type type, value x);
@@ -221,7 +276,9 @@ static const layer_form layer_forms[] = {
     {"model-part", model_part, trial_history},   {"mixture", mixture_layer, trial_exact_rows},
     {"gemma", gemma_layer, trial_exact_rows},    {"gemma-mixture", gemma_mixture_layer, trial_exact_rows},
     {"delta", delta_layer, trial_exact_rows},    {"latent", latent_layer, trial_exact_rows},
-    {"model", whole_model, trial_exact_rows},
+    {"model", whole_model, trial_exact_rows},    {"join", join_layer, trial_history},
+    {"join", join_layer, trial_exact_rows},      {"join-handed", join_layer, trial_handovers},
+    {"mtp", mtp_model, script_with_drafts},
 };
 
 static void layer_case(suite *s, const layer_form *f, quant_type type)

@@ -232,7 +232,8 @@ static void fill_input(const player *pl, int port, const batch *work, bool spoil
 
 static batch make_batch(player *pl, const turn *next, play_options options)
 {
-    batch work = {.rows = pl->rows, .spans = pl->spans, .wanted = pl->wanted, .pick = options.pick};
+    batch work = {
+        .rows = pl->rows, .spans = pl->spans, .wanted = pl->wanted, .drafts = next->drafts, .pick = options.pick};
     work.step_us = pl->trial->timed ? pl->step_us : NULL;
     for (int pool = 0; pool < pl->plan->pool_count; pool++) {
         work.pages[pool] = pl->tables[pool];
@@ -244,7 +245,7 @@ static batch make_batch(player *pl, const turn *next, play_options options)
     for (int r = 0; r < work.row_count; r++)
         if (is_wanted(next->wanted, r, work.row_count))
             pl->wanted[work.wanted_count++] = r;
-    for (int i = 0; i < pl->plan->input_count; i++) {
+    for (int i = 0; i < pl->plan->input_count && !next->drafts; i++) {
         fill_input(pl, i, &work, next->spoiled, options);
         work.inputs[i] = pl->inputs[i];
     }

@@ -58,7 +58,13 @@ trial *trial_begin(suite *s, const char *name_format, ...)
 void trial_end(trial *t, value out)
 {
     suite *s = t->owner;
-    plan_output(t->builder, out);
+    bool drafts = false;
+    for (int i = 0; i < t->turn_count; i++)
+        drafts |= t->turns[i].drafts;
+    if (drafts)
+        plan_end_drafts(t->builder, out);
+    else
+        plan_output(t->builder, out);
     const plan *p = plan_finish(t->builder);
     if (p && t->end_step)
         p = plan_part(p, t->first_step, t->end_step, &t->memory, &t->err);

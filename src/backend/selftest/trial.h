@@ -34,6 +34,7 @@ typedef struct turn {
     piece pieces[MAX_SEQUENCES]; /* up to the first with no rows */
     wanted_rows wanted;
     bool spoiled; /* every input is NaN, and the results may be anything but invalid routes */
+    bool drafts;  /* as in a batch */
     handing handed;
     uint8_t *draws; /* for each row, how often its inputs were drawn again; NULL for never */
 } turn;
@@ -71,7 +72,7 @@ typedef struct trial {
 /* NULL if the case is not to run. */
 PRINTF_LIKE(2) trial *trial_begin(suite *s, const char *name_format, ...);
 
-/* Makes `out` an output, runs the case, reports it and frees it. */
+/* Makes `out` an output, or the logits of the draft steps if a turn drafts. Runs the case, reports it and frees it. */
 void trial_end(trial *t, value out);
 
 /* ---- Data ---- */

@@ -377,6 +377,16 @@ typedef struct combine_args {
     int glu; /* of a product */
 } combine_args;
 
+typedef struct join_args {
+    uint64_t *stamp;
+    const row *rows;
+    const span *spans;
+    gpu_floats in, state;
+    gpu_norm norm, state_norms[2]; /* each as wide as a line, also if it is off */
+    float *ring;                   /* [sequence][RING_SLOTS][channel] */
+    gpu_target out;
+} join_args;
+
 /* Rows of 32-bit words; row r comes from row which[r], if there is such a list. */
 typedef struct copy_args {
     uint64_t *stamp;
@@ -423,7 +433,7 @@ extern const gpu_kernel kernel_route, kernel_group, kernel_sort, kernel_mix;
 extern const gpu_kernel kernel_store_128, kernel_store_256, kernel_store_576; /* by the largest head */
 extern const gpu_kernel kernel_attend_64, kernel_attend_128, kernel_attend_256, kernel_attend_512, kernel_attend_any;
 extern const gpu_kernel kernel_prompt_64, kernel_prompt_128, kernel_prompt_256, kernel_prompt_any, kernel_merge;
-extern const gpu_kernel kernel_delta, kernel_delta_scan, kernel_delta_finish, kernel_short_conv;
+extern const gpu_kernel kernel_delta, kernel_delta_scan, kernel_delta_finish, kernel_short_conv, kernel_join;
 extern const gpu_kernel kernel_combine, kernel_combine_fours, kernel_combine_product;
 extern const gpu_kernel kernel_copy, kernel_peaks, kernel_pick, kernel_sweep;
 

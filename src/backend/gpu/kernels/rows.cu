@@ -142,6 +142,73 @@ DEVICE void combine_product(const combine_args &a)
     store(a.out, row, column, a.scale * (a.glu ? apply_glu(a.glu, left, right) : left * right));
 }
 
+DEVICE float gain_at(const gpu_norm &n, int i)
+{
+    return n.gain ? n.gain[i] : 1;
+}
+
+/* x * factor * both gains is second(first(x)). */
+DEVICE float factor_of_two_norms(const float *x, const gpu_norm &first, const gpu_norm &second)
+{
+    float squares = 0, gained_squares = 0, *scratch = (float *)shared_memory();
+#pragma unroll 4
+    for (int i = thread_index(); i < first.width; i += ROW_THREADS) {
+        float gained = x[i] * gain_at(first, i);
+        squares = fmaf(x[i], x[i], squares);
+        gained_squares = fmaf(gained, gained, gained_squares);
+    }
+    squares = block_sum(squares, scratch);
+    gained_squares = block_sum(gained_squares, scratch + WARP);
+    float factor = first.epsilon != 0 ? norm_factor(squares, first) : 1;
+    return second.epsilon != 0 ? factor * norm_factor(gained_squares * factor * factor, second) : factor;
+}
+
+/* A row's line goes to the next row's result, and to the ring if it is among the span's last. The line before the span
+ * is fetched by the block that is about to overwrite it, if there is one. */
+DEVICE void pass_line_on(const join_args &a, const span &rows, int within)
+{
+    int width = a.norm.width, row_number = rows.first + within;
+    row start = a.rows[rows.first];
+    float *ring = a.ring + (size_t)start.sequence * RING_SLOTS * width;
+    if (within == max(rows.count / RING_SLOTS * RING_SLOTS - 1, 0)) {
+        const float *before = ring + (size_t)((start.index + RING_SLOTS - 1) % RING_SLOTS) * width;
+#pragma unroll 4
+        for (int i = thread_index(); i < width; i += ROW_THREADS)
+            store(a.out, rows.first, width + i, start.index ? before[i] : 0);
+    }
+    if (!a.state.data)
+        return;
+    const float *x = row_of(a.state, row_number);
+    float *line = ring + (size_t)((start.index + within) % RING_SLOTS) * width;
+    float factor = factor_of_two_norms(x, a.state_norms[0], a.state_norms[1]);
+#pragma unroll 4
+    for (int i = thread_index(); i < width; i += ROW_THREADS) {
+        float y = x[i] * gain_at(a.state_norms[0], i) * factor * gain_at(a.state_norms[1], i);
+        if (within + 1 < rows.count)
+            store(a.out, row_number + 1, width + i, y);
+        if (within >= rows.count - RING_SLOTS)
+            line[i] = y;
+    }
+}
+
+/* Grid: (row, half of the result). */
+DEVICE void join(const join_args &a)
+{
+    int row_number = (int)blockIdx.x;
+    const span *rows = a.spans;
+    while (row_number >= rows->first + rows->count)
+        rows++;
+    start_next_then_await(a.stamp);
+    if (blockIdx.y) {
+        pass_line_on(a, *rows, row_number - rows->first);
+        return;
+    }
+    normed_run in(a.in, a.norm, 0, (float *)shared_memory());
+#pragma unroll 4
+    for (int i = thread_index(); i < a.norm.width; i += ROW_THREADS)
+        store(a.out, row_number, i, in[i]);
+}
+
 /* Grid: (runs of ROW_THREADS words, row). */
 DEVICE void copy(const copy_args &a)
 {
@@ -171,5 +238,6 @@ KERNEL(finish, finish_args, ROW_THREADS, 1, finish)
 KERNEL(combine, combine_args, ROW_THREADS, 1, combine)
 KERNEL(combine_fours, combine_args, MOST_THREADS, 1, combine_fours)
 KERNEL(combine_product, combine_args, ROW_THREADS, 1, combine_product)
+KERNEL(join, join_args, ROW_THREADS, 1, join)
 KERNEL(copy, copy_args, ROW_THREADS, 1, copy)
 KERNEL(sweep, sweep_args, ROW_THREADS, 1, sweep)
