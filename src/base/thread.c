@@ -1,6 +1,7 @@
 #include "base/thread.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -45,6 +46,11 @@ void thread_join(thread *t)
     if (t)
         pthread_join(t->handle, NULL);
     free(t);
+}
+
+void thread_give_way(void)
+{
+    sched_yield();
 }
 
 monitor *monitor_open(error *err)

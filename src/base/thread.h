@@ -12,6 +12,9 @@ thread *thread_start(void (*body)(void *context), void *context, error *err);
 /* Waits for the body to return and frees the handle. Accepts NULL. */
 void thread_join(thread *t);
 
+/* Lets another thread have this core, if one is waiting. For loops that spin. */
+void thread_give_way(void);
+
 /* A lock, and a way to sleep until what it guards has changed. */
 typedef struct monitor monitor;
 

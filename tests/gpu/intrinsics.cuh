@@ -5,6 +5,7 @@
 
 #include <immintrin.h>
 #include <math.h>
+#include <sched.h>
 #include <string.h>
 
 #define DEVICE static inline
@@ -110,6 +111,26 @@ DEVICE void let_next_kernel_start()
 DEVICE uint64_t clock_ns()
 {
     return __rdtsc();
+}
+
+DEVICE void release_to_host(volatile uint32_t *signal, uint32_t value)
+{
+    __atomic_store_n(signal, value, __ATOMIC_RELEASE);
+}
+
+DEVICE uint32_t acquire_from_host(const volatile uint32_t *signal)
+{
+    return __atomic_load_n(signal, __ATOMIC_ACQUIRE);
+}
+
+DEVICE float4 load_from_host(const float4 *address)
+{
+    return *address;
+}
+
+DEVICE void rest_a_moment()
+{
+    sched_yield();
 }
 
 DEVICE void copy_async(void *to, const void *from, bool real = true)

@@ -2,10 +2,12 @@
 #include "backend/gpu/runtime.h"
 
 #include "base/bytes.h"
+#include "base/thread.h"
 #include "gpu/emulator.h"
 #include "quant/half.h"
 
 #include <assert.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,9 +23,18 @@ typedef struct recorded_launch {
     uint64_t args[128];
 } recorded_launch;
 
+/* A graph runs on a thread of its own, since it may wait for the host. All else is done at once. */
 struct gpu_queue {
-    gpu_graph *recording;
+    gpu_graph *recording, *replayed;
+    thread *player;
+    atomic_bool busy;
 };
+
+static void finish(gpu_queue *q)
+{
+    thread_join(q->player);
+    q->player = NULL;
+}
 
 gpu_properties emulated_properties = {4, 99 << 10, 100 << 10};
 
@@ -42,6 +53,8 @@ gpu_queue *gpu_queue_open(int device, error *err)
 
 void gpu_queue_close(gpu_queue *q)
 {
+    if (q)
+        finish(q);
     free(q);
 }
 
@@ -52,7 +65,40 @@ void gpu_enter(gpu_queue *q)
 
 bool gpu_wait(gpu_queue *q, error *err)
 {
+    finish(q);
     return !q->recording || FAIL(err, HEARTH_DEVICE, "waiting while a graph is recorded");
+}
+
+bool gpu_is_busy(gpu_queue *q)
+{
+    return q->busy;
+}
+
+gpu_mark *gpu_mark_open(gpu_queue *q)
+{
+    (void)q;
+    return calloc(1, sizeof(bool));
+}
+
+void gpu_mark_close(gpu_mark *mark)
+{
+    free(mark);
+}
+
+void gpu_set_mark(gpu_queue *q, gpu_mark *mark)
+{
+    assert(!q->recording);
+    *(bool *)mark = true;
+}
+
+void gpu_follow_mark(gpu_queue *q, gpu_mark *mark)
+{
+    assert(!q->recording && *(bool *)mark);
+}
+
+void gpu_wait_for_mark(gpu_queue *q, gpu_mark *mark)
+{
+    gpu_follow_mark(q, mark);
 }
 
 bool gpu_describe(gpu_queue *q, device_info *info, gpu_properties *properties, error *err)
@@ -87,15 +133,28 @@ void gpu_free(gpu_memory kind, void *memory)
     free(start);
 }
 
+const void *gpu_pin(int device, void *memory, size_t byte_count, error *err)
+{
+    (void)device, (void)byte_count, (void)err;
+    return memory;
+}
+
+void gpu_unpin(void *memory)
+{
+    assert(memory);
+}
+
 void gpu_copy(gpu_queue *q, void *to, const void *from, size_t byte_count)
 {
     assert(!q->recording);
+    finish(q);
     memcpy(to, from, byte_count);
 }
 
 void gpu_clear(gpu_queue *q, void *memory, size_t byte_count)
 {
     assert(!q->recording);
+    finish(q);
     memset(memory, 0, byte_count);
 }
 
@@ -111,6 +170,7 @@ void gpu_start(gpu_queue *q, const gpu_launch *launch, void *args, size_t args_b
     recorded_launch r = {*launch};
     assert(args_bytes <= sizeof r.args);
     memcpy(r.args, args, args_bytes);
+    finish(q);
     if (q->recording)
         bytes_append(&q->recording->launches, &r, sizeof r);
     else
@@ -143,11 +203,22 @@ gpu_graph *gpu_record_end(gpu_queue *q)
     return graph;
 }
 
+static void play(void *context)
+{
+    gpu_queue *q = context;
+    for (size_t at = 0; at < q->replayed->launches.length; at += sizeof(recorded_launch))
+        run((const recorded_launch *)(const void *)(q->replayed->launches.data + at));
+    q->busy = false;
+}
+
 void gpu_replay(gpu_queue *q, gpu_graph *graph)
 {
     assert(!q->recording && !graph->launches.failed);
-    for (size_t at = 0; at < graph->launches.length; at += sizeof(recorded_launch))
-        run((const recorded_launch *)(const void *)(graph->launches.data + at));
+    finish(q);
+    q->replayed = graph;
+    q->busy = true;
+    q->player = thread_start(play, q, NULL);
+    assert(q->player);
 }
 
 void gpu_graph_close(gpu_graph *graph)

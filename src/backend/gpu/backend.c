@@ -1,5 +1,5 @@
 /* The GPU backend as the engine sees it, and the life of a program. */
-#include "backend/gpu/program.h"
+#include "backend/gpu/tiers.h"
 
 #include "base/thread.h"
 
@@ -14,6 +14,8 @@ static void discard(program *p)
         return;
 
     gpu_enter(p->device->queue);
+    if (p->tiers)
+        tiers_detach(p);
     for (int i = 0; i < MAX_GRAPHS; i++)
         gpu_graph_close(p->graphs[i].graph);
     gpu_free(GPU_DEVICE_MEMORY, p->base);
@@ -58,7 +60,8 @@ static program *compile(backend *b, const plan *steps, const program_limits *lim
     }
     *p = (program){.device = (gpu_backend *)b, .plan = steps, .limits = *limits};
     gpu_enter(p->device->queue);
-    if (program_lay_out(p, err) && allocate(p, err) && program_upload(p, report, err))
+    if (program_lay_out(p, err) && allocate(p, err) && program_upload(p, report, err) &&
+        (!p->tiers || tiers_attach(p, report, err)))
         return p;
     discard(p);
     return NULL;

@@ -1,6 +1,6 @@
 /* Copies between the caches and their stored form. The two differ only in quantized pages, where a head's codes all
  * come before its scales, and Q8_0's codes have no sign (kernels/cells.cuh). */
-#include "backend/gpu/program.h"
+#include "backend/gpu/tiers.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -73,6 +73,8 @@ bool program_copy_cache(program *p, const cache_copy *copy, error *err)
 {
     const cache *c = p->plan->caches[copy->cache];
     gpu_enter(p->device->queue);
+    if (c->kind == CACHE_PAGED && p->tiers)
+        tiers_take_page(p, c->pool, copy->unit);
     if (c->kind == CACHE_RING)
         copy_ring(p, c, copy);
     else if (c->kind == CACHE_MATRIX)

@@ -2,7 +2,7 @@
  * and up, and down with the mix; the last two each choose the experts for themselves, which is quicker than waiting
  * for a kernel that does. A few rows have such a kernel, which also groups them by expert. Many rows are sorted by
  * expert and go through gemm. */
-#include "backend/gpu/launch.h"
+#include "backend/gpu/tiers.h"
 
 static const gpu_matrix no_matrix;
 
@@ -14,7 +14,8 @@ typedef struct expert_layer {
     gpu_target shared_hidden, shared_logit;
     gpu_finish finish;
     gpu_target out;
-    int launches_before; /* the run's count when the step began */
+    int launches_before;        /* the run's count when the step began */
+    const tier_layer *streamed; /* or NULL */
 } expert_layer;
 
 static gpu_routing routing_of(const launcher *l, const route_step *r, gpu_target products)
@@ -96,6 +97,7 @@ static void launch_few_rows(launcher *l, const expert_layer *layer)
     up.most_groups = down.most_groups = most_groups;
     up.finish.glu = layer->step->glu;
     up.input_is_old = l->launches > layer->launches_before;
+    l->next_waits = l->p->tiers && layer->in.single; /* it reads the table at its start */
     matvec_add_part(&up, matrix_of(l, set->gate, set->gate_bias), matrix_of(l, set->up, set->up_bias), hidden.halves,
                     0);
     launch_matvec(l, &up, 1);
@@ -107,6 +109,15 @@ static void launch_few_rows(launcher *l, const expert_layer *layer)
     matvec_add_part(&down, matrix_of(l, set->down, set->down_bias), matrix_of(l, layer->step->shared.down, NULL),
                     layer->out, 0);
     launch_matvec(l, &down, 1);
+}
+
+static void multiply_experts(launcher *l, gemm_args *up, gemm_args *down, int most_blocks, expert_chunk some)
+{
+    up->first_expert = down->first_expert = some.first;
+    up->end_expert = down->end_expert = some.end;
+    l->next_waits = l->p->tiers != NULL; /* for the copies too */
+    launch_gemm(l, up, most_blocks, 1);
+    launch_gemm(l, down, most_blocks, 1);
 }
 
 static void launch_many_rows(launcher *l, const expert_layer *layer)
@@ -137,14 +148,17 @@ static void launch_many_rows(launcher *l, const expert_layer *layer)
                     .blocks = sort.blocks,
                     .block_count = sort.block_count,
                     .row_at = sort.row_at};
-    launch_gemm(l, &up, most_blocks, 1);
     gemm_args down = {.w = matrix_of(l, set->down, set->down_bias),
                       .in = up.out.data,
                       .in_pitch = up.out.pitch,
                       .out = take_floats(l, pairs, width),
                       .blocks = sort.blocks,
                       .block_count = sort.block_count};
-    launch_gemm(l, &down, most_blocks, 1);
+    expert_chunk some = {0};
+    if (!layer->streamed)
+        multiply_experts(l, &up, &down, most_blocks, (expert_chunk){.end = layer->routing.experts});
+    while (layer->streamed && stream_next(l->p->tiers, layer->streamed, &some))
+        multiply_experts(l, &up, &down, most_blocks, some);
 
     mix.place = sort.place;
     mix.results = as_floats(down.out);
@@ -180,7 +194,7 @@ void launch_experts(launcher *l, const step *route, const step *s)
         }
         launch_first_products(l, &layer, same_input(r, e) ? r->router : NULL, products);
         layer.routing = routing_of(l, r, products);
-        if (!uses_matvec(l)) {
+        if (!uses_matvec(l) || (l->p->tiers && l->rows > FEW_ROWS)) {
             gpu_target routes = take_floats(l, l->rows, 2 * r->used);
             choose(l, layer.routing, routes);
             layer.routing.routes = as_floats(routes);
@@ -191,8 +205,11 @@ void launch_experts(launcher *l, const step *route, const step *s)
         layer.routing =
             (gpu_routing){floats_of(l, e->routes), .experts = e->routed.gate->matrices, .used = e->routes.width / 2};
     }
+    ask_args asked = l->p->tiers ? launch_ask(l, s, &layer.routing) : (ask_args){0};
+    layer.streamed = is_streamed(l, s) && !l->dry ? tiers_layer_of(l->p->tiers, s) : NULL;
     if (uses_matvec(l))
         launch_few_rows(l, &layer);
     else
         launch_many_rows(l, &layer);
+    launch_add_cpu(l, asked);
 }

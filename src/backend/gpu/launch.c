@@ -1,5 +1,5 @@
 /* A run from end to end, and the steps that need only one plain kernel. */
-#include "backend/gpu/launch.h"
+#include "backend/gpu/tiers.h"
 
 #include <string.h>
 
@@ -197,6 +197,15 @@ static void write_reply(launcher *l)
     }
 }
 
+/* Or the last of all, if there is none. */
+static int last_experts_step(const plan *steps, step_range range)
+{
+    for (int i = range.end - 1; i >= range.first; i--)
+        if (steps->steps[i].kind == STEP_EXPERTS)
+            return i;
+    return range.end - 1;
+}
+
 void launch_run(launcher *l)
 {
     const plan *steps = l->p->plan;
@@ -205,12 +214,15 @@ void launch_run(launcher *l)
     l->step = -1;
     read_message(l);
     step_range range = plan_steps_run(steps, l->shape.drafts);
+    int reporting_step = l->p->tiers ? last_experts_step(steps, range) : -1;
     for (l->step = range.first; l->step < range.end; l->step++) {
         const step *s = steps->steps + l->step;
         l->rows = s->wanted_only ? l->shape.wanted : l->shape.rows;
         l->scratch_used = 0;
         if (l->rows)
             launch_step(l, s);
+        if (l->step == reporting_step)
+            launch_report(l);
     }
     l->scratch_used = 0;
     write_reply(l);

@@ -42,6 +42,11 @@ void launch_run(launcher *l);
 /* Dry runs use the most rows of each range in which the choice of kernels is the same. */
 enum { MOST_GEMM_ROWS = 256 };
 
+static inline bool uses_graph(const run_shape *shape)
+{
+    return shape->rows <= FEW_ROWS || (shape->spans == shape->rows && shape->rows <= MOST_GEMM_ROWS);
+}
+
 /* Partial sums of a split product or attention stay within this, so that the room they need grows with the rows. */
 enum { SPLIT_BUDGET_BYTES = 16 << 20 };
 

@@ -1,10 +1,10 @@
 /* Checks a plan against what the kernels can do, and gives everything its place in one allocation:
  * weights, then caches, then the buffers of a run. */
-#include "backend/gpu/launch.h"
+#include "backend/gpu/tiers.h"
 
 enum { MOST_DELTA_TAPS = 4, MOST_EXPERT_GROUPS = WARP, MOST_GRID_SIDE = 65535 };
 
-static size_t place(program *p, size_t byte_count)
+size_t program_place(program *p, size_t byte_count)
 {
     size_t at = p->total_bytes;
     p->total_bytes += ROUND_UP(byte_count, 256);
@@ -71,9 +71,10 @@ static void note_uses_of_weights(program *p)
         step_parts parts = step_list_parts(s);
         for (int i = 0; i < parts.weight_count && s->kind != STEP_EMBED; i++)
             placed(p, parts.weights[i])->on_host = false;
-        if (s->kind == STEP_EXPERTS) {
-            const expert_set *set = &s->experts.routed;
-            placed(p, set->gate)->has_table = placed(p, set->up)->has_table = placed(p, set->down)->has_table = true;
+        for (int part = 0; part < EXPERT_PARTS && s->kind == STEP_EXPERTS; part++) {
+            placed_weight *routed = placed(p, expert_part(&s->experts.routed, part));
+            routed->has_table = true;
+            routed->in_tiers = p->limits.expert_tiers;
         }
     }
     for (const step *s = p->plan->steps; s < p->plan->steps + p->plan->step_count; s++) {
@@ -86,16 +87,17 @@ static void note_uses_of_weights(program *p)
 static void place_weights(program *p)
 {
     note_uses_of_weights(p);
-    p->codebooks_at = place(p, sizeof(gpu_codebooks));
+    p->codebooks_at = program_place(p, sizeof(gpu_codebooks));
     for (int i = 0; i < p->plan->weight_count; i++) {
         const weight *w = p->plan->weights[i];
         placed_weight *where = p->weights + i;
         if (where->on_host)
             continue;
         size_t rest_of_tile = (size_t)(ROUND_UP(w->outputs, TILE_LINES) - w->outputs) * weight_line_bytes(w);
-        where->at = place(p, weight_bytes(w) + rest_of_tile + WEIGHT_SLACK);
-        where->table_at = place(p, where->has_table ? (size_t)w->matrices * sizeof(void *) : 0);
-        where->scales_at = place(p, w->scales ? (size_t)w->matrices * sizeof(float) : 0);
+        where->at = program_place(p, where->in_tiers ? 0 : weight_bytes(w) + rest_of_tile + WEIGHT_SLACK);
+        where->table_at =
+            program_place(p, where->has_table && !where->in_tiers ? (size_t)w->matrices * sizeof(void *) : 0);
+        where->scales_at = program_place(p, w->scales ? (size_t)w->matrices * sizeof(float) : 0);
     }
 }
 
@@ -123,8 +125,8 @@ static void place_caches(program *p)
             first = sequences * heads * (size_t)c->key_size * (size_t)c->value_size * sizeof(float);
             second = sequences * heads * MAX_TENTATIVE * (DELTA_SIZE / DELTA_SLICE) * sizeof(delta_record);
         }
-        p->caches[i].at = place(p, first);
-        p->caches[i].second_at = place(p, second);
+        p->caches[i].at = program_place(p, first);
+        p->caches[i].second_at = program_place(p, second);
     }
 }
 
@@ -142,6 +144,7 @@ static void choose_formats(program *p)
                                     product_step->add.id != id && product_step->up.id != id;
         }
         p->value_is_half[s->out.id] = s->kind != STEP_EMBED && s->kind != STEP_GATHER && s->kind != STEP_ROUTE &&
+                                      !(s->kind == STEP_EXPERTS && p->tiers) &&
                                       steps->values[s->out.id].last_use < steps->step_count;
     }
 }
@@ -160,7 +163,7 @@ static bool place_values(program *p, error *err)
     }
     if (!plan_place_values(p->plan, sizes, p->value_at, &total))
         return FAIL_NO_MEMORY(err);
-    size_t start = place(p, total);
+    size_t start = program_place(p, total);
     for (int id = 1; id < p->plan->value_count; id++)
         p->value_at[id] += start;
     return true;
@@ -210,20 +213,20 @@ bool program_lay_out(program *p, error *err)
     p->host_embeds[1] = p->host_embeds[0] + plan_steps_run(steps, true).first;
 
     place_weights(p);
-    p->need.weight_bytes = p->total_bytes;
+    p->need.weight_bytes = p->uploaded_bytes = p->total_bytes;
     place_caches(p);
     p->need.cache_bytes = p->total_bytes - p->need.weight_bytes;
-    if (!place_values(p, err))
+    if ((p->limits.expert_tiers && !tiers_lay_out(p, err)) || !place_values(p, err))
         return false;
     size_by_dry_runs(p, false);
     if (steps->draft_steps)
         size_by_dry_runs(p, true);
     p->table_entries = (size_t)steps->pool_count * (size_t)p->limits.sequences * (size_t)p->limits.table_length;
-    p->tables_at = place(p, p->table_entries * sizeof(int32_t));
-    p->message_at = place(p, p->message_bytes);
-    p->stamps_at = place(p, (size_t)p->most_launches * sizeof(uint64_t));
-    p->scratch_at = place(p, p->scratch_bytes);
+    p->tables_at = program_place(p, p->table_entries * sizeof(int32_t));
+    p->message_at = program_place(p, p->message_bytes);
+    p->stamps_at = program_place(p, (size_t)p->most_launches * sizeof(uint64_t));
+    p->scratch_at = program_place(p, p->scratch_bytes);
     p->need.buffer_bytes = p->total_bytes - p->need.weight_bytes - p->need.cache_bytes;
-    p->need.host_bytes = p->message_bytes + p->reply_bytes + p->table_entries * sizeof(int32_t);
+    p->need.host_bytes += p->message_bytes + p->reply_bytes + p->table_entries * sizeof(int32_t);
     return true;
 }

@@ -14,6 +14,7 @@ typedef struct gpu_backend {
 typedef struct placed_weight {
     size_t at, table_at, scales_at;
     bool has_table; /* routed experts */
+    bool in_tiers;  /* the same, with only their table and scales here */
     bool on_host;   /* an embedding table that nothing else reads: each run sends the lines that it needs */
 } placed_weight;
 
@@ -45,6 +46,8 @@ typedef struct recorded_run {
 
 enum { MAX_GRAPHS = 48 };
 
+typedef struct gpu_tiers gpu_tiers;
+
 struct program {
     gpu_backend *device;
     const plan *plan;
@@ -54,6 +57,8 @@ struct program {
     uint8_t *base; /* on the device; NULL while only measuring */
     memory_need need;
     placed_weight *weights;
+    size_t uploaded_bytes; /* the start of the allocation */
+    gpu_tiers *tiers;      /* NULL if the program owns its experts */
     placed_cache *caches;
     const weight **host_embeds[2]; /* by run_shape.drafts: the table of each embed step that is on the host, in order */
     int host_embed_count[2];
@@ -82,6 +87,7 @@ static inline int program_input_count(const program *p, bool drafts)
 
 /* layout.c: checks that the device can run the plan, and decides where everything goes. Touches no device memory. */
 bool program_lay_out(program *p, error *err);
+size_t program_place(program *p, size_t byte_count);
 gpu_cells layout_cells(const cache *c, bool values);
 
 /* Rows of floats start at multiples of 16 bytes. */

@@ -1,16 +1,11 @@
 /* One run: the batch goes into a pinned message, a graph or a stream of kernels reads it, and the host waits once. */
-#include "backend/gpu/launch.h"
+#include "backend/gpu/tiers.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 /* The depth only sizes attention's grid. Rounding it up lets one graph serve many tokens. */
 enum { LEAST_DEPTH = 2 * PAGE_CELLS, DEPTH_GROWTH = 4 };
-
-static bool uses_graph(const run_shape *shape)
-{
-    return shape->rows <= FEW_ROWS || (shape->spans == shape->rows && shape->rows <= MOST_GEMM_ROWS);
-}
 
 static run_shape shape_of(const batch *work)
 {
@@ -46,6 +41,8 @@ static void update_page_tables(program *p, const batch *work)
             const int32_t *entries = work->pages[pool] + within;
             if (memcmp(p->known_tables + at, entries, count * sizeof *entries) == 0)
                 continue;
+            for (size_t i = 0; p->tiers && i < count; i++)
+                tiers_take_page(p, pool, entries[i]);
             memcpy(p->known_tables + at, entries, count * sizeof *entries);
             gpu_copy(p->device->queue, p->base + p->tables_at + at * sizeof *entries, entries, count * sizeof *entries);
         }
@@ -120,11 +117,14 @@ bool program_run(program *p, const batch *work, results *out, error *err)
     gpu_enter(queue);
     update_page_tables(p, work);
     write_message(p, work, &message);
+    if (p->tiers)
+        misses_begin_run(p, work, &shape);
     if (uses_graph(&shape))
         gpu_replay(queue, graph_for(p, &shape));
     else
         launch_run(&(launcher){.p = p, .shape = shape});
-    if (!gpu_wait(queue, err) || (work->step_us && !add_step_times(p, &shape, work->step_us, err)))
+    if (!(p->tiers ? misses_end_run(p, err) : gpu_wait(queue, err)) ||
+        (work->step_us && !add_step_times(p, &shape, work->step_us, err)))
         return false;
 
     *out = (results){.candidates = work->pick ? (const candidate *)p->reply : NULL};

@@ -19,6 +19,16 @@ gpu_queue *gpu_queue_open(int device, error *err);
 void gpu_queue_close(gpu_queue *q);
 void gpu_enter(gpu_queue *q);
 bool gpu_wait(gpu_queue *q, error *err);
+bool gpu_is_busy(gpu_queue *q);
+
+/* A point in a queue's work, for which another queue or the host can wait. */
+typedef struct gpu_mark gpu_mark;
+
+gpu_mark *gpu_mark_open(gpu_queue *q); /* NULL if the queue has failed */
+void gpu_mark_close(gpu_mark *mark);   /* accepts NULL */
+void gpu_set_mark(gpu_queue *q, gpu_mark *mark);
+void gpu_follow_mark(gpu_queue *q, gpu_mark *mark); /* later work waits for where it was last set */
+void gpu_wait_for_mark(gpu_queue *q, gpu_mark *mark);
 
 /* Fails if the kernels were not built for this chip. */
 bool gpu_describe(gpu_queue *q, device_info *info, gpu_properties *properties, error *err);
@@ -30,6 +40,10 @@ typedef enum gpu_memory {
 
 void *gpu_allocate(gpu_memory kind, size_t byte_count, error *err);
 void gpu_free(gpu_memory kind, void *memory); /* accepts NULL */
+
+/* Pins memory that the caller owns. Returns the address at which kernels see it, or NULL. */
+const void *gpu_pin(int device, void *memory, size_t byte_count, error *err);
+void gpu_unpin(void *memory);
 
 /* In any direction. Host memory that is not pinned may be reused at once. */
 void gpu_copy(gpu_queue *q, void *to, const void *from, size_t byte_count);

@@ -60,8 +60,9 @@ static size_t fill_weight(const program *p, const chunk *c, const weight *w, con
     size_t end = where->scales_at + (size_t)w->matrices * sizeof(float);
     if (where->on_host || where->at >= c->at + c->bytes || end <= c->at)
         return 0;
-    clear(c, where->at + weight_bytes(w), where->table_at);
-    for (int m = 0; m < w->matrices; m++) {
+    if (!where->in_tiers)
+        clear(c, where->at + weight_bytes(w), where->table_at);
+    for (int m = 0; m < w->matrices && !where->in_tiers; m++) {
         size_t at = where->at + (size_t)m * matrix_bytes;
         const uint8_t *address = p->base + at;
         copied += fill(c, at, weight_line(w, m, 0), matrix_bytes, w->mapped);
@@ -97,7 +98,7 @@ static void send_chunks(void *context)
     sender *s = context;
     upload *job = s->job;
     const program *p = job->p;
-    size_t all = p->need.weight_bytes;
+    size_t all = p->uploaded_bytes;
     gpu_queue *queue = gpu_queue_open(p->device->index, &s->failure);
     uint8_t *buffer = queue ? gpu_allocate(GPU_HOST_MEMORY, MIN(all, (size_t)CHUNK_BYTES), &s->failure) : NULL;
     s->failed = !buffer;
@@ -121,7 +122,7 @@ bool program_upload(program *p, progress report, error *err)
 {
     upload job = {.p = p};
     sender senders[MOST_SENDERS] = {{.job = &job, .report = report}};
-    int count = (int)MIN((size_t)MOST_SENDERS, DIVIDE_UP(p->need.weight_bytes, BYTES_PER_SENDER));
+    int count = (int)MIN((size_t)MOST_SENDERS, DIVIDE_UP(p->uploaded_bytes, BYTES_PER_SENDER));
     for (int i = 1; i < count; i++) { /* a thread that cannot start leaves its share to the others */
         senders[i].job = &job;
         senders[i].thread = thread_start(send_chunks, senders + i, NULL);
@@ -134,7 +135,7 @@ bool program_upload(program *p, progress report, error *err)
             return FAIL(err, senders[i].failure.status, "%s", senders[i].failure.message);
     size_t all = 0;
     for (int i = 0; i < p->plan->weight_count; i++)
-        all += weight_bytes(p->plan->weights[i]);
+        all += p->weights[i].in_tiers ? 0 : weight_bytes(p->plan->weights[i]);
     report_progress(senders, all);
     return true;
 }

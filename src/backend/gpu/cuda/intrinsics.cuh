@@ -137,6 +137,30 @@ DEVICE T load_constant(const T *address)
     return __ldg(address);
 }
 
+/* ---- Signals in the host's memory. Whole words, since not every bus has atomics ---- */
+
+DEVICE void release_to_host(volatile uint32_t *signal, uint32_t value)
+{
+    asm volatile("st.release.sys.u32 [%0], %1;" ::"l"(signal), "r"(value) : "memory");
+}
+
+DEVICE uint32_t acquire_from_host(const volatile uint32_t *signal)
+{
+    uint32_t value;
+    asm volatile("ld.acquire.sys.u32 %0, [%1];" : "=r"(value) : "l"(signal) : "memory");
+    return value;
+}
+
+DEVICE float4 load_from_host(const float4 *address)
+{
+    return __ldcv(address);
+}
+
+DEVICE void rest_a_moment()
+{
+    __nanosleep(20);
+}
+
 /* ---- Bytes and halves ---- */
 
 /* Each nibble of `selector` picks a byte of a (0 to 3) or b (4 to 7); with 8 added, that byte's top bit, repeated. */

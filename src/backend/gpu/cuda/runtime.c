@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MAX_KERNELS = 64 };
+enum { MAX_KERNELS = 96 };
 
 struct gpu_queue {
     int device, shared_per_block;
@@ -38,6 +38,7 @@ static bool describe(int device, device_info *info, error *err)
     *info = (device_info){.is_gpu = true};
     if (!succeeded(cudaGetDeviceProperties(&properties, device), "reading the device's properties", err))
         return false;
+    info->shares_ram = properties.integrated;
     snprintf(info->name, sizeof info->name, "CUDA%d", device);
     snprintf(info->description, sizeof info->description, "%.100s", properties.name);
     return succeeded(cudaSetDevice(device), "opening the device", err) &&
@@ -95,6 +96,39 @@ bool gpu_wait(gpu_queue *q, error *err)
     return !q->failed || FAIL(err, q->failure.status, "%s", q->failure.message);
 }
 
+bool gpu_is_busy(gpu_queue *q)
+{
+    return cudaStreamQuery(q->stream) == cudaErrorNotReady;
+}
+
+gpu_mark *gpu_mark_open(gpu_queue *q)
+{
+    cudaEvent_t event = NULL;
+    note(q, cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event");
+    return (gpu_mark *)event;
+}
+
+void gpu_mark_close(gpu_mark *mark)
+{
+    if (mark)
+        cudaEventDestroy((cudaEvent_t)mark);
+}
+
+void gpu_set_mark(gpu_queue *q, gpu_mark *mark)
+{
+    note(q, cudaEventRecord((cudaEvent_t)mark, q->stream), "setting an event");
+}
+
+void gpu_follow_mark(gpu_queue *q, gpu_mark *mark)
+{
+    note(q, cudaStreamWaitEvent(q->stream, (cudaEvent_t)mark, 0), "waiting for an event");
+}
+
+void gpu_wait_for_mark(gpu_queue *q, gpu_mark *mark)
+{
+    note(q, cudaEventSynchronize((cudaEvent_t)mark), "waiting for an event");
+}
+
 bool gpu_describe(gpu_queue *q, device_info *info, gpu_properties *properties, error *err)
 {
     struct cudaDeviceProp chip;
@@ -136,6 +170,24 @@ void gpu_free(gpu_memory kind, void *memory)
         cudaFreeHost(memory);
     else if (memory)
         cudaFree(memory);
+}
+
+const void *gpu_pin(int device, void *memory, size_t byte_count, error *err)
+{
+    void *view = NULL;
+    char doing[64];
+    snprintf(doing, sizeof doing, "pinning %zu MiB of host memory", DIVIDE_UP(byte_count, 1u << 20));
+    if (succeeded(cudaSetDevice(device), "opening the device", err) &&
+        succeeded(cudaHostRegister(memory, byte_count, cudaHostRegisterMapped | cudaHostRegisterPortable), doing,
+                  err) &&
+        !succeeded(cudaHostGetDevicePointer(&view, memory, 0), doing, err))
+        gpu_unpin(memory);
+    return view;
+}
+
+void gpu_unpin(void *memory)
+{
+    cudaHostUnregister(memory);
 }
 
 void gpu_copy(gpu_queue *q, void *to, const void *from, size_t byte_count)

@@ -231,7 +231,8 @@ typedef struct gemm_args {
     int group_pitch, group_columns; /* of `in` and `out`, for grouped matrices */
     const gemm_block *blocks;
     const int *block_count, *row_at;
-    int weights_at, up_at; /* in shared memory */
+    int first_expert, end_expert; /* blocks of others are left out */
+    int weights_at, up_at;        /* in shared memory */
     const gpu_codebooks *codebooks;
 } gemm_args;
 

@@ -95,6 +95,8 @@ DEVICE void gemm(const gemm_args &a)
         if ((int)blockIdx.y >= *a.block_count)
             return;
         job = a.blocks[blockIdx.y];
+        if (job.expert < a.first_expert || job.expert >= a.end_expert)
+            return;
     }
     int *rows = (int *)(shared_memory() + a.weights_at) - GEMM_ROWS;
     if (thread_index() < job.count)
