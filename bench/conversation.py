@@ -106,6 +106,7 @@ ACTIONS: dict[str, tuple[Callable[[Chat], Answer], bool]] = {
     "edit in the middle": (lambda chat: chat.edit(0.5), False),
 }
 RESTART = "next turn after a restart"
+START = "a short message, from the start of the process"
 
 
 def is_ready(url: str) -> bool:
@@ -145,10 +146,22 @@ def show(action: str, answers: list[Answer]) -> None:
     print(f"| {action} | {milliseconds:,.0f} | {f'{statistics.median_low(counts):,}' if counts else ''} |", flush=True)
 
 
+def start_and_ask(o: argparse.Namespace) -> Answer:
+    start = time.perf_counter()
+    with running(o.command, o.url):
+        chat = Chat(o.url, 0)
+        ready = time.perf_counter() - start
+        answer = chat.send([{"role": "user", "content": chat.prose(15)}])
+    return Answer(ready + answer.seconds, answer.read, answer.text)
+
+
 def play(o: argparse.Namespace) -> None:
+    print("| action | first token, ms | tokens read |\n| --- | ---: | ---: |")
+    if o.starts:
+        show(START, [start_and_ask(o) for _ in range(o.starts)])
+        return
     with running(o.command, o.url):
         chat = Chat(o.url, o.tokens)
-        print("| action | first token, ms | tokens read |\n| --- | ---: | ---: |")
         show("first reading", [chat.regenerate()])
         for name, (action, is_cheap) in ACTIONS.items():
             if name in o.only:
@@ -166,7 +179,10 @@ def main() -> int:
     add("--tokens", type=int, default=8000, help="about how long the chat is (%(default)s)")
     add("-r", "--repetitions", type=int, default=5, help="of each cheap action (%(default)s)")
     add("--only", action="append", choices=[*ACTIONS, RESTART], help="an action to play; may be repeated (all)")
+    add("--starts", type=int, default=0, metavar="N", help="only starts the server N times, and times its first token")
     o = parser.parse_args()
+    if o.starts and not o.command:
+        parser.error("--starts needs the server's command")
     o.only, o.repetitions = o.only or [*ACTIONS, RESTART], max(o.repetitions, 1)
     try:
         play(o)

@@ -149,3 +149,7 @@ def test_the_benchmark_plays_every_action(hearth_bin, synth, tmp_path):
     }
     assert len(read) == 8 and read["first reading"] > 1000 and read["regenerate"] == 1
     assert read["next turn after a restart"] < 100 < read["edit in the middle"]
+    words.insert(2, "--starts=1")
+    table = subprocess.run(list(map(str, words)), capture_output=True, text=True, check=True).stdout
+    (start,) = table.splitlines()[2:]
+    assert "start of the process" in start and int(start.split("|")[2].replace(",", "")) > 0
