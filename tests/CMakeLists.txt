@@ -25,6 +25,11 @@ set_target_properties(run_grammars PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_C
 target_include_directories(run_grammars PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(run_grammars PRIVATE hearth_grammar)
 
+# Beside the program, to find the same GPU modules.
+add_executable(mtp_logits oracle/driver/mtp_logits.c)
+set_target_properties(mtp_logits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_link_libraries(mtp_logits PRIVATE hearth_engine)
+
 if(HEARTH_GPU_EMULATOR)
     add_subdirectory(gpu)
 endif()

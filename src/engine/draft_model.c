@@ -3,14 +3,9 @@
 #include "base/log.h"
 #include "base/thread.h"
 
-#include <math.h>
 #include <stdlib.h>
 
-enum {
-    CANDIDATES = 40,        /* the usual top-k */
-    JUDGED_CANDIDATES = 10, /* llama.cpp holds --spec-draft-p-min against the softmax of so many */
-    ENDLESS_BACKLOG = 1 << 24,
-};
+enum { ENDLESS_BACKLOG = 1 << 24 };
 
 typedef struct reader {
     bool is_attached;
@@ -22,7 +17,6 @@ struct draft_model {
     draft_model_setup setup;
     sequence_set *sequences;
     bool is_recurrent;
-    sampler_scratch *scratch;
     int32_t *token_room;
     reader readers[];
 };
@@ -35,11 +29,11 @@ draft_model *draft_model_open(const draft_model_setup *setup, error *err)
         *d = (draft_model){*setup, runner_state(setup->steps)};
         d->token_room = malloc((size_t)where->context * sizeof *d->token_room);
         for (int i = 0; i < where->whole->cache_count; i++)
-            d->is_recurrent |= where->whole->caches[i]->kind != CACHE_PAGED;
+            d->is_recurrent |= cache_is_recurrent(where->whole->caches[i]);
     }
-    if (d && d->token_room ? (d->scratch = sampler_scratch_open(setup->main_vocabulary, err)) != NULL
-                           : FAIL_NO_MEMORY(err))
+    if (d && d->token_room)
         return d;
+    error_set(err, HEARTH_NO_MEMORY, "out of memory");
     draft_model_close(d);
     return NULL;
 }
@@ -48,7 +42,6 @@ void draft_model_close(draft_model *d)
 {
     if (!d)
         return;
-    sampler_scratch_close(d->scratch);
     free(d->token_room);
     free(d);
 }
@@ -140,26 +133,6 @@ static int add_rows(draft_model *d, const task *t, offer *o, int room)
     return rows.count;
 }
 
-static void add_token(draft_model *d, job *j, offer *o, const candidate *best, int count)
-{
-    candidate usable[CANDIDATES];
-    int usable_count = 0;
-    double total = 0, judged_total = 0;
-    for (const candidate *c = best; c < best + count && isfinite(c->logit); c++) {
-        if (c->id >= d->setup.main_vocabulary)
-            continue;
-        usable[usable_count++] = *c;
-        total += exp((double)c->logit - usable[0].logit);
-        judged_total = usable_count <= JUDGED_CANDIDATES ? total : judged_total;
-    }
-    o->is_growing = usable_count && 1 / judged_total >= d->setup.least_probability;
-    if (!o->is_growing)
-        return;
-    candidate chosen = usable[job_foresee(j, o->count, usable, usable_count, d->scratch)];
-    o->tokens[o->count] = chosen.id;
-    o->confidences[o->count++] = (float)(exp((double)chosen.logit - usable[0].logit) / total);
-}
-
 static void give_up(draft_model *d, int sequence, offer *o, const error *why)
 {
     log_line(LOG_NOTICE, "the reply goes on without the draft model: %s", why->message);
@@ -168,9 +141,9 @@ static void give_up(draft_model *d, int sequence, offer *o, const error *why)
     o->is_growing = false;
 }
 
-draft_run draft_model_extend(draft_model *d, task *const *tasks, offer *offers, int count)
+draft_run draft_model_extend(draft_model *d, const draft_chooser *chooser, task *const *tasks, offer *offers, int count)
 {
-    int added[MAX_DRAFT], pick = MIN(CANDIDATES, d->setup.vocabulary);
+    int added[MAX_DRAFT], pick = MIN(DRAFT_CANDIDATES, d->setup.vocabulary);
     draft_run run = {0};
     for (int i = 0; i < count; i++)
         run.rows += added[i] =
@@ -191,7 +164,7 @@ draft_run draft_model_extend(draft_model *d, task *const *tasks, offer *offers, 
             memory_after_run(d->setup.conversations, sequence);
         }
         if (offers[i].is_growing)
-            add_token(d, tasks[i]->work, &offers[i], out.candidates + wanted++ * (size_t)pick, pick);
+            draft_choose(chooser, tasks[i]->work, &offers[i], out.candidates + wanted++ * (size_t)pick, pick);
     }
     return run;
 }

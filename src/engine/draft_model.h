@@ -2,7 +2,7 @@
  * when it is asked to draft. Nothing here makes a request fail. For the engine's thread. */
 #pragma once
 
-#include "draft/tuner.h"
+#include "engine/draft_choice.h"
 #include "engine/runner.h"
 #include "engine/task.h"
 
@@ -13,8 +13,7 @@ typedef struct draft_model_setup {
     const placement *where;
     runner *steps;
     memory *conversations;
-    int vocabulary, main_vocabulary;
-    float least_probability; /* a draft ends before a position where no token has this much */
+    int vocabulary;
 } draft_model_setup;
 
 draft_model *draft_model_open(const draft_model_setup *setup, error *err);
@@ -24,7 +23,8 @@ void draft_model_close(draft_model *d);
 int draft_model_backlog(draft_model *d, const task *t);
 
 /* As a round's `extend`. An offer whose backlog is longer than a run stops growing, and is nearer next time. */
-draft_run draft_model_extend(draft_model *d, task *const *tasks, offer *offers, int count);
+draft_run draft_model_extend(draft_model *d, const draft_chooser *chooser, task *const *tasks, offer *offers,
+                             int count);
 
 /* After a round: drops the drafted rows that the task has not taken. Its first `unchanged` tokens, which are fewer
  * than it has, are as they were; -1 if they have been shifted. */

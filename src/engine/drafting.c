@@ -15,12 +15,18 @@ enum {
 struct drafting {
     drafting_setup setup;
     tuner tuner;
+    draft_chooser chooser;
     int unsaved_rounds;
     task *const *tasks; /* of the round in progress */
     int count;
     offer offers[MAX_DRAFT];
     ngram_index indexes[]; /* for each sequence */
 };
+
+static bool has_network(const drafting *d)
+{
+    return d->setup.model || d->setup.block.steps;
+}
 
 drafting *drafting_open(const drafting_setup *setup, error *err)
 {
@@ -31,8 +37,11 @@ drafting *drafting_open(const drafting_setup *setup, error *err)
     }
     d->setup = *setup;
     tuner_start(&d->tuner, setup->lengths);
-    if (!setup->store || store_load(setup->store, setup->subject, &d->tuner, setup->store_is_named ? err : NULL) ||
-        !setup->store_is_named)
+    d->chooser = (draft_chooser){setup->vocabulary, setup->least_probability};
+    bool is_ready = !setup->store ||
+                    store_load(setup->store, setup->subject, &d->tuner, setup->store_is_named ? err : NULL) ||
+                    !setup->store_is_named;
+    if (is_ready && (!has_network(d) || (d->chooser.scratch = sampler_scratch_open(setup->vocabulary, err))))
         return d;
     free(d);
     return NULL;
@@ -51,8 +60,11 @@ static void save(drafting *d)
 
 void drafting_close(drafting *d)
 {
-    if (d && d->unsaved_rounds >= LEAST_SAVED_ROUNDS)
+    if (!d)
+        return;
+    if (d->unsaved_rounds >= LEAST_SAVED_ROUNDS)
         save(d);
+    sampler_scratch_close(d->chooser.scratch);
     free(d);
 }
 
@@ -91,7 +103,8 @@ static void begin_offer(drafting *d, const task *t, offer *o)
 static draft_run extend(void *context)
 {
     drafting *d = context;
-    return draft_model_extend(d->setup.model, d->tasks, d->offers, d->count);
+    return d->setup.model ? draft_model_extend(d->setup.model, &d->chooser, d->tasks, d->offers, d->count)
+                          : draft_block_extend(&d->setup.block, &d->chooser, d->tasks, d->offers, d->count);
 }
 
 const offer *drafting_propose(drafting *d, task *const *tasks, int count, int spare_pages)
@@ -100,13 +113,15 @@ const offer *drafting_propose(drafting *d, task *const *tasks, int count, int sp
         return NULL;
     d->tasks = tasks;
     d->count = count;
-    draft_round round = {d->offers, count, d->setup.rows, .extend = d->setup.model ? extend : NULL, .context = d};
+    draft_round round = {d->offers, count, d->setup.rows, .extend = has_network(d) ? extend : NULL, .context = d};
     for (int i = 0; i < count; i++) {
         d->offers[i] = (offer){.room = room_for(d, tasks[i], count, &spare_pages)};
         begin_offer(d, tasks[i], &d->offers[i]);
         round.depth = MAX(round.depth, task_length(tasks[i]));
     }
     tuner_plan(&d->tuner, &round);
+    if (d->setup.block.steps)
+        draft_block_withdraw(&d->setup.block, tasks, count);
     return d->offers;
 }
 

@@ -1,6 +1,7 @@
 /* Gives the stepper drafts for its replies, and learns from what becomes of them. For the engine's thread. */
 #pragma once
 
+#include "engine/draft_block.h"
 #include "engine/draft_model.h"
 
 typedef struct drafting drafting;
@@ -8,8 +9,10 @@ typedef struct drafting drafting;
 typedef struct drafting_setup {
     tuner_settings lengths;
     bool uses_ngrams;
-    draft_model *model; /* borrowed, or NULL */
-    int context, sequences;
+    draft_model *model;      /* borrowed, or NULL */
+    draft_block block;       /* only without a model */
+    float least_probability; /* as in a draft_chooser */
+    int vocabulary, context, sequences;
     int rows;            /* the most in a step with drafts */
     const char *store;   /* borrowed, or NULL */
     bool store_is_named; /* by the user, so it may be some other file */

@@ -17,11 +17,13 @@ typedef enum pooling { POOLING_NONE, POOLING_MEAN, POOLING_CLS, POOLING_LAST, PO
 
 typedef struct draft_parts {
     bool uses_ngrams, uses_model;
+    source *mtp_file; /* NULL without an MTP block; else the model's file, or `file` */
     tuner_settings lengths;
     drafting *rounds; /* NULL without drafts */
 
+    source *file; /* as -md names it */
+
     /* Of the draft model. */
-    source *file;
     model_options shapes;
     model *network;
     backend *own_device, *own_host; /* where the main model's do not serve */
@@ -104,8 +106,9 @@ fingerprint engine_identify(const hearth_model *m, const hearth_options *options
 size_t engine_conversation_bytes(const hearth_model *m, int asked_mib);
 bool engine_open_conversations(hearth_model *m, const hearth_options *options, fingerprint identity, error *err);
 
-/* Reads the options about drafts and a draft model's shapes, once the devices are open; later, loads and starts. */
-bool engine_plan_drafts(hearth_model *m, const hearth_options *options, const model_options *shapes, error *err);
+/* Reads the options about drafts and a draft model's shapes, once the devices are open. An MTP block is added to
+ * `shapes` and to the model's plan. Later, loads and starts. */
+bool engine_plan_drafts(hearth_model *m, const hearth_options *options, model_options *shapes, error *err);
 bool engine_start_drafts(hearth_model *m, const hearth_options *options, fingerprint identity, error *err);
 void engine_close_drafts(hearth_model *m);
 

@@ -40,15 +40,25 @@ static bool is_planned(const plan *p, const char *name)
 }
 
 /* One that would have to be computed only for this counts by its name. */
-static fingerprint add_tensor(fingerprint sum, const hearth_model *m, const source_tensor *t, bool whole)
+static fingerprint add_tensor(fingerprint sum, const hearth_model *m, source *file, const source_tensor *t, bool whole)
 {
     const int64_t shape[] = {t->type, t->shape[0], t->shape[1], t->shape[2], t->shape[3]};
     sum = fingerprint_add(add_text(sum, t->name), shape, sizeof shape);
-    const char *data = t->mapped || is_planned(m->network->plan, t->name) ? source_tensor_data(m->file, t, NULL) : NULL;
+    const char *data = t->mapped || is_planned(m->network->plan, t->name) ? source_tensor_data(file, t, NULL) : NULL;
     if (data && (whole || t->bytes <= WHOLE_TENSOR_BYTES))
         return fingerprint_add(sum, data, t->bytes);
     for (size_t i = 0; data && i < SAMPLES; i++)
         sum = fingerprint_add(sum, data + (t->bytes - SAMPLE_BYTES) / (SAMPLES - 1) * i, SAMPLE_BYTES);
+    return sum;
+}
+
+/* Its cache is part of each page. */
+static fingerprint add_mtp_block(fingerprint sum, const hearth_model *m, source *file)
+{
+    sum = add_text(sum, "mtp");
+    for (size_t i = 0; file != m->file && i < source_tensor_count(file); i++)
+        if (strncmp(source_tensor_at(file, i)->name, "blk.", strlen("blk.")) == 0)
+            sum = add_tensor(sum, m, file, source_tensor_at(file, i), false);
     return sum;
 }
 
@@ -81,7 +91,9 @@ fingerprint engine_identify(const hearth_model *m, const hearth_options *o)
     bool whole = m->info.file_bytes <= WHOLE_MODEL_BYTES;
     fingerprint sum = sum_keys(m->file, m->network->architecture);
     for (size_t i = 0; i < source_tensor_count(m->file); i++)
-        sum = add_tensor(sum, m, source_tensor_at(m->file, i), whole);
+        sum = add_tensor(sum, m, m->file, source_tensor_at(m->file, i), whole);
+    if (m->draft.mtp_file)
+        sum = add_mtp_block(sum, m, m->draft.mtp_file);
     file_facts facts;
     if (!whole && o->path && private_file_describe(o->path, &facts))
         sum = fingerprint_add(sum, &facts.changed_ns, sizeof facts.changed_ns);

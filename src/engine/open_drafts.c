@@ -1,4 +1,4 @@
-/* The options about drafts, and the opening of a draft model beside the main one. */
+/* The options about drafts, and the opening of an MTP block or a draft model beside the main one. */
 #include "backend/devices.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -20,7 +20,7 @@ enum {
 
 /* ---- Options ---- */
 
-typedef enum draft_type { TYPE_NONE, TYPE_NGRAM, TYPE_MODEL, TYPE_MISSING } draft_type;
+typedef enum draft_type { TYPE_NONE, TYPE_NGRAM, TYPE_MODEL, TYPE_MTP, TYPE_MISSING, TYPE_COUNT } draft_type;
 
 static const struct {
     const char *name;
@@ -33,7 +33,7 @@ static const struct {
     {"ngram-mod", TYPE_NGRAM},
     {"ngram-cache", TYPE_NGRAM},
     {"draft-simple", TYPE_MODEL},
-    {"draft-mtp", TYPE_MISSING},
+    {"draft-mtp", TYPE_MTP},
     {"draft-eagle3", TYPE_MISSING},
     {"draft-dflash", TYPE_MISSING},
     {"draft-dflash2", TYPE_MISSING},
@@ -42,7 +42,7 @@ static const struct {
 };
 
 /* Drafts change only speed, so a script that asks for a missing kind still starts. */
-static bool read_types(draft_parts *d, const char *list, error *err)
+static bool read_types(const char *list, bool asked[TYPE_COUNT], error *err)
 {
     for (size_t length;; list += length + 1) {
         size_t i = 0;
@@ -51,18 +51,17 @@ static bool read_types(draft_parts *d, const char *list, error *err)
             i++;
         if (i == COUNT_OF(types))
             return FAIL(err, HEARTH_INVALID,
-                        "the draft type \"%.*s\" is unknown; Hearth has none, ngram-simple and draft-simple",
+                        "the draft type \"%.*s\" is unknown; Hearth has none, ngram-simple, draft-mtp and draft-simple",
                         (int)MIN(length, 40), list);
         if (types[i].type == TYPE_MISSING)
             log_line(LOG_NOTICE, "Hearth lacks %s, and drafts from n-grams in its place", types[i].name);
-        d->uses_ngrams |= types[i].type == TYPE_NGRAM || types[i].type == TYPE_MISSING;
-        d->uses_model |= types[i].type == TYPE_MODEL;
+        asked[types[i].type == TYPE_MISSING ? TYPE_NGRAM : types[i].type] = true;
         if (!list[length])
             return true;
     }
 }
 
-static bool read_options(draft_parts *d, const hearth_options *o, error *err)
+static bool read_lengths(draft_parts *d, const hearth_options *o, error *err)
 {
     int most = o->draft_most ? o->draft_most : o->draft_fixed ? MAX(FIXED_DRAFT, o->draft_least) : MAX_DRAFT;
     if (o->draft_least < 0 || (most > 0 && o->draft_least > MIN(most, MAX_DRAFT)))
@@ -74,28 +73,61 @@ static bool read_options(draft_parts *d, const hearth_options *o, error *err)
         return FAIL(err, HEARTH_INVALID, "the path for the estimates of drafts is empty");
     if (o->draft_most > MAX_DRAFT)
         log_line(LOG_NOTICE, "a draft has at most %d tokens, not %d", MAX_DRAFT, most);
-    d->uses_ngrams = !o->draft_types;
-    d->uses_model = !o->draft_types && o->draft_path;
-    if (o->draft_types && !read_types(d, o->draft_types, err))
-        return false;
-    if (d->uses_model && !o->draft_path)
-        return FAIL(err, HEARTH_INVALID, "draft-simple needs a draft model (-md)");
-    if (most < 0 || o->embeddings)
-        d->uses_ngrams = d->uses_model = false;
-    if (o->draft_path && !d->uses_model)
-        log_line(LOG_NOTICE, "the draft model is not loaded, since draft-simple is not in use");
-    d->lengths =
-        (tuner_settings){o->draft_least, d->uses_ngrams || d->uses_model ? MIN(most, MAX_DRAFT) : 0, o->draft_fixed};
+    d->lengths = (tuner_settings){o->draft_least, o->embeddings ? 0 : MAX(MIN(most, MAX_DRAFT), 0), o->draft_fixed};
     return true;
 }
 
-/* ---- The draft model's shapes and devices ---- */
-
-static bool check_vocabulary(const hearth_model *m, error *err)
+static bool blame_draft_model(error *err)
 {
-    int size = m->draft.network->vocabulary, main_size = m->network->vocabulary;
-    if (abs(size - main_size) > MOST_EXTRA_TOKENS)
-        return FAIL(err, HEARTH_INVALID, "its vocabulary has %d tokens, and the main model's %d", size, main_size);
+    error_prefix(err, "the draft model");
+    return false;
+}
+
+/* The file of -md is a draft model, unless it holds only an MTP block or only draft-mtp can use it. */
+static bool choose_by_file(draft_parts *d, const hearth_options *o, const bool asked[TYPE_COUNT], error *err)
+{
+    if (!(d->file = source_open(o->draft_path, err)))
+        return blame_draft_model(err);
+    mtp_content content = model_find_mtp(d->file);
+    d->uses_model = asked[TYPE_MODEL] && content != MTP_ALONE;
+    if (d->uses_model && asked[TYPE_MTP] && o->draft_types)
+        log_line(LOG_NOTICE, "the draft model drafts in place of an MTP block");
+    if (d->uses_model)
+        return true;
+    d->mtp_file = d->file;
+    if (!asked[TYPE_MTP])
+        return FAIL(err, HEARTH_INVALID, "%s holds only an MTP block, which needs draft-mtp", o->draft_path);
+    return content != MTP_NONE || FAIL(err, HEARTH_INVALID, "%s has no MTP block for draft-mtp", o->draft_path);
+}
+
+static bool choose_drafters(hearth_model *m, const hearth_options *o, error *err)
+{
+    draft_parts *d = &m->draft;
+    bool all = !o->draft_types, asked[TYPE_COUNT] = {[TYPE_NGRAM] = all, [TYPE_MODEL] = all, [TYPE_MTP] = all};
+    if (!all && !read_types(o->draft_types, asked, err))
+        return false;
+    if (!all && asked[TYPE_MODEL] && !o->draft_path)
+        return FAIL(err, HEARTH_INVALID, "draft-simple needs a draft model (-md)");
+    if (!d->lengths.most)
+        memset(asked, 0, sizeof asked);
+    d->uses_ngrams = asked[TYPE_NGRAM];
+    if (o->draft_path && (asked[TYPE_MODEL] || asked[TYPE_MTP]))
+        return choose_by_file(d, o, asked, err);
+    if (o->draft_path)
+        log_line(LOG_NOTICE, "the draft model is not loaded, since neither draft-simple nor draft-mtp is in use");
+    if (asked[TYPE_MTP] && model_find_mtp(m->file) != MTP_NONE) {
+        d->mtp_file = m->file;
+    } else if (asked[TYPE_MTP] && !all) {
+        log_line(LOG_NOTICE, "the model has no MTP block, so n-grams draft in its place; -md can name a block's file");
+        d->uses_ngrams = true;
+    }
+    return true;
+}
+
+/* ---- Shapes and devices ---- */
+
+static bool check_tokens(const hearth_model *m, error *err)
+{
     const source_key *own = source_find_key(m->draft.file, "tokenizer.ggml.tokens");
     const source_key *others = source_find_key(m->file, "tokenizer.ggml.tokens");
     key_text a, b;
@@ -105,6 +137,14 @@ static bool check_vocabulary(const hearth_model *m, error *err)
                         "its vocabulary differs: token %zu is '%.40s', and the main model's '%.40s'", i, a.data,
                         b.data);
     return true;
+}
+
+static bool check_vocabulary(const hearth_model *m, error *err)
+{
+    int size = m->draft.network->vocabulary, main_size = m->network->vocabulary;
+    if (abs(size - main_size) > MOST_EXTRA_TOKENS)
+        return FAIL(err, HEARTH_INVALID, "its vocabulary has %d tokens, and the main model's %d", size, main_size);
+    return check_tokens(m, err);
 }
 
 static bool is_named(const backend *b, const char *name)
@@ -140,8 +180,7 @@ static bool read_shapes(hearth_model *m, const hearth_options *o, const model_op
 {
     draft_parts *d = &m->draft;
     d->shapes = (model_options){main_shapes->key_type, main_shapes->value_type, o->context, .shapes_only = true};
-    d->file = source_open(o->draft_path, err);
-    d->network = d->file ? model_open(d->file, &d->shapes, err) : NULL;
+    d->network = model_open(d->file, &d->shapes, err);
     if (!d->network || !check_vocabulary(m, err))
         return false;
     d->wish = (placement_wish){.whole = d->network->plan,
@@ -153,16 +192,37 @@ static bool read_shapes(hearth_model *m, const hearth_options *o, const model_op
     return open_devices(m, o, err);
 }
 
-static bool blame_draft_model(error *err)
+/* A block that nobody asked for does not keep its model from running. */
+static bool add_mtp_block(hearth_model *m, const hearth_options *o, model_options *shapes, error *err)
 {
-    error_prefix(err, "the draft model");
-    return false;
+    draft_parts *d = &m->draft;
+    error why;
+    shapes->mtp_file = d->mtp_file;
+    model *with_block = model_open(m->file, shapes, &why);
+    if (with_block && (!d->file || check_tokens(m, &why))) {
+        model_close(m->network);
+        m->network = with_block;
+        if (o->draft_device || o->draft_gpu_layers)
+            log_line(LOG_NOTICE, "-devd and -ngld do not move an MTP block: it runs where the model's last layer does");
+        return true;
+    }
+    model_close(with_block);
+    if (d->file || o->draft_types || why.status == HEARTH_NO_MEMORY)
+        return FAIL(err, why.status, "the MTP block%s%s: %s", d->file ? " in " : "", d->file ? o->draft_path : "",
+                    why.message);
+    log_line(LOG_NOTICE, "the model's MTP block is not used: %s", why.message);
+    shapes->mtp_file = d->mtp_file = NULL;
+    return true;
 }
 
-bool engine_plan_drafts(hearth_model *m, const hearth_options *o, const model_options *shapes, error *err)
+bool engine_plan_drafts(hearth_model *m, const hearth_options *o, model_options *shapes, error *err)
 {
-    return read_options(&m->draft, o, err) &&
-           (!m->draft.uses_model || read_shapes(m, o, shapes, err) || blame_draft_model(err));
+    draft_parts *d = &m->draft;
+    if (!read_lengths(d, o, err) || !choose_drafters(m, o, err) || (d->mtp_file && !add_mtp_block(m, o, shapes, err)))
+        return false;
+    if (!d->uses_ngrams && !d->uses_model && !d->mtp_file)
+        d->lengths.most = 0;
+    return !d->uses_model || read_shapes(m, o, shapes, err) || blame_draft_model(err);
 }
 
 /* ---- Starting ---- */
@@ -186,8 +246,7 @@ static bool load_model(hearth_model *m, const hearth_options *o, error *err)
                                                    .can_shift = memory_can_shift(d->network->plan),
                                                    .ram_bytes = o->cache_ram_mib < 0 ? 0 : DRAFT_RAM_BYTES},
                                    err);
-    draft_model_setup setup = {
-        &d->where, d->steps, d->conversations, d->network->vocabulary, m->info.vocabulary, o->draft_least_probability};
+    draft_model_setup setup = {&d->where, d->steps, d->conversations, d->network->vocabulary};
     return d->conversations && (d->drafter = draft_model_open(&setup, err));
 }
 
@@ -227,6 +286,9 @@ bool engine_start_drafts(hearth_model *m, const hearth_options *o, fingerprint i
     drafting_setup setup = {.lengths = d->lengths,
                             .uses_ngrams = d->uses_ngrams,
                             .model = d->drafter,
+                            .block = {d->mtp_file ? m->steps : NULL, m->conversations},
+                            .least_probability = o->draft_least_probability,
+                            .vocabulary = m->info.vocabulary,
                             .context = m->where.context,
                             .sequences = m->info.sequences,
                             .rows = engine_verified_rows(m),

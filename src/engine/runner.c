@@ -145,6 +145,25 @@ bool runner_run(runner *r, int pick, double *step_us, results *out, error *err)
     return ran;
 }
 
+void runner_add_draft(runner *r, int sequence, int32_t token)
+{
+    batch *b = &r->next;
+    assert(b->row_count < r->where->limits.wanted && b->span_count < r->where->limits.sequences);
+    r->spans[b->span_count++] = (span){.first = b->row_count, .count = 1};
+    r->wanted[b->wanted_count++] = b->row_count;
+    r->rows[b->row_count++] = state_append_draft(r->sequences, sequence, token);
+}
+
+bool runner_run_drafts(runner *r, int pick, results *out, error *err)
+{
+    const memory_stage *last = &r->stages[r->where->stage_count - 1];
+    batch work = r->next;
+    work.drafts = true;
+    work.pick = pick;
+    r->next.row_count = r->next.span_count = r->next.wanted_count = 0;
+    return last->device->run(last->compiled, &work, out, err);
+}
+
 const float *runner_logits(runner *r, int wanted_row, error *err)
 {
     int last = r->where->stage_count - 1;

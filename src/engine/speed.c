@@ -27,7 +27,7 @@ static uint64_t step_cache_bytes(const step *s, int depth)
 static uint64_t token_bytes(const plan *p, int depth)
 {
     uint64_t total = 0;
-    for (const step *s = p->steps; s < p->steps + p->step_count; s++)
+    for (const step *s = p->steps; s < p->steps + plan_steps_run(p, false).end; s++)
         total += step_weight_bytes(s) + step_cache_bytes(s, depth);
     return total;
 }
@@ -90,7 +90,7 @@ static void describe_shape(const step *s, char *text, size_t capacity)
 const hearth_step *hearth_profile_at(hearth_model *m, int index)
 {
     const placement *where = &m->where;
-    if (!m->requests || index < 0 || index >= where->whole->step_count)
+    if (!m->requests || index < 0 || index >= plan_steps_run(where->whole, false).end)
         return NULL;
     const stage *part = &where->stages[where->stage_count - 1];
     while (part->first_step > index)

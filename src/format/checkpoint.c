@@ -91,6 +91,11 @@ static void add_keys(checkpoint *c)
 
     checkpoint_copy_fields(c, c->config, checkpoint_common_keys);
     checkpoint_copy_fields(c, c->config, c->family->keys);
+    c->has_mtp_block = checkpoint_find_mtp_block(c);
+    if (c->has_mtp_block) {
+        checkpoint_set_count(c, "block_count", c->layers + 1);
+        checkpoint_set_count(c, "nextn_predict_layers", 1);
+    }
     if (json_is_false(config_field(c->config, "is_causal")) || config_flag(c, "use_bidirectional_attention") ||
         config_is(c->config, "use_bidirectional_attention", "all"))
         checkpoint_set_flag(c, "attention.causal", false);

@@ -122,10 +122,11 @@ void checkpoint_set_counts(checkpoint *c, const char *key, const int32_t *counts
 
 void checkpoint_set_layer_flags(checkpoint *c, const char *key, const char *type)
 {
-    uint8_t flags[CHECKPOINT_MAX_LAYERS];
+    uint8_t flags[CHECKPOINT_MAX_LAYERS + 1] = {0};
+    size_t blocks = (size_t)c->layers + c->has_mtp_block;
     for (int layer = 0; layer < c->layers; layer++)
         flags[layer] = config_layer_is(c, layer, type);
-    set_key(c, key, (source_key){.type = KEY_BOOL, .is_array = true, .count = (size_t)c->layers, .items = flags});
+    set_key(c, key, (source_key){.type = KEY_BOOL, .is_array = true, .count = blocks, .items = flags});
 }
 
 void checkpoint_copy_fields(checkpoint *c, const json_t *object, const key_rule *rules)

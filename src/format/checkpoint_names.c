@@ -27,9 +27,8 @@ static int take_number(const char **text)
 
 static bool is_outside_text_model(const char *name)
 {
-    static const char *const starts[] = {"audio_tower.",  "connector.",    "embed_audio.",
-                                         "embed_vision.", "mtp.",          "multi_modal_projector.",
-                                         "vision_model.", "vision_tower.", "visual."};
+    static const char *const starts[] = {"audio_tower.",           "connector.",    "embed_audio.",  "embed_vision.",
+                                         "multi_modal_projector.", "vision_model.", "vision_tower.", "visual."};
     for (size_t i = 0; i < COUNT_OF(starts); i++)
         if (take(&name, starts[i]))
             return true;
@@ -118,20 +117,69 @@ static bool apply_rules(checkpoint *c, const tensor_rule *rules, const safetenso
     return any;
 }
 
+/* ---- The MTP block: under "mtp.", or as a layer after the last ---- */
+
+static const tensor_rule mtp_tensors[] = {
+    {"fc", "nextn.eh_proj"},
+    {"eh_proj", "nextn.eh_proj"},
+    {"pre_fc_norm_embedding", "nextn.enorm"},
+    {"enorm", "nextn.enorm"},
+    {"pre_fc_norm_hidden", "nextn.hnorm"},
+    {"hnorm", "nextn.hnorm"},
+    {"norm", "nextn.shared_head_norm"},
+    {"shared_head.norm", "nextn.shared_head_norm"},
+    {"shared_head.head", NULL}, /* these two are copies of the model's */
+    {"embed_tokens", NULL},
+    {0},
+};
+
+/* Moves `*name` past its layer and returns that, or -1. MTP blocks follow the layers. */
+static int take_layer(const checkpoint *c, const char **name)
+{
+    while (take(name, "model.") || take(name, "language_model.") || take(name, "text_model."))
+        continue;
+    int first = take(name, "mtp.") ? c->layers : 0;
+    if (!take(name, "layers."))
+        return first ? first : -1;
+    int number = take_number(name);
+    take(name, ".");
+    return number < 0 ? -1 : first + number;
+}
+
+static bool is_in_mtp_block(checkpoint *c, const safetensor *stored, int layer)
+{
+    return layer >= c->layers && (strstr(stored->name, "mtp.") ||
+                                  layer - c->layers < config_count_in(c, c->config, "num_nextn_predict_layers", 0));
+}
+
+bool checkpoint_find_mtp_block(checkpoint *c)
+{
+    static const char *const architectures[] = {"deepseek2", "glm4moe", "qwen35", "qwen35moe"};
+    bool is_known = false;
+    for (size_t i = 0; i < COUNT_OF(architectures); i++)
+        is_known |= strcmp(architectures[i], c->family->architecture) == 0;
+    for (size_t i = 0; is_known && i < safetensors_count(c->tensors); i++) {
+        const safetensor *stored = safetensors_at(c->tensors, i);
+        const char *name = stored->name;
+        if (take_layer(c, &name) == c->layers && is_in_mtp_block(c, stored, c->layers))
+            return true;
+    }
+    return false;
+}
+
+/* ---- All tensors ---- */
+
 static void add_tensor(checkpoint *c, const safetensor *stored)
 {
     const char *name = stored->name;
-    while (take(&name, "model.") || take(&name, "language_model.") || take(&name, "text_model."))
-        continue;
-    int layer = take(&name, "layers.") ? take_number(&name) : -1;
-    if (layer >= 0)
-        take(&name, ".");
-    int draft_layers = config_count_in(c, c->config, "num_nextn_predict_layers", 0);
-    if (layer < 0 ? is_outside_text_model(name) : layer >= c->layers && layer < c->layers + draft_layers)
+    int layer = take_layer(c, &name);
+    bool drafts = is_in_mtp_block(c, stored, layer);
+    if (layer < 0 ? is_outside_text_model(name) : drafts && (layer > c->layers || !c->has_mtp_block))
         return;
-    if (layer >= c->layers)
+    if (layer >= c->layers && !drafts)
         checkpoint_fail(c, HEARTH_INVALID, "config.json has too few layers for tensor %s", stored->name);
-    else if (!apply_rules(c, c->family->tensors, stored, layer, name) &&
+    else if (!(drafts && apply_rules(c, mtp_tensors, stored, layer, name)) &&
+             !apply_rules(c, c->family->tensors, stored, layer, name) &&
              !apply_rules(c, checkpoint_common_tensors, stored, layer, name))
         checkpoint_fail(c, HEARTH_UNSUPPORTED, "tensor %s has no place in a %s model, and may change its output",
                         stored->name, c->family->model_type);

@@ -60,6 +60,7 @@ struct checkpoint {
     safetensors *tensors;
     arena *memory; /* lives as long as `out` */
     int layers;
+    bool has_mtp_block;       /* it becomes one more block, after the layers */
     int head_size, rope_size; /* `more_keys` may change these */
     double yarn_damping;      /* and this: the family's keys divide YaRN's magnitude by 1 + damping * ln(factor) */
     error *err;
@@ -92,13 +93,14 @@ void checkpoint_set_counts(checkpoint *c, const char *key, const int32_t *counts
 void checkpoint_set_layer_flags(checkpoint *c, const char *key, const char *type);
 void checkpoint_copy_fields(checkpoint *c, const json_t *object, const key_rule *rules);
 
-/* ---- The other files, one call each ---- */
+/* ---- The other files ---- */
 
 const checkpoint_family *checkpoint_find_family(checkpoint *c, const char *model_type);
 extern const key_rule checkpoint_common_keys[];
 extern const tensor_rule checkpoint_common_tensors[];
 
 void checkpoint_add_rope(checkpoint *c);
+bool checkpoint_find_mtp_block(checkpoint *c);
 void checkpoint_add_tensors(checkpoint *c);
 
 /* Adds the tensor `name`, made from one stored tensor or from one for each expert. `parts` is in `c->memory`. */

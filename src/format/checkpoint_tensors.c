@@ -264,7 +264,7 @@ static bool can_be_mapped(const recipe *r, quant_type type)
 
 static bool is_shifted_norm(const checkpoint *c, const char *name)
 {
-    return c->family->norms_less_one && strstr(name, "_norm.weight") && !strstr(name, "ssm_norm");
+    return c->family->norms_less_one && strstr(name, "norm.weight") && !strstr(name, "ssm_norm");
 }
 
 void checkpoint_add_changed(checkpoint *c, const char *name, const safetensor *const *parts, int part_count,

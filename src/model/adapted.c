@@ -59,7 +59,7 @@ void adapted_finish(loader *l)
 
 bool adapted_has(const loader *l, const weight *w)
 {
-    for (int i = 0; w && i < l->options->adapter_count; i++)
+    for (int i = 0; w && !l->in_mtp_block && i < l->options->adapter_count; i++)
         if (adapter_find(&l->options->adapters[i], w->name))
             return true;
     return false;
@@ -110,7 +110,7 @@ static void add_piece(loader *l, update *u, int index, const weight *w, int firs
 /* False if there is nothing to apply, or after a failure. */
 static bool collect(loader *l, const weight *const w[MAX_MATRICES], update *u)
 {
-    for (int index = 0; index < l->options->adapter_count; index++)
+    for (int index = 0; !l->in_mtp_block && index < l->options->adapter_count; index++)
         for (int i = 0, first_output = 0; i < MAX_MATRICES && w[i]; first_output += w[i++]->outputs)
             add_piece(l, u, index, w[i], first_output);
     u->rank = ROUND_UP(u->rank, INPUT_GRAIN);

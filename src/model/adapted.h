@@ -1,4 +1,4 @@
-/* Steps whose weights adapters may change. Where none does, each is exactly the plain step.
+/* Steps whose weights adapters may change. Where none does, and in an MTP block, each is the plain step.
  *
  * Otherwise the plain step stays as it is, and three more add the update: every A of the step, stacked into one
  * matrix; a product with the scales, which are the plan's input; and every B, as one matrix of blocks. */

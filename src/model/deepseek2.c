@@ -87,7 +87,18 @@ static head_matrices head_matrices_load(loader *l, const latent_attention *a)
                            load_matrices(l, "attn_v_b.weight", a->rank, a->value_size, a->heads)};
 }
 
-static value latent_layer(loader *l, value x, const latent_attention *a)
+static const cache *latent_cache(loader *l, const latent_attention *a)
+{
+    return plan_cache(l->plan, &(cache){.kind = CACHE_PAGED,
+                                        .heads = 1,
+                                        .key_size = a->rank + a->turned_size,
+                                        .value_size = a->rank,
+                                        .key_type = l->options->key_type,
+                                        .value_type = l->options->key_type,
+                                        .value_in_key = true});
+}
+
+static value latent_layer(loader *l, value x, const latent_attention *a, const cache *cells)
 {
     plan_builder *b = l->plan;
     int q_width = a->heads * (a->plain_size + a->turned_size), k_width = a->rank + a->turned_size;
@@ -104,31 +115,43 @@ static value latent_layer(loader *l, value x, const latent_attention *a)
     }
 
     head_matrices heads = head_matrices_load(l, a);
-    attend_step args = {.heads = a->heads, .rope = a->rope, .scale = a->scale};
+    attend_step args = {.heads = a->heads, .rope = a->rope, .scale = a->scale, .cache = cells};
     args.q = plan_project(b, &(project_step){.in = q, .w = {heads.into_latent}});
     args.k = plan_slice(b, both, first_width, k_width);
     args.k_norm = load_norm(l, "attn_kv_a_norm.weight", a->rank);
-    args.cache = plan_cache(b, &(cache){.kind = CACHE_PAGED,
-                                        .heads = 1,
-                                        .key_size = k_width,
-                                        .value_size = a->rank,
-                                        .key_type = l->options->key_type,
-                                        .value_type = l->options->key_type,
-                                        .value_in_key = true});
     value seen = plan_project(b, &(project_step){.in = plan_attend(b, &args), .w = {heads.out_of_latent}});
     return layer_output(l, seen, "attn_output", 1, x);
+}
+
+static value layer(loader *l, value x, const latent_attention *a, const cache *cells)
+{
+    feed_forward f = feed_forward_residual(l, latent_layer(l, x, a, cells), "ffn_norm.weight");
+    /* Early GLM-4.7-Flash files do not name their score. Only sigmoid routers have this bias. */
+    return layer_feed_forward(l, &f, loader_has(l, "exp_probs_b.bias") ? SCORE_SIGMOID : SCORE_SOFTMAX, false);
+}
+
+static void store_latent(loader *l, value x, const latent_attention *a, const cache *cells)
+{
+    project_step project = {.in = x, .norm = load_norm(l, "attn_norm.weight", x.width)};
+    project_add_matrix(l, &project, "attn_kv_a_mqa", a->rank + a->turned_size);
+    attend_step args = {.k = plan_project(l->plan, &project), .rope = a->rope, .cache = cells};
+    args.k_norm = load_norm(l, "attn_kv_a_norm.weight", a->rank);
+    plan_attend(l->plan, &args);
 }
 
 void deepseek2_build(loader *l)
 {
     latent_attention a = latent_attention_load(l);
 
-    value x = layer_embed(l, 1);
-    while (loader_next_layer(l)) {
-        x = latent_layer(l, x, &a);
-        feed_forward f = feed_forward_residual(l, x, "ffn_norm.weight");
-        /* Early GLM-4.7-Flash files do not name their score. Only sigmoid routers have this bias. */
-        x = layer_feed_forward(l, &f, loader_has(l, "exp_probs_b.bias") ? SCORE_SIGMOID : SCORE_SOFTMAX, false);
-    }
+    value embedding = layer_embed(l, 1), x = embedding;
+    while (loader_next_layer(l))
+        x = layer(l, x, &a, latent_cache(l, &a));
     layer_head(l, x, &(head_args){0});
+
+    mtp_block block;
+    if (!mtp_begin(l, &block, embedding, x))
+        return;
+    const cache *cells = latent_cache(l, &a);
+    store_latent(l, block.in, &a, cells);
+    mtp_finish(l, &block, layer(l, mtp_begin_drafts(l, &block), &a, cells));
 }

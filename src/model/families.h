@@ -1,7 +1,7 @@
 /* Each of these writes a family's steps into the loader's plan, from the embedding to the logits. */
 #pragma once
 
-#include "model/layers.h"
+#include "model/mtp.h"
 
 void deepseek2_build(loader *l);
 void gemma3_build(loader *l);

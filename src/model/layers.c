@@ -105,29 +105,45 @@ const cache *attention_cache(loader *l, const attention *a)
                                         .window = a->window});
 }
 
-attend_step attention_prepare(loader *l, value x, const attention *a)
+static attend_step prepare(loader *l, value x, const attention *a, bool with_queries)
 {
     int q_width = a->heads * a->head_size * (a->gated ? 2 : 1), k_width = a->cache_heads * a->head_size;
     project_step project = {.in = x, .norm = load_norm(l, "attn_norm.weight", x.width)};
     if (loader_has(l, "attn_qkv.weight")) {
         project_add_matrix(l, &project, "attn_qkv", q_width + 2 * k_width);
     } else {
-        project_add_matrix(l, &project, "attn_q", q_width);
+        if (with_queries)
+            project_add_matrix(l, &project, "attn_q", q_width);
         project_add_matrix(l, &project, "attn_k", k_width);
         project_add_matrix(l, &project, "attn_v", k_width);
     }
     value qkv = adapted_project(l, &project);
 
-    attend_step args = {.heads = a->heads, .gated = a->gated, .rope = a->rope, .scale = a->scale};
-    args.q = plan_slice(l->plan, qkv, 0, q_width);
-    args.k = plan_slice(l->plan, qkv, q_width, k_width);
-    args.v = plan_slice(l->plan, qkv, q_width + k_width, k_width);
-    if (a->head_norms) {
-        args.q_norm = load_norm(l, "attn_q_norm.weight", a->head_size);
-        args.k_norm = load_norm(l, "attn_k_norm.weight", a->head_size);
+    attend_step args = {.rope = a->rope, .scale = a->scale, .cache = a->cache ? a->cache : attention_cache(l, a)};
+    args.k = plan_slice(l->plan, qkv, qkv.width - 2 * k_width, k_width);
+    args.v = plan_slice(l->plan, qkv, qkv.width - k_width, k_width);
+    if (with_queries) {
+        args.q = plan_slice(l->plan, qkv, 0, q_width);
+        args.heads = a->heads;
+        args.gated = a->gated;
     }
-    args.cache = attention_cache(l, a);
+    if (a->head_norms && with_queries)
+        args.q_norm = load_norm(l, "attn_q_norm.weight", a->head_size);
+    if (a->head_norms)
+        args.k_norm = load_norm(l, "attn_k_norm.weight", a->head_size);
     return args;
+}
+
+attend_step attention_prepare(loader *l, value x, const attention *a)
+{
+    return prepare(l, x, a, true);
+}
+
+const cache *attention_store(loader *l, value x, const attention *a)
+{
+    attend_step args = prepare(l, x, a, false);
+    plan_attend(l->plan, &args);
+    return args.cache;
 }
 
 value layer_attention(loader *l, value x, const attention *a)

@@ -36,6 +36,7 @@ typedef struct attention {
     bool gated;      /* as in attend_step */
     bool head_norms; /* on queries and keys */
     float output_scale;
+    const cache *cache; /* NULL for a new one in each layer */
 } attention;
 
 /* What the keys say, with no window. Call once, before the layers. */
@@ -49,8 +50,11 @@ bool attention_slides(loader *l, int period);
 
 const cache *attention_cache(loader *l, const attention *a);
 
-/* Projects the normed `x`, and returns the step that would attend to it with a new cache. */
+/* Projects the normed `x`, and returns the step that would attend to it. */
 attend_step attention_prepare(loader *l, value x, const attention *a);
+
+/* Only stores the keys and values of the normed `x`. Returns the cache. */
+const cache *attention_store(loader *l, value x, const attention *a);
 
 /* x + attention(norm(x)) */
 value layer_attention(loader *l, value x, const attention *a);

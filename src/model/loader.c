@@ -7,6 +7,7 @@
 /* The list is sorted by name. */
 typedef struct tensor_use {
     const source_tensor *tensor;
+    source *file;
     const weight *loaded;
     bool skipped;
 } tensor_use;
@@ -24,15 +25,51 @@ static int compare_names(const void *a, const void *b)
     return strcmp(((const tensor_use *)a)->tensor->name, ((const tensor_use *)b)->tensor->name);
 }
 
+static bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+/* -1 for a tensor outside the blocks. */
+static long block_of(const char *name)
+{
+    return starts_with(name, "blk.") ? strtol(name + strlen("blk."), NULL, 10) : -1;
+}
+
+static void list_from(loader *l, source *file, bool of_mtp_block)
+{
+    for (size_t i = 0; i < source_tensor_count(file); i++) {
+        const source_tensor *tensor = source_tensor_at(file, i);
+        if ((block_of(tensor->name) == l->model->layers) == of_mtp_block)
+            l->tensors[l->tensor_count++] = (tensor_use){tensor, file};
+    }
+}
+
 static void list_tensors(loader *l)
 {
-    size_t count = source_tensor_count(l->file);
-    l->tensors = loader_alloc(l, count, sizeof *l->tensors);
+    source *mtp_file = l->options->mtp_file ? l->options->mtp_file : l->file;
+    l->tensors = loader_alloc(l, source_tensor_count(l->file) + source_tensor_count(mtp_file), sizeof *l->tensors);
     if (!l->tensors)
         return;
-    for (size_t i = 0; i < count; i++)
-        l->tensors[i].tensor = source_tensor_at(l->file, i);
-    qsort(l->tensors, count, sizeof *l->tensors, compare_names);
+    list_from(l, l->file, false);
+    list_from(l, mtp_file, true);
+    qsort(l->tensors, l->tensor_count, sizeof *l->tensors, compare_names);
+}
+
+/* A block in another file is read with the model's keys, and its tensors' shapes have to fit those. */
+static void check_mtp_file(loader *l)
+{
+    const model *m = l->model;
+    loader other = {.file = l->options->mtp_file, .model = l->model, .plan = l->plan, .layer = -1};
+    key_text name = {"none"};
+    key_string(source_find_key(other.file, "general.architecture"), 0, &name);
+    if (strcmp(name.data, m->architecture) != 0)
+        plan_fail(l->plan, HEARTH_INVALID, "its architecture is '%.40s', and the model's '%s'", name.data,
+                  m->architecture);
+    int layers = load_count(&other, "block_count", MAX_LAYERS) - load_count(&other, "nextn_predict_layers", MAX_LAYERS);
+    if (layers != m->layers)
+        plan_fail(l->plan, HEARTH_INVALID, "it follows %d layers, and the model has %d", layers, m->layers);
+    l->blocks = MAX(l->blocks, m->layers + 1);
 }
 
 void loader_begin(loader *l)
@@ -53,6 +90,8 @@ void loader_begin(loader *l)
                   "this is an encoder (its attention is not causal), which is not supported");
     if (source_find_key(l->file, "prism.hadamard.version"))
         plan_fail(l->plan, HEARTH_UNSUPPORTED, "weights rotated by a Hadamard transform are not supported");
+    if (l->options->mtp_file)
+        check_mtp_file(l);
     list_tensors(l);
 }
 
@@ -65,11 +104,6 @@ bool loader_next_layer(loader *l)
 
 /* ---- Tensors by name ---- */
 
-static bool starts_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 static bool ends_with(const char *text, const char *end)
 {
     size_t length = strlen(text), end_length = strlen(end);
@@ -78,7 +112,7 @@ static bool ends_with(const char *text, const char *end)
 
 void loader_full_name(const loader *l, const char *name, char full[NAME_BYTES])
 {
-    if (l->layer >= 0 && l->layer < l->model->layers)
+    if ((l->layer >= 0 && l->layer < l->model->layers) || l->in_mtp_block)
         snprintf(full, NAME_BYTES, "blk.%d.%s", l->layer, name);
     else
         snprintf(full, NAME_BYTES, "%s", name);
@@ -91,7 +125,7 @@ static tensor_use *find_use(loader *l, const char *name)
     char full[NAME_BYTES];
     loader_full_name(l, name, full);
     tensor_use wanted = {.tensor = &(source_tensor){.name = full}};
-    return bsearch(&wanted, l->tensors, source_tensor_count(l->file), sizeof wanted, compare_names);
+    return bsearch(&wanted, l->tensors, l->tensor_count, sizeof wanted, compare_names);
 }
 
 bool loader_has(loader *l, const char *name)
@@ -126,8 +160,9 @@ static tensor_use *find_shaped(loader *l, const char *name, int inputs, int outp
     return NULL;
 }
 
-static weight *weight_of(loader *l, const source_tensor *tensor)
+static weight *weight_of(loader *l, const tensor_use *use)
 {
+    const source_tensor *tensor = use->tensor;
     weight *w = loader_alloc(l, 1, sizeof *w);
     if (!w)
         return NULL;
@@ -141,7 +176,7 @@ static weight *weight_of(loader *l, const source_tensor *tensor)
     if (l->options->shapes_only)
         return w;
     error why = {0};
-    w->data = source_tensor_data(l->file, tensor, &why);
+    w->data = source_tensor_data(use->file, tensor, &why);
     if (w->data)
         return w;
     plan_fail(l->plan, why.status, "%s", why.message);
@@ -165,7 +200,7 @@ const weight *load_matrices(loader *l, const char *name, int inputs, int outputs
     tensor_use *use = find_shaped(l, name, inputs, outputs, matrices);
     if (!use || use->loaded)
         return use ? use->loaded : NULL;
-    weight *w = weight_of(l, use->tensor);
+    weight *w = weight_of(l, use);
     if (w)
         w->scales = load_scales(l, name, matrices);
     return use->loaded = w;
@@ -175,7 +210,7 @@ const weight *load_table(loader *l, const char *name, int width, int lines)
 {
     tensor_use *use = find_shaped(l, name, width, lines, 1);
     if (use && !use->loaded)
-        use->loaded = weight_of(l, use->tensor);
+        use->loaded = weight_of(l, use);
     return use ? use->loaded : NULL;
 }
 
@@ -244,18 +279,15 @@ const weight *load_part(loader *l, const weight *whole, int first, int count)
 /* Draft blocks, image and sound encoders, and the calibration of engines that round activations to 4 or 8 bits. */
 bool loader_ignores(const loader *l, const char *name)
 {
-    if (starts_with(name, "blk.")) {
-        long block = strtol(name + strlen("blk."), NULL, 10);
-        if (block >= l->model->layers && block < l->blocks)
-            return true;
-    }
+    if (block_of(name) >= l->model->layers && block_of(name) < l->blocks)
+        return true;
     return starts_with(name, "v.") || starts_with(name, "a.") || starts_with(name, "mm.") ||
            ends_with(name, ".input_scale");
 }
 
 void loader_finish(loader *l)
 {
-    for (size_t i = 0; i < source_tensor_count(l->file) && !plan_failed(l->plan); i++) {
+    for (size_t i = 0; i < l->tensor_count && !plan_failed(l->plan); i++) {
         const tensor_use *use = &l->tensors[i];
         const char *name = use->tensor->name;
         if (!use->loaded && !use->skipped && !loader_ignores(l, name))

@@ -23,10 +23,12 @@ typedef struct loader {
     const model_options *options;
     model *model;
     plan_builder *plan;
-    int layer;                      /* -1 before the first, the layer count after the last */
-    int blocks;                     /* the layers and the draft blocks after them */
-    float epsilon;                  /* of every norm */
-    struct tensor_use *tensors;     /* one for each tensor of the file */
+    int layer;                  /* -1 before the first, the layer count after the last */
+    int blocks;                 /* the layers and the draft blocks after them */
+    bool in_mtp_block;          /* it counts as a layer after the last */
+    float epsilon;              /* of every norm */
+    struct tensor_use *tensors; /* one for each tensor of the file, and of the MTP block */
+    size_t tensor_count;
     bool *pairs_used[MAX_ADAPTERS]; /* one for each pair of each adapter */
     value scales;                   /* the plan's input, once an adapter needs it */
 } loader;
@@ -60,7 +62,7 @@ enum { ANY_SIZE = -1, NAME_BYTES = 128 };
 /* The name as the file has it. */
 void loader_full_name(const loader *l, const char *name, char full[NAME_BYTES]);
 
-/* Whether a tensor with this full name belongs to a part that never runs, such as an image encoder. */
+/* Whether a tensor with this full name belongs to a part that the logits do not need, such as an image encoder. */
 bool loader_ignores(const loader *l, const char *name);
 
 bool loader_has(loader *l, const char *name);

@@ -50,7 +50,8 @@ static bool build(model *m, const family *f, source *file, const model_options *
     loader_finish(&l);
     adapted_finish(&l);
     m->plan = plan_finish(l.plan);
-    return m->plan != NULL;
+    return m->plan && (!options->mtp_file || m->plan->draft_steps ||
+                       FAIL(err, HEARTH_UNSUPPORTED, "Hearth knows no MTP block for a %s model", f->architecture));
 }
 
 model *model_open(source *file, const model_options *options, error *err)
@@ -72,4 +73,15 @@ void model_close(model *m)
     bytes_free(&m->scale_columns);
     arena_free(&m->memory);
     free(m);
+}
+
+mtp_content model_find_mtp(const source *file)
+{
+    bool has_block = false, has_layers = false;
+    for (size_t i = 0; i < source_tensor_count(file); i++) {
+        const char *name = source_tensor_at(file, i)->name;
+        has_block |= strstr(name, ".nextn.") != NULL;
+        has_layers |= strncmp(name, "blk.0.", strlen("blk.0.")) == 0;
+    }
+    return !has_block ? MTP_NONE : has_layers ? MTP_WITH_MODEL : MTP_ALONE;
 }

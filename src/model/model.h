@@ -22,6 +22,7 @@ typedef struct model_options {
     rope_options rope;
     const adapter *adapters; /* borrowed, like the file; at most MAX_ADAPTERS */
     int adapter_count;
+    source *mtp_file; /* NULL, or the file whose MTP block joins the plan: the model's own or another. Borrowed */
     bool headless;    /* the output is the normed state of each wanted row, not its logits */
     bool shapes_only; /* leaves every weight's data NULL and reads no tensor */
 } model_options;
@@ -44,3 +45,8 @@ typedef struct model {
 /* Borrows `file`, which must outlive the model. */
 model *model_open(source *file, const model_options *options, error *err);
 void model_close(model *m);
+
+typedef enum mtp_content { MTP_NONE, MTP_WITH_MODEL, MTP_ALONE } mtp_content;
+
+/* Whether a file has any tensor of an MTP block. model_open tells whether that is whole. */
+mtp_content model_find_mtp(const source *file);

@@ -39,17 +39,26 @@ static bool is_recurrent(loader *l)
     return load_flag(l, "attention.recurrent_layers", period == 0 || (l->layer + 1) % period != 0);
 }
 
+static value feed_forward_layer(loader *l, value x)
+{
+    feed_forward f = feed_forward_residual(l, x, "post_attention_norm.weight");
+    return layer_feed_forward(l, &f, SCORE_SOFTMAX, true);
+}
+
 void qwen35_build(loader *l)
 {
     /* RoPE has sections for an image's time, row and column. In text all three are the position. */
     attention a = attention_load(l, (rope_style){0});
     a.gated = a.head_norms = true;
 
-    value x = layer_embed(l, 1);
-    while (loader_next_layer(l)) {
-        x = is_recurrent(l) ? delta_layer(l, x) : layer_attention(l, x, &a);
-        feed_forward f = feed_forward_residual(l, x, "post_attention_norm.weight");
-        x = layer_feed_forward(l, &f, SCORE_SOFTMAX, true);
-    }
+    value embedding = layer_embed(l, 1), x = embedding;
+    while (loader_next_layer(l))
+        x = feed_forward_layer(l, is_recurrent(l) ? delta_layer(l, x) : layer_attention(l, x, &a));
     layer_head(l, x, &(head_args){0});
+
+    mtp_block block;
+    if (!mtp_begin(l, &block, embedding, x))
+        return;
+    a.cache = attention_store(l, block.in, &a);
+    mtp_finish(l, &block, feed_forward_layer(l, layer_attention(l, mtp_begin_drafts(l, &block), &a)));
 }

@@ -15,7 +15,7 @@ void parts_measure(memory *m)
         for (int i = 0; i < s->steps->cache_count; i++) {
             const cache *c = s->steps->caches[i];
             m->part_bytes[part_of(c)] += cache_stored_bytes(c);
-            m->needs_checkpoints |= c->kind != CACHE_PAGED || c->window;
+            m->needs_checkpoints |= cache_is_recurrent(c) || c->window;
         }
     }
 }

@@ -11,7 +11,7 @@ enum { MOST_RUNS = 256, MOST_KEY_SIZE = 1024, COMPARISONS_PER_TOKEN = 64 };
 bool memory_can_shift(const plan *p)
 {
     for (int i = 0; i < p->cache_count; i++)
-        if (p->caches[i]->kind != CACHE_PAGED || p->caches[i]->window || p->caches[i]->key_size > MOST_KEY_SIZE)
+        if (cache_is_recurrent(p->caches[i]) || p->caches[i]->window || p->caches[i]->key_size > MOST_KEY_SIZE)
             return false;
     return p->cache_count > 0;
 }
@@ -91,7 +91,8 @@ static void turn_keys(const cache *c, const rope *r, const move *cells)
 static void move_cells(const memory *m, move cells)
 {
     for (const memory_stage *stage = m->setup.stages; stage < m->setup.stages + m->setup.stage_count; stage++) {
-        for (const step *s = stage->steps->steps; s < stage->steps->steps + stage->steps->step_count; s++) {
+        const step *end = stage->steps->steps + plan_steps_run(stage->steps, false).end;
+        for (const step *s = stage->steps->steps; s < end; s++) {
             if (s->kind != STEP_ATTEND || !s->attend.k.id)
                 continue;
             const cache *c = s->attend.cache;

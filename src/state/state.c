@@ -85,7 +85,7 @@ sequence_set *state_open(const plan *p, const program_limits *limits, error *err
     s->table_length = limits->table_length;
     s->budget_pages = s->spare_pages = budget_for(limits);
     for (int i = 0; i < p->cache_count; i++)
-        s->recurrent |= p->caches[i]->kind != CACHE_PAGED;
+        s->recurrent |= cache_is_recurrent(p->caches[i]);
     if (!allocate(s, p, limits, err)) {
         state_close(s);
         return NULL;
@@ -162,6 +162,15 @@ void state_append(sequence_set *s, int sequence, const int32_t *tokens, span *ru
     run->replay = q->length - q->settled;
     q->length += run->count;
     q->settled = q->length - run->tentative;
+}
+
+row state_append_draft(sequence_set *s, int sequence, int32_t token)
+{
+    int settled = s->sequences[sequence].settled;
+    row added;
+    state_append(s, sequence, &token, &(span){.count = 1}, &added);
+    s->sequences[sequence].settled = settled;
+    return added;
 }
 
 void state_settle(sequence_set *s, int sequence)

@@ -40,6 +40,9 @@ int state_spare_pages(const sequence_set *s);
  * A lone row is made tentative: a state is then written once, early in the next run, and not at the end of this. */
 void state_append(sequence_set *s, int sequence, const int32_t *tokens, span *run, row *rows);
 
+/* The same for one row of an MTP block. It changes no other cache, and is rolled back before the next state_append. */
+row state_append_draft(sequence_set *s, int sequence, int32_t token);
+
 /* Gives back the pages that have left the sequence's windows. */
 void state_settle(sequence_set *s, int sequence);
 

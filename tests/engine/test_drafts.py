@@ -14,13 +14,22 @@ from support.serving import serve
 MODELS = ["tiny-llama", "tiny-qwen35", "tiny-gemma4", "tiny-qwen35moe"]
 NO_DRAFTS = ("--spec-type", "none")
 NGRAMS = ("--spec-type", "ngram-simple", "--no-spec-smart", "--spec-draft-n-max", 15)
+MTP = ("--spec-type", "draft-mtp", "--no-spec-smart")
 FEW_TOKENS = {"logit_bias": [[token, 100] for token in b"abc"]}  # a text that often repeats itself, and often not
 SCRIPTED = FEW_TOKENS | {"grammar": 'root ::= "abcabb" [abc]+'}  # follows the prompt "cabcabc", and then does not
 GREEDY = [{}, {"repeat_penalty": 1.02}, FEW_TOKENS, {"n_probs": 1}, FEW_TOKENS | {"presence_penalty": 0.3}]
 SEEDED = [{}, {"top_k": 3}, FEW_TOKENS, FEW_TOKENS | {"n_probs": 1}, {"n_probs": 1, "top_k": 0, "temperature": 0.2}]
 SETTINGS = [{"temperature": 0} | fields for fields in GREEDY] + [{"temperature": 0.8} | fields for fields in SEEDED]
-BRIEF = [{"n_probs": 1} | fields for fields in ({"temperature": 0}, SCRIPTED)]
+BRIEF = [{"n_probs": 1} | fields for fields in ({"temperature": 0}, SCRIPTED, {"temperature": 3, "top_k": 0})]
 SHORT_REPLIES = {"CPU": 32, "reference": 10}
+
+
+def has_block(model: str) -> bool:
+    return "qwen35" in model
+
+
+def file_of(synth, model: str):
+    return synth(model, "--type", "Q8_0", *["--mtp"] * has_block(model))
 
 
 @pytest.fixture(scope="module")
@@ -35,15 +44,15 @@ def drafter(hearth, synth, tmp_path_factory):
     @functools.cache
     def make(model: str) -> tuple:
         path = tmp_path_factory.mktemp("drafter") / "draft é.gguf"
-        hearth("convert", synth(model, "--type", "Q8_0"), path, "Q4_0", "-t", 1)
+        hearth("convert", file_of(synth, model), path, "Q4_0", "-t", 1)
         return ("-md", path)
 
     return make
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def start(hearth_bin, synth):
-    return lambda model, *flags: serve(hearth_bin, synth(model, "--type", "Q8_0"), "-c", 1024, *flags)
+    return lambda model, *flags: serve(hearth_bin, file_of(synth, model), "-c", 1024, *flags)
 
 
 def fixed_model(drafter, model: str) -> tuple:
@@ -74,9 +83,10 @@ class Replies:
         assert 0 < self.total("draft_n_accepted") < self.total("draft_n")
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_each_drafter_leaves_the_text_alone_on_each_device(start, drafter, devices, model):
-    def run(device: str, *flags):
+@pytest.fixture(scope="module")
+def five_prompts(start):
+    @functools.cache
+    def run(model: str, device: str, *flags):
         with start(model, "-dev", device, *flags) as server:
             replies = Replies(server)
             length = int(os.environ.get("HEARTH_SOAK_TOKENS", SHORT_REPLIES.get(device, 256)))
@@ -85,15 +95,23 @@ def test_each_drafter_leaves_the_text_alone_on_each_device(start, drafter, devic
             fields = {"n_predict": length, "cache_prompt": False}
             return replies, [replies.ask(prompt(i), **fields, **more) for i, more in enumerate(SETTINGS)]
 
+    return run
+
+
+@pytest.mark.parametrize(
+    ("model", "kind"),
+    [(model, kind) for model in MODELS for kind in ["ngrams", "model", "mtp"][: 2 + has_block(model)]],
+)
+def test_each_drafter_leaves_the_text_alone_on_each_device(five_prompts, drafter, devices, model, kind):
+    """At a fixed length, and then beside n-grams at lengths that the clock decides."""
+    fixed = fixed_model(drafter, model) if kind == "model" else MTP if kind == "mtp" else NGRAMS
     for device in devices:
-        plain, expected = run(device, *NO_DRAFTS)
-        assert plain.total("draft_n") == 0
-        for flags in (NGRAMS, fixed_model(drafter, model)):
-            replies, texts = run(device, *flags)
-            assert texts == expected, (device, flags)
-            replies.assert_some_right_and_some_wrong()
-        if device != "reference":
-            replies, texts = run(device, *drafter(model))  # both, at lengths that the clock decides
+        plain, expected = five_prompts(model, device, *NO_DRAFTS)
+        replies, texts = five_prompts(model, device, *fixed)
+        assert texts == expected and plain.total("draft_n") == 0, device
+        replies.assert_some_right_and_some_wrong()
+        if device != "reference" and kind != "ngrams":
+            replies, texts = five_prompts(model, device, *(drafter(model) if kind == "model" else ()))
             assert texts == expected and replies.total("draft_n") > 0, device
 
 
@@ -113,7 +131,7 @@ def hard_requests(replies: Replies) -> list:
 def test_grammars_stops_samplers_and_limits(start, drafter, model):
     with start(model, "-c", 200, *NO_DRAFTS) as server:
         expected = hard_requests(Replies(server))
-    for flags in (NGRAMS, (*drafter(model), "--no-spec-smart")):
+    for flags in (NGRAMS, (*drafter(model), "--no-spec-smart"), *[MTP] * has_block(model)):
         with start(model, "-c", 200, *flags) as server:
             replies = Replies(server)
             assert hard_requests(replies) == expected
@@ -137,7 +155,7 @@ def test_going_back_for_banned_strings_and_shifting(start, drafter, model):
             return replies, texts + [ask(n_predict=200, **fields) for fields in ({}, FEW_TOKENS) if shifts]
 
     expected = run(*NO_DRAFTS)[1]
-    for flags in (NGRAMS, fixed_model(drafter, model)):
+    for flags in (NGRAMS, fixed_model(drafter, model), *[MTP] * has_block(model)):
         replies, texts = run(*flags)
         assert texts == expected and replies.total("draft_n_accepted") > 0
 
@@ -163,7 +181,7 @@ def test_slots_share_steps_and_pages_and_leave_sound_caches(start, drafter, devi
 
     for device in set(devices) - {"reference"}:
         expected = run(device, *NO_DRAFTS)[1]
-        for flags in (NGRAMS, (*drafter(model), "--no-spec-smart")):
+        for flags in (NGRAMS, (*drafter(model), "--no-spec-smart"), *[MTP] * has_block(model)):
             replies, texts = run(device, *flags)
             assert texts == expected, (device, flags)
             replies.assert_some_right_and_some_wrong()
@@ -171,7 +189,7 @@ def test_slots_share_steps_and_pages_and_leave_sound_caches(start, drafter, devi
 
 @pytest.mark.parametrize("model", MODELS[:3])
 def test_a_model_that_drafts_for_itself_draws_the_same_noise(start, synth, model):
-    itself = ("-md", synth(model, "--type", "Q8_0"), "--spec-type", "draft-simple", "--no-spec-smart")
+    itself = ("-md", file_of(synth, model), "--spec-type", "draft-simple", "--no-spec-smart")
     with start(model, "-ub", 16, *itself, "--spec-draft-n-max", 6) as server:
         replies = Replies(server)
         first = replies.ask(prompt(1, 40), temperature=1.5)[0]

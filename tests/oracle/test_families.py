@@ -100,9 +100,8 @@ def move_factors_into_scales(_keys, tensors):
         tensors[stem + ".input_scale"] = np.float32([3])
 
 
-def add_draft_block(keys, tensors):
-    tensors[f"blk.{keys['block_count']}.nextn.eh_proj.weight"] = np.ones((128, 256), np.float32)
-    keys.update(block_count=keys["block_count"] + 1, nextn_predict_layers=1)
+def spoil_draft_block(keys, tensors):
+    del tensors[f"blk.{keys['block_count'] - 1}.nextn.eh_proj.weight"]
     del keys["attention.recurrent_layers"]  # older files have only the interval
 
 
@@ -119,7 +118,7 @@ LAYOUTS = {
     "scales on Gemma 4": ("gemma4-moe", move_factors_into_scales),
     "scales before biases": ("gpt-oss", move_factors_into_scales),
     "norms in F16": ("llama", change_tensors("norm.weight", lambda gain: gain.astype(np.float16))),
-    "a draft block": ("qwen35", add_draft_block),
+    "half an MTP block": ("qwen35", spoil_draft_block),
     "matrices of a shared cache": ("gemma4-e-wrapped", add_unused_keys_and_values),
 }
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from oracle import mtp
 from oracle.logits import DEVICE_BOUND, float_bound, mean_kl, read_base_file, run_llama_perplexity
 from oracle.make_fixtures import FIXTURES, KEPT_ROWS, tiny_logits
 from oracle.tiny_configs import CONFIGS
@@ -30,6 +31,13 @@ def test_every_row_agrees_with_transformers(name, devices, tiny_folder, logits_o
     assert mean_kl(expected[KEPT_ROWS], np.load(FIXTURES / f"{name}.npy")) < 1e-6, "the fixture is out of date"
     for device in devices:
         assert mean_kl(expected, logits_of(tiny_folder(name), device)) <= float_bound(device), device
+
+
+@pytest.mark.parametrize("name", mtp.NAMES)
+def test_the_fixture_of_an_mtp_block_is_up_to_date(name):
+    pytest.importorskip("torch")
+    pytest.importorskip("transformers")
+    assert mean_kl(mtp.transformers_logits(name), np.load(FIXTURES / f"{name}-mtp.npy")) < 1e-6
 
 
 @pytest.mark.parametrize("name", CONFIGS)

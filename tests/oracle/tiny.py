@@ -6,7 +6,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from oracle.tiny_shapes import model_shapes
+from oracle.tiny_shapes import Shapes, block_shapes, model_shapes
 
 TOKEN_COUNT = 80  # more than a cache page, a delta net's chunk, and every window and original context
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)
@@ -53,14 +53,32 @@ def mean_and_deviation(config: dict, name: str, shape: tuple[int, ...]) -> tuple
     return 0, 1 / math.sqrt(shape[-1])
 
 
-def weights(config: dict) -> dict[str, np.ndarray]:
+def weights(config: dict, shapes: Shapes | None = None) -> dict[str, np.ndarray]:
     """Floats that bfloat16 holds exactly."""
     made = {}
-    for name, shape in model_shapes(config).items():
+    for name, shape in (shapes or model_shapes(config)).items():
         mean, deviation = mean_and_deviation(config, name, shape)
         values = mean + deviation * (random_bytes(name, shape) - 127.5) / 73.9
         made[name] = (values.astype(np.float32).view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
     return made
+
+
+def block_weights(config: dict) -> dict[str, np.ndarray]:
+    return weights(config, block_shapes(config))
+
+
+def published_block(config: dict) -> dict[str, np.ndarray]:
+    """The MTP block, if the model has one, under its family's names."""
+    if config["model_type"].startswith("qwen3_5"):
+        start = "mtp."
+        names = {"layer": "layers.0.", "enorm": "pre_fc_norm_embedding.", "hnorm": "pre_fc_norm_hidden."}
+        names["eh_proj"] = "fc."
+    elif config.get("num_nextn_predict_layers"):
+        start, names = f"model.layers.{config['num_hidden_layers']}.", {"layer": "", "norm": "shared_head.norm."}
+    else:
+        return {}
+    split = ((*name.split(".", 1), values) for name, values in block_weights(config).items())
+    return {start + names.get(first, f"{first}.") + rest: values for first, rest, values in split}
 
 
 def as_mxfp4(floats: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
@@ -103,12 +121,12 @@ def tokenizer() -> dict:
 
 
 def wrapped(config: dict, tensors: dict[str, np.ndarray]) -> tuple[dict, dict[str, np.ndarray]]:
-    """The layout of a model that also sees, with a tensor of its image encoder and one of its draft block."""
+    """The layout of a model that also sees, with a tensor of its image encoder."""
     if config["model_type"] == "gemma3_text":
         renamed = {f"language_model.{name}": values for name, values in tensors.items()}
     else:
         renamed = {name.replace("model.", "model.language_model.", 1): values for name, values in tensors.items()}
-    renamed |= dict.fromkeys(["model.vision_tower.patch.weight", "mtp.fc.weight"], np.ones((2, 2), np.float32))
+    renamed["model.vision_tower.patch.weight"] = np.ones((2, 2), np.float32)
     return {"model_type": config["model_type"].removesuffix("_text"), "text_config": config}, renamed
 
 
@@ -125,8 +143,7 @@ def write_as_published(folder: Path, name: str, config: dict) -> Path:
     tensors = weights(config)
     if "quantization_config" in config:
         tensors, _ = as_mxfp4(tensors)
-    if config.get("num_nextn_predict_layers"):
-        tensors[f"model.layers.{config['num_hidden_layers']}.eh_proj.weight"] = np.ones((2, 2), np.float32)
+    tensors |= published_block(config)
     if name.endswith("-wrapped"):
         config, tensors = wrapped(config, tensors)
     return write(folder, config, tensors, "BF16")

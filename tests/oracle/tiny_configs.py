@@ -211,6 +211,7 @@ DIFFERENCES = {
     "deepseek3": DEEPSEEK
     | {
         "model_type": "deepseek_v3",
+        "num_nextn_predict_layers": 1,
         "n_shared_experts": 1,
         "norm_topk_prob": True,
         "routed_scaling_factor": 1.5,

@@ -208,3 +208,15 @@ def model_shapes(c: dict) -> Shapes:
     for layer in range(layers):
         shapes |= under(f"layers.{layer}", LAYERS[c["model_type"]](c, layer))
     return under("model", shapes) | ({} if c["tie_word_embeddings"] else linear("lm_head", width, vocabulary))
+
+
+def block_config(c: dict) -> dict:
+    """A model whose only layer is like the MTP block's."""
+    one = {"num_hidden_layers": 1, "layer_types": ["full_attention"], "first_k_dense_replace": 0}
+    return c | {key: value for key, value in one.items() if key in c}
+
+
+def block_shapes(c: dict) -> Shapes:
+    width = c["hidden_size"]
+    own = norms(width, "enorm", "hnorm", "norm") | linear("eh_proj", 2 * width, width)
+    return own | under("layer", LAYERS[c["model_type"]](block_config(c), 0))

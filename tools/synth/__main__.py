@@ -27,14 +27,17 @@ def main() -> None:
         default=DEFAULT_SKEW,
         help="spread of expert popularity: 0 is uniform; at %(default)s the top quarter takes about 85 %% of routes",
     )
+    parser.add_argument("--mtp", action="store_true", help="add an MTP block to a Qwen preset")
     args = parser.parse_args()
+    if args.mtp and not PRESETS[args.preset].arch.startswith("qwen35"):
+        parser.error(f"{args.preset} has no MTP block")
     if args.seed < 0 or not 0 <= args.skew <= 10:
         parser.error("--seed must not be negative, and --skew must be from 0 to 10")
 
     if args.out.exists() and not args.out.is_file():
         parser.error(f"{args.out} is not a regular file")
 
-    model = build(args.preset, seed=args.seed, skew=args.skew, only_type=args.type)
+    model = build(args.preset, seed=args.seed, skew=args.skew, only_type=args.type, mtp=args.mtp)
     try:
         size = write(model, args.out)
     except OSError as error:

@@ -53,9 +53,9 @@ def qwen35(
     else:
         m.set(feed_forward_length=hidden)
     m.ends(tied=False)
-    for i in range(m.layers):
+    for i in range(m.layers + m.mtp):
         m.norm(f"blk.{i}.attn_norm")
-        if i % 4 == 3:
+        if i % 4 == 3 or i == m.layers:
             m.attention(i, heads, kv_heads, 256, gated=True)
         else:
             m.matrix(f"blk.{i}.attn_qkv", (m.width, mixed), "Q5_K")
@@ -73,6 +73,8 @@ def qwen35(
             m.ffn(i, hidden, "_exps", (experts,))
             m.floats(f"blk.{i}.ffn_gate_inp_shexp.weight", (m.width,), 0, m.width**-0.5)
         m.ffn(i, hidden, "_shexp" if experts else "")
+    if m.mtp:
+        m.mtp_input()
 
 
 def gemma4_common(m: Model, heads: int, window: int, sliding: list[bool]) -> None:

@@ -10,6 +10,7 @@ from .blocks import TYPES
 
 Key = str | bool | int | float | list[str] | list[bool] | list[int]
 Shape = tuple[int, ...]
+TINY_WIDTH = 256
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Model:
     skew: float
     only_type: str | None
     rng: np.random.Generator
+    mtp: bool = False  # an MTP block follows the layers
     keys: dict[str, Key] = field(default_factory=dict)
     tensors: list[Tensor] = field(default_factory=list)
 
@@ -104,12 +106,25 @@ class Model:
             self.norm(f"{name}_q_norm", size, qk_norm * self.focus)
             self.norm(f"{name}_k_norm", size, qk_norm)
 
+    def mtp_input(self) -> None:
+        """In a tiny model it mostly passes the embedding on, so that some drafts are right. Else next to none are."""
+        self.set(block_count=self.layers + 1, nextn_predict_layers=1)
+        name, shape = f"blk.{self.layers}.nextn", (2 * self.width, self.width)
+        for norm in ("enorm", "hnorm", "shared_head_norm"):
+            self.norm(f"{name}.{norm}")
+        if self.width > TINY_WIDTH:
+            self.matrix(f"{name}.eh_proj", shape, "Q8_0")
+        else:
+            mix = 3 * np.eye(*shape[::-1]) + self.rng.normal(0, shape[0] ** -0.5, shape[::-1])
+            self.tensors.append(Tensor(f"{name}.eh_proj.weight", shape, "F32", mix))
+
     def bytes_per_token(self) -> int:
         """The weights that one decode step must read: the numerator of the bandwidth limit."""
-        looked_up = {"per_layer_token_embd.weight"}
+        unread = {"per_layer_token_embd.weight"}
         if any(tensor.name == "output.weight" for tensor in self.tensors):
-            looked_up.add("token_embd.weight")
+            unread.add("token_embd.weight")
+        unread |= {tensor.name for tensor in self.tensors if tensor.name.startswith(f"blk.{self.layers}.")}
         used = self.keys.get(f"{self.arch}.expert_used_count", 0)
         assert isinstance(used, int)
-        read = (tensor for tensor in self.tensors if tensor.name not in looked_up)
+        read = (tensor for tensor in self.tensors if tensor.name not in unread)
         return sum(t.bytes // t.shape[2] * used if len(t.shape) == 3 else t.bytes for t in read)

@@ -93,9 +93,12 @@ PRESETS = {
 }
 
 
-def build(name: str, *, seed: int = DEFAULT_SEED, skew: float = DEFAULT_SKEW, only_type: str | None = None) -> Model:
+def build(
+    name: str, *, seed: int = DEFAULT_SEED, skew: float = DEFAULT_SKEW, only_type: str | None = None, mtp: bool = False
+) -> Model:
     p = PRESETS[name]
     m = Model(p.arch, p.width, p.layers, p.vocab, p.branch_gain, p.focus, skew, only_type, np.random.default_rng(seed))
+    m.mtp = mtp
     file_type = TYPES[only_type].file_type if only_type else Q4_K_M
     m.keys = {"general.architecture": p.arch, "general.name": name, "general.file_type": file_type}
     m.set(block_count=p.layers, embedding_length=p.width, context_length=262144, attention__layer_norm_rms_epsilon=1e-6)

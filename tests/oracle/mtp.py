@@ -1,0 +1,65 @@
+"""What an MTP block should give, from transformers' own layers: it has no class for the block itself.
+
+cd tests && python -m oracle.mtp
+"""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from oracle import tiny
+from oracle.make_fixtures import FIXTURES
+from oracle.tiny_configs import CONFIGS
+from oracle.tiny_shapes import block_config
+
+NAMES = ["qwen35", "qwen35moe-wrapped", "glm4moe", "deepseek3"]
+FIRST_ROW, DEPTH = 60, 3  # the drafts cross from one page into the next
+ROWS = range(FIRST_ROW, FIRST_ROW + 8)
+
+
+def decoder(config: dict, tensors: dict[str, np.ndarray]):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    with tempfile.TemporaryDirectory() as folder:
+        model, report = AutoModelForCausalLM.from_pretrained(
+            tiny.write(Path(folder), config, tensors), dtype=torch.float32, output_loading_info=True
+        )
+    assert not any(report.values()), report
+    return model
+
+
+def transformers_logits(name: str) -> np.ndarray:
+    """For each of ROWS and each depth. The block is a model of one layer, which is given its inputs as embeddings."""
+    import torch
+
+    config, tokens = CONFIGS[name], torch.tensor(tiny.tokens())
+    main, own = tiny.weights(config), tiny.block_weights(config)
+    layer = {f"model.layers.0.{key.removeprefix('layer.')}": own[key] for key in own if key.startswith("layer.")}
+    ends = {key: values for key, values in main.items() if ".layers." not in key}
+    model = decoder(config, main)
+    block = decoder(block_config(config), ends | layer | {"model.norm.weight": own["norm.weight"]})
+
+    def normed(x, key: str):
+        norm = type(model.model.norm)(config["hidden_size"], config["rms_norm_eps"])
+        norm.weight.data = torch.tensor(own[key])
+        return norm(x)
+
+    with torch.no_grad():
+        embedded = normed(model.model.embed_tokens(tokens), "enorm.weight")
+        final = model.model(tokens[None], use_cache=False).last_hidden_state[0]
+        logits = []
+        for row in ROWS:
+            states = torch.cat([torch.zeros_like(final[:1]), final[:row]])
+            for _ in range(DEPTH):
+                both = torch.cat([embedded[: len(states)], normed(states, "hnorm.weight")], dim=1)
+                mixed = both @ torch.tensor(own["eh_proj.weight"]).T
+                state = block.model(inputs_embeds=mixed[None], use_cache=False).last_hidden_state[0, -1:]
+                states = torch.cat([states, state])
+                logits.append(model.lm_head(state)[0])
+        return torch.stack(logits).numpy()
+
+
+if __name__ == "__main__":
+    for name in NAMES:
+        np.save(FIXTURES / f"{name}-mtp.npy", transformers_logits(name).astype(np.float16))
