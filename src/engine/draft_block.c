@@ -3,10 +3,28 @@
 #include "base/log.h"
 #include "base/thread.h"
 
+enum { RECENT_TOKENS = 256, MISSES_DIVISOR = 32, MOST_HALVINGS = 3 };
+
+/* The head is most of a draft's cost, and tokenizers give common tokens low numbers. So it is halved for as long as the
+ * text has next to no tokens in the part that goes. */
+static int tokens_in_use(const job *j, int vocabulary)
+{
+    int recent = MIN(j->count, RECENT_TOKENS), kept = vocabulary;
+    for (int i = 1; i <= MOST_HALVINGS; i++) {
+        int fewer = ROUND_UP(vocabulary >> i, PICK_GRAIN), misses = 0;
+        for (const int32_t *token = j->tokens + j->count - recent; token < j->tokens + j->count; token++)
+            misses += *token >= fewer;
+        if (fewer < kept && misses <= recent / MISSES_DIVISOR)
+            kept = fewer;
+    }
+    return kept;
+}
+
 draft_run draft_block_extend(const draft_block *d, const draft_chooser *chooser, task *const *tasks, offer *offers,
                              int count)
 {
     draft_run run = {0};
+    int among = 0;
     for (int i = 0; i < count; i++) {
         const job *j = tasks[i]->work;
         const offer *o = &offers[i];
@@ -14,6 +32,7 @@ draft_run draft_block_extend(const draft_block *d, const draft_chooser *chooser,
             continue;
         memory_before_run(d->conversations, j->sequence, 1);
         runner_add_draft(d->steps, j->sequence, o->count ? o->tokens[o->count - 1] : j->tokens[j->count - 1]);
+        among = MAX(among, d->may_trim ? tokens_in_use(j, chooser->vocabulary) : chooser->vocabulary);
         run.rows++;
     }
     if (!run.rows)
@@ -22,7 +41,7 @@ draft_run draft_block_extend(const draft_block *d, const draft_chooser *chooser,
     error why;
     results out;
     int64_t start_us = clock_us();
-    bool ran = runner_run_drafts(d->steps, pick, &out, &why);
+    bool ran = runner_run_drafts(d->steps, pick, among < chooser->vocabulary ? among : 0, &out, &why);
     if (!ran)
         log_line(LOG_DEBUG, "the MTP block did not draft: %s", why.message);
     for (size_t i = 0, wanted = 0; i < (size_t)count; i++) {

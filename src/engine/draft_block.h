@@ -10,6 +10,7 @@
 typedef struct draft_block {
     runner *steps; /* NULL without a block */
     memory *conversations;
+    bool may_trim; /* the head, to the tokens that the text uses */
 } draft_block;
 
 /* As a round's `extend`. The drafted rows stay in the tasks' sequences, within the offers' room. */

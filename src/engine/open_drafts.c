@@ -286,7 +286,7 @@ bool engine_start_drafts(hearth_model *m, const hearth_options *o, fingerprint i
     drafting_setup setup = {.lengths = d->lengths,
                             .uses_ngrams = d->uses_ngrams,
                             .model = d->drafter,
-                            .block = {d->mtp_file ? m->steps : NULL, m->conversations},
+                            .block = {d->mtp_file ? m->steps : NULL, m->conversations, !o->draft_fixed},
                             .least_probability = o->draft_least_probability,
                             .vocabulary = m->info.vocabulary,
                             .context = m->where.context,

@@ -154,12 +154,13 @@ void runner_add_draft(runner *r, int sequence, int32_t token)
     r->rows[b->row_count++] = state_append_draft(r->sequences, sequence, token);
 }
 
-bool runner_run_drafts(runner *r, int pick, results *out, error *err)
+bool runner_run_drafts(runner *r, int pick, int pick_among, results *out, error *err)
 {
     const memory_stage *last = &r->stages[r->where->stage_count - 1];
     batch work = r->next;
     work.drafts = true;
     work.pick = pick;
+    work.pick_among = pick_among;
     r->next.row_count = r->next.span_count = r->next.wanted_count = 0;
     return last->device->run(last->compiled, &work, out, err);
 }

@@ -37,7 +37,7 @@ bool runner_run(runner *r, int pick, double *step_us, results *out, error *err);
 /* A batch for the plan's draft steps instead: one row for each of some sequences, all wanted. The rows stay in the
  * state, also after a failure, and the caller rolls them back before any other run. */
 void runner_add_draft(runner *r, int sequence, int32_t token);
-bool runner_run_drafts(runner *r, int pick, results *out, error *err);
+bool runner_run_drafts(runner *r, int pick, int pick_among, results *out, error *err);
 
 /* All logits of one wanted row of the last run, which had `pick`. Valid until the next such call or run. */
 const float *runner_logits(runner *r, int wanted_row, error *err);

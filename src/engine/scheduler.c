@@ -115,7 +115,8 @@ static bool has_leader(const scheduler *s, task *t)
         t->shared = 0;
         while (least <= most && t->shared < most && j->tokens[t->shared] == other->work->tokens[t->shared])
             t->shared++;
-        if (t->shared >= least && !other->dropped && stepper_can_join(s->steps, t, other))
+        bool serves = j->shift || j->least_reuse || !memory_is_shifted(s->place.conversations, other->work->sequence);
+        if (t->shared >= least && serves && !other->dropped && stepper_can_join(s->steps, t, other))
             t->leader = other;
     }
     return t->leader != NULL;

@@ -17,7 +17,7 @@ memory_wish task_wish(const task *t, int32_t *room)
     memory_wish wish = {j->tokens,
                         task_length(t),
                         j->adapter_scales,
-                        j->no_reuse && j->count == j->prompt_count,
+                        j->no_reuse && !t->has_read_prompt,
                         j->shift || j->least_reuse,
                         j->least_reuse};
     if (t->dropped) {
@@ -32,6 +32,7 @@ memory_wish task_wish(const task *t, int32_t *room)
 int task_update(task *t, int context)
 {
     job *j = t->work;
+    t->has_read_prompt = true;
     int unchanged = j->unchanged > t->kept + t->dropped ? j->unchanged - t->dropped : MIN(j->unchanged, t->kept);
     if (j->count <= t->kept + t->dropped) /* it went back into the gap */
         t->dropped = 0;

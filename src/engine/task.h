@@ -12,6 +12,7 @@ typedef struct task {
     uint64_t last_step;        /* in which it had rows */
     const struct task *leader; /* a running one, that is reading `shared` tokens for this one too */
     int shared;
+    bool has_read_prompt; /* from then on it may reuse what it has computed, whatever the job says */
 } task;
 
 static inline int task_length(const task *t)

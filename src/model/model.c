@@ -59,6 +59,10 @@ model *model_open(source *file, const model_options *options, error *err)
     const family *f = find_family(file, err);
     if (!f)
         return NULL;
+    if (model_find_mtp(file) == MTP_ALONE) {
+        error_set(err, HEARTH_INVALID, "the file holds only an MTP block: give it with -md, beside its model");
+        return NULL;
+    }
     model *m = calloc(1, sizeof *m);
     if (m ? build(m, f, file, options, err) : FAIL_NO_MEMORY(err))
         return m;

@@ -3,7 +3,7 @@
 
 #include "plan/cache.h"
 
-enum { MAX_PORTS = 8, MAX_PICK = 128 };
+enum { MAX_PORTS = 8, MAX_PICK = 128, PICK_GRAIN = 256 };
 
 /* One token of work. */
 typedef struct row {
@@ -44,6 +44,10 @@ typedef struct batch {
     /* 0 returns the plan's outputs. Else, up to MAX_PICK and the width of the only output, each of its rows is
      * reduced on the device to that many candidates. */
     int pick;
+
+    /* 0, or with `drafts` and `pick` a multiple of PICK_GRAIN below the output's width: candidates come from that many
+     * leading columns, and the last step, a projection by one matrix, may leave the others out. */
+    int pick_among;
 
     double *step_us; /* NULL, or one sum for each step of the plan, to which this run's times are added */
 } batch;

@@ -149,6 +149,11 @@ static bool check_draft_operands(plan_builder *b)
     return true;
 }
 
+static bool is_head(const step *s)
+{
+    return s->kind == STEP_PROJECT && !s->project.w[1] && s->project.w[0]->matrices == 1;
+}
+
 void plan_end_drafts(plan_builder *b, value logits)
 {
     if (!draft_begin(b, "drafts") || !check_that(b, b->first_draft_step > 0, "they have not begun") ||
@@ -156,8 +161,8 @@ void plan_end_drafts(plan_builder *b, value logits)
         return;
     step *last = &b->steps[b->plan.step_count - 1];
     value output = b->plan.outputs[0];
-    if (!check_that(b, last->out.id == logits.id && last->wanted_only == plan_is_gathered(b, output),
-                    "the last step does not give the output's rows") ||
+    if (!check_that(b, last->out.id == logits.id && is_head(last) && last->wanted_only == plan_is_gathered(b, output),
+                    "the last step is not a head that gives the output's rows") ||
         !check_width(b, "the logits", last->out, output.width))
         return;
     last->out = output;

@@ -29,7 +29,7 @@ value plan_slice(plan_builder *b, value v, int offset, int width);
 const cache *plan_cache(plan_builder *b, const cache *description);
 
 /* The steps between these two are the draft steps. They come after the plan's only output has been named, and may
- * write each cache once more. The last one gives `logits`, which then are that output. */
+ * write each cache once more. The last one projects by one matrix, and its `logits` then are that output. */
 void plan_begin_drafts(plan_builder *b);
 void plan_end_drafts(plan_builder *b, value logits);
 

@@ -270,12 +270,18 @@ int memory_attach(memory *m, int sequence, const memory_wish *wish)
 
     if (!t->cursor && (t->cursor = tree_root(m, roots[is_shifted], true)))
         t->cursor->pins++;
+    t->is_shifted = is_shifted;
     int length = state_length(m->sequences, sequence);
     t->published = t->last_checkpoint = length;
     t->own.turn = MAX(t->own.turn, length);
     publish_full_pages(m, sequence);
     plan_stops(m, t, wish, length, wish->no_reuse ? 0 : known);
     return known;
+}
+
+bool memory_is_shifted(const memory *m, int sequence)
+{
+    return m->tenants[sequence].is_shifted;
 }
 
 /* ---- Opening and closing ---- */

@@ -57,6 +57,9 @@ int memory_choose_sequence(memory *m, const memory_wish *wish);
  * conversation that is remembered, which may be more than the sequence then holds. */
 int memory_attach(memory *m, int sequence, const memory_wish *wish);
 
+/* Whether an attached sequence holds moved cells, so that what it computes serves only wishes that allow those. */
+bool memory_is_shifted(const memory *m, int sequence);
+
 /* Shortens a run of `count` rows so that it ends where a checkpoint is due, and says how many are to be tentative. */
 int memory_fit_rows(const memory *m, int sequence, int count, int *tentative);
 

@@ -72,7 +72,7 @@ struct node {
 
 /* What the memory knows of a sequence. */
 typedef struct tenant {
-    bool is_attached;
+    bool is_attached, is_shifted;
     node *cursor;  /* while attached: its last full node, pinned; NULL if memory was short */
     int published; /* tokens that the tree may share */
     int goal;      /* the length of the wish */

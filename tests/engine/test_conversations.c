@@ -265,6 +265,57 @@ static void cells_move_up_when_a_client_drops_old_messages(void **unused)
     hearth_close(recurrent);
 }
 
+typedef struct race {
+    int leader_events, follower_began_after;
+} race;
+
+static void count_leader(void *context)
+{
+    ((race *)context)->leader_events++;
+}
+
+static void note_follower(void *context)
+{
+    race *r = context;
+    r->follower_began_after = r->follower_began_after ? r->follower_began_after : r->leader_events;
+}
+
+static void nobody_waits_for_moved_cells_that_are_of_no_use(void **unused)
+{
+    (void)unused;
+    hearth_model *m = tiny_open_one_layer((hearth_options){.context = 1024, .sequences = 2, .batch_rows = 16});
+    int32_t chat[400];
+    tiny_tokens(1, chat, COUNT_OF(chat));
+    cached(m, chat, 100);
+    race r = {0};
+    hearth_generate_options options = {.progress = true, .notify = count_leader, .notify_context = &r};
+    options.least_reuse = 32;
+    scheduler_pause(m->requests);
+    hearth_request *leader = submit(m, chat + 20, 300, options);
+    options.least_reuse = 0, options.notify = note_follower;
+    hearth_request *follower = submit(m, chat + 20, 300, options);
+    scheduler_resume(m->requests);
+    hearth_event last;
+    while ((last = *hearth_wait(leader, -1)).finish == HEARTH_RUNNING)
+        ;
+    while (hearth_wait(follower, -1)->finish == HEARTH_RUNNING)
+        ;
+    hearth_request_close(leader);
+    hearth_request_close(follower);
+    hearth_close(m);
+    assert_in_range(last.cached_tokens, 80, 81);
+    assert_int_equal(r.follower_began_after, 1);
+}
+
+static void a_prompt_that_is_not_to_be_reused_is_still_read_only_once(void **unused)
+{
+    (void)unused;
+    task t = {&(job){.tokens = (const int32_t[]){1, 2, 3}, .count = 3, .prompt_count = 3, .no_reuse = true}};
+    assert_true(task_wish(&t, NULL).no_reuse);
+    task_update(&t, CONTEXT); /* as after a banned string at the start of the reply */
+    assert_false(task_wish(&t, NULL).no_reuse);
+}
+
 static void a_full_context_drops_its_older_half(void **unused)
 {
     (void)unused;
@@ -296,6 +347,8 @@ int main(void)
         scratch_test(a_saved_conversation_opens_on_another_device),
         scratch_test(saving_leaves_rows_that_were_run_by_hand),
         scratch_test(cells_move_up_when_a_client_drops_old_messages),
+        scratch_test(nobody_waits_for_moved_cells_that_are_of_no_use),
+        scratch_test(a_prompt_that_is_not_to_be_reused_is_still_read_only_once),
         scratch_test(a_full_context_drops_its_older_half),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -203,15 +203,15 @@ static void run_step(const program *self, const batch *work, int index)
 typedef struct picking {
     const float *logits;
     candidate *candidates;
-    int width, count;
+    int width, count, among;
 } picking;
 
 static void pick_row(void *context, int r, int worker)
 {
     (void)worker;
     const picking *p = context;
-    pick_best(p->logits + (size_t)r * (size_t)p->width, p->width, p->candidates + (size_t)r * (size_t)p->count,
-              p->count);
+    pick_best(p->logits + (size_t)r * (size_t)p->width, p->among ? p->among : p->width,
+              p->candidates + (size_t)r * (size_t)p->count, p->count);
 }
 
 static results hand_over(const program *self, const batch *work)
@@ -220,7 +220,8 @@ static results hand_over(const program *self, const batch *work)
     results out = {0};
     if (work->pick) {
         int rows = rows_of(p, work, p->outputs[0]);
-        picking job = {self->values[p->outputs[0].id], self->candidates, p->outputs[0].width, work->pick};
+        picking job = {self->values[p->outputs[0].id], self->candidates, p->outputs[0].width, work->pick,
+                       work->pick_among};
         pool_run(self->cpu->pool, threads_for(self->cpu, rows), rows, pick_row, &job);
         out.candidates = self->candidates;
     }

@@ -113,8 +113,9 @@ static void project(const step_run *run)
     const project_step *p = &run->step->project;
     projection job = lay_out(run);
     int groups = p->w[0]->matrices, tasks = 0;
+    int only = run->step->out.id == run->plan->outputs[0].id ? run->batch->pick_among : 0;
     for (int i = 0; i < MAX_MATRICES && p->w[i]; i++) {
-        job.grids[i] = grid_for(run, p->w[i]->outputs, run->rows, groups);
+        job.grids[i] = grid_for(run, only ? only : p->w[i]->outputs, run->rows, groups);
         tasks += job.grids[i].count;
     }
     if (groups > 1) {

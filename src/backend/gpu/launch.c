@@ -167,9 +167,9 @@ static void read_message(launcher *l)
 
 static void launch_pick(launcher *l, value logits, int rows)
 {
-    int runs = DIVIDE_UP(logits.width, PICK_RUN);
+    int width = l->shape.pick_among ? l->shape.pick_among : logits.width, runs = DIVIDE_UP(width, PICK_RUN);
     pick_args args = {.logits = floats_of(l, logits),
-                      .width = logits.width,
+                      .width = width,
                       .count = l->shape.pick,
                       .peaks = take_scratch(l, (size_t)rows * (size_t)runs * sizeof(uint64_t)),
                       .out = (candidate *)l->p->reply};

@@ -188,6 +188,8 @@ void launch_project(launcher *l, const step *s)
                     .out = target_of(l, s->out)};
     for (; what.count < MAX_MATRICES && p->w[what.count]; what.count++)
         what.w[what.count] = matrix_of(l, p->w[what.count], p->bias[what.count]);
+    if (l->shape.pick_among && s->out.id == l->p->plan->outputs[0].id && uses_matvec(l))
+        what.w[0].outputs = l->shape.pick_among;
     product_input in = prepare_input(l, p->in, p->norm, 0);
     launch_product(l, &in, &what);
 }

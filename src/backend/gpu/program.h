@@ -28,7 +28,7 @@ typedef struct run_shape {
     int rows, wanted, spans, pick;
     int longest_span;
     int depth; /* at least the cells that any row sees */
-    int profiled, drafts;
+    int profiled, drafts, pick_among;
 } run_shape;
 
 /* The step of each kernel in a profiled run. */

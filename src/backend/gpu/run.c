@@ -9,9 +9,13 @@ enum { LEAST_DEPTH = 2 * PAGE_CELLS, DEPTH_GROWTH = 4 };
 
 static run_shape shape_of(const batch *work)
 {
-    run_shape shape = {
-        work->row_count,       work->wanted_count, work->span_count, work->pick, .profiled = work->step_us != NULL,
-        .drafts = work->drafts};
+    run_shape shape = {work->row_count,
+                       work->wanted_count,
+                       work->span_count,
+                       work->pick,
+                       .profiled = work->step_us != NULL,
+                       .drafts = work->drafts,
+                       .pick_among = work->pick_among};
     for (const span *s = work->spans; s < work->spans + work->span_count; s++) {
         shape.longest_span = MAX(shape.longest_span, s->count);
         shape.depth = MAX(shape.depth, work->rows[s->first].index + s->count);

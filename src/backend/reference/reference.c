@@ -175,8 +175,9 @@ static void hand_over(const program *compiled, const batch *work, results *out)
     value logits = p->outputs[0];
     assert(p->output_count == 1 && work->pick <= MIN(MAX_PICK, logits.width));
     for (size_t r = 0; r < (size_t)rows_of(p, work, logits); r++)
-        pick_best(compiled->values[logits.id] + r * (size_t)logits.width, logits.width,
-                  compiled->candidates + r * (size_t)work->pick, work->pick);
+        pick_best(compiled->values[logits.id] + r * (size_t)logits.width,
+                  work->pick_among ? work->pick_among : logits.width, compiled->candidates + r * (size_t)work->pick,
+                  work->pick);
     out->candidates = compiled->candidates;
 }
 

@@ -218,7 +218,7 @@ static value join_layer(trial *t, quant_type type, value x)
 static value mtp_model(trial *t, quant_type type, value x)
 {
     plan_builder *b = t->builder;
-    t->vocabulary = 203;
+    t->vocabulary = 603;
     t->pick = 10;
     embed_step embed = {trial_matrix(t, type, WIDTH, t->vocabulary), 16};
     project_step head = {.in = plan_gather(b, x), .w = {trial_matrix(t, type, WIDTH, t->vocabulary)}};
@@ -253,9 +253,9 @@ static void script_with_drafts(trial *t)
     const turn both = {{{0, 1}, {1, 1}}, .drafts = true};
     trial_turn(t, &(turn){{{0, 70}, {1, 32}}, WANT_LAST});
     trial_turn(t, &both);
-    trial_turn(t, &both);
+    trial_turn(t, &(turn){{{0, 1}, {1, 1}}, .drafts = true, .pick_among = 2 * PICK_GRAIN});
     trial_turn(t, &(turn){{{1, 16, .tentative = 16, .rejected = 16}}});
-    trial_turn(t, &(turn){{{1, 1}}, .drafts = true});
+    trial_turn(t, &(turn){{{1, 1}}, .drafts = true, .pick_among = PICK_GRAIN});
     trial_turn(t, &(turn){{{0, 4, .tentative = 4, .rejected = 2}, {1, 1}}});
     trial_turn(t, &both);
 }

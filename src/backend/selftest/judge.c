@@ -129,7 +129,8 @@ static bool check_candidates(contest *c, const turn *next, const outcome *whole)
     comparison logits = compare_output(c, 0, whole, whole);
     for (int r = 0; r < logits.rows; r++) {
         candidate best[MAX_PICK];
-        pick_best(logits.given + (size_t)r * (size_t)logits.width, logits.width, best, count);
+        pick_best(logits.given + (size_t)r * (size_t)logits.width, next->pick_among ? next->pick_among : logits.width,
+                  best, count);
         for (int i = 0; i < count; i++) {
             candidate given = picked.candidates[r * count + i];
             if (given.id != best[i].id || !same_number(given.logit, best[i].logit)) {

@@ -234,6 +234,7 @@ static batch make_batch(player *pl, const turn *next, play_options options)
 {
     batch work = {
         .rows = pl->rows, .spans = pl->spans, .wanted = pl->wanted, .drafts = next->drafts, .pick = options.pick};
+    work.pick_among = options.pick ? next->pick_among : 0;
     work.step_us = pl->trial->timed ? pl->step_us : NULL;
     for (int pool = 0; pool < pl->plan->pool_count; pool++) {
         work.pages[pool] = pl->tables[pool];

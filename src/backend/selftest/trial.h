@@ -34,7 +34,8 @@ typedef struct turn {
     piece pieces[MAX_SEQUENCES]; /* up to the first with no rows */
     wanted_rows wanted;
     bool spoiled; /* every input is NaN, and the results may be anything but invalid routes */
-    bool drafts;  /* as in a batch */
+    bool drafts;  /* these two are as in a batch */
+    int pick_among;
     handing handed;
     uint8_t *draws; /* for each row, how often its inputs were drawn again; NULL for never */
 } turn;

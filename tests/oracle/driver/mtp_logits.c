@@ -20,7 +20,7 @@ static bool draft(hearth_model *m, const int32_t *tokens, error *err)
     for (int i = 0; i < DEPTH; i++) {
         results out;
         runner_add_draft(m->steps, 0, tokens[i]);
-        if (!runner_run_drafts(m->steps, 0, &out, err))
+        if (!runner_run_drafts(m->steps, 0, 0, &out, err))
             return false;
         fwrite(out.outputs[0], sizeof(float), (size_t)m->info.vocabulary, stdout);
     }
