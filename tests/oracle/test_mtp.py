@@ -1,7 +1,9 @@
 """An MTP block answers to transformers' layers however it is given, and conversations keep its cache."""
 
+import contextlib
 import json
 import re
+import socket
 import subprocess
 
 import gguf
@@ -11,7 +13,8 @@ from oracle import mtp, tiny
 from oracle.logits import float_bound, mean_kl
 from oracle.make_fixtures import FIXTURES
 from oracle.rewrite import rewrite
-from support.serving import serve
+from oracle.tiny_configs import CONFIGS
+from support.serving import Server, serve, wait_until
 
 # With a least probability, the number of drafted tokens follows every change in the block's logits.
 FIXED = ("--spec-type", "draft-mtp", "--no-spec-smart", "--spec-draft-p-min", 0.3, "-ub", 16, "-c", 256)
@@ -146,3 +149,47 @@ def test_a_block_that_does_not_fit_is_refused_by_name(hearth, tiny_gguf, tmp_pat
         assert done.returncode == 1 and re.search(message, done.stderr), done.stderr
     assert "MTP block is not used: tensor blk.4.attn_q" in hearth("info", "-m", tmp_path / "g").stderr
     assert "n-grams draft in its place" in hearth("info", "-m", tmp_path / "f", *only_mtp).stderr
+
+
+@contextlib.contextmanager
+def llama_server(program, model, *flags):
+    def is_ready() -> bool:
+        assert process.poll() is None, log.read_text()
+        with contextlib.suppress(OSError):
+            return server.fetch("/health")[0].status == 200
+        return False
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port, log = probe.getsockname()[1], model.with_suffix(".log")
+    command = list(map(str, (program, "-m", model, "--port", port, "-t", 1, *flags)))
+    with log.open("w") as out, subprocess.Popen(command, stdout=out, stderr=out) as process:
+        try:
+            server = Server(process, log, port)
+            wait_until(is_ready)
+            yield server
+        finally:
+            process.kill()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", mtp.NAMES[:2])
+def test_llama_cpp_drafts_the_same_from_the_converted_file(hearth, hearth_bin, llama_cpp, tmp_path, name):
+    """Early builds give the block the state from before the last norms, which is the same if their gains are 1."""
+
+    config, path = CONFIGS[name] | {"tie_word_embeddings": False}, tmp_path / "converted.gguf"
+    tensors = tiny.weights(config) | tiny.published_block(config)
+    tensors |= dict.fromkeys(["model.norm.weight", "mtp.norm.weight"], np.zeros(config["hidden_size"], np.float32))
+    head = tensors["lm_head.weight"]  # one of four letters always wins, so that many drafts are right by chance
+    head[ord("a") : ord("e")] = np.concatenate([head[:2], -head[:2]])
+    head[: ord("a")] = head[ord("e") :] = 0
+    hearth("convert", tiny.write(tmp_path / "checkpoint", config, tensors), path, "F32")
+    flags = ("--spec-type", "draft-mtp", "--spec-draft-n-max", 3, "--spec-draft-p-min", 0, "-np", 1, "-c", 256)
+    flags += ("-ctk", "f32", "-ctv", "f32", "-dev", "none")
+    with serve(hearth_bin, path, *flags, "--no-spec-smart") as own:
+        for first in range(0, 80, 20):
+            fields = {"tokens": tiny.tokens()[first:], "temperature": 0, "cache_prompt": False}
+            fields["stop"] = [bytes(ask(own, **fields)[0][0][:50]).decode()]  # near a limit the two draft differently
+            # A new process each time, since the last request's state would enter the block's first cell.
+            with llama_server(llama_cpp("llama-server"), path, *flags, "-fa", "off") as other:
+                tokens, drafted, _ = ask(other, **fields)[0]
+            assert ask(own, **fields)[0][:2] == (tokens, drafted) and 3 * 20 < drafted < 3 * 49
