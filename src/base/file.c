@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -114,6 +115,15 @@ bool file_read_text(const char *path, size_t limit_bytes, bytes *content, error 
     return true;
 }
 
+typedef struct listed_map {
+    file_map map;
+    struct listed_map *older;
+    char path[];
+} listed_map;
+
+static pthread_mutex_t maps_lock = PTHREAD_MUTEX_INITIALIZER;
+static listed_map *newest_map;
+
 static bool map_open_file(file_map *map, int file, const char *path, error *err)
 {
     struct stat about;
@@ -126,7 +136,7 @@ static bool map_open_file(file_map *map, int file, const char *path, error *err)
     void *data = mmap(NULL, (size_t)about.st_size, PROT_READ, MAP_SHARED, file, 0);
     if (data == MAP_FAILED)
         return fail_errno(err, "map", path);
-    *map = (file_map){.data = data, .bytes = (size_t)about.st_size};
+    *map = (file_map){.data = data, .bytes = (size_t)about.st_size, .disk = about.st_dev, .inode = about.st_ino};
     return true;
 }
 
@@ -137,20 +147,45 @@ file_map *file_map_open(const char *path, error *err)
         fail_errno(err, "open", path);
         return NULL;
     }
-    file_map *map = calloc(1, sizeof *map);
-    bool ok = map ? map_open_file(map, file, path, err) : FAIL_NO_MEMORY(err);
+    size_t path_bytes = strlen(path) + 1;
+    listed_map *entry = calloc(1, sizeof *entry + path_bytes);
+    bool ok = entry ? map_open_file(&entry->map, file, path, err) : FAIL_NO_MEMORY(err);
     close(file);
-    if (ok)
-        return map;
-    free(map);
-    return NULL;
+    if (!ok) {
+        free(entry);
+        return NULL;
+    }
+    entry->map.path = memcpy(entry->path, path, path_bytes);
+    pthread_mutex_lock(&maps_lock);
+    entry->older = newest_map;
+    newest_map = entry;
+    pthread_mutex_unlock(&maps_lock);
+    return &entry->map;
 }
 
 void file_map_close(file_map *map)
 {
-    if (map && map->data)
+    if (!map)
+        return;
+    pthread_mutex_lock(&maps_lock);
+    listed_map **link = &newest_map;
+    while (&(*link)->map != map)
+        link = &(*link)->older;
+    *link = (*link)->older;
+    pthread_mutex_unlock(&maps_lock);
+    if (map->data)
         munmap((void *)map->data, map->bytes);
     free(map);
+}
+
+const file_map *file_map_find(const void *data)
+{
+    pthread_mutex_lock(&maps_lock);
+    const listed_map *entry = newest_map;
+    while (entry && (uintptr_t)data - (uintptr_t)entry->map.data >= entry->map.bytes)
+        entry = entry->older;
+    pthread_mutex_unlock(&maps_lock);
+    return entry ? &entry->map : NULL;
 }
 
 void file_release_pages(const void *data, size_t byte_count)

@@ -29,10 +29,15 @@ bool file_read_text(const char *path, size_t limit_bytes, bytes *content, error 
 typedef struct file_map {
     const uint8_t *data; /* on a page boundary; NULL for an empty file */
     size_t bytes;
+    const char *path;
+    uint64_t disk, inode; /* which file the path named when it was mapped */
 } file_map;
 
 file_map *file_map_open(const char *path, error *err);
 void file_map_close(file_map *map);
+
+/* The open map that holds this byte, or NULL. Any thread may call. */
+const file_map *file_map_find(const void *data);
 
 /* Stops counting the whole pages inside this range as ours. They stay readable, since the system reads them again.
  * The range must be part of a file_map: other memory would be wiped. */

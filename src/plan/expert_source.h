@@ -109,6 +109,7 @@ struct expert_source {
 
     /* Waits for a held expert, for a bounded time. After a failure the run must fail, and the next may succeed. */
     bool (*wait)(expert_source *s, int layer, int expert, expert_address *address, error *err);
+    bool (*has_arrived)(expert_source *s, int layer, int expert); /* whether `wait` would return at once */
     void (*drop)(expert_source *s, int layer, int expert);
 
     /* The experts that a layer used in this run, each once, hits and misses alike. At most once for each layer. */

@@ -13,7 +13,7 @@ typedef struct weight {
     size_t matrix_bytes; /* from one matrix to the next: more than one holds if this is a part of a fused tensor */
     const void *data;    /* outlives every program that uses it; NULL in a plan that is only measured */
     const float *scales; /* NULL, or for each matrix a factor of its products, applied before any bias */
-    bool mapped;         /* a view of a file: a backend that has made its own copy may release the pages */
+    bool mapped;         /* a view of a file, which file_map_find names: who has a copy may release the pages */
 } weight;
 
 static inline size_t weight_line_bytes(const weight *w)

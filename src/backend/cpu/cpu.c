@@ -127,9 +127,12 @@ static bool read_bandwidth(backend *b, double *bytes_per_second, error *err)
 
 static void close_device(backend *b)
 {
-    if (b)
-        pool_close(((cpu_device *)b)->pool);
-    free(b);
+    cpu_device *cpu = (cpu_device *)b;
+    if (!cpu)
+        return;
+    pool_close(cpu->pool);
+    machine_free(cpu->job_scratch.base, cpu->job_scratch.used_bytes);
+    free(cpu);
 }
 
 static backend *open_device(const backend_options *options, error *err)
@@ -156,6 +159,7 @@ static backend *open_device(const backend_options *options, error *err)
         .read_output = cpu_read_output,
         .copy_cache = cpu_copy_cache,
         .discard = cpu_discard,
+        .mix_experts = cpu_mix_experts,
         .read_bandwidth = read_bandwidth,
         .close = close_device,
     };

@@ -1,6 +1,8 @@
 /* experts. Each choice of a row is a slot. Slots are sorted by expert, so that an expert is read once for all its
  * rows, and each slot has its own result, so that a row's sum keeps the routing order. */
 #include "backend/cpu/operand.h"
+#include "backend/cpu/program.h"
+#include "base/machine.h"
 
 #include <math.h>
 #include <string.h>
@@ -18,7 +20,8 @@ typedef struct bank {
     int32_t *rows;         /* of each slot */
     crowd *crowds;
     int slot_count, crowd_count;
-    operand hidden; /* by slot */
+    int done, ready; /* crowds before the first are finished, and those up to the second are worked on next */
+    operand hidden;  /* by slot */
     float *results;
     patch_grid grid; /* of one crowd, in the phase that is running */
 } bank;
@@ -31,6 +34,11 @@ typedef struct mixing {
     operand in;
     int32_t *slots; /* of each row's choices; -1 for an id that is no expert's */
     bank banks[2];
+    expert_use *uses;
+    int use_count;
+    int32_t *ready_slots; /* routed ones, of the crowds that are worked on */
+    int ready_slot_count;
+    expert_address *supplied; /* by expert */
 } mixing;
 
 static void lay_out_bank(bank *b, const step_run *run, const expert_set *set, size_t slots)
@@ -54,6 +62,9 @@ static mixing lay_out(const step_run *run)
     size_t rows = (size_t)run->rows;
     operand_carve(&job.in, run->scratch, rows);
     job.slots = carve(run->scratch, rows * (size_t)job.used, sizeof *job.slots);
+    job.ready_slots = carve(run->scratch, rows * (size_t)job.used, sizeof *job.ready_slots);
+    job.uses = carve(run->scratch, (size_t)e->routed.gate->matrices, sizeof *job.uses);
+    job.supplied = carve(run->scratch, (size_t)e->routed.gate->matrices, sizeof *job.supplied);
     lay_out_bank(&job.banks[ROUTED], run, &e->routed, rows * (size_t)job.used);
     if (e->shared.gate)
         lay_out_bank(&job.banks[SHARED], run, &e->shared, rows);
@@ -86,6 +97,8 @@ static void sort_choices(mixing *job)
         int count = next[expert];
         next[expert] = b->slot_count;
         add_crowds(b, expert, count);
+        if (count)
+            job->uses[job->use_count++] = (expert_use){expert, count};
     }
     for (int i = 0; i < choices; i++) {
         if (job->slots[i] < 0)
@@ -95,15 +108,20 @@ static void sort_choices(mixing *job)
     }
 }
 
+static int ready_crowds(const bank *b)
+{
+    return b->ready - b->done;
+}
+
 /* The bank, the crowd and the outputs of a task. */
 static const bank *find_task(const mixing *job, int task, int *expert, patch *where)
 {
     const bank *b = &job->banks[ROUTED];
-    if (task >= b->crowd_count * b->grid.across) {
-        task -= b->crowd_count * b->grid.across;
+    if (task >= ready_crowds(b) * b->grid.across) {
+        task -= ready_crowds(b) * b->grid.across;
         b = &job->banks[SHARED];
     }
-    const crowd *c = &b->crowds[task / b->grid.across];
+    const crowd *c = &b->crowds[b->done + task / b->grid.across];
     *expert = c->expert;
     *where = grid_patch(&b->grid, task % b->grid.across);
     where->first_row = c->first;
@@ -133,13 +151,13 @@ static void multiply_up(void *context, int task, int worker)
     }
 }
 
-static void round_hidden(void *context, int slot, int worker)
+static void round_hidden(void *context, int task, int worker)
 {
     (void)worker;
     const mixing *job = context;
-    int routed = job->banks[ROUTED].slot_count;
-    const operand *hidden = &job->banks[slot < routed ? ROUTED : SHARED].hidden;
-    size_t r = (size_t)(slot < routed ? slot : slot - routed);
+    int routed = job->ready_slot_count;
+    const operand *hidden = &job->banks[task < routed ? ROUTED : SHARED].hidden;
+    size_t r = (size_t)(task < routed ? job->ready_slots[task] : task - routed);
     operand_set(hidden, job->run->kernels, r, operand_floats(hidden, r), (norm){0});
 }
 
@@ -196,14 +214,101 @@ static void sum_row(void *context, int r, int worker)
 
 static void run_phase(mixing *job, bool down)
 {
-    int crowds = job->banks[ROUTED].crowd_count + job->banks[SHARED].crowd_count, tasks = 0;
+    int crowds = ready_crowds(&job->banks[ROUTED]) + ready_crowds(&job->banks[SHARED]), tasks = 0;
     for (bank *b = job->banks; b < job->banks + COUNT_OF(job->banks) && b->set; b++) {
         int rows = MIN(job->run->rows, FEW_ROWS);
         b->grid = grid_for(job->run, (down ? b->set->down : b->set->gate)->outputs, rows, MAX(crowds, 1));
-        tasks += b->crowd_count * b->grid.across;
+        tasks += ready_crowds(b) * b->grid.across;
     }
     run_tasks(job->run, tasks, down ? multiply_down : multiply_up, job);
 }
+
+/* The shared expert goes with the first routed ones. */
+static void work_on_ready(mixing *job)
+{
+    bank *routed = &job->banks[ROUTED], *shared = &job->banks[SHARED];
+    shared->ready = shared->crowd_count;
+    job->ready_slot_count = 0;
+    for (const crowd *c = routed->crowds + routed->done; c < routed->crowds + routed->ready; c++)
+        for (int i = 0; i < c->count; i++)
+            job->ready_slots[job->ready_slot_count++] = c->first + i;
+    int slots = job->ready_slot_count + (ready_crowds(shared) ? shared->slot_count : 0);
+    run_phase(job, false);
+    run_light_tasks(job->run, slots, routed->hidden.width, round_hidden, job);
+    run_phase(job, true);
+    routed->done = routed->ready;
+    shared->done = shared->ready;
+}
+
+/* ---- Experts from tiers: those that are there are worked on while the others are read ---- */
+
+static void drop_unused(const mixing *job)
+{
+    const expert_supply *supply = job->run->supply;
+    for (int expert = 0, i = 0; expert < job->banks[ROUTED].set->gate->matrices; expert++) {
+        if (i < job->use_count && job->uses[i].expert == expert)
+            i++;
+        else if (expert < supply->held_ahead)
+            supply->source->drop(supply->source, supply->layer, expert);
+    }
+}
+
+static bool hold_experts(const mixing *job)
+{
+    expert_supply *supply = job->run->supply;
+    expert_source *s = supply->source;
+    if (supply->held_ahead)
+        drop_unused(job);
+    s->note(s, supply->layer, job->uses, job->use_count);
+    for (int i = 0; i < job->use_count; i++)
+        if (!s->hold(s, supply->layer, job->uses[i].expert))
+            return FAIL(supply->err, HEARTH_IO, "no room for an expert: earlier reads of the model have not ended");
+
+    /* The next layer's choices are not known yet. Reading them all pays only if nearly all will be wanted. */
+    bool pays = supply->next && job->use_count * 5 >= job->banks[ROUTED].set->gate->matrices * 4;
+    int wanted = pays ? supply->next->routed.gate->matrices : 0;
+    supply->held_ahead = 0;
+    while (supply->held_ahead < wanted && s->hold(s, supply->layer + 1, supply->held_ahead))
+        supply->held_ahead++;
+    return true;
+}
+
+/* Makes the crowds ready whose experts have come, and with `at_least_one` waits for the first. */
+static bool gather_arrivals(mixing *job, bool at_least_one)
+{
+    const expert_supply *supply = job->run->supply;
+    expert_source *s = supply->source;
+    bank *b = &job->banks[ROUTED];
+    for (int i = b->done; i < b->crowd_count; i++) {
+        crowd c = b->crowds[i];
+        if (!(at_least_one && i == b->done) && !s->has_arrived(s, supply->layer, c.expert))
+            continue;
+        if (!s->wait(s, supply->layer, c.expert, &job->supplied[c.expert], supply->err))
+            return false;
+        b->crowds[i] = b->crowds[b->ready];
+        b->crowds[b->ready++] = c;
+    }
+    return true;
+}
+
+static bool work_on_supplied(mixing *job)
+{
+    const expert_supply *supply = job->run->supply;
+    bank *b = &job->banks[ROUTED];
+    b->addresses = job->supplied;
+    if (!hold_experts(job))
+        return false;
+    for (bool first = true; first || b->done < b->crowd_count; first = false) {
+        if (!gather_arrivals(job, !first))
+            return false;
+        work_on_ready(job);
+    }
+    for (int i = 0; i < job->use_count; i++)
+        supply->source->drop(supply->source, supply->layer, job->uses[i].expert);
+    return true;
+}
+
+/* ---- The step ---- */
 
 static expert_address address_of(const expert_set *set, int expert)
 {
@@ -238,9 +343,13 @@ static void mix_experts(const step_run *run)
             shared->rows[r] = r;
     }
     operand_load(&job.in, run, e->in, e->norm);
-    run_phase(&job, false);
-    run_light_tasks(run, routed->slot_count + shared->slot_count, routed->hidden.width, round_hidden, &job);
-    run_phase(&job, true);
+    if (!run->supply) {
+        routed->ready = routed->crowd_count;
+        work_on_ready(&job);
+    } else if (!work_on_supplied(&job)) {
+        run->supply->failed = true;
+        return;
+    }
     run_light_tasks(run, run->rows, job.used * run->step->out.width, sum_row, &job);
 }
 
@@ -250,3 +359,53 @@ static void reserve(const step_run *run)
 }
 
 const step_code cpu_experts = {mix_experts, reserve, keep_addresses};
+
+/* ---- A GPU's misses: the step in a plan of its own, with nothing but the routed experts ---- */
+
+static bool find_job_scratch(cpu_device *cpu, step_run run, error *err)
+{
+    carver needed = {0}, *kept = &cpu->job_scratch;
+    run.scratch = &needed;
+    lay_out(&run);
+    if (needed.used_bytes <= kept->used_bytes)
+        return true;
+    machine_free(kept->base, kept->used_bytes);
+    kept->base = machine_allocate(needed.used_bytes, PAGES_HUGE);
+    kept->used_bytes = kept->base ? needed.used_bytes : 0;
+    return kept->base || FAIL_NO_MEMORY(err);
+}
+
+bool cpu_mix_experts(backend *b, const expert_job *job, error *err)
+{
+    enum { IN = 1, ROUTES, OUT, VALUES };
+    cpu_device *cpu = (cpu_device *)b;
+    const experts_step *whole = job->step;
+    const value_info widths[VALUES] = {
+        [IN] = {whole->in.width}, [ROUTES] = {whole->routes.width}, [OUT] = {whole->routed.down->outputs}};
+    float *values[VALUES] = {[IN] = (float *)job->in, [ROUTES] = (float *)job->routes, [OUT] = job->out};
+    step part = {.kind = STEP_EXPERTS,
+                 .out = {.id = OUT, .width = widths[OUT].width},
+                 .experts = {.in = {.id = IN, .width = widths[IN].width},
+                             .norm = whole->norm,
+                             .routes = {.id = ROUTES, .width = widths[ROUTES].width},
+                             .routed = whole->routed,
+                             .glu = whole->glu,
+                             .scale = 1}};
+    part.experts.routed.down_bias = NULL;
+    step_run run = {.step = &part,
+                    .plan = &(plan){.values = widths, .value_count = VALUES},
+                    .rows = job->rows,
+                    .batch = &(batch){.row_count = job->rows},
+                    .kernels = &cpu->kernels,
+                    .pool = cpu->pool,
+                    .threads = cpu->threads,
+                    .values = values,
+                    .kept = job->addresses};
+    if (!find_job_scratch(cpu, run, err))
+        return false;
+    run.scratch = &(carver){cpu->job_scratch.base};
+    bool flushed = machine_flush_subnormals(true);
+    mix_experts(&run);
+    machine_flush_subnormals(flushed);
+    return true;
+}

@@ -38,14 +38,28 @@ static size_t *size_copies(const cpu_device *cpu, const plan *p, arena *memory)
     return sizes;
 }
 
-bool packing_measure(const cpu_device *cpu, const plan *p, size_t *weight_bytes_out, error *err)
+static bool is_routed(const plan *p, const weight *w)
+{
+    for (const step *s = p->steps; s < p->steps + p->step_count; s++)
+        for (int part = 0; s->kind == STEP_EXPERTS && part < EXPERT_PARTS; part++)
+            if (expert_part(&s->experts.routed, part) == w)
+                return true;
+    return false;
+}
+
+static size_t unpacked_bytes(const plan *p, const weight *w, bool tiers)
+{
+    return tiers && is_routed(p, w) ? 0 : weight_bytes(w);
+}
+
+bool packing_measure(const cpu_device *cpu, const plan *p, bool tiers, size_t *weight_bytes_out, error *err)
 {
     arena memory = {0};
     const size_t *sizes = size_copies(cpu, p, &memory);
     bool sized = sizes != NULL;
     *weight_bytes_out = 0;
     for (int i = 0; sized && i < p->weight_count; i++)
-        *weight_bytes_out += sizes[i] ? sizes[i] : weight_bytes(p->weights[i]);
+        *weight_bytes_out += sizes[i] ? sizes[i] : unpacked_bytes(p, p->weights[i], tiers);
     arena_free(&memory);
     return sized || FAIL_NO_MEMORY(err);
 }
@@ -104,7 +118,8 @@ static void take_memory(carver *memory, size_t size)
                  size >> 20);
 }
 
-bool packing_run(const cpu_device *cpu, const plan *p, arena *tables, progress report, packed_weights *out, error *err)
+bool packing_run(const cpu_device *cpu, const plan *p, bool tiers, arena *tables, progress report, packed_weights *out,
+                 error *err)
 {
     const size_t *sizes = size_copies(cpu, p, tables);
     uint8_t **copies = arena_alloc(tables, (size_t)p->weight_count, sizeof *copies);
@@ -119,7 +134,7 @@ bool packing_run(const cpu_device *cpu, const plan *p, arena *tables, progress r
     for (int i = 0; i < p->weight_count; i++) {
         const weight *w = p->weights[i];
         if (!sizes[i] || !out->memory.base) {
-            advance(report, weight_bytes(w));
+            advance(report, unpacked_bytes(p, w, tiers));
             continue;
         }
         copies[i] = carve(&out->memory, sizes[i], 1);

@@ -9,9 +9,10 @@ typedef struct packed_weights {
     const void *(*by_step)[MAX_MATRICES]; /* as step_run's `packed` */
 } packed_weights;
 
-/* What all the plan's weights take, packed or not. */
-bool packing_measure(const cpu_device *cpu, const plan *p, size_t *weight_bytes_out, error *err);
+/* What all the plan's weights take, packed or not. With `tiers`, here and below, routed experts are left out. */
+bool packing_measure(const cpu_device *cpu, const plan *p, bool tiers, size_t *weight_bytes_out, error *err);
 
 /* `out` starts zeroed. Its table is in `tables`, and its memory is for machine_free, also after a failure.
  * Where the copies would not fit in memory, none is made, and a notice says so. */
-bool packing_run(const cpu_device *cpu, const plan *p, arena *tables, progress report, packed_weights *out, error *err);
+bool packing_run(const cpu_device *cpu, const plan *p, bool tiers, arena *tables, progress report, packed_weights *out,
+                 error *err);

@@ -23,6 +23,7 @@ struct program {
     const void **kept; /* by step */
     char *scratch;
     candidate *candidates;
+    expert_source *experts; /* NULL, or attached */
 };
 
 static const step_code *const step_codes[STEP_KIND_COUNT] = {
@@ -127,7 +128,7 @@ bool cpu_measure(backend *b, const plan *p, const program_limits *limits, memory
         return false;
     *need = (memory_need){.cache_bytes = self->cache_memory.used_bytes, .buffer_bytes = self->buffers.used_bytes};
     cpu_discard(self);
-    return packing_measure((cpu_device *)b, p, &need->weight_bytes, err);
+    return packing_measure((cpu_device *)b, p, limits->expert_tiers, &need->weight_bytes, err);
 }
 
 /* Gets the memory that `c` has counted, and carves it again. */
@@ -143,6 +144,14 @@ static bool fill_in(program *self, carver *c, machine_pages pages, void (*carve_
     return true;
 }
 
+static bool attach_experts(program *self, progress report, error *err)
+{
+    if (!self->limits.expert_tiers)
+        return true;
+    self->experts = self->limits.experts;
+    return self->experts->attach(self->experts, NULL, report, err);
+}
+
 program *cpu_compile(backend *b, const plan *p, const program_limits *limits, progress report, error *err)
 {
     program *self = outline(b, p, limits, err);
@@ -156,7 +165,8 @@ program *cpu_compile(backend *b, const plan *p, const program_limits *limits, pr
         cpu_discard(self);
         return NULL;
     }
-    if (!packing_run(self->cpu, p, &self->tables, report, &self->weights, err)) {
+    if (!packing_run(self->cpu, p, limits->expert_tiers, &self->tables, report, &self->weights, err) ||
+        !attach_experts(self, report, err)) {
         cpu_discard(self);
         return NULL;
     }
@@ -167,6 +177,8 @@ void cpu_discard(program *compiled)
 {
     if (!compiled)
         return;
+    if (compiled->experts)
+        compiled->experts->detach(compiled->experts);
     machine_free(compiled->buffers.base, compiled->buffers.used_bytes);
     machine_free(compiled->cache_memory.base, compiled->cache_memory.used_bytes);
     machine_free(compiled->weights.memory.base, compiled->weights.memory.used_bytes);
@@ -184,7 +196,7 @@ static int threads_for(const cpu_device *cpu, int rows)
     return rows > FEW_ROWS ? cpu->prompt_threads : cpu->threads;
 }
 
-static void run_step(const program *self, const batch *work, int index)
+static void run_step(const program *self, const batch *work, int index, expert_supply *supply)
 {
     carver scratch = {self->scratch};
     step_run run = describe_step(self, index, rows_of(self->plan, work, self->plan->steps[index].out), &scratch);
@@ -196,8 +208,47 @@ static void run_step(const program *self, const batch *work, int index)
     run.caches = self->caches;
     run.kept = self->kept[index];
     run.packed = self->weights.by_step[index];
+    run.supply = self->experts ? supply : NULL;
     if (run.rows)
         step_codes[run.step->kind]->run(&run);
+}
+
+/* The first among these steps, or NULL. */
+static const experts_step *find_experts(const plan *p, int first, int end)
+{
+    while (first < end && p->steps[first].kind != STEP_EXPERTS)
+        first++;
+    return first < end ? &p->steps[first].experts : NULL;
+}
+
+/* A short message goes through the cache of experts, as a reply does. */
+static bool is_wide(const experts_step *e, int rows)
+{
+    return e && rows > FEW_ROWS && rows * (e->routes.width / 2) >= 2 * e->routed.gate->matrices;
+}
+
+static bool run_steps(const program *self, const batch *work, error *err)
+{
+    const plan *p = self->plan;
+    step_range steps = plan_steps_run(p, work->drafts);
+    expert_supply supply = {.source = self->experts, .err = err};
+    for (int i = 0; i < steps.first; i++)
+        supply.layer += p->steps[i].kind == STEP_EXPERTS;
+    bool wide = self->experts && is_wide(find_experts(p, steps.first, steps.end), work->row_count);
+    if (self->experts)
+        self->experts->begin(self->experts, wide);
+    for (int i = steps.first; i < steps.end && !supply.failed; i++) {
+        int64_t start_us = work->step_us ? clock_us() : 0;
+        bool mixes = p->steps[i].kind == STEP_EXPERTS;
+        supply.next = wide && mixes ? find_experts(p, i + 1, steps.end) : NULL;
+        run_step(self, work, i, &supply);
+        supply.layer += mixes;
+        if (work->step_us)
+            work->step_us[i] += (double)(clock_us() - start_us);
+    }
+    if (self->experts)
+        self->experts->end(self->experts);
+    return !supply.failed;
 }
 
 typedef struct picking {
@@ -232,7 +283,6 @@ static results hand_over(const program *self, const batch *work)
 
 bool cpu_run(program *compiled, const batch *work, results *out, error *err)
 {
-    (void)err;
     const plan *p = compiled->plan;
     for (int i = 0; i < p->input_count && !work->drafts; i++) {
         size_t count = (size_t)rows_of(p, work, p->inputs[i]) * (size_t)p->inputs[i].width;
@@ -240,16 +290,11 @@ bool cpu_run(program *compiled, const batch *work, results *out, error *err)
             memcpy(compiled->values[p->inputs[i].id], work->inputs[i], count * sizeof(float));
     }
     bool flushed = machine_flush_subnormals(true);
-    step_range steps = plan_steps_run(p, work->drafts);
-    for (int i = steps.first; i < steps.end; i++) {
-        int64_t start_us = work->step_us ? clock_us() : 0;
-        run_step(compiled, work, i);
-        if (work->step_us)
-            work->step_us[i] += (double)(clock_us() - start_us);
-    }
+    bool ok = run_steps(compiled, work, err);
     machine_flush_subnormals(flushed);
-    *out = hand_over(compiled, work);
-    return true;
+    if (ok)
+        *out = hand_over(compiled, work);
+    return ok;
 }
 
 const float *cpu_read_output(program *compiled, int wanted_row, error *err)

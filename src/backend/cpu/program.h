@@ -8,6 +8,7 @@ typedef struct cpu_device {
     kernels kernels;
     pool *pool;
     int threads, prompt_threads;
+    carver job_scratch; /* of mix_experts; it grows */
 } cpu_device;
 
 bool cpu_measure(backend *b, const plan *p, const program_limits *limits, memory_need *need, error *err);
@@ -16,3 +17,4 @@ bool cpu_run(program *compiled, const batch *work, results *out, error *err);
 const float *cpu_read_output(program *compiled, int wanted_row, error *err);
 bool cpu_copy_cache(program *compiled, const cache_copy *copy, error *err);
 void cpu_discard(program *compiled);
+bool cpu_mix_experts(backend *b, const expert_job *job, error *err);

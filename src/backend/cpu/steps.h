@@ -14,6 +14,16 @@ typedef struct carver {
 
 void *carve(carver *c, size_t count, size_t item_bytes);
 
+/* Routed experts that the program does not own, during one run. */
+typedef struct expert_supply {
+    expert_source *source;
+    int layer;
+    const experts_step *next; /* in a wide run, the layer after this one; else NULL */
+    int held_ahead;           /* so many of this layer's first experts are held already */
+    bool failed;
+    error *err;
+} expert_supply;
+
 typedef struct step_run {
     const step *step;
     const plan *plan;
@@ -29,7 +39,8 @@ typedef struct step_run {
     int threads;
     float *const *values; /* by id */
     void *const *caches;
-    const void *kept; /* what `keep` made */
+    const void *kept;      /* what `keep` made */
+    expert_supply *supply; /* NULL without tiers */
 
     /* The packed copy, or NULL, of: each matrix of a project; a table; a shared expert's gate, up and down. */
     const void *const *packed;

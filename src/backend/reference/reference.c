@@ -61,9 +61,17 @@ static size_t *place_values(const plan *p, const program_limits *limits, arena *
     return plan_place_values(p, sizes, offsets, total_bytes) ? offsets : NULL;
 }
 
+static bool accepts(const program_limits *limits, error *err)
+{
+    return !limits->expert_tiers ||
+           FAIL(err, HEARTH_UNSUPPORTED, "the reference device keeps no budget for experts: choose another device");
+}
+
 static bool measure(backend *b, const plan *p, const program_limits *limits, memory_need *need, error *err)
 {
     (void)b;
+    if (!accepts(limits, err))
+        return false;
     *need = (memory_need){0};
     for (int i = 0; i < p->weight_count; i++)
         need->weight_bytes += weight_bytes(p->weights[i]);
@@ -108,6 +116,8 @@ static void discard(program *compiled)
 static program *compile(backend *b, const plan *p, const program_limits *limits, progress report, error *err)
 {
     (void)b;
+    if (!accepts(limits, err))
+        return NULL;
     program *compiled = malloc(sizeof *compiled);
     if (compiled)
         *compiled = (program){.plan = p, .limits = *limits};
