@@ -152,8 +152,8 @@ static void note(expert_source *s, int layer, const expert_use *uses, int count)
 
 static int cpu_share(expert_source *s, int layer, int misses)
 {
-    expert_tiers *t = tiers_of(s);
-    return t->options.cpu ? misses_cpu_share(&t->sharing, t->layout.layers[layer].expert_bytes, misses) : 0;
+    (void)layer;
+    return misses_cpu_share(&tiers_of(s)->sharing, misses);
 }
 
 static bool compute(expert_source *s, int layer, const expert_job *job, error *err)

@@ -120,6 +120,16 @@ static const experts_form exact_forms[] = {
     {"Q4_K", {Q4_K_MIX}, 256, 256, 4, 3, 96, {ALL(QUANT_Q8_0)}, .norm = true, .add = true},
 };
 
+/* Each case has two layers, which differ in size; the second takes its inputs and its router from the first.
+ * For a GPU, 66 rows are a wide run in the first two cases. */
+static const experts_form tier_forms[][2] = {
+    {{"F16", {ALL(QUANT_F16)}, 64, 64, 12, 3, 32, {ALL(QUANT_F16)}, .shared_gate = true, .norm = true, .add = true},
+     {"", {ALL(QUANT_F16)}, 64, 32, 12, .biases = true, .scaled = true, .scale = 0.6f}},
+    {{"Q4_K", {QUANT_Q4_K, QUANT_Q4_K, QUANT_Q5_0}, 256, 96, 8, 2, .fused = true, .norm = true},
+     {"", {QUANT_Q6_K, QUANT_Q4_K, QUANT_Q8_0}, 256, 64, 8}},
+    {{"many", {ALL(QUANT_Q8_0)}, 64, 32, 18, 2, .own_route_input = true}, {"", {ALL(QUANT_Q4_0)}, 64, 64, 18}},
+};
+
 static expert_set make_set(trial *t, const quant_type types[3], int width, int hidden, int experts)
 {
     expert_set set = {.gate = trial_matrices(t, types[0], width, hidden, experts)};
@@ -144,7 +154,8 @@ static expert_set make_routed(trial *t, const experts_form *f)
     return set;
 }
 
-static value add_experts(trial *t, const experts_form *f)
+/* With `second`, the result is an output, and that layer follows. */
+static value add_experts(trial *t, const experts_form *f, const experts_form *second)
 {
     experts_step args = {.glu = f->glu ? f->glu : GLU_SILU, .scale = f->scale};
     float deviation = f->deviation != 0 ? f->deviation : 1;
@@ -165,6 +176,16 @@ static value add_experts(trial *t, const experts_form *f)
     t->scaled = false;
     if (f->shared_gate)
         args.shared_gate = trial_matrix(t, QUANT_F32, f->width, 1);
+    if (second) {
+        plan_output(t->builder, plan_experts(t->builder, &args));
+        t->scaled = second->scaled;
+        args = (experts_step){args.in,
+                              args.norm,
+                              plan_route(t->builder, &route),
+                              make_routed(t, second),
+                              .glu = GLU_CLAMPED,
+                              .scale = second->scale};
+    }
     return plan_experts(t->builder, &args);
 }
 
@@ -181,7 +202,22 @@ static void experts_case(suite *s, const experts_form *f, bool exact)
         trial_rows(t, f->rows);
     else
         trial_each_regime(t);
-    trial_end(t, add_experts(t, f));
+    trial_end(t, add_experts(t, f, NULL));
+}
+
+static void tiers_case(suite *s, const experts_form *layers, trial_tiers tiers, bool exact)
+{
+    const int rows[] = {1, 1, -9, 1, 16, 1, 20, -66, 66, 1};
+    const char *way = tiers == TIERS_WITH_CPU ? "with-cpu" : "in-place";
+    trial *t = trial_begin(s, "%stiers/%s/%s", exact ? "exact/" : "", way, layers->name);
+    if (!t)
+        return;
+    t->tiers = tiers;
+    if (exact)
+        trial_exact_rows(t);
+    for (size_t i = 0; i < COUNT_OF(rows) && !exact; i++) /* a negative count fails */
+        trial_turn(t, &(turn){{{.count = rows[i] < 0 ? -rows[i] : rows[i]}}, .unreadable = rows[i] < 0});
+    trial_end(t, add_experts(t, layers, layers + 1));
 }
 
 void cases_mixture(suite *s)
@@ -200,4 +236,10 @@ void cases_mixture(suite *s)
         experts_case(s, &experts_forms[i], false);
     for (size_t i = 0; i < COUNT_OF(exact_forms); i++)
         experts_case(s, &exact_forms[i], true);
+    for (size_t i = 0; i < COUNT_OF(tier_forms) && trial_can_tier(s); i++) {
+        tiers_case(s, tier_forms[i], TIERS_IN_PLACE, false);
+        tiers_case(s, tier_forms[i], TIERS_IN_PLACE, true);
+        if (i == 0)
+            tiers_case(s, tier_forms[i], TIERS_WITH_CPU, false);
+    }
 }

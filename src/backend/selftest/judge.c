@@ -176,11 +176,21 @@ static bool hand_over(contest *c, const turn *next)
            player_hand_over(from, to);
 }
 
+static bool check_failure(contest *c, const turn *next)
+{
+    outcome unused;
+    if (player_run(c->tested, next, (play_options){0}, &unused))
+        return FAIL(&c->trial->err, HEARTH_DEVICE, "it succeeded without its experts");
+    return c->trial->err.status == HEARTH_IO && player_run(c->standard, next, (play_options){0}, &unused);
+}
+
 static bool play_turn(contest *c, int index, outcome *given)
 {
     const turn *next = &c->trial->turns[index];
     if (next->handed)
         return hand_over(c, next);
+    if (next->unreadable)
+        return check_failure(c, next);
     if (!player_run(c->tested, next, (play_options){0}, given))
         return false;
     if (c->trial->exact && index >= c->trial->whole_turns)

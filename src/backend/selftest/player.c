@@ -1,5 +1,6 @@
 #include "backend/selftest/player.h"
 
+#include "backend/selftest/juggler.h"
 #include "base/random.h"
 
 #include <assert.h>
@@ -13,6 +14,7 @@ struct player {
     backend *backend;
     program *program;
     program_limits limits;
+    juggler *experts; /* or NULL */
     arena memory;
     uint64_t seed;
     int lengths[MAX_SEQUENCES], replays[MAX_SEQUENCES];
@@ -93,6 +95,9 @@ static bool allocate_pool(player *pl, int pool, size_t table_entries)
 static bool allocate(player *pl)
 {
     arena *memory = &pl->memory;
+    if (pl->trial->tiers && pl->backend == pl->trial->tested &&
+        !(pl->experts = juggler_make(pl->trial, pl->plan, memory, &pl->limits)))
+        return false;
     size_t rows = (size_t)pl->limits.rows;
     size_t table_entries = (size_t)pl->limits.sequences * (size_t)pl->limits.table_length;
     pl->pages = arena_alloc(memory, table_entries, sizeof *pl->pages);
@@ -268,7 +273,10 @@ bool player_run(player *pl, const turn *next, play_options options, outcome *out
 {
     batch work = make_batch(pl, next, options);
     results given = {0};
-    if (!pl->backend->run(pl->program, &work, &given, &pl->trial->err))
+    if (pl->experts)
+        juggler_break(pl->experts, next->unreadable);
+    if (!pl->backend->run(pl->program, &work, &given, &pl->trial->err) ||
+        (pl->experts && !juggler_is_content(pl->experts, &pl->trial->err)))
         return false;
     *out = (outcome){.rows = work.row_count, .wanted = work.wanted_count};
     for (int i = 0; i < pl->plan->output_count; i++) {

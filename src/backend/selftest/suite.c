@@ -55,6 +55,11 @@ trial *trial_begin(suite *s, const char *name_format, ...)
     return t;
 }
 
+bool trial_can_tier(const suite *s)
+{
+    return strcmp(s->tested->device.name, s->reference->device.name) != 0;
+}
+
 void trial_end(trial *t, value out)
 {
     suite *s = t->owner;

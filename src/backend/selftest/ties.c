@@ -78,7 +78,7 @@ static bool settle_routes(trial *t, const plan *part)
     return running && (!shaky || FAIL(&t->err, HEARTH_INVALID, "found no inputs without near ties: try another seed"));
 }
 
-/* A case has at most one route step, and that runs on every row. */
+/* A case's route steps all choose alike, and run on every row. */
 bool judge_avoid_near_ties(trial *t, const plan *p)
 {
     for (int i = 0; i < p->step_count; i++) {

@@ -36,9 +36,13 @@ typedef struct turn {
     bool spoiled; /* every input is NaN, and the results may be anything but invalid routes */
     bool drafts;  /* these two are as in a batch */
     int pick_among;
+    bool unreadable; /* no expert can be read, which the run must report */
     handing handed;
     uint8_t *draws; /* for each row, how often its inputs were drawn again; NULL for never */
 } turn;
+
+/* Where the tested backend's routed experts come from. */
+typedef enum trial_tiers { TIERS_NONE, TIERS_IN_PLACE, TIERS_WITH_CPU } trial_tiers;
 
 typedef struct suite suite;
 
@@ -65,6 +69,8 @@ typedef struct trial {
     bool timed;                                                   /* asks for step_us */
     int first_step, end_step;                                     /* only this part runs, if the end is not 0 */
 
+    trial_tiers tiers;
+
     bool exact;      /* set by trial_exact_rows */
     int whole_turns; /* how many came before that */
     suite *owner;
@@ -72,6 +78,9 @@ typedef struct trial {
 
 /* NULL if the case is not to run. */
 PRINTF_LIKE(2) trial *trial_begin(suite *s, const char *name_format, ...);
+
+/* False for the reference, which owns its experts. */
+bool trial_can_tier(const suite *s);
 
 /* Makes `out` an output, or the logits of the draft steps if a turn drafts. Runs the case, reports it and frees it. */
 void trial_end(trial *t, value out);
