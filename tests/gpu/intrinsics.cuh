@@ -19,6 +19,19 @@
     }                                                                                                                  \
     extern "C" const gpu_kernel kernel_##name = {(const void *)name##_entry, #name};
 
+/* Two instances stand for all, which keeps the build short: the first set's, and that for every type. */
+#define KERNEL_OF_TYPES(types, name)                                                                                   \
+    {                                                                                                                  \
+        (const void *)name##_entry<((types) == TYPE_BIT(QUANT_Q4_K) ? (types) : ALL_TYPES)>, #name                     \
+    }
+#define KERNELS_BY_TYPES(name, args_type, threads, blocks, body, ...)                                                  \
+    template <uint64_t TYPES>                                                                                          \
+    static void name##_entry(const void *args)                                                                         \
+    {                                                                                                                  \
+        body<TYPES, __VA_ARGS__>(*(const args_type *)args);                                                            \
+    }                                                                                                                  \
+    extern "C" const gpu_kernel kernel_##name[] = {EACH_TYPE_SET(KERNEL_OF_TYPES, name)};
+
 struct alignas(16) uint4 {
     uint32_t x, y, z, w;
 };
@@ -174,6 +187,11 @@ DEVICE uint32_t funnel_right(uint32_t low, uint32_t high, uint32_t bits)
     return (uint32_t)(((uint64_t)high << 32 | low) >> bits % 32);
 }
 
+DEVICE uint32_t blend(uint32_t mask, uint32_t a, uint32_t b)
+{
+    return (a & mask) | (b & ~mask);
+}
+
 DEVICE int count_bits(uint32_t word)
 {
     return __builtin_popcount(word);
@@ -213,6 +231,11 @@ DEVICE float high_half(uint32_t pair)
 DEVICE uint32_t halves_subtract(uint32_t a, uint32_t b)
 {
     return narrow(widen(a) - widen(b));
+}
+
+DEVICE uint32_t halves_multiply(uint32_t a, uint32_t b)
+{
+    return narrow(widen(a) * widen(b));
 }
 
 DEVICE uint32_t halves_fma(uint32_t a, uint32_t b, uint32_t c)

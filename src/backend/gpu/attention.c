@@ -132,6 +132,7 @@ void launch_attend(launcher *l, const step *s)
     if (!args.heads)
         return;
 
+    l->crowded = false;
     args.by_row = l->shape.spans == l->rows || l->rows <= FEW_ROWS;
     attend_shape shape = args.by_row ? (attend_shape){0} : shape_for(device, c, for_prompts, false);
     if (!shape.instance)

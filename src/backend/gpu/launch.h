@@ -31,6 +31,7 @@ typedef struct launcher {
     size_t lines_at;
     size_t scratch_used, scratch_most;
     int launches;
+    bool crowded;    /* a kernel with more than half of each processor may still run when the next one starts */
     bool next_waits; /* the next kernel must not start early */
 } launcher;
 

@@ -2,10 +2,17 @@
 #include "backend/gpu/launch.h"
 
 /* For partial sums in a block. The rest of its shared memory holds weights in flight. */
-enum { SUMS_BYTES = 32 << 10, MIX_SUMS_BYTES = 20 << 10, SUM_BYTES = TILE_LINES * sizeof(float) };
+enum {
+    SUMS_BYTES = 32 << 10,
+    UP_SUMS_BYTES = 48 << 10,
+    MIX_SUMS_BYTES = 20 << 10,
+    SUM_BYTES = TILE_LINES * sizeof(float)
+};
 
 /* A unit's fixed work, as bytes; and the work on a processor from which a second block pays, on an H200. */
-enum { UNIT_COST = 2048, BLOCK_COST = 170 << 10 };
+enum { UNIT_COST = 2048, BLOCK_COST = 170 << 10, SINGLE_BLOCK_COST = 280 << 10 };
+
+enum { MARGIN_BYTES = 256 }; /* more than shared memory is rounded by */
 
 enum { MOST_SINGLE_STRIPS = 64 }; /* of input in shared memory */
 
@@ -44,25 +51,19 @@ void matvec_add_part(matvec_args *args, gpu_matrix first, gpu_matrix second, gpu
     product_part *part = args->parts + args->part_count++;
     *part = (product_part){
         {first, second}, out, column, MIN(staged_lines(first.strip_bytes), staged_lines(second.strip_bytes))};
-    int strips = MAX(strips_of(&first), strips_of(&second)), warps = MATVEC_WARPS;
+    part->jobs = DIVIDE_UP(first.outputs, part->lines);
+    int strips = MAX(strips_of(&first), strips_of(&second));
     if (args->mode == MATVEC_EXPERTS_DOWN) {
-        int shared = strips_of(&second);
-        args->input_strips = strips_of(&first) * args->routing.used + shared;
-        part->first_warps = warps - MIN(DIVIDE_UP(warps * shared, args->input_strips), warps / 2);
+        args->input_strips = strips_of(&first) * args->routing.used + strips_of(&second);
         part->chains = MIN(strips, MIX_SUMS_BYTES / (FEW_ROWS * (args->routing.used + 1) * SUM_BYTES));
     } else {
         int sides = second.outputs ? 2 : 1;
         args->input_strips = strips;
-        part->first_warps = warps / sides;
+        part->first_warps = MATVEC_WARPS / sides;
         part->chains = strips <= 12 && (strips % 4 || sides == 1) ? strips : MATVEC_WARPS / sides;
     }
     args->stage_bytes = MAX(args->stage_bytes, MAX(stage_bytes_of(&first), stage_bytes_of(&second)));
     args->has_biases |= first.bias || first.scale || second.bias || second.scale;
-}
-
-static int jobs_of(const product_part *part)
-{
-    return DIVIDE_UP(part->w[0].outputs, part->lines);
 }
 
 static int sides_of(const product_part *part)
@@ -91,7 +92,8 @@ static int extra_bytes_of(const matvec_args *args)
 static int most_jobs(const launcher *l, const matvec_args *args, const product_part *part, int rows)
 {
     int room = l->p->device->properties.shared_per_block - MATVEC_WARPS * args->stage_bytes - extra_bytes_of(args);
-    int jobs = MAX(1, MIN(SUMS_BYTES, room) / (part->chains * sides_of(part) * rows * SUM_BYTES));
+    room = MIN(room, args->mode == MATVEC_EXPERTS_UP ? UP_SUMS_BYTES : SUMS_BYTES);
+    int jobs = MAX(1, room / (part->chains * sides_of(part) * rows * SUM_BYTES));
     int items = WARP / DIVIDE_UP(strips_of(part->w), part->chains) * part->first_warps; /* at 32 units for a warp */
     return args->single ? MIN(MIN(jobs, items / part->chains), MATVEC_THREADS / TILE_LINES) : jobs;
 }
@@ -102,10 +104,10 @@ static int deal_jobs(const launcher *l, matvec_args *args, int rows, double cost
     int blocks = 0;
     for (product_part *part = args->parts; part < args->parts + args->part_count; part++) {
         int jobs = MAX(1, (int)MIN(cost / job_cost(part), most_jobs(l, args, part, rows)));
-        part->jobs_per_block = DIVIDE_UP(jobs_of(part), DIVIDE_UP(jobs_of(part), jobs));
+        part->jobs_per_block = DIVIDE_UP(part->jobs, DIVIDE_UP(part->jobs, jobs));
         part->sums = part->jobs_per_block * sides_of(part) * rows;
         part->first_block = blocks;
-        blocks += DIVIDE_UP(jobs_of(part), part->jobs_per_block);
+        blocks += DIVIDE_UP(part->jobs, part->jobs_per_block);
     }
     return blocks;
 }
@@ -117,9 +119,10 @@ static void shape_dense(const launcher *l, matvec_args *args, int *grid)
     int processors = l->p->device->properties.processors, rows = MIN(args->rows, FEW_ROWS), copies = grid[0] * grid[2];
     double all = 0;
     for (int i = 0; i < args->part_count; i++)
-        all += job_cost(args->parts + i) * jobs_of(args->parts + i);
+        all += job_cost(args->parts + i) * args->parts[i].jobs;
     int fewest = deal_jobs(l, args, rows, all), slots = processors;
-    if (fewest * copies > processors || all * copies > (double)processors * BLOCK_COST)
+    if (fewest * copies > processors ||
+        all * copies > (double)processors * (args->single ? SINGLE_BLOCK_COST : BLOCK_COST))
         slots = ROUND_UP(fewest * copies, 2 * processors);
     int blocks = MAX(slots / copies, fewest);
     double cost = all / blocks;
@@ -127,22 +130,44 @@ static void shape_dense(const launcher *l, matvec_args *args, int *grid)
         cost *= 1.04;
 }
 
+static void shape_single_up(const launcher *l, matvec_args *args, int *grid)
+{
+    product_part *part = args->parts;
+    int blocks = MAX(1, l->p->device->properties.processors / args->most_groups);
+    part->jobs_per_block = MIN(DIVIDE_UP(part->jobs, blocks), most_jobs(l, args, part, 1));
+    part->sums = part->jobs_per_block * 2;
+    grid[1] = DIVIDE_UP(part->jobs, part->jobs_per_block);
+    grid[2] = args->most_groups;
+}
+
 static void shape_experts_up(const launcher *l, matvec_args *args, int *grid)
 {
     product_part *part = args->parts;
-    int columns = MIN(args->rows, 8), slots = l->p->device->properties.processors * (args->single ? 1 : 2);
-    int groups = DIVIDE_UP(args->most_groups, MAX(1, slots / jobs_of(part)));
-    part->jobs_per_block = MIN(groups, most_jobs(l, args, part, columns));
+    int columns = MIN(args->rows, 8);
+    args->wave = MIN(MAX(1, 2 * l->p->device->properties.processors / part->jobs), args->most_groups);
+    part->jobs_per_block = MIN(DIVIDE_UP(args->most_groups, args->wave), most_jobs(l, args, part, columns));
     part->sums = part->jobs_per_block * 2 * columns;
-    grid[1] = jobs_of(part);
-    grid[2] = DIVIDE_UP(args->most_groups, part->jobs_per_block);
+    grid[1] = part->jobs;
+    grid[2] = ROUND_UP(DIVIDE_UP(args->most_groups, part->jobs_per_block), args->wave);
 }
 
-static void shape_experts_down(matvec_args *args, int *grid)
+/* From eight rows on, a block that has a processor to itself gets twice the warps. Returns their number. */
+static int shape_experts_down(const launcher *l, matvec_args *args, int *grid)
 {
-    args->parts->jobs_per_block = args->most_groups;
-    args->parts->sums = args->most_groups + MIN(args->rows, FEW_ROWS);
-    grid[1] = jobs_of(args->parts);
+    const gpu_properties *device = &l->p->device->properties;
+    product_part *part = args->parts;
+    int rows = MIN(args->rows, FEW_ROWS);
+    part->jobs_per_block = args->most_groups;
+    part->sums = args->most_groups + rows;
+    grid[1] = part->jobs;
+    int fixed = part->chains * part->sums * SUM_BYTES + extra_bytes_of(args), warps = 2 * MATVEC_WARPS;
+    if (rows < 8 || grid[0] * grid[1] > device->processors ||
+        fixed + 2 * warps * args->stage_bytes > device->shared_per_block)
+        warps = MATVEC_WARPS;
+    int shared = strips_of(part->w + 1) * DIVIDE_UP(rows, 8),
+        likely_groups = (args->most_groups + args->routing.used) / 2;
+    part->first_warps = warps - MIN(DIVIDE_UP(warps * shared, strips_of(part->w) * likely_groups + shared), warps / 2);
+    return warps;
 }
 
 /* The most units that a warp of the part has. */
@@ -154,18 +179,45 @@ static int units_of(const product_part *part)
 
 static const gpu_kernel *kernel_for(const matvec_args *args)
 {
-    static const gpu_kernel *const kernels[2][3][2] = {{{&kernel_matvec_8, &kernel_matvec_8_rare},
-                                                        {&kernel_matvec_up, &kernel_matvec_up_rare},
-                                                        {&kernel_matvec_down, &kernel_matvec_down_rare}},
-                                                       {{&kernel_single_dense, &kernel_single_dense_rare},
-                                                        {&kernel_single_up, &kernel_single_up_rare},
-                                                        {&kernel_single_down, &kernel_single_down_rare}}};
-    bool rare = false;
+#define ITSELF(types, unused) (types)
+    static const uint64_t sets[] = {EACH_TYPE_SET(ITSELF, 0)};
+#undef ITSELF
+    static const gpu_kernel *const kernels[2][3] = {{kernel_matvec_8, kernel_matvec_up, kernel_matvec_down},
+                                                    {kernel_single_dense, kernel_single_up, kernel_single_down}};
+    bool chooses = args->single && args->mode != MATVEC_DENSE;
+    uint64_t types = chooses && !is_usual_routing(&args->routing) ? COMMON_TYPES : 0;
     for (const product_part *part = args->parts; part < args->parts + args->part_count; part++)
-        rare |= !is_common_type(part->w[0].type) || !is_common_type(part->w[1].type);
-    if (args->mode == MATVEC_DENSE && args->rows > 8)
-        return rare ? &kernel_matvec_16_rare : &kernel_matvec_16;
-    return kernels[args->single][args->mode][rare];
+        for (int side = 0; side < sides_of(part); side++)
+            types |= TYPE_BIT(part->w[side].type);
+    int set = 0;
+    while (types & ~sets[set])
+        set++;
+    return (args->mode == MATVEC_DENSE && args->rows > 8 ? kernel_matvec_16 : kernels[args->single][args->mode]) + set;
+}
+
+/* Shared memory for one of a processor's two blocks. The driver keeps a kilobyte. */
+static int half_of_processor(const gpu_properties *device)
+{
+    return device->shared_per_processor / 2 - 1024;
+}
+
+/* Returns the bytes of a block. */
+static int lay_out_shared(const gpu_properties *device, matvec_args *args, int warps)
+{
+    int sums_bytes = 0, units = 1;
+    for (const product_part *part = args->parts; part < args->parts + args->part_count; part++) {
+        sums_bytes = MAX(sums_bytes, part->chains * part->sums * SUM_BYTES);
+        units = MAX(units, units_of(part));
+    }
+    int fixed = sums_bytes + extra_bytes_of(args), round_bytes = warps * args->stage_bytes;
+    int stages = (half_of_processor(device) - MARGIN_BYTES - fixed) / round_bytes;
+    if (stages < (units > MATVEC_MAX_STAGES ? 2 : 1) || warps > MATVEC_WARPS)
+        stages = (device->shared_per_block - fixed) / round_bytes;
+    bool asks_late = args->single && args->mode == MATVEC_EXPERTS_UP; /* a warp cannot multiply while it asks */
+    args->stages = MAX(1, MIN(MIN(stages, units), MATVEC_MAX_STAGES - asks_late));
+    args->sums_at = args->stages * round_bytes;
+    args->extra_at = args->sums_at + sums_bytes;
+    return args->sums_at + fixed;
 }
 
 void launch_matvec(launcher *l, matvec_args *args, int matrices)
@@ -174,23 +226,19 @@ void launch_matvec(launcher *l, matvec_args *args, int matrices)
     gpu_launch launch = {kernel_for(args), {DIVIDE_UP(args->rows, FEW_ROWS), 1, matrices}, MATVEC_THREADS};
     if (args->mode == MATVEC_DENSE)
         shape_dense(l, args, launch.grid);
+    else if (args->mode == MATVEC_EXPERTS_UP && args->single)
+        shape_single_up(l, args, launch.grid);
     else if (args->mode == MATVEC_EXPERTS_UP)
         shape_experts_up(l, args, launch.grid);
     else
-        shape_experts_down(args, launch.grid);
+        launch.threads = shape_experts_down(l, args, launch.grid) * WARP;
+    launch.shared_bytes = lay_out_shared(device, args, launch.threads / WARP);
 
-    int sums_bytes = 0, units = 1;
-    for (const product_part *part = args->parts; part < args->parts + args->part_count; part++) {
-        sums_bytes = MAX(sums_bytes, part->chains * part->sums * SUM_BYTES);
-        units = MAX(units, units_of(part));
-    }
-    int fixed = sums_bytes + extra_bytes_of(args), round_bytes = MATVEC_WARPS * args->stage_bytes;
-    int stages = (device->shared_per_processor / 2 - 1024 - fixed) / round_bytes; /* the driver keeps a kilobyte */
-    if (stages < (units > MATVEC_MAX_STAGES ? 2 : 1))
-        stages = (device->shared_per_block - fixed) / round_bytes;
-    args->stages = MAX(1, MIN(MIN(stages, units), MATVEC_MAX_STAGES));
-    args->sums_at = args->stages * round_bytes;
-    args->extra_at = args->sums_at + sums_bytes;
-    launch.shared_bytes = args->sums_at + fixed;
+    /* Blocks that start early go wherever there is room, so some would share a processor and end late. Asking for more
+     * than half prevents that, but two such kernels in a row could not overlap. */
+    int blocks = launch.grid[0] * launch.grid[1] * launch.grid[2], half = half_of_processor(device);
+    if (!l->crowded && blocks <= device->processors && blocks > device->processors / 2)
+        launch.shared_bytes = MAX(launch.shared_bytes, half + MARGIN_BYTES);
+    l->crowded = launch.shared_bytes > half;
     launch_kernel(l, launch, args, sizeof *args);
 }

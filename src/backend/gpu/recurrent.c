@@ -1,6 +1,9 @@
 /* Launches the steps that keep a ring. */
 #include "backend/gpu/launch.h"
 
+/* Beyond this, idle processors are worth a second kernel to the delta rule, on an H100. */
+enum { MOST_UNSLICED_ROWS = 3 };
+
 static conv_args conv_of(const launcher *l, value in, const weight *taps, const cache *ring, value out)
 {
     return (conv_args){.rows = rows_of(l),
@@ -54,12 +57,14 @@ void launch_delta(launcher *l, const step *s)
                        .span_count = l->shape.spans,
                        .state = program_address(l->p, cache_of(l, state)->at),
                        .log = program_address(l->p, cache_of(l, state)->second_at)};
-    if (l->shape.longest_span <= DELTA_CHUNK) {
+    args.raw = take_scratch(l, (size_t)l->rows * (size_t)s->out.width * sizeof(float));
+    l->crowded = false;
+    int slices = DIVIDE_UP(args.value_size, DELTA_SLICE);
+    bool has_room = args.heads * args.span_count * slices <= 2 * l->p->device->properties.processors;
+    if (l->shape.longest_span <= (has_room ? MOST_UNSLICED_ROWS : DELTA_CHUNK)) {
         LAUNCH(l, args, &kernel_delta, {args.heads, args.span_count}, DELTA_THREADS, sizeof(delta_chunk));
         return;
     }
-    args.raw = take_scratch(l, (size_t)l->rows * (size_t)s->out.width * sizeof(float));
-    LAUNCH(l, args, &kernel_delta_scan, {args.heads, args.span_count, DIVIDE_UP(args.value_size, DELTA_SLICE)},
-           DELTA_THREADS, sizeof(delta_chunk));
-    LAUNCH(l, args, &kernel_delta_finish, {l->rows}, ROW_THREADS);
+    LAUNCH(l, args, &kernel_delta_scan, {args.heads, args.span_count, slices}, DELTA_THREADS, sizeof(delta_chunk));
+    LAUNCH(l, args, &kernel_delta_finish, {l->rows, DIVIDE_UP(args.heads, ROW_THREADS / WARP)}, ROW_THREADS);
 }

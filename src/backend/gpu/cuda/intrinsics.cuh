@@ -23,6 +23,19 @@
     }                                                                                                                  \
     extern "C" const gpu_kernel kernel_##name = {(const void *)name##_entry, #name};
 
+/* Defines kernel_NAME[], with an instance of `body<types, ...>` for each set of types. */
+#define KERNEL_OF_TYPES(types, name)                                                                                   \
+    {                                                                                                                  \
+        (const void *)name##_entry<types>, #name                                                                       \
+    }
+#define KERNELS_BY_TYPES(name, args_type, threads, blocks, body, ...)                                                  \
+    template <uint64_t TYPES>                                                                                          \
+    static __global__ __launch_bounds__(threads, blocks) void name##_entry(const __grid_constant__ args_type args)     \
+    {                                                                                                                  \
+        body<TYPES, __VA_ARGS__>(args);                                                                                \
+    }                                                                                                                  \
+    extern "C" const gpu_kernel kernel_##name[] = {EACH_TYPE_SET(KERNEL_OF_TYPES, name)};
+
 DEVICE uint8_t *shared_memory()
 {
     extern __shared__ __align__(128) uint8_t dynamic_shared[];
@@ -177,6 +190,14 @@ DEVICE uint32_t funnel_right(uint32_t low, uint32_t high, uint32_t bits)
     return __funnelshift_r(low, high, bits);
 }
 
+/* The bits of a where the mask is set, and of b elsewhere. Written out, it may become two instructions. */
+DEVICE uint32_t blend(uint32_t mask, uint32_t a, uint32_t b)
+{
+    uint32_t result;
+    asm("lop3.b32 %0, %1, %2, %3, 0xe2;" : "=r"(result) : "r"(a), "r"(mask), "r"(b));
+    return result;
+}
+
 DEVICE int count_bits(uint32_t word)
 {
     return __popc(word);
@@ -218,6 +239,13 @@ DEVICE uint32_t halves_subtract(uint32_t a, uint32_t b)
     return result;
 }
 
+DEVICE uint32_t halves_multiply(uint32_t a, uint32_t b)
+{
+    uint32_t result;
+    asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+    return result;
+}
+
 DEVICE uint32_t halves_fma(uint32_t a, uint32_t b, uint32_t c)
 {
     uint32_t result;
@@ -236,6 +264,11 @@ DEVICE void settle(int &value)
 DEVICE void settle(float &value)
 {
     asm volatile("" : "+f"(value));
+}
+
+DEVICE void settle(void *&value)
+{
+    asm volatile("" : "+l"(value));
 }
 
 DEVICE float as_float(uint32_t bits)

@@ -77,12 +77,21 @@ typedef struct gpu_matrix {
     int line_bytes, strip_bytes;
 } gpu_matrix;
 
-/* Those of Q4_K_M and Q8_0 files, with their fallbacks and routers. */
-BOTH_SIDES bool is_common_type(int type)
-{
-    return type == QUANT_Q4_K || type == QUANT_Q5_K || type == QUANT_Q6_K || type == QUANT_Q8_0 || type == QUANT_Q5_0 ||
-           type == QUANT_F32;
-}
+/* Each kernel for a few rows is built once for each of these sets of types, and a launch takes the first that has all
+ * of its own. A kernel's start is fetched with its launch, but code far beyond that comes from video memory when it is
+ * first run: on an H100 that cost 2 to 4 us in each launch. */
+#define TYPE_BIT(type) ((uint64_t)1 << (type))
+#define ALL_TYPES (~(uint64_t)0)
+#define COMMON_TYPES /* those of Q4_K_M and Q8_0 files, with their fallbacks and routers */                            \
+    (TYPE_BIT(QUANT_Q4_K) | TYPE_BIT(QUANT_Q5_K) | TYPE_BIT(QUANT_Q6_K) | TYPE_BIT(QUANT_Q8_0) |                       \
+     TYPE_BIT(QUANT_Q5_0) | TYPE_BIT(QUANT_F32))
+#define EACH_TYPE_SET(visit, ...)                                                                                      \
+    visit(TYPE_BIT(QUANT_Q4_K), __VA_ARGS__), visit(TYPE_BIT(QUANT_Q6_K), __VA_ARGS__),                                \
+        visit(TYPE_BIT(QUANT_Q5_0), __VA_ARGS__), visit(TYPE_BIT(QUANT_Q4_K) | TYPE_BIT(QUANT_F32), __VA_ARGS__),      \
+        visit(TYPE_BIT(QUANT_Q4_K) | TYPE_BIT(QUANT_Q5_K), __VA_ARGS__),                                               \
+        visit(TYPE_BIT(QUANT_Q4_K) | TYPE_BIT(QUANT_Q6_K), __VA_ARGS__),                                               \
+        visit(TYPE_BIT(QUANT_Q8_0) | TYPE_BIT(QUANT_F32), __VA_ARGS__), visit(COMMON_TYPES, __VA_ARGS__),              \
+        visit(ALL_TYPES, __VA_ARGS__)
 
 /* Float types get 16 bytes of padding after each lane's 64 values, so that lanes meet different banks. */
 BOTH_SIDES int strip_is_padded(int strip_bytes)
@@ -121,7 +130,7 @@ typedef struct product_part {
     gpu_matrix w[2];
     gpu_target out;
     int column; /* of its first output in `out` */
-    int lines, first_warps;
+    int lines, jobs, first_warps;
     int chains; /* strips s, s + chains, ... are summed in turn, and then the chains: the order is set by the shape */
     int first_block, jobs_per_block;
     int sums; /* for each chain in a block: a run of TILE_LINES floats for each row of each tile */
@@ -137,6 +146,23 @@ typedef struct gpu_routing {
     int experts, used, groups, groups_used;
     bool sigmoid, renormalize;
 } gpu_routing;
+
+/* Else the chosen experts' logits are all that matters to their weights. */
+BOTH_SIDES bool needs_whole_softmax(const gpu_routing *r)
+{
+    return !r->sigmoid && (!r->renormalize || r->choice_bias || r->groups > 1);
+}
+
+/* Only the kernels that have all of COMMON_TYPES can follow any other. */
+BOTH_SIDES bool is_usual_routing(const gpu_routing *r)
+{
+    return r->routes.data || (r->experts <= 8 * WARP && !r->bias && r->groups <= 1 && !needs_whole_softmax(r));
+}
+
+BOTH_SIDES bool has_common_types(uint64_t types)
+{
+    return (types & COMMON_TYPES) == COMMON_TYPES;
+}
 
 typedef enum matvec_mode { MATVEC_DENSE, MATVEC_EXPERTS_UP, MATVEC_EXPERTS_DOWN } matvec_mode;
 
@@ -171,8 +197,8 @@ typedef struct group_args {
 
 /* The grid is (run of FEW_ROWS rows, block, 1 or more).
  * Dense: a block does consecutive jobs of one part; the third index picks one of grouped matrices.
- * Experts up: a block does one job for `jobs_per_block` groups, which the third index picks. The result has a run of
- * FEW_ROWS rows for each group.
+ * Experts up: a block does one job for at most `jobs_per_block` groups, which the third index picks; or, for a single
+ * row, consecutive jobs of the choice that it picks. The result has a run of FEW_ROWS rows for each group.
  * Experts down: a block does one job for all groups and the shared expert. */
 typedef struct matvec_args {
     uint64_t *stamp;
@@ -193,6 +219,7 @@ typedef struct matvec_args {
 
     const expert_groups *groups; /* NULL for a single row, whose warps each work the routing out */
     int most_groups;
+    int wave;         /* the groups are cut into a multiple of this many shares, which fill the device */
     int shared_piece; /* where the shared expert's hidden values lie, from `packed` */
     gpu_floats shared_logit;
     gpu_routing routing;
@@ -425,10 +452,8 @@ typedef struct gpu_kernel {
 extern "C" {
 #endif
 
-extern const gpu_kernel kernel_matvec_8, kernel_matvec_16, kernel_matvec_up, kernel_matvec_down;
-extern const gpu_kernel kernel_matvec_8_rare, kernel_matvec_16_rare, kernel_matvec_up_rare, kernel_matvec_down_rare;
-extern const gpu_kernel kernel_single_dense, kernel_single_up, kernel_single_down;
-extern const gpu_kernel kernel_single_dense_rare, kernel_single_up_rare, kernel_single_down_rare;
+extern const gpu_kernel kernel_matvec_8[], kernel_matvec_16[], kernel_matvec_up[], kernel_matvec_down[]; /* by set */
+extern const gpu_kernel kernel_single_dense[], kernel_single_up[], kernel_single_down[];
 extern const gpu_kernel kernel_prepare, kernel_gemm, kernel_unpack, kernel_finish;
 extern const gpu_kernel kernel_route, kernel_group, kernel_sort, kernel_mix;
 extern const gpu_kernel kernel_store_128, kernel_store_256, kernel_store_576; /* by the largest head */

@@ -66,73 +66,108 @@ DEVICE void keep_best_groups(const gpu_routing &r, uint32_t (&keys)[N])
             keys[n] = 0;
 }
 
-/* PLAIN is the common case, a softmax over the chosen experts' unbiased logits, with none of the other code. */
-template <int N, bool PLAIN>
-DEVICE choice choose_among(const gpu_routing &r, const float *products)
+/* Finding the experts is on the way from the router to their weights, so all that only `weigh` needs is left to it. */
+struct ranking {
+    int expert;
+    float top, inverse_total; /* of a softmax over all experts, if one is needed */
+
+    static MEMBER float logit(const gpu_routing &r, float product, int number)
+    {
+        return fmaf(product, r.logit_scale, r.bias ? r.bias[number] : 0);
+    }
+
+    MEMBER float score(const gpu_routing &r, float of_logit) const
+    {
+        float power = fast_exp2((r.sigmoid ? -of_logit : of_logit - top) * LOG2_E);
+        return r.sigmoid ? fast_reciprocal(1 + power) : power * inverse_total;
+    }
+
+    MEMBER choice weigh(const gpu_routing &r, int row) const
+    {
+        int lane = lane_index();
+        if (r.routes.data)
+            return {expert, row_of(r.routes, row)[r.used + min(lane, r.used - 1)]};
+        float scale = r.scale * (r.expert_scale ? r.expert_scale[expert] : 1);
+        float own = logit(r, row_of(r.products, row)[expert], expert), first = as_float(shuffle_from(as_bits(own), 0));
+        ranking whole = {expert, needs_whole_softmax(&r) ? top : first, inverse_total};
+        float weight = lane < r.used ? whole.score(r, own) : 0;
+        if (r.renormalize)
+            weight *= fast_reciprocal(lanes_sum<MOST_USED>(weight) + 1e-20f);
+        return {expert, weight * scale};
+    }
+};
+
+/* The first `count` choices. USUAL has only the code for is_usual_routing. */
+template <int N, bool USUAL>
+DEVICE ranking rank_among(const gpu_routing &r, const float *products, int count)
 {
     int lane = lane_index();
-    auto logit_of = [&](int expert) {
-        return fmaf(products[expert], r.logit_scale, !PLAIN && r.bias ? r.bias[expert] : 0);
-    };
-    float values[N], top = 0, inverse_total = 1;
+    auto number = [&](int n) { return min(n * WARP + lane, r.experts - 1); };
+    float values[N];
+    ranking mine = {0, 0, 1};
 #pragma unroll
     for (int n = 0; n < N; n++)
-        values[n] = logit_of(min(n * WARP + lane, r.experts - 1));
-    auto score = [&](float logit) {
-        return !PLAIN && r.sigmoid ? sigmoid(logit) : fast_exp2((logit - top) * LOG2_E) * inverse_total;
-    };
-    if (!PLAIN) {
+        values[n] = USUAL ? products[number(n)] * r.logit_scale : ranking::logit(r, products[number(n)], number(n));
+    if (!USUAL && needs_whole_softmax(&r)) {
         float largest = values[0], total = 0;
 #pragma unroll
         for (int n = 1; n < N; n++)
             largest = fmaxf(largest, values[n]);
-        top = lanes_max(largest);
+        mine.top = lanes_max(largest);
 #pragma unroll
         for (int n = 0; n < N; n++)
-            total += n * WARP + lane < r.experts ? score(values[n]) : 0;
-        inverse_total = fast_reciprocal(lanes_sum(total));
-        if (r.choice_bias || r.groups > 1) { /* else the logits rank as the scores do */
+            total += n * WARP + lane < r.experts ? mine.score(r, values[n]) : 0;
+        mine.inverse_total = fast_reciprocal(lanes_sum(total));
+    }
+    if (r.choice_bias || (!USUAL && r.groups > 1)) { /* else the logits rank as the scores do */
 #pragma unroll
-            for (int n = 0; n < N; n++)
-                values[n] = score(values[n]) + (r.choice_bias ? r.choice_bias[min(n * WARP + lane, r.experts - 1)] : 0);
-        }
+        for (int n = 0; n < N; n++)
+            values[n] = (USUAL ? sigmoid(values[n]) : mine.score(r, values[n])) +
+                        (USUAL || r.choice_bias ? r.choice_bias[number(n)] : 0);
     }
     uint32_t keys[N], bar = 0, own_key = ~0u;
 #pragma unroll
     for (int n = 0; n < N; n++)
         keys[n] = n * WARP + lane < r.experts ? key_of<N>(values[n], n * WARP + lane) : 0;
-    if (!PLAIN && r.groups > 1)
+    if (!USUAL && r.groups > 1)
         keep_best_groups(r, keys);
 #pragma unroll 1
-    for (int n = 0; n < r.used; n++) {
+    for (int n = 0; n < count; n++) {
         bar = best_below(keys, bar);
         own_key = lane == n ? bar : own_key;
     }
-
-    choice mine = {number_in<N>(own_key), logit_of(number_in<N>(own_key))};
-    if (PLAIN)
-        top = as_float(shuffle_from(as_bits(mine.weight), 0));
-    mine.weight = lane < r.used ? score(mine.weight) : 0;
-    if (r.renormalize)
-        mine.weight *= fast_reciprocal(lanes_sum<MOST_USED>(mine.weight) + 1e-20f);
-    mine.weight *= r.scale * (r.expert_scale ? r.expert_scale[mine.expert] : 1);
+    mine.expert = number_in<N>(own_key);
     return mine;
 }
 
-OUT_OF_LINE choice choose_among_many(gpu_routing r, const float *products)
+OUT_OF_LINE ranking rank_unusually(gpu_routing r, const float *products, int count)
 {
-    return choose_among<MOST_EXPERTS / WARP, false>(r, products);
+    return r.experts > 8 * WARP ? rank_among<MOST_EXPERTS / WARP, false>(r, products, count)
+                                : rank_among<8, false>(r, products, count);
+}
+
+template <bool ANY_ROUTING = true>
+DEVICE ranking rank_experts(const gpu_routing &r, int row, int count)
+{
+    if (r.routes.data)
+        return {(int)row_of(r.routes, row)[min(lane_index(), r.used - 1)]};
+    const float *products = row_of(r.products, row);
+    if constexpr (ANY_ROUTING) {
+        if (!is_usual_routing(&r))
+            return rank_unusually(r, products, count);
+    }
+    return rank_among<8, true>(r, products, count);
 }
 
 DEVICE choice choose_experts(const gpu_routing &r, int row)
 {
-    if (r.routes.data) {
-        const float *routes = row_of(r.routes, row) + min(lane_index(), r.used - 1);
-        return {(int)routes[0], routes[r.used]};
-    }
-    const float *products = row_of(r.products, row);
-    if (r.experts > 8 * WARP)
-        return choose_among_many(r, products);
-    bool plain = !r.sigmoid && r.renormalize && !r.bias && !r.choice_bias && r.groups <= 1;
-    return plain ? choose_among<8, true>(r, products) : choose_among<8, false>(r, products);
+    return rank_experts(r, row, r.used).weigh(r, row);
+}
+
+/* For a block that will choose once it has waited. */
+DEVICE void prefetch_routing(const gpu_routing &r)
+{
+    prefetch_range(r.bias, r.experts * 4);
+    prefetch_range(r.choice_bias, r.experts * 4);
+    prefetch_range(r.expert_scale, r.experts * 4);
 }

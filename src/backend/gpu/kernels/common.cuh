@@ -135,13 +135,24 @@ DEVICE size_t four_halves_at(const gpu_target &out, unsigned row, unsigned colum
                                        : (size_t)row * out.pitch + column;
 }
 
-DEVICE void store(const gpu_target &out, unsigned row, unsigned column, float value)
+DEVICE void *place_in(const gpu_target &out, unsigned row, unsigned column)
 {
     if (out.format == FORMAT_FLOAT)
-        ((float *)out.data)[(size_t)row * out.pitch + column] = value;
+        return (float *)out.data + ((size_t)row * out.pitch + column);
+    return (uint16_t *)out.data + (four_halves_at(out, row, column & ~3u) + column % 2 * 2 + column / 2 % 2);
+}
+
+DEVICE void store_at(void *place, gpu_format format, float value)
+{
+    if (format == FORMAT_FLOAT)
+        *(float *)place = value;
     else
-        ((uint16_t *)out.data)[four_halves_at(out, row, column & ~3u) + column % 2 * 2 + column / 2 % 2] =
-            (uint16_t)activation_halves(value, 0);
+        *(uint16_t *)place = (uint16_t)activation_halves(value, 0);
+}
+
+DEVICE void store(const gpu_target &out, unsigned row, unsigned column, float value)
+{
+    store_at(place_in(out, row, column), out.format, value);
 }
 
 /* `column` is a multiple of four. */

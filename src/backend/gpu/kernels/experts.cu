@@ -25,6 +25,7 @@ DEVICE void group(const group_args &a)
         m.rows_of[expert] = 0;
     if (thread_index() == 0)
         m.groups = m.places = 0;
+    prefetch_routing(a.routing);
     sync_block();
     await_inputs(a.stamp);
     int within = warp_index(), row = (int)blockIdx.x * FEW_ROWS + within;

@@ -15,7 +15,7 @@ struct finisher {
 
     MEMBER void locate(const matvec_block &b, matvec_mode mode)
     {
-        int tiles = mode == MATVEC_EXPERTS_DOWN ? 1 : b.part->jobs_per_block;
+        int tiles = mode == MATVEC_EXPERTS_DOWN ? 1 : b.tiles;
         row = quotient(item, tiles), tile = item - row * tiles;
     }
 
@@ -43,16 +43,17 @@ DEVICE void finish_tiles(const matvec_args &a, const matvec_block &b, const matv
 {
     const product_part &part = *b.part;
     bool dense = mode == MATVEC_DENSE, paired = part.w[1].outputs;
-    int rows = dense ? b.rows : min(b.rows, 8), items = rows * part.jobs_per_block;
-    chain_sum total(m, part, 0, f.line);
+    int rows = dense ? b.rows : min(b.rows, 8), items = rows * b.tiles;
+    chain_sum chains(m, part, 0, f.line);
 #pragma unroll 1
     for (int first = f.item & ~1; first < items; first += MATVEC_THREADS / TILE_LINES) {
-        expert_group group = dense ? expert_group{b.matrix, 0, rows, 0} : b.group(min(f.tile, b.tiles - 1));
-        if (f.has_output(b, mode) && f.tile < b.tiles && f.row < group.count) {
+        expert_group group = dense ? expert_group{b.matrix, 0, rows, 0} : b.group(f.tile);
+        if (f.has_output(b, mode) && f.row < group.count) {
             int output = f.output(b, mode), sum = f.tile * (paired ? 2 * rows : rows) + f.row;
-            float y = scale_and_bias(part.w[0], group.expert, output, total(sum));
+            float y = scale_and_bias(part.w[0], group.expert, output, chains.total(sum));
             if (paired)
-                y = apply_glu(a.finish.glu, y, scale_and_bias(part.w[1], group.expert, output, total(sum + rows)));
+                y = apply_glu(a.finish.glu, y,
+                              scale_and_bias(part.w[1], group.expert, output, chains.total(sum + rows)));
             int row =
                 f.row + (dense ? b.first_row : ((int)blockIdx.x * a.most_groups + b.first_group + f.tile) * FEW_ROWS);
             int column = part.column + b.matrix * a.group_columns + output;
@@ -75,9 +76,9 @@ DEVICE void finish_experts_down(const matvec_args &a, const matvec_block &b, con
     int output = min(f.output(b, MATVEC_EXPERTS_DOWN), part.w[0].outputs - 1);
     float *own = m.sums + f.line % 8 * 2 + f.line / 8;
 #pragma unroll 1
-    for (int n = f.item; n < all; n += MATVEC_THREADS / TILE_LINES) {
+    for (int n = f.item; n < all; n += (int)blockDim.x / TILE_LINES) {
         expert_pair pair = m.pairs[n];
-        float sum = chain_sum(m, part, n >= pairs, f.line)(pair.place);
+        float sum = chain_sum(m, part, n >= pairs, f.line).total(pair.place);
         own[pair.place * TILE_LINES] = pair.weight * scale_and_bias(part.w[n >= pairs], pair.expert, output, sum);
     }
     sync_block();
@@ -110,20 +111,20 @@ DEVICE void list_pairs(const matvec_args &a, const matvec_block &b, const matvec
 }
 
 /* GROUPS of eight columns. Experts need only one. */
-template <matvec_mode mode, int GROUPS, bool RARE>
+template <uint64_t TYPES, matvec_mode mode, int GROUPS>
 DEVICE void matvec(const matvec_args &a)
 {
     matvec_memory m(a);
     matvec_block b(a, mode, false);
     warp_share share(b);
-    pipeline<GROUPS> pipe(a, share.w, b.part->lines);
+    pipeline<TYPES, GROUPS> pipe(a, share.w, b.part->lines);
     if (mode == MATVEC_EXPERTS_UP) {
         prefetch_range(b.part->w[0].table, a.routing.experts * 8);
         prefetch_range(b.part->w[1].table, a.routing.experts * 8);
         await_inputs(a.stamp); /* for the groups, which the kernel after this one can then read at once */
     }
     if (mode != MATVEC_DENSE) {
-        b.count_groups(a);
+        b.count_groups(a, mode);
         if (b.tiles == 0)
             return;
     }
@@ -140,7 +141,8 @@ DEVICE void matvec(const matvec_args &a)
     float addend = finisher(b, mode).addend(a, b, mode);
 #pragma unroll 1
     for (int next = WARP;; next += WARP) {
-        with_type<RARE>(share.w.type, [&](auto tag) { pipe.template run<decltype(tag)::type>(m); });
+        constexpr bool AHEAD = mode != MATVEC_DENSE && !has_common_types(TYPES); /* which would spill */
+        with_type<TYPES>(share.w.type, [&](auto tag) { pipe.template run<decltype(tag)::type, AHEAD>(m); });
         if (next >= share.units)
             break;
         begin_units(next);

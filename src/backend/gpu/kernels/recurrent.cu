@@ -1,7 +1,7 @@
 /* The gated delta rule and the short convolution.
  *
  * A head's state stays in registers while a block walks through a span. In decoding one block has the whole head,
- * and loads it, replays the accepted rows and writes it back while the kernel before it is still running. In prompts
+ * and loads it, replays the accepted rows and writes it back while the kernel before it is still running. For more rows
  * a block has one slice of the columns, which evolve independently, and a second kernel norms the heads. */
 #include "backend/gpu/kernels/common.cuh"
 
@@ -61,7 +61,7 @@ DEVICE void short_conv(const conv_args &a)
     span_place s(a, (int)blockIdx.y);
     convolution<MAX_TAPS> conv;
     conv.begin(a, s, channel);
-    await_inputs(a.stamp);
+    start_next_then_await(a.stamp);
     if ((int)(blockIdx.x * ROW_THREADS + threadIdx.x) >= a.channels)
         return;
 #pragma unroll 1
@@ -392,23 +392,34 @@ DEVICE void delta(const delta_args &a)
         save();
 }
 
-/* After a scan. A block for each row; it also fills the ring, which the scan's blocks were all still reading. */
+/* After a scan. Grid: (row, heads, a warp for each). It also fills the ring, which the scan's blocks were all still
+ * reading. */
 DEVICE void delta_finish(const delta_args &a)
 {
-    await_inputs(a.conv.stamp);
-    int row = (int)blockIdx.x, number = 0;
-    head_finisher finisher(a);
-#pragma unroll 4
-    for (int head = warp_index(); head < a.heads; head += ROW_THREADS / WARP) {
-        finisher.load_gate(a, row, head);
-        finisher.finish(a, row, head, a.raw + ((size_t)row * a.heads + head) * a.value_size);
-    }
+    constexpr int AT_ONCE = 8;
+    int row = (int)blockIdx.x, head = (int)blockIdx.y * (ROW_THREADS / WARP) + warp_index(), number = 0;
     while (number + 1 < a.span_count && a.conv.spans[number + 1].first <= row)
         number++;
     span_place s(a.conv, number);
-    if (s.remembers(a.conv, row - s.rows.first))
-        for (int channel = thread_index(); channel < a.conv.channels; channel += ROW_THREADS)
-            *s.ring(a.conv, row - s.rows.first, channel) = row_of(a.conv.in, row)[channel];
+    head_finisher finisher(a);
+    finisher.load_gate(a, row, min(head, a.heads - 1));
+    await_inputs(a.conv.stamp);
+    if (head < a.heads)
+        finisher.finish(a, row, head, a.raw + ((size_t)row * a.heads + head) * a.value_size);
+    if (!s.remembers(a.conv, row - s.rows.first))
+        return;
+#pragma unroll 1
+    for (int first = (int)blockIdx.y * AT_ONCE * ROW_THREADS + thread_index(); first < a.conv.channels;
+         first += (int)gridDim.y * AT_ONCE * ROW_THREADS) {
+        float inputs[AT_ONCE];
+#pragma unroll
+        for (int n = 0; n < AT_ONCE; n++)
+            inputs[n] = row_of(a.conv.in, row)[min(first + n * ROW_THREADS, a.conv.channels - 1)];
+#pragma unroll
+        for (int n = 0; n < AT_ONCE; n++)
+            if (first + n * ROW_THREADS < a.conv.channels)
+                *s.ring(a.conv, row - s.rows.first, first + n * ROW_THREADS) = inputs[n];
+    }
 }
 
 KERNEL(short_conv, conv_args, ROW_THREADS, 1, short_conv)

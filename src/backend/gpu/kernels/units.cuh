@@ -17,7 +17,7 @@
 struct matvec_block {
     const product_part *part;
     int first_row, rows, first_line, matrix;
-    int tiles; /* of the part's first matrix: jobs if dense, else groups */
+    int tiles; /* of the part's first matrix: jobs if has_jobs, else groups */
     const expert_groups *groups;
     int first_group;
     bool single;
@@ -32,19 +32,33 @@ struct matvec_block {
             for (int p = 1; p < MAX_PARTS; p++)
                 if (p < a.part_count && job >= a.parts[p].first_block)
                     part = a.parts + p;
-            job = (job - part->first_block) * part->jobs_per_block;
+            job -= part->first_block;
             matrix = (int)blockIdx.z;
-            tiles = min(part->jobs_per_block, (part->w[0].outputs + part->lines - 1) / part->lines - job);
         }
-        first_line = job * part->lines;
         groups = single ? NULL : a.groups + blockIdx.x;
         this->single = single;
-        first_group = (int)blockIdx.z * part->jobs_per_block;
+        if (has_jobs(mode)) {
+            job *= part->jobs_per_block;
+            tiles = min(part->jobs_per_block, part->jobs - job);
+        }
+        first_line = job * part->lines;
+        first_group = mode == MATVEC_EXPERTS_UP ? (int)blockIdx.z : 0;
     }
 
-    MEMBER void count_groups(const matvec_args &a)
+    MEMBER bool has_jobs(matvec_mode mode) const
     {
-        tiles = max(0, min(part->jobs_per_block, (!single ? uniform(groups->count) : a.routing.used) - first_group));
+        return mode == MATVEC_DENSE || (mode == MATVEC_EXPERTS_UP && single);
+    }
+
+    /* Gate and up cut the groups into as few shares as they can, of even size. */
+    MEMBER void count_groups(const matvec_args &a, matvec_mode mode)
+    {
+        tiles = single ? a.routing.used : uniform(groups->count);
+        if (mode != MATVEC_EXPERTS_UP)
+            return;
+        int shares = (quotient(tiles - 1, a.wave * part->jobs_per_block) + 1) * a.wave, mine = (int)blockIdx.z;
+        first_group = quotient(tiles * mine, shares);
+        tiles = mine < shares ? quotient(tiles * (mine + 1), shares) - first_group : 0;
     }
 
     /* A single row has a group for each choice; which expert that is comes later. */
@@ -128,7 +142,7 @@ struct warp_share {
         int input_run = (int)blockIdx.x, input_strips = a.packed.pitch;
         bool new_input = tile == 0 || item == first;
         unit u = {NULL, b.matrix * strips * STRIP_PIECES, 0x76543210, 0};
-        if (mode == MATVEC_DENSE) {
+        if (b.has_jobs(mode)) {
             line += tile * part.lines;
         } else if (mode == MATVEC_EXPERTS_DOWN && side) {
             columns = min(8, b.rows - 8 * tile), sum = b.rows * a.routing.used + 8 * tile;
@@ -162,12 +176,13 @@ struct warp_share {
 /* ---- Multiplying ---- */
 
 /* Up to 32 units, one in each lane. GROUPS of eight columns; a SINGLE row's activations stay in shared memory. */
-template <int GROUPS, bool SINGLE = false>
+template <uint64_t TYPES, int GROUPS, bool SINGLE = false>
 struct pipeline {
+    static constexpr int EACH = strip_pieces::most_each(TYPES);
     const matvec_args &a;
     uint8_t *stages;
     strip_pieces pieces;
-    int offsets[strip_pieces::MOST_EACH];
+    int offsets[EACH];
     int line_room[2], line_offset[2]; /* of lines g and g + 8, in a stage and in the matrix */
     unit mine;
     int count;
@@ -176,7 +191,7 @@ struct pipeline {
         : a(args), stages(shared_memory() + uniform(warp_index()) * a.stages * a.stage_bytes), pieces(w, lines)
     {
 #pragma unroll
-        for (int n = 0; n < strip_pieces::MOST_EACH; n++)
+        for (int n = 0; n < EACH; n++)
             settle(offsets[n] = pieces.offset(n));
 #pragma unroll
         for (int h = 0; h < 2; h++) {
@@ -201,7 +216,7 @@ struct pipeline {
             const uint8_t *address = address_of(number);
             uint8_t *room = stage + lane_index() * 16;
 #pragma unroll
-            for (int n = 0; n < strip_pieces::MOST_EACH; n++) {
+            for (int n = 0; n < EACH; n++) {
                 if (PIECES ? n * WARP >= PIECES : n == 5 && pieces.count <= 5 * WARP)
                     break;
                 copy_piece<ALIGNED>(room, address, n, offsets[n], PIECES ? PIECES : pieces.count);
@@ -238,8 +253,8 @@ struct pipeline {
         sync_warp();
     }
 
-    /* Lane (g, t) takes values 64t to 64t + 63 of a strip for columns g and g + 8; zeros past the end of the line. */
-    MEMBER void load_activations(int number, uint32_t info, uint4 (&x)[GROUPS][8]) const
+    /* Lane (g, t) takes values 64t to 64t + 63 of a strip for columns g and g + 8. */
+    MEMBER void load_activations(int number, uint4 (&x)[GROUPS][8]) const
     {
         int g = lane_index() / 4, t = lane_index() % 4, first = (int)shuffle_from((uint32_t)mine.piece, number) + t;
 #pragma unroll
@@ -250,7 +265,11 @@ struct pipeline {
             for (int piece = 0; piece < 8; piece++)
                 x[group][piece] = from[piece * PIECE_STEP];
         }
-        int blocks = info >> unit::BLOCKS_SHIFT & 15;
+    }
+
+    MEMBER void clear_past_line(uint32_t info, uint4 (&x)[GROUPS][8]) const
+    {
+        int t = lane_index() % 4, blocks = info >> unit::BLOCKS_SHIFT & 15;
         if (blocks < 8) {
             sync_warp(); /* keeps this a branch */
 #pragma unroll
@@ -269,9 +288,10 @@ struct pipeline {
         auto strip_of = [&](int h) { return stage + line_room[h] + (ALIGNED ? 0 : (address + line_offset[h]) % 16); };
         lane_strip<TYPE> upper(strip_of(0), a.codebooks), lower(strip_of(1), a.codebooks);
         float sums[2][GROUPS][4] = {}; /* two chains hide the latency of the tensor cores */
-        /* Eight values at a time. For the common types each step asks for a whole block again, and the compiler keeps
+        /* Eight values at a time. For the faster types each step asks for a whole block again, and the compiler keeps
          * only what is new: that puts each load beside its use, and saves registers. */
-        constexpr bool LAZY = is_common_type(TYPE), INTERLEAVED = lane_strip<TYPE>::PIECES != 0;
+        constexpr bool LAZY = (COMMON_TYPES & TYPE_BIT(TYPE)) || lane_strip<TYPE>::PIECES != 0;
+        constexpr bool INTERLEAVED = lane_strip<TYPE>::BLOCKS_SHARE_BYTES;
         halves32 top, bottom = {};
 #pragma unroll
         for (int step = 0; step < 8; step++) {
@@ -308,18 +328,29 @@ struct pipeline {
                 at[(n / 2 * 8 + n % 2) * 8] = {before[n].x + sums[n / 2][n % 2], before[n].y + sums[n / 2][2 + n % 2]};
     }
 
-    template <int TYPE>
+    /* AHEAD is for units that each have their own activations: those are then loaded one unit early. */
+    template <int TYPE, bool AHEAD = false>
     MEMBER void run(const matvec_memory &m) const
     {
-        uint4 x[GROUPS][8];
+        uint4 x[GROUPS][8], next[GROUPS][8];
+        if (AHEAD && count > 0)
+            load_activations(0, next);
         uint8_t *stage = stages;
 #pragma unroll 1
         for (int number = 0; number < count; number++) {
             uint32_t info = shuffle_from(mine.info, number);
             const uint4 *own =
                 SINGLE ? m.own_input + shuffle_from((uint32_t)mine.piece, number) + lane_index() % 4 : NULL;
-            if (!SINGLE && info & unit::NEW_INPUT)
-                load_activations(number, info, x);
+            if (AHEAD) {
+#pragma unroll
+                for (int n = 0; n < 8 * GROUPS; n++)
+                    x[n / 8][n % 8] = next[n / 8][n % 8];
+                load_activations(min(number + 1, count - 1), next);
+                clear_past_line(info, x);
+            } else if (!SINGLE && info & unit::NEW_INPUT) {
+                load_activations(number, x);
+                clear_past_line(info, x);
+            }
             float sums[GROUPS][4];
             wait_for_oldest();
             multiply<TYPE>(
@@ -343,18 +374,22 @@ struct chain_sum {
     {
     }
 
-    MEMBER float operator()(int sum) const
+    /* FOURS of them are loaded at once; the order of the additions is the same. */
+    template <int FOURS = 1>
+    MEMBER float total(int sum) const
     {
-        float total = 0;
+        float all = 0;
         const float *at = first + sum * TILE_LINES;
 #pragma unroll 1
-        for (int left = chains; left > 0; left -= 4, at += 4 * step) {
-            float values[4];
+        for (int left = chains; left > 0; left -= 4 * FOURS, at += 4 * FOURS * step) {
+            float values[4 * FOURS];
 #pragma unroll
-            for (int n = 0; n < 4; n++)
+            for (int n = 0; n < 4 * FOURS; n++)
                 values[n] = n < left ? at[n * step] : 0;
-            total += (values[0] + values[1]) + (values[2] + values[3]);
+#pragma unroll
+            for (int n = 0; n < 4 * FOURS; n += 4)
+                all += (values[n] + values[n + 1]) + (values[n + 2] + values[n + 3]);
         }
-        return total;
+        return all;
     }
 };

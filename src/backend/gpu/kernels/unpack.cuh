@@ -486,26 +486,23 @@ struct type_tag {
     static constexpr int type = TYPE;
 };
 
-/* Calls `body(type_tag<type>())`. One kernel thus serves every type, mixed freely within a launch. Without RARE it has
- * only the types for which is_common_type holds, and is smaller and faster. */
-template <bool RARE = true, typename Body>
+template <uint64_t TYPES, int TYPE, int... OTHERS, typename Body>
+DEVICE void with_one_of(int type, Body body)
+{
+    if constexpr ((TYPES & TYPE_BIT(TYPE)) != 0) {
+        if (TYPES == TYPE_BIT(TYPE) || type == TYPE)
+            return body(type_tag<TYPE>());
+    }
+    if constexpr (sizeof...(OTHERS) > 0 && (TYPES & ~TYPE_BIT(TYPE)) != 0)
+        with_one_of<TYPES & ~TYPE_BIT(TYPE), OTHERS...>(type, body);
+}
+
+/* Calls `body(type_tag<type>())` for a type that is in TYPES. One kernel thus serves several, mixed within a launch. */
+template <uint64_t TYPES = ALL_TYPES, typename Body>
 DEVICE void with_type(int type, Body body)
 {
-#define CASE(name)                                                                                                     \
-    case name:                                                                                                         \
-        return body(type_tag<name>());
-    /* clang-format off */
-    switch (type) {
-        CASE(QUANT_Q4_K) CASE(QUANT_Q5_K) CASE(QUANT_Q6_K) CASE(QUANT_Q8_0) CASE(QUANT_Q5_0) CASE(QUANT_F32)
-    }
-    if constexpr (RARE) {
-        switch (type) {
-            CASE(QUANT_F16) CASE(QUANT_BF16) CASE(QUANT_F8_E4M3) CASE(QUANT_Q4_0) CASE(QUANT_Q4_1) CASE(QUANT_Q5_1)
-            CASE(QUANT_Q2_K) CASE(QUANT_Q3_K) CASE(QUANT_IQ4_NL) CASE(QUANT_IQ4_XS) CASE(QUANT_MXFP4) CASE(QUANT_NVFP4)
-            CASE(QUANT_IQ2_XXS) CASE(QUANT_IQ2_XS) CASE(QUANT_IQ2_S) CASE(QUANT_IQ3_XXS) CASE(QUANT_IQ3_S)
-            CASE(QUANT_IQ1_S) CASE(QUANT_IQ1_M) CASE(QUANT_Q1_0) CASE(QUANT_Q2_0) CASE(QUANT_TQ1_0) CASE(QUANT_TQ2_0)
-        }
-    }
-    /* clang-format on */
-#undef CASE
+    with_one_of<TYPES, QUANT_Q4_K, QUANT_Q5_K, QUANT_Q6_K, QUANT_Q8_0, QUANT_Q5_0, QUANT_F32, QUANT_F16, QUANT_BF16,
+                QUANT_F8_E4M3, QUANT_Q4_0, QUANT_Q4_1, QUANT_Q5_1, QUANT_Q2_K, QUANT_Q3_K, QUANT_IQ4_NL, QUANT_IQ4_XS,
+                QUANT_MXFP4, QUANT_NVFP4, QUANT_IQ2_XXS, QUANT_IQ2_XS, QUANT_IQ2_S, QUANT_IQ3_XXS, QUANT_IQ3_S,
+                QUANT_IQ1_S, QUANT_IQ1_M, QUANT_Q1_0, QUANT_Q2_0, QUANT_TQ1_0, QUANT_TQ2_0>(type, body);
 }
