@@ -462,6 +462,7 @@ typedef struct hearth_batch {
     bool best_only;              /* brings back the best token of each wanted row, not its logits */
     bool profile;                /* adds each step's time to the profile, which slows the run */
     const float *adapter_scales; /* as for a request */
+    bool as_draft; /* for timing: an MTP block first runs as it would to draft each span's tokens but the first */
 } hearth_batch;
 
 /* For the wanted rows in order. Valid until the model next runs. */

@@ -27,10 +27,15 @@ typedef struct bench {
     int runs;     /* of the model, since the last clock reading */
 } bench;
 
+static int64_t test_tokens(const bench_test *t)
+{
+    return t->prompt + (int64_t)t->reply * (1 + t->draft);
+}
+
 /* How far past the depth a repetition may start, on a model that cannot roll back. */
 static int allowed_drift(const bench *b, const bench_test *t)
 {
-    return (int)MIN(t->depth / 8, (int64_t)(b->settings->bench.repetitions + 1) * (t->prompt + t->reply));
+    return (int)MIN(t->depth / 8, (int64_t)(b->settings->bench.repetitions + 1) * test_tokens(t));
 }
 
 static bool add_test(bench *b, bench_test t, error *err)
@@ -53,11 +58,13 @@ static bool list_tests(bench *b, error *err)
 {
     number_list *prompts = &b->settings->bench.prompts, *replies = &b->settings->bench.replies;
     number_list *depths = &b->settings->bench.depths, *sequences = &b->settings->bench.sequences;
+    number_list *drafts = &b->settings->bench.drafts;
     const number_list *pairs = &b->settings->bench.pairs;
     default_to(prompts, 512);
     default_to(replies, 128);
     default_to(depths, 0);
     default_to(sequences, 1);
+    default_to(drafts, 0);
     b->tests = arena_alloc(&b->settings->memory, MOST_TESTS, sizeof *b->tests);
     bool ok = b->tests || FAIL_NO_MEMORY(err);
     for (const int *depth = depths->items; depth < depths->items + depths->count; depth++) {
@@ -65,7 +72,8 @@ static bool list_tests(bench *b, error *err)
             ok = add_test(b, (bench_test){prompts->items[i], 0, *depth, 1}, err);
         for (int i = 0; i < replies->count; i++)
             for (int j = 0; ok && j < sequences->count; j++)
-                ok = add_test(b, (bench_test){0, replies->items[i], *depth, sequences->items[j]}, err);
+                for (const int *draft = drafts->items; ok && draft < drafts->items + drafts->count; draft++)
+                    ok = add_test(b, (bench_test){0, replies->items[i], *depth, sequences->items[j], *draft}, err);
         for (int i = 0; ok && i < pairs->count; i += 2)
             ok = add_test(b, (bench_test){pairs->items[i], pairs->items[i + 1], *depth, 1}, err);
     }
@@ -78,7 +86,7 @@ static bool size_context(bench *b, error *err)
     hearth_options *o = &b->settings->model;
     int64_t needed = 0;
     for (const bench_test *t = b->tests; t < b->tests + b->test_count; t++) {
-        int64_t longest = (int64_t)t->depth + allowed_drift(b, t) + t->prompt + t->reply;
+        int64_t longest = (int64_t)t->depth + allowed_drift(b, t) + test_tokens(t);
         needed = MAX(needed, t->sequences * ROUND_UP(longest, PAGE_TOKENS));
         o->sequences = MAX(o->sequences, t->sequences);
     }
@@ -104,6 +112,10 @@ static bool open_bench(bench *b, error *err)
     if (sequences > MIN(b->info->batch_rows, b->info->logit_rows))
         return FAIL(err, HEARTH_INVALID, "a step of %d rows cannot decode %d sequences; raise -ub",
                     MIN(b->info->batch_rows, b->info->logit_rows), sequences);
+    for (const bench_test *t = b->tests; t < b->tests + b->test_count; t++)
+        if (t->draft && t->sequences * (1 + t->draft) > b->info->draft_tokens + 1)
+            return FAIL(err, HEARTH_INVALID, "a step with drafts has at most %d rows, not %d",
+                        b->info->draft_tokens + 1, t->sequences * (1 + t->draft));
     arena *memory = &b->settings->memory;
     b->lengths = arena_alloc(memory, (size_t)sequences, sizeof *b->lengths);
     b->spans = arena_alloc(memory, (size_t)sequences, sizeof *b->spans);
@@ -120,6 +132,7 @@ static bool run_step(bench *b, int span_count, error *err)
 {
     hearth_batch batch = {
         .size = sizeof batch, .spans = b->spans, .span_count = span_count, .best_only = true, .profile = b->profile};
+    batch.as_draft = b->spans[0].wanted > 1;
     hearth_output output;
     if (!hearth_evaluate(b->model, &batch, &output, err))
         return false;
@@ -144,14 +157,16 @@ static bool read_prompt(bench *b, int sequence, int count, error *err)
 }
 
 /* The tokens are random, not the best ones: a model that repeats itself would keep the same experts in the cache. */
-static bool decode(bench *b, int sequences, int steps, error *err)
+static bool decode(bench *b, const bench_test *t, int steps, error *err)
 {
+    int rows = 1 + t->draft;
     for (int step = 0; step < steps; step++) {
-        for (int i = 0; i < sequences; i++) {
+        for (int i = 0; i < t->sequences * rows; i++)
             b->tokens[i] = random_token(b);
-            b->spans[i] = (hearth_span){.sequence = i, .tokens = &b->tokens[i], .count = 1, .wanted = 1};
-        }
-        if (!run_step(b, sequences, err))
+        for (int i = 0; i < t->sequences; i++)
+            b->spans[i] =
+                (hearth_span){i, b->tokens + (size_t)i * (size_t)rows, rows, .wanted = rows, .tentative = rows};
+        if (!run_step(b, t->sequences, err))
             return false;
     }
     return true;
@@ -192,7 +207,7 @@ static bool repeat(bench *b, const bench_test *t, int steps, bool profile, int64
     b->profile = profile;
     b->runs = 0;
     int64_t start_us = clock_us();
-    bool ok = read_prompt(b, 0, t->prompt, err) && decode(b, t->sequences, steps, err);
+    bool ok = read_prompt(b, 0, t->prompt, err) && decode(b, t, steps, err);
     *elapsed_us = clock_us() - start_us;
     b->profile = false;
     return ok;
@@ -208,7 +223,7 @@ static bool find_limit(bench *b, bench_result *r, error *err)
         !hearth_speed_limit(b->model, r->test.depth + r->test.reply / 2, &filled, err))
         return false;
     r->bytes_per_second = filled.bytes_per_second;
-    if (!r->test.prompt)
+    if (!r->test.prompt && !r->test.draft)
         r->step_bytes =
             (double)empty.token_bytes + r->test.sequences * (double)(filled.token_bytes - empty.token_bytes);
     return true;

@@ -6,6 +6,7 @@
 /* Each of `sequences` starts `depth` tokens deep, reads a prompt, and then decodes. Either part may be empty. */
 typedef struct bench_test {
     int prompt, reply, depth, sequences;
+    int draft; /* tokens that each step drafts and verifies besides its own; the rate counts only its own */
 } bench_test;
 
 /* The steps of one kind and shape, over all layers. */

@@ -39,6 +39,8 @@ static void name_test(const bench_test *t, char *name, size_t size)
         n += (size_t)snprintf(name + n, size - n, "pp%d%s", t->prompt, t->reply ? "+" : "");
     if (t->reply)
         n += (size_t)snprintf(name + n, size - n, "tg%d", t->reply);
+    if (t->draft)
+        n += (size_t)snprintf(name + n, size - n, " k%d", t->draft);
     if (t->depth)
         n += (size_t)snprintf(name + n, size - n, " @ d%d", t->depth);
     if (t->sequences > 1)
@@ -144,6 +146,8 @@ static void write_samples(bytes *out, const bench_result *r)
     summary sum = summarize(r);
     bytes_format(out, "\"n_prompt\":%d,\"n_gen\":%d,\"n_depth\":%d,\"n_parallel\":%d,", r->test.prompt, r->test.reply,
                  r->test.depth, r->test.sequences);
+    if (r->test.draft)
+        bytes_format(out, "\"n_draft\":%d,", r->test.draft);
     bytes_format(out, "\"avg_ns\":%.0f,\"stddev_ns\":%.0f,\"avg_ts\":%.6f,\"stddev_ts\":%.6f,\"samples_ns\":[",
                  1e3 * sum.us.mean, 1e3 * statistic_deviation(&sum.us), sum.tokens_per_second.mean,
                  statistic_deviation(&sum.tokens_per_second));

@@ -170,6 +170,8 @@ static const flag test_flags[] = {
      add_numbers, AT(bench.depths), 0, MOST_TOKENS},
     {"-np --parallel", "N,...", BENCH, NULL, "sequences that decode at once (1)",
      add_numbers, AT(bench.sequences), 1, MOST_SEQUENCES},
+    {"--n-draft", "N,...", BENCH, NULL, "make each decode step a round of this many drafted tokens (0)",
+     add_numbers, AT(bench.drafts), 0, 15},
     {"-r --repetitions", "N", BENCH, NULL, "of each test (5)", set_int, AT(bench.repetitions), 1, 10000},
     {"--profile", NULL, BENCH, NULL, "show where each test's time goes", set_switch, AT(bench.profile)},
     {"--no-warmup", NULL, BENCH, NULL, NULL, set_switch, AT(bench.no_warmup)},

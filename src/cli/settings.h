@@ -43,7 +43,7 @@ typedef struct settings {
         uint32_t seed;
     } selftest;
     struct {
-        number_list prompts, replies, pairs, depths, sequences;
+        number_list prompts, replies, pairs, depths, sequences, drafts;
         int repetitions;
         bool profile, no_warmup, progress;
     } bench;

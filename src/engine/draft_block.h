@@ -17,5 +17,8 @@ typedef struct draft_block {
 draft_run draft_block_extend(const draft_block *d, const draft_chooser *chooser, task *const *tasks, offer *offers,
                              int count);
 
-/* Takes them out again, before the model runs. */
+/* Does the work of drafting each span's tokens but the first, and leaves the sequences as they were. */
+bool draft_block_rehearse(const draft_block *d, const hearth_batch *rows, int vocabulary, error *err);
+
+/* Takes the rows of draft_block_extend out again, before the model runs. */
 void draft_block_withdraw(const draft_block *d, task *const *tasks, int count);

@@ -18,6 +18,7 @@ typedef enum pooling { POOLING_NONE, POOLING_MEAN, POOLING_CLS, POOLING_LAST, PO
 typedef struct draft_parts {
     bool uses_ngrams, uses_model;
     source *mtp_file; /* NULL without an MTP block; else the model's file, or `file` */
+    draft_block block;
     tuner_settings lengths;
     drafting *rounds; /* NULL without drafts */
 

@@ -283,10 +283,12 @@ bool engine_start_drafts(hearth_model *m, const hearth_options *o, fingerprint i
         return blame_draft_model(err);
     fingerprint subject = fingerprint_add(identity, HEARTH_VERSION, sizeof HEARTH_VERSION);
     subject = fingerprint_add(subject, &m->info.threads, sizeof m->info.threads);
+    if (d->mtp_file)
+        d->block = (draft_block){m->steps, m->conversations, !o->draft_fixed};
     drafting_setup setup = {.lengths = d->lengths,
                             .uses_ngrams = d->uses_ngrams,
                             .model = d->drafter,
-                            .block = {d->mtp_file ? m->steps : NULL, m->conversations, !o->draft_fixed},
+                            .block = d->block,
                             .least_probability = o->draft_least_probability,
                             .vocabulary = m->info.vocabulary,
                             .context = m->where.context,

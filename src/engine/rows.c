@@ -65,6 +65,8 @@ static bool check_batch(hearth_model *m, const hearth_batch *b, error *err)
 
 static bool evaluate(hearth_model *m, const hearth_batch *b, hearth_output *output, error *err)
 {
+    if (b->as_draft && m->draft.block.steps && !draft_block_rehearse(&m->draft.block, b, m->info.vocabulary, err))
+        return false;
     int wanted = 0;
     for (int i = 0; i < b->span_count; i++) {
         memory_before_run(m->conversations, b->spans[i].sequence, b->spans[i].count);
