@@ -109,7 +109,8 @@ static int layer_of(const source_tensor *tensor)
 
 static bool makes_values(const source_tensor *tensor)
 {
-    return has(tensor, ".attn_v.weight") || has(tensor, ".attn_qkv.weight") || has(tensor, ".attn_kv_b.weight");
+    return has(tensor, ".attn_v.weight") || has(tensor, ".attn_qkv.weight") || has(tensor, ".attn_qkv_gate.weight") ||
+           has(tensor, ".attn_kv_b.weight");
 }
 
 /* The first item of ARCHITECTURE.`suffix`, or 0. */

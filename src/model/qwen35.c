@@ -12,17 +12,25 @@ static value delta_layer(loader *l, value x)
     int channels = 2 * key_heads * key_size + inner;
 
     project_step project = {.in = x, .norm = load_norm(l, "attn_norm.weight", x.width)};
-    project_add_matrix(l, &project, "attn_qkv", channels);
-    project_add_matrix(l, &project, "attn_gate", inner);
-    project_add_matrix(l, &project, "ssm_alpha", heads);
-    project_add_matrix(l, &project, "ssm_beta", heads);
+    if (loader_has(l, "attn_qkv_gate.weight")) {
+        project_add_matrix(l, &project, "attn_qkv_gate", channels + inner);
+    } else {
+        project_add_matrix(l, &project, "attn_qkv", channels);
+        project_add_matrix(l, &project, "attn_gate", inner);
+    }
+    if (loader_has(l, "ssm_beta_alpha.weight")) {
+        project_add_matrix(l, &project, "ssm_beta_alpha", 2 * heads);
+    } else {
+        project_add_matrix(l, &project, "ssm_beta", heads);
+        project_add_matrix(l, &project, "ssm_alpha", heads);
+    }
     value all = adapted_project(l, &project);
 
     delta_step args = {.key_heads = key_heads};
     args.qkv = plan_slice(b, all, 0, channels);
     args.gate = plan_slice(b, all, channels, inner);
-    args.alpha = plan_slice(b, all, channels + inner, heads);
-    args.beta = plan_slice(b, all, channels + inner + heads, heads);
+    args.beta = plan_slice(b, all, channels + inner, heads);
+    args.alpha = plan_slice(b, all, channels + inner + heads, heads);
     args.taps = load_floats(l, "ssm_conv1d.weight", taps, channels);
     args.decay = load_floats(l, "ssm_a", heads, 1);
     args.alpha_bias = load_floats(l, "ssm_dt.bias", heads, 1);

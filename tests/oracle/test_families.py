@@ -113,6 +113,8 @@ def add_unused_keys_and_values(_keys, tensors):
 LAYOUTS = {
     "fused q, k and v": ("llama3", fuse("attn_qkv.weight", "attn_q.weight", "attn_k.weight", "attn_v.weight")),
     "fused experts": ("qwen3moe", fuse("ffn_gate_up_exps.weight", "ffn_gate_exps.weight", "ffn_up_exps.weight")),
+    "a delta net's fused gate": ("qwen35", fuse("attn_qkv_gate.weight", "attn_qkv.weight", "attn_gate.weight")),
+    "fused beta and alpha": ("qwen35", fuse("ssm_beta_alpha.weight", "ssm_beta.weight", "ssm_alpha.weight")),
     "one latent matrix": ("deepseek2", join_latent_matrices),
     "scales on Qwen3.5": ("qwen35moe-wrapped", move_factors_into_scales),
     "scales on Gemma 4": ("gemma4-moe", move_factors_into_scales),
