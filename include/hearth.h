@@ -151,6 +151,17 @@ typedef struct hearth_options {
     const char *draft_store;       /* a file for what is learnt about that; default: one in `cache_folder` */
     const char *draft_device;      /* default: the main model's */
     int draft_gpu_layers;          /* negative for none; default: all */
+    /* Routed experts that do not fit are kept in tiers: video memory, RAM and the model's file. */
+    int expert_gpu_mib;                /* negative for none; default: what is free, and what the caches have not used */
+    int expert_ram_mib;                /* default: what they need, or what is free */
+    const char *expert_misses;         /* who works out what a GPU lacks: "fastest" (default), "gpu", "cpu", "shared" */
+    const char *expert_profile_folder; /* for what is learnt about their use; default: `cache_folder` */
+    /* In place of expert_gpu_mib: the bytes of experts that llama.cpp would keep on the GPU with these flags. */
+    int cpu_expert_layers;               /* as --n-cpu-moe */
+    const char *const *tensor_overrides; /* each as --override-tensor: PATTERN=CPU, and only for experts */
+    int tensor_override_count;
+    int moe_cache_mib; /* as --moe-cache-mib; alone, it is all of the budget */
+    int gpu_mib;       /* the placement takes the GPU to have no more than this free */
 } hearth_options;
 
 hearth_model *hearth_open(const hearth_options *options, hearth_error *err);
@@ -161,7 +172,9 @@ typedef struct hearth_memory {
     hearth_device device; /* as it was before loading */
     int layers;
     uint64_t weight_bytes, cache_bytes, buffer_bytes, draft_bytes;
-    int64_t left_bytes; /* negative if it does not fit */
+    int64_t left_bytes;    /* negative if it does not fit */
+    uint64_t expert_bytes; /* for experts in tiers, which are not among the weights */
+    uint64_t lent_bytes;   /* of the cache, which they may use too until the context needs it */
 } hearth_memory;
 
 typedef struct hearth_info {
@@ -183,6 +196,8 @@ typedef struct hearth_info {
     bool can_infill;
     int draft_tokens;            /* the most in a draft; 0 without drafts */
     uint64_t conversation_bytes; /* the most RAM that remembered conversations take, beyond the hearth_memory sums */
+    int tiered_layers;           /* those whose experts are in tiers; 0 if every expert stays with its layer */
+    uint64_t tiered_bytes;       /* their routed experts, in the file */
 } hearth_info;
 
 const hearth_info *hearth_describe(const hearth_model *model);
@@ -199,6 +214,28 @@ typedef struct hearth_speed {
 
 /* The limit with `depth` tokens in the cache. The first call measures the devices, which takes a moment. */
 bool hearth_speed_limit(hearth_model *model, int depth, hearth_speed *speed, hearth_error *err);
+
+/* ---- Experts in tiers. These calls do not wait for a step. ---- */
+
+typedef enum hearth_tier { HEARTH_TIER_GPU, HEARTH_TIER_RAM, HEARTH_TIER_FILE, HEARTH_TIER_COUNT } hearth_tier;
+
+/* Sums since the model was opened. A use is one expert in one step; the wide steps of a prompt are left out. */
+typedef struct hearth_expert_counts {
+    uint64_t uses[HEARTH_TIER_COUNT];       /* by where the expert was when it was needed */
+    uint64_t cpu_uses;                      /* of those, what the CPU worked out for a GPU */
+    uint64_t filled_bytes;                  /* copied to video memory, to stay there */
+    uint64_t streamed_bytes;                /* that a GPU read from RAM for one step */
+    uint64_t file_bytes, file_us;           /* read from the file, and the time during which a read was under way */
+    uint64_t held_bytes[HEARTH_TIER_COUNT]; /* not a sum: now. Of the file, what is nowhere else */
+    uint64_t room_bytes[HEARTH_TIER_COUNT]; /* likewise */
+} hearth_expert_counts;
+
+/* The sums less those of `since`, which may be NULL. All is zero without tiers. */
+hearth_expert_counts hearth_count_experts(const hearth_model *model, const hearth_expert_counts *since);
+
+/* For each of the `experts` in one of the `tiered_layers`, gives its fastest hearth_tier and how much it has been used
+ * of late, from 0 to 1. Returns the layer's number in the model, or -1 past the last. */
+int hearth_map_experts(const hearth_model *model, int index, uint8_t *tiers, float *heats);
 
 /* ---- Text ---- */
 

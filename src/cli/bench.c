@@ -5,6 +5,7 @@
 #include "base/random.h"
 #include "base/thread.h"
 #include "cli/bench.h"
+#include "cli/input.h"
 #include "cli/setup.h"
 
 #include <limits.h>
@@ -23,8 +24,11 @@ typedef struct bench {
     int32_t *tokens;    /* one step's */
     hearth_span *spans; /* one step's */
     uint64_t random;
-    bool profile; /* the steps being run now */
-    int runs;     /* of the model, since the last clock reading */
+    const int32_t *given; /* the tokens of --tokens, or NULL */
+    size_t given_count, given_used;
+    hearth_expert_counts experts; /* of the last repetition */
+    bool profile;                 /* the steps being run now */
+    int runs;                     /* of the model, since the last clock reading */
 } bench;
 
 static int64_t test_tokens(const bench_test *t)
@@ -104,6 +108,8 @@ static bool open_bench(bench *b, error *err)
 {
     if (!list_tests(b, err) || !size_context(b, err))
         return false;
+    if (b->settings->token_file && !(b->given = input_read_tokens(b->settings, &b->given_count, err)))
+        return false;
     b->model = open_model(b->settings, err);
     if (!b->model)
         return false;
@@ -123,8 +129,10 @@ static bool open_bench(bench *b, error *err)
     return (b->lengths && b->spans && b->tokens) || FAIL_NO_MEMORY(err);
 }
 
-static int32_t random_token(bench *b)
+static int32_t next_token(bench *b)
 {
+    if (b->given)
+        return b->given[b->given_used++ % b->given_count];
     return (int32_t)(random_bits(&b->random) % (uint64_t)b->info->vocabulary);
 }
 
@@ -148,7 +156,7 @@ static bool read_prompt(bench *b, int sequence, int count, error *err)
         int rows = MIN(count, b->info->batch_rows);
         count -= rows;
         for (int i = 0; i < rows; i++)
-            b->tokens[i] = random_token(b);
+            b->tokens[i] = next_token(b);
         b->spans[0] = (hearth_span){.sequence = sequence, .tokens = b->tokens, .count = rows, .wanted = count == 0};
         if (!run_step(b, 1, err))
             return false;
@@ -162,7 +170,7 @@ static bool decode(bench *b, const bench_test *t, int steps, error *err)
     int rows = 1 + t->draft;
     for (int step = 0; step < steps; step++) {
         for (int i = 0; i < t->sequences * rows; i++)
-            b->tokens[i] = random_token(b);
+            b->tokens[i] = next_token(b);
         for (int i = 0; i < t->sequences; i++)
             b->spans[i] =
                 (hearth_span){i, b->tokens + (size_t)i * (size_t)rows, rows, .wanted = rows, .tentative = rows};
@@ -206,24 +214,27 @@ static bool repeat(bench *b, const bench_test *t, int steps, bool profile, int64
         return false;
     b->profile = profile;
     b->runs = 0;
+    hearth_expert_counts before = hearth_count_experts(b->model, NULL);
     int64_t start_us = clock_us();
     bool ok = read_prompt(b, 0, t->prompt, err) && decode(b, t, steps, err);
     *elapsed_us = clock_us() - start_us;
+    b->experts = hearth_count_experts(b->model, &before);
     b->profile = false;
     return ok;
 }
 
-/* Several sequences read the weights once and a cache each. That is a lower bound for a mixture of experts. */
+/* Several sequences read the weights once and a cache each. That is a lower bound for a mixture of experts.
+ * With tiers, no one memory sets the limit. */
 static bool find_limit(bench *b, bench_result *r, error *err)
 {
-    if (r->test.prompt && !b->settings->bench.profile)
+    if ((r->test.prompt || r->experts) && !b->settings->bench.profile)
         return true;
     hearth_speed empty, filled;
     if (!hearth_speed_limit(b->model, 0, &empty, err) ||
         !hearth_speed_limit(b->model, r->test.depth + r->test.reply / 2, &filled, err))
         return false;
     r->bytes_per_second = filled.bytes_per_second;
-    if (!r->test.prompt && !r->test.draft)
+    if (!r->test.prompt && !r->test.draft && !r->experts)
         r->step_bytes =
             (double)empty.token_bytes + r->test.sequences * (double)(filled.token_bytes - empty.token_bytes);
     return true;
@@ -294,16 +305,20 @@ static bool measure(bench *b, const bench_test *t, bench_result *r, error *err)
 {
     const settings *s = b->settings;
     int64_t *samples_us = arena_alloc(&b->settings->memory, (size_t)s->bench.repetitions, sizeof *samples_us);
-    if (!samples_us)
+    hearth_expert_counts *experts = arena_alloc(&b->settings->memory, (size_t)s->bench.repetitions, sizeof *experts);
+    if (!samples_us || !experts)
         return FAIL_NO_MEMORY(err);
     *r = (bench_result){.test = *t, .samples_us = samples_us, .sample_count = s->bench.repetitions};
-    if (!s->bench.no_warmup && !repeat(b, t, MIN(t->reply, WARM_UP_STEPS), false, samples_us, err))
+    r->experts = b->info->tiered_layers ? experts : NULL;
+    int warm_up_steps = r->experts ? t->reply : MIN(t->reply, WARM_UP_STEPS); /* tiers have to learn */
+    if (!s->bench.no_warmup && !repeat(b, t, warm_up_steps, false, samples_us, err))
         return false;
     for (int i = 0; i < r->sample_count; i++) {
         log_line(s->bench.progress ? LOG_INFO : LOG_DEBUG, "test %d of %d, repetition %d of %d",
                  (int)(t - b->tests) + 1, b->test_count, i + 1, r->sample_count);
         if (!repeat(b, t, t->reply, false, &samples_us[i], err))
             return false;
+        experts[i] = b->experts;
     }
     r->runs = b->runs;
     return (!s->bench.profile || take_profile(b, r, err)) && find_limit(b, r, err);

@@ -24,8 +24,9 @@ typedef struct bench_result {
     double bytes_per_second; /* the device's limit; 0 if it was not measured */
     const profile_row *profile;
     int profile_count;
-    int runs;               /* of the model, in one repetition */
-    double profiled_run_us; /* the mean, from outside */
+    int runs;                            /* of the model, in one repetition */
+    const hearth_expert_counts *experts; /* with tiers, what each sample added to the counts; else NULL */
+    double profiled_run_us;              /* the mean, from outside */
 } bench_result;
 
 bool bench_report(const settings *s, const hearth_model *model, const bench_result *result, bool is_first, error *err);

@@ -12,11 +12,40 @@
 typedef struct summary {
     statistic us, tokens_per_second;
     double bandwidth_share; /* 0 for a test with a prompt */
+
+    /* With tiers, over all samples. */
+    double uses, hit_rates[HEARTH_TIER_COUNT], cpu_rate;
+    double filled_bytes, streamed_bytes, file_bytes; /* for each token */
+    double file_bytes_per_second;                    /* while reads are under way */
 } summary;
+
+static double sample_tokens(const bench_result *r)
+{
+    return (double)(r->test.prompt + r->test.reply) * r->test.sequences;
+}
 
 static double tokens_per_second(const bench_result *r, int sample)
 {
-    return 1e6 * (r->test.prompt + r->test.reply) * r->test.sequences / (double)MAX(1, r->samples_us[sample]);
+    return 1e6 * sample_tokens(r) / (double)MAX(1, r->samples_us[sample]);
+}
+
+static void summarize_experts(const bench_result *r, summary *out)
+{
+    const hearth_expert_counts *end = r->experts + r->sample_count;
+    double tokens = sample_tokens(r) * r->sample_count, file_us = 0;
+    for (const hearth_expert_counts *c = r->experts; c < end; c++)
+        for (int tier = 0; tier < HEARTH_TIER_COUNT; tier++)
+            out->uses += (double)c->uses[tier];
+    for (const hearth_expert_counts *c = r->experts; c < end; c++) {
+        for (int tier = 0; tier < HEARTH_TIER_COUNT; tier++)
+            out->hit_rates[tier] += (double)c->uses[tier] / MAX(out->uses, 1);
+        out->cpu_rate += (double)c->cpu_uses / MAX(out->uses, 1);
+        out->filled_bytes += (double)c->filled_bytes / tokens;
+        out->streamed_bytes += (double)c->streamed_bytes / tokens;
+        out->file_bytes += (double)c->file_bytes / tokens;
+        file_us += (double)c->file_us;
+    }
+    out->file_bytes_per_second = 1e6 * out->file_bytes * tokens / MAX(file_us, 1);
 }
 
 static summary summarize(const bench_result *r)
@@ -28,6 +57,8 @@ static summary summarize(const bench_result *r)
     }
     if (r->step_bytes > 0)
         out.bandwidth_share = r->step_bytes * out.tokens_per_second.mean / r->test.sequences / r->bytes_per_second;
+    if (r->experts)
+        summarize_experts(r, &out);
     return out;
 }
 
@@ -47,22 +78,40 @@ static void name_test(const bench_test *t, char *name, size_t size)
         snprintf(name + n, size - n, " x%d", t->sequences);
 }
 
+/* A wide step counts no uses. */
+static void print_expert_cells(const summary *sum)
+{
+    for (int tier = 0; tier < HEARTH_TIER_COUNT; tier++)
+        if (sum->uses > 0)
+            printf(" %7.1f %% |", 100 * sum->hit_rates[tier]);
+        else
+            printf(" %9s |", "");
+    printf(" %14s | %15s |\n", describe_bytes(sum->filled_bytes + sum->streamed_bytes).text,
+           describe_bytes(sum->file_bytes).text);
+}
+
 static void print_row(const hearth_info *info, const char *model_type, const bench_result *r, bool is_first)
 {
     if (is_first) {
-        puts("| model                |       size |   params | backend   | threads |               test |"
-             "                 t/s | bandwidth |");
-        puts("| -------------------- | ---------: | -------: | --------- | ------: | -----------------: |"
-             " ------------------: | --------: |");
+        printf("| model                |       size |   params | backend   | threads |               test |"
+               "                 t/s |%s\n",
+               r->experts ? "  GPU hits |  RAM hits | file hits | to GPU / token | of file / token |" : " bandwidth |");
+        printf("| -------------------- | ---------: | -------: | --------- | ------: | -----------------: |"
+               " ------------------: | --------: |%s\n",
+               r->experts ? " --------: | --------: | -------------: | --------------: |" : "");
     }
     summary sum = summarize(r);
     char test[64], share[16] = "";
     name_test(&r->test, test, sizeof test);
     if (r->step_bytes > 0)
         snprintf(share, sizeof share, "%.1f %%", 100 * sum.bandwidth_share);
-    printf("| %-20s | %10s | %8s | %-9s | %7d | %18s | %9.2f ± %7.2f | %9s |\n", model_type,
+    printf("| %-20s | %10s | %8s | %-9s | %7d | %18s | %9.2f ± %7.2f |", model_type,
            describe_bytes((double)info->file_bytes).text, describe_parameters(info->parameters).text, info->device,
-           info->threads, test, sum.tokens_per_second.mean, statistic_deviation(&sum.tokens_per_second), share);
+           info->threads, test, sum.tokens_per_second.mean, statistic_deviation(&sum.tokens_per_second));
+    if (r->experts)
+        print_expert_cells(&sum);
+    else
+        printf(" %9s |\n", share);
 }
 
 static double outside_steps_us(const bench_result *r)
@@ -162,6 +211,21 @@ static void write_samples(bytes *out, const bench_result *r)
                      r->step_bytes, r->bytes_per_second, sum.bandwidth_share);
 }
 
+static void write_experts(bytes *out, const bench_result *r)
+{
+    summary sum = summarize(r);
+    const uint64_t *room = r->experts[r->sample_count - 1].room_bytes;
+    bytes_format(out, ",\"experts\":{\"gpu_room_bytes\":%llu,\"ram_room_bytes\":%llu,\"uses\":%.0f,",
+                 (unsigned long long)room[HEARTH_TIER_GPU], (unsigned long long)room[HEARTH_TIER_RAM], sum.uses);
+    bytes_format(out, "\"gpu_hit_rate\":%.6f,\"ram_hit_rate\":%.6f,\"file_hit_rate\":%.6f,\"cpu_rate\":%.6f,",
+                 sum.hit_rates[HEARTH_TIER_GPU], sum.hit_rates[HEARTH_TIER_RAM], sum.hit_rates[HEARTH_TIER_FILE],
+                 sum.cpu_rate);
+    bytes_format(out, "\"filled_bytes_per_token\":%.0f,\"streamed_bytes_per_token\":%.0f,", sum.filled_bytes,
+                 sum.streamed_bytes);
+    bytes_format(out, "\"file_bytes_per_token\":%.0f,\"file_bytes_per_second\":%.0f}", sum.file_bytes,
+                 sum.file_bytes_per_second);
+}
+
 static void write_profile(bytes *out, const bench_result *r)
 {
     bytes_format(out, ",\"profile\":{\"run_us\":%.3f,\"outside_us\":%.3f,\"steps\":[", r->profiled_run_us,
@@ -190,6 +254,8 @@ bool bench_report(const settings *s, const hearth_model *model, const bench_resu
         bytes_append_text(&out, s->format == FORMAT_JSONL ? "{" : is_first ? "[\n{" : ",\n{");
         write_setup(&out, s, model, model_type);
         write_samples(&out, result);
+        if (result->experts)
+            write_experts(&out, result);
         if (result->profile)
             write_profile(&out, result);
         bytes_append_text(&out, s->format == FORMAT_JSONL ? "}\n" : "}");

@@ -83,6 +83,8 @@ static const flag device_flags[] = {
      set_device, AT(model.device)},
     {"-ngl --gpu-layers --n-gpu-layers", "N", RUNS, "LLAMA_ARG_N_GPU_LAYERS", "layers on the GPU (as many as fit)",
      set_gpu_layers, AT(model.gpu_layers), -2, 99999},
+    {"--gpu-mib", "MIB", RUNS, "LLAMA_ARG_GPU_MIB", "the most video memory to use (what is free)",
+     set_int, AT(model.gpu_mib), 1, INT_MAX},
     {"-t --threads", "N", RUNS | SELFTEST | CONVERT, "LLAMA_ARG_THREADS", "CPU threads",
      set_int, AT(model.threads), -1, MOST_THREADS},
     {"-tb --threads-batch", "N", RUNS, NULL, "CPU threads for prompts",
@@ -105,6 +107,19 @@ static const flag device_flags[] = {
      set_limit, AT(model.cache_disk_mib), -1, INT_MAX},
     {"--no-cache-disk", NULL, GENERATES, "LLAMA_ARG_NO_CACHE_DISK", NULL, set_switch, AT(no_cache_disk)},
     {"--list-devices", NULL, ALL, NULL, NULL, set_switch, AT(list_devices)},
+};
+
+static const flag expert_flags[] = {
+    {"--expert-l1-mib --expert-cache-mib", "MIB", RUNS, "LLAMA_ARG_EXPERT_L1_MIB", NULL,
+     set_budget, AT(model.expert_gpu_mib), 0, INT_MAX},
+    {"--expert-l2-mib", "MIB", RUNS, "LLAMA_ARG_EXPERT_L2_MIB", NULL, set_budget, AT(model.expert_ram_mib), 1, INT_MAX},
+    {"--expert-misses", "fastest|gpu|cpu|shared", RUNS, "LLAMA_ARG_EXPERT_MISSES", NULL,
+     set_choice, AT(model.expert_misses)},
+    {"--expert-profile-dir", "PATH", RUNS, "LLAMA_ARG_EXPERT_PROFILE_DIR", NULL, set_text, AT(model.expert_profile_folder)},
+    {"-cmoe --cpu-moe", NULL, RUNS, "LLAMA_ARG_CPU_MOE", NULL, set_switch, AT(cpu_moe)},
+    {"-ncmoe --n-cpu-moe", "N", RUNS, "LLAMA_ARG_N_CPU_MOE", NULL, set_int, AT(model.cpu_expert_layers), 0, INT_MAX},
+    {"-ot --override-tensor", "PATTERN=CPU,...", RUNS, "LLAMA_ARG_OVERRIDE_TENSOR", NULL, add_text, AT(tensor_overrides)},
+    {"--moe-cache-mib", "MIB", RUNS, "LLAMA_ARG_MOE_CACHE_MIB", NULL, set_int, AT(model.moe_cache_mib), 0, INT_MAX},
 };
 
 static const flag server_flags[] = {
@@ -173,6 +188,7 @@ static const flag test_flags[] = {
     {"--n-draft", "N,...", BENCH, NULL, "make each decode step a round of this many drafted tokens (0)",
      add_numbers, AT(bench.drafts), 0, 15},
     {"-r --repetitions", "N", BENCH, NULL, "of each test (5)", set_int, AT(bench.repetitions), 1, 10000},
+    {"--tokens", "FILE", BENCH, NULL, "token ids to feed in turn, in place of random ones", set_text, AT(token_file)},
     {"--profile", NULL, BENCH, NULL, "show where each test's time goes", set_switch, AT(bench.profile)},
     {"--no-warmup", NULL, BENCH, NULL, NULL, set_switch, AT(bench.no_warmup)},
     {"--progress", NULL, BENCH, NULL, NULL, set_switch, AT(bench.progress)},
@@ -184,7 +200,7 @@ static const flag test_flags[] = {
     {"--kl-divergence", NULL, PERPLEXITY, NULL, "read that file instead, and compare with it",
      set_switch, AT(perplexity.divergence)},
     {"--tokens", "FILE", PERPLEXITY, NULL, "token ids in place of text; one chunk unless -c is given",
-     set_text, AT(perplexity.token_file)},
+     set_text, AT(token_file)},
     {"--save-logits", "FILE.npy", PERPLEXITY, NULL, "write every token's logits as float32",
      set_text, AT(perplexity.logit_file)},
 
@@ -209,6 +225,7 @@ const flag_group *const flag_groups[] = {
     &(const flag_group){"Text", text_flags, COUNT_OF(text_flags)},
     &(const flag_group){"Tests", test_flags, COUNT_OF(test_flags)},
     &(const flag_group){"Device and memory", device_flags, COUNT_OF(device_flags)},
+    &(const flag_group){"Experts", expert_flags, COUNT_OF(expert_flags)},
     &reply_flag_group,
     &(const flag_group){"Output", output_flags, COUNT_OF(output_flags)},
     NULL,

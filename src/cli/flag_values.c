@@ -82,6 +82,13 @@ bool set_limit(const flag *f, const char *value, settings *s, error *err)
     return true;
 }
 
+/* auto or -1 leave the choice to Hearth, and 0 is none. */
+bool set_budget(const flag *f, const char *value, settings *s, error *err)
+{
+    *(int *)field(f, s) = 0;
+    return words_find("auto -1", value) >= 0 || set_limit(f, value, s, err);
+}
+
 bool set_float(const flag *f, const char *value, settings *s, error *err)
 {
     char *end;

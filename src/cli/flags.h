@@ -38,6 +38,7 @@ void flags_print_help(const command *c);
 /* The setters (flag_values.c), by the field that they fill. */
 flag_setter set_switch, set_switch_off;         /* bool */
 flag_setter set_int, set_gpu_layers, set_limit; /* int */
+flag_setter set_budget;                         /* int */
 flag_setter set_seed;                           /* uint32_t */
 flag_setter set_float, set_reciprocal;          /* float */
 flag_setter set_text, set_choice, set_device;   /* const char * */

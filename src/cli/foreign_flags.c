@@ -26,10 +26,10 @@ static const foreign_family families[] = {
     {"-C= --cpu-mask= -Cr= --cpu-range= --cpu-strict= --prio= --poll= -Cb= --cpu-mask-batch= -Crb= --cpu-range-batch= "
      "--cpu-strict-batch= --prio-batch= --poll-batch= --numa= --threads-http=",
      "Hearth places its own threads"},
-    {"-ot= --override-tensor= -cmoe --cpu-moe -ncmoe= --n-cpu-moe= -ncffn= --n-cpu-ffn= --moe-cache-mib= "
-     "--moe-cache-cpu-share= -kvo --kv-offload -nkvo --no-kv-offload --op-offload -nopo --no-op-offload -fit --fit "
-     "-fitt= --fit-target= -fitc= --fit-ctx=",
-     "Hearth places whole layers; see -ngl"},
+    {"--moe-cache-cpu-share=", "Hearth measures the best share; see --expert-misses"},
+    {"-ncffn= --n-cpu-ffn= -kvo --kv-offload -nkvo --no-kv-offload --op-offload -nopo --no-op-offload",
+     "Hearth places whole layers and routed experts; see -ngl"},
+    {"-fit --fit -fitt= --fit-target= -fitc= --fit-ctx=", "Hearth always fits the model; see --gpu-mib"},
     {"-sm= --split-mode= -ts= --tensor-split= -mg= --main-gpu=", "Hearth uses one GPU; see -dev"},
     {"-cb --cont-batching -nocb --no-cont-batching -kvu --kv-unified -no-kvu --no-kv-unified -bs --backend-sampling "
      "-sps= --slot-prompt-similarity=",

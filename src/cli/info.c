@@ -17,13 +17,41 @@ static void print_memory(const hearth_memory *m)
     printf("\n%-10s %s\n", m->device.name, m->device.description);
     printf("  layers   %d\n", m->layers);
     printf("  weights  %s\n", describe_bytes((double)m->weight_bytes).text);
-    printf("  cache    %s\n", describe_bytes((double)m->cache_bytes).text);
+    if (m->expert_bytes)
+        printf("  experts  %s\n", describe_bytes((double)m->expert_bytes).text);
+    printf("  cache    %s", describe_bytes((double)m->cache_bytes).text);
+    if (m->lent_bytes)
+        printf(", of which experts use %s until the context needs it", describe_bytes((double)m->lent_bytes).text);
+    putchar('\n');
     printf("  buffers  %s\n", describe_bytes((double)m->buffer_bytes).text);
     if (m->draft_bytes)
         printf("  draft    %s\n", describe_bytes((double)m->draft_bytes).text);
     printf("  %-8s %s, of %s free\n", m->left_bytes < 0 ? "short by" : "left",
            describe_bytes((double)(m->left_bytes < 0 ? -m->left_bytes : m->left_bytes)).text,
            describe_bytes((double)m->device.free_bytes).text);
+}
+
+/* What has no room in video memory or RAM, with an empty context. */
+static uint64_t bytes_left_in_file(const hearth_model *model)
+{
+    uint64_t left_bytes = hearth_describe(model)->tiered_bytes;
+    const hearth_memory *m;
+    for (int i = 0; (m = hearth_memory_at(model, i)); i++)
+        left_bytes -= MIN(left_bytes, m->expert_bytes + m->lent_bytes);
+    return left_bytes;
+}
+
+static void print_tiers(const hearth_model *model)
+{
+    const hearth_info *info = hearth_describe(model);
+    const hearth_memory *first = hearth_memory_at(model, 0);
+    double percent = 100 / (double)info->tiered_bytes;
+    printf("tiers      %s of experts in %d layers: ", describe_bytes((double)info->tiered_bytes).text,
+           info->tiered_layers);
+    if (first->device.is_gpu)
+        printf("%.0f %% fit on %s, and ", MIN(100, percent * (double)(first->expert_bytes + first->lent_bytes)),
+               first->device.name);
+    printf("%.0f %% are left in the file\n", percent * (double)bytes_left_in_file(model));
 }
 
 static void print_text(const hearth_model *model, const char *name, const speed_limits *speed)
@@ -44,6 +72,8 @@ static void print_text(const hearth_model *model, const char *name, const speed_
         print_memory(hearth_memory_at(model, i));
     printf("\nremembers  conversations in up to %s more of RAM\n",
            describe_bytes((double)info->conversation_bytes).text);
+    if (info->tiered_layers)
+        print_tiers(model);
     printf("fits       %s\n", info->fits ? "yes" : "no; try a smaller -c, -ctk q8_0 -ctv q8_0, or a smaller file");
     printf("speed      up to %.1f tokens/s, and %.1f with a full context (memory reads %.1f GB/s)\n",
            speed->empty.tokens_per_second, speed->full.tokens_per_second, speed->empty.bytes_per_second / 1e9);
@@ -55,10 +85,11 @@ static json_t *describe_memory(const hearth_model *model)
     const hearth_memory *m;
     for (int i = 0; (m = hearth_memory_at(model, i)); i++) {
         json_t *item =
-            json_pack("{ss si sI sI sI sI sI sI}", "name", m->device.name, "layers", m->layers, "weight_bytes",
+            json_pack("{ss si sI sI sI sI sI sI sI sI}", "name", m->device.name, "layers", m->layers, "weight_bytes",
                       (json_int_t)m->weight_bytes, "cache_bytes", (json_int_t)m->cache_bytes, "buffer_bytes",
                       (json_int_t)m->buffer_bytes, "draft_bytes", (json_int_t)m->draft_bytes, "free_bytes",
-                      (json_int_t)m->device.free_bytes, "left_bytes", (json_int_t)m->left_bytes);
+                      (json_int_t)m->device.free_bytes, "left_bytes", (json_int_t)m->left_bytes, "expert_bytes",
+                      (json_int_t)m->expert_bytes, "lent_bytes", (json_int_t)m->lent_bytes);
         if (json_array_append_new(list, item)) {
             json_decref(list);
             return NULL;
@@ -73,7 +104,9 @@ static json_t *describe(const hearth_model *model, const char *name, const speed
     json_t *limits = json_pack("{sI sf sf sf}", "token_bytes", (json_int_t)speed->empty.token_bytes, "bytes_per_second",
                                speed->empty.bytes_per_second, "tokens_per_second", speed->empty.tokens_per_second,
                                "tokens_per_second_when_full", speed->full.tokens_per_second);
-    return json_pack("{so ss ss sI sI si si si si si si si si si ss ss sb so sI so}", "name",
+    json_t *tiers = json_pack("{si sI sI}", "layers", info->tiered_layers, "expert_bytes",
+                              (json_int_t)info->tiered_bytes, "file_bytes", (json_int_t)bytes_left_in_file(model));
+    return json_pack("{so ss ss sI sI si si si si si si si si si ss ss sb so sI so so}", "name",
                      json_from_bytes(name, strlen(name)), "architecture", info->architecture, "weight_type",
                      info->weight_type, "parameters", (json_int_t)info->parameters, "file_bytes",
                      (json_int_t)info->file_bytes, "vocabulary", info->vocabulary, "layers", info->layers, "width",
@@ -81,7 +114,7 @@ static json_t *describe(const hearth_model *model, const char *name, const speed
                      info->trained_context, "context", info->context, "sequences", info->sequences, "batch_rows",
                      info->batch_rows, "key_type", describe_cache_type(info->key_type).text, "value_type",
                      describe_cache_type(info->value_type).text, "fits", info->fits, "devices", describe_memory(model),
-                     "conversation_bytes", (json_int_t)info->conversation_bytes, "speed_limit", limits);
+                     "conversation_bytes", (json_int_t)info->conversation_bytes, "tiers", tiers, "speed_limit", limits);
 }
 
 bool run_info(settings *s, error *err)

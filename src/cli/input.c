@@ -1,5 +1,6 @@
 #include "cli/input.h"
 
+#include "base/common.h"
 #include "base/file.h"
 
 #include <ctype.h>
@@ -127,4 +128,30 @@ bool input_read_prompt(const settings *s, unsigned options, bytes *out, error *e
     if (s->binary_file)
         return read_bytes(s->binary_file, out, err);
     return input_read_file(s->prompt_file, options, out, err);
+}
+
+static bool parse_tokens(const char *path, const bytes *text, int32_t *tokens, size_t *count, error *err)
+{
+    static const char between[] = " \t\r\n,;[]";
+    const char *end = text->data + text->length;
+    for (const char *at = text->data; (at += strspn(at, between)) < end;) {
+        size_t length = strcspn(at, between);
+        if (length < 1 || length > 9 || strspn(at, "0123456789") != length)
+            return FAIL(err, HEARTH_INVALID, "%s: '%.*s' is not a token id", path, (int)MIN(length, 20), at);
+        tokens[(*count)++] = (int32_t)strtol(at, NULL, 10);
+        at += length;
+    }
+    return *count || FAIL(err, HEARTH_INVALID, "%s holds no token ids", path);
+}
+
+int32_t *input_read_tokens(settings *s, size_t *count, error *err)
+{
+    bytes text = {0};
+    int32_t *tokens = NULL;
+    *count = 0;
+    bool ok = input_read_file(s->token_file, 0, &text, err) &&
+              ((tokens = arena_alloc(&s->memory, text.length / 2 + 1, sizeof *tokens)) || FAIL_NO_MEMORY(err)) &&
+              parse_tokens(s->token_file, &text, tokens, count, err);
+    bytes_free(&text);
+    return ok ? tokens : NULL;
 }

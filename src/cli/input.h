@@ -19,3 +19,7 @@ bool input_read_flag(const char *text, unsigned options, bytes *out, error *err)
 /* The text of -p, -f, -bf or --stdin, of which exactly one must be given. -bf keeps every byte. */
 bool input_has_prompt(const settings *s);
 bool input_read_prompt(const settings *s, unsigned options, bytes *out, error *err);
+
+/* The ids in the file of --tokens, at least one, in the settings' memory; or NULL. They are whole numbers between
+ * spaces, commas or brackets, so that the output of `hearth tokenize --ids` will do. */
+int32_t *input_read_tokens(settings *s, size_t *count, error *err);

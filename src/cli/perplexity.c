@@ -29,26 +29,12 @@ typedef struct evaluation {
     scores scores;
 } evaluation;
 
-/* Whole numbers between spaces, commas or brackets, so that the output of `hearth tokenize --ids` will do. */
-static bool read_token_file(evaluation *e, const char *path, error *err)
+static bool read_token_file(evaluation *e, error *err)
 {
-    if (!input_read_file(path, 0, &e->input, err))
-        return false;
-    e->tokens = arena_alloc(&e->settings->memory, e->input.length / 2 + 1, sizeof *e->tokens);
-    if (!e->tokens)
-        return FAIL_NO_MEMORY(err);
-    static const char between[] = " \t\r\n,;[]";
-    const char *end = e->input.data + e->input.length;
-    for (const char *at = e->input.data; (at += strspn(at, between)) < end;) {
-        size_t length = strcspn(at, between);
-        if (length < 1 || length > 9 || strspn(at, "0123456789") != length)
-            return FAIL(err, HEARTH_INVALID, "%s: '%.*s' is not a token id", path, (int)MIN(length, 20), at);
-        e->tokens[e->token_count++] = (int32_t)strtol(at, NULL, 10);
-        at += length;
-    }
+    e->tokens = input_read_tokens(e->settings, &e->token_count, err);
     if (!e->settings->model.context)
         e->settings->model.context = (int)e->token_count;
-    return e->token_count || FAIL(err, HEARTH_INVALID, "%s holds no token ids", path);
+    return e->tokens != NULL;
 }
 
 static bool read_base(evaluation *e, const char *path, error *err)
@@ -74,14 +60,14 @@ static bool read_input(evaluation *e, error *err)
 {
     settings *s = e->settings;
     if (s->perplexity.divergence) {
-        if (input_has_prompt(s) || s->perplexity.token_file)
+        if (input_has_prompt(s) || s->token_file)
             log_line(LOG_NOTICE, "--kl-divergence takes its tokens from the base file, so the text is not read");
         return read_base(e, s->perplexity.base_file, err);
     }
-    if (s->perplexity.token_file && input_has_prompt(s))
+    if (s->token_file && input_has_prompt(s))
         return FAIL(err, HEARTH_INVALID, "give either a text or --tokens");
-    if (s->perplexity.token_file)
-        return read_token_file(e, s->perplexity.token_file, err);
+    if (s->token_file)
+        return read_token_file(e, err);
     if (!s->model.context)
         s->model.context = DEFAULT_CHUNK_TOKENS;
     return input_read_prompt(s, TEXT_TRIM_NEWLINE, &e->input, err);
@@ -128,7 +114,7 @@ static bool cut_chunks(evaluation *e, int chunk_tokens, error *err)
 static file_writer *open_output(const evaluation *e, const char *path, error *err)
 {
     const settings *s = e->settings;
-    const char *inputs[] = {s->model.path, s->prompt_file, s->binary_file, s->perplexity.token_file,
+    const char *inputs[] = {s->model.path, s->prompt_file, s->binary_file, s->token_file,
                             e->base_map ? s->perplexity.base_file : NULL};
     for (size_t i = 0; i < COUNT_OF(inputs); i++) {
         if (inputs[i] && file_is_same(path, inputs[i])) {
@@ -188,7 +174,7 @@ static bool evaluate_chunk(evaluation *e, int chunk, error *err)
 {
     int length = e->text.chunk_tokens, first_wanted = e->logits_out ? 0 : first_scored(length);
     memcpy(e->chunk, e->text.tokens + (size_t)chunk * (size_t)length, (size_t)length * sizeof *e->chunk);
-    if (e->info->adds_begin && e->info->begin_token >= 0 && !e->settings->perplexity.token_file)
+    if (e->info->adds_begin && e->info->begin_token >= 0 && !e->settings->token_file)
         e->chunk[0] = e->info->begin_token;
     if (!hearth_rollback(e->model, 0, 0, err))
         return false;

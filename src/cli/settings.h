@@ -25,14 +25,14 @@ typedef struct settings {
     hearth_fetch_options fetch;
     const char *draft_repository;
     int batch_rows, micro_batch_rows;
-    text_list overrides;
+    text_list overrides, tensor_overrides;
     const char *template_file;
     text_list adapters; /* each as PATH:SCALE */
-    bool adapters_are_off, no_cache_disk;
+    bool adapters_are_off, no_cache_disk, cpu_moe;
 
     reply_settings reply;
 
-    const char *prompt, *prompt_file, *binary_file, *system_prompt, *system_file;
+    const char *prompt, *prompt_file, *binary_file, *system_prompt, *system_file, *token_file;
     bool read_input, no_escape, no_conversation;
 
     struct {
@@ -48,7 +48,7 @@ typedef struct settings {
         bool profile, no_warmup, progress;
     } bench;
     struct {
-        const char *token_file, *logit_file, *base_file;
+        const char *logit_file, *base_file;
         int chunks;
         bool divergence;
     } perplexity;

@@ -8,6 +8,7 @@
 #include "cli/input.h"
 #include "cli/words.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -151,6 +152,9 @@ bool complete_model_options(settings *s, error *err)
     hearth_options *o = &s->model;
     bool has_both = s->batch_rows && s->micro_batch_rows;
     o->batch_rows = has_both ? MIN(s->batch_rows, s->micro_batch_rows) : MAX(s->batch_rows, s->micro_batch_rows);
+    o->cpu_expert_layers = s->cpu_moe ? INT_MAX : o->cpu_expert_layers;
+    o->tensor_overrides = s->tensor_overrides.items;
+    o->tensor_override_count = s->tensor_overrides.count;
     /* Where llama.cpp says -1 for "choose", the library says 0. */
     o->threads = MAX(0, o->threads);
     o->prompt_threads = MAX(0, o->prompt_threads);

@@ -35,6 +35,13 @@ typedef struct draft_parts {
     draft_model *drafter;
 } draft_parts;
 
+typedef struct expert_parts {
+    expert_wish wish;
+    bool is_implied; /* the wish for video memory comes from llama.cpp's flags */
+    miss_route misses;
+    expert_tiers *tiers[MAX_STAGES]; /* NULL for a stage without */
+} expert_parts;
+
 struct hearth_model {
     hearth_load load;
     hearth_info info;
@@ -56,6 +63,7 @@ struct hearth_model {
     backend *device, *host;
     placement where;
     draft_parts draft;
+    expert_parts experts;
     pooling pooling;               /* if opened for embeddings */
     double bandwidths[MAX_STAGES]; /* in bytes per second; 0 until measured */
 
@@ -102,8 +110,11 @@ bool engine_has_weights(const hearth_model *m, error *err);
 /* The same, and false also for a model that gives embeddings in place of logits. */
 bool engine_can_run(const hearth_model *m, error *err);
 
-/* Of all that decides what the caches hold for given tokens. Reads weights, so call it before they are released. */
-fingerprint engine_identify(const hearth_model *m, const hearth_options *options);
+/* Of the model's keys and weights. Reads those, so call it before they are released. */
+fingerprint engine_identify_file(const hearth_model *m, const hearth_options *options);
+
+/* Adds to the file's `sum` all else that decides what the caches hold for given tokens. */
+fingerprint engine_identify(const hearth_model *m, const hearth_options *options, fingerprint sum);
 size_t engine_conversation_bytes(const hearth_model *m, int asked_mib);
 bool engine_open_conversations(hearth_model *m, const hearth_options *options, fingerprint identity, error *err);
 
@@ -112,6 +123,14 @@ bool engine_open_conversations(hearth_model *m, const hearth_options *options, f
 bool engine_plan_drafts(hearth_model *m, const hearth_options *options, model_options *shapes, error *err);
 bool engine_start_drafts(hearth_model *m, const hearth_options *options, fingerprint identity, error *err);
 void engine_close_drafts(hearth_model *m);
+
+/* Reads the options about experts, once the devices are open; after the placement, says what came of them. */
+bool engine_plan_experts(hearth_model *m, const hearth_options *options, error *err);
+void engine_report_experts(const hearth_model *m, const hearth_options *options);
+
+/* Gives each stage with tiers its source of experts. Close them after the runner. */
+bool engine_open_tiers(hearth_model *m, const hearth_options *options, fingerprint file, error *err);
+void engine_close_tiers(hearth_model *m);
 
 /* The most rows in a step with drafts. */
 int engine_verified_rows(const hearth_model *m);

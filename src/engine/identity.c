@@ -1,5 +1,6 @@
 /* The fingerprint under which conversations are saved. Saved files hold it, so it is made from the model's file and
  * the options, and not from how this release happens to plan them. */
+#include "base/file.h"
 #include "base/private_file.h"
 #include "engine/engine.h"
 #include "quant/half.h"
@@ -75,7 +76,7 @@ static fingerprint add_frequencies(fingerprint sum, const plan *p)
     return sum;
 }
 
-static fingerprint add_options(fingerprint sum, const hearth_model *m, const hearth_options *o)
+fingerprint engine_identify(const hearth_model *m, const hearth_options *o, fingerprint sum)
 {
     const float numbers[] = {
         o->rope_base,      o->rope_factor,   (float)o->yarn_original_context, o->yarn_attention_factor,
@@ -86,16 +87,20 @@ static fingerprint add_options(fingerprint sum, const hearth_model *m, const hea
 }
 
 /* Reading all of a large model would take as long as loading it. Its file's time stands in for what samples miss. */
-fingerprint engine_identify(const hearth_model *m, const hearth_options *o)
+fingerprint engine_identify_file(const hearth_model *m, const hearth_options *o)
 {
     bool whole = m->info.file_bytes <= WHOLE_MODEL_BYTES;
     fingerprint sum = sum_keys(m->file, m->network->architecture);
-    for (size_t i = 0; i < source_tensor_count(m->file); i++)
-        sum = add_tensor(sum, m, m->file, source_tensor_at(m->file, i), whole);
+    for (size_t i = 0; i < source_tensor_count(m->file); i++) {
+        const source_tensor *t = source_tensor_at(m->file, i);
+        sum = add_tensor(sum, m, m->file, t, whole);
+        if (m->info.tiered_layers && t->mapped) /* tiers never touch the mapping, so nothing else would free these */
+            file_release_pages(source_tensor_data(m->file, t, NULL), t->bytes);
+    }
     if (m->draft.mtp_file)
         sum = add_mtp_block(sum, m, m->draft.mtp_file);
     file_facts facts;
     if (!whole && o->path && private_file_describe(o->path, &facts))
         sum = fingerprint_add(sum, &facts.changed_ns, sizeof facts.changed_ns);
-    return add_options(sum, m, o);
+    return sum;
 }

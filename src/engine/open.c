@@ -6,6 +6,7 @@
 #include "engine/engine.h"
 #include "engine/sized.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,6 +26,10 @@ static bool check_numbers(const hearth_options *o, error *err)
         {"the context size", o->context, MAX_CONTEXT},
         {"the number of sequences", o->sequences, MAX_SEQUENCES},
         {"the number of rows in a batch", o->batch_rows, MAX_BATCH_ROWS},
+        {"the video memory to use", o->gpu_mib, INT_MAX},
+        {"the RAM for experts", o->expert_ram_mib, INT_MAX},
+        {"the size of the MoE cache", o->moe_cache_mib, INT_MAX},
+        {"the number of layers with experts on the CPU", o->cpu_expert_layers, INT_MAX},
         {"the RoPE base", o->rope_base, 1e15},
         {"the RoPE factor", o->rope_factor, MAX_CONTEXT},
         {"YaRN's original context", o->yarn_original_context, MAX_CONTEXT},
@@ -96,7 +101,12 @@ static bool open_devices(hearth_model *m, const hearth_options *o, error *err)
     m->device = devices_open(o->gpu_layers < 0 && !named ? "CPU" : o->device, o->threads, o->prompt_threads, err);
     if (!m->device)
         return false;
-    if (strcmp(m->device->device.name, "CPU") == 0 || (!m->device->device.is_gpu && !o->gpu_layers))
+    device_info *device = &m->device->device;
+    if (o->gpu_mib && device->is_gpu)
+        device->free_bytes = MIN(device->free_bytes, (size_t)o->gpu_mib << 20);
+    else if (o->gpu_mib)
+        log_line(LOG_NOTICE, "--gpu-mib has no effect: no layer is on a GPU");
+    if (strcmp(device->name, "CPU") == 0 || (!device->is_gpu && !o->gpu_layers))
         return true;
     m->host = devices_open("CPU", o->threads, o->prompt_threads, err);
     return m->host != NULL;
@@ -107,6 +117,7 @@ static placement_wish wish_for(const hearth_model *m, const hearth_options *o)
     return (placement_wish){
         .whole = m->network->plan,
         .draft = m->draft.uses_model ? &m->draft.wish : NULL,
+        .experts = &m->experts.wish,
         .layers = m->network->layers,
         .trained_context = MIN(MAX(m->network->trained_context, 1), MAX_CONTEXT),
         .device = m->device,
@@ -119,7 +130,6 @@ static placement_wish wish_for(const hearth_model *m, const hearth_options *o)
         .sequences = MAX(o->sequences, 1),
         .all_logits = o->all_logits || o->embeddings,
         .verified_rows = m->draft.lengths.most ? MAX_VERIFIED_ROWS : 0,
-        .quiet = m->info.context != 0, /* it has been placed once */
     };
 }
 
@@ -151,6 +161,8 @@ static void describe_network(hearth_model *m, const model_options *shapes)
     info->key_type = quant_describe(shapes->key_type)->name;
     info->value_type = quant_describe(shapes->value_type)->name;
     info->fits = placement_fits(where, NULL);
+    info->tiered_layers = placement_tiered(where, false).layers;
+    info->tiered_bytes = placement_tiered(where, false).all_bytes;
     info->can_shift = memory_can_shift(network->plan);
     info->adapters = m->adapter_count;
     info->draft_tokens = MIN(m->draft.lengths.most, engine_verified_rows(m) - 1);
@@ -159,14 +171,16 @@ static void describe_network(hearth_model *m, const model_options *shapes)
 /* Builds the plan again, with data and for the chosen context, and places it as before. */
 static bool read_weights(hearth_model *m, const hearth_options *o, model_options settings, error *err)
 {
-    hearth_options chosen = *o;
+    placement_choice choice = m->where.choice;
     settings.shapes_only = false;
-    settings.context = chosen.context = m->where.context;
-    chosen.gpu_layers = m->where.device_layers ? m->where.device_layers : -1;
+    settings.context = choice.context;
     placement_free(&m->where);
     model_close(m->network);
     m->network = model_open(m->file, &settings, err);
-    return m->network && place(m, &chosen, err);
+    if (!m->network)
+        return false;
+    placement_wish wish = wish_for(m, o);
+    return placement_arrange(&wish, choice, &m->where, err);
 }
 
 typedef struct load_meter {
@@ -189,7 +203,9 @@ static bool start(hearth_model *m, const hearth_options *o, error *err)
     for (const stage *part = where->stages; part < where->stages + where->stage_count; part++)
         for (int i = 0; i < part->steps->weight_count; i++)
             meter.total_bytes += weight_bytes(part->steps->weights[i]);
-    fingerprint identity = engine_identify(m, o);
+    fingerprint content = engine_identify_file(m, o), identity = engine_identify(m, o, content);
+    if (!engine_open_tiers(m, o, content, err))
+        return false;
     runner_scaling scaling = {(const void *)m->network->scale_columns.data, m->adapter_scales};
     m->steps = runner_open(where, scaling, (progress){.advance = advance_meter, .context = &meter}, err);
     if (!m->steps)
@@ -227,8 +243,9 @@ static bool load(hearth_model *m, const hearth_options *o, error *err)
         return true;
 
     if (!engine_choose_pooling(m, o, err) || !open_devices(m, o, err) || !engine_plan_drafts(m, o, &shapes, err) ||
-        !place(m, o, err))
+        !engine_plan_experts(m, o, err) || !place(m, o, err))
         return false;
+    engine_report_experts(m, o);
     describe_network(m, &shapes);
     m->info.conversation_bytes = engine_conversation_bytes(m, o->cache_ram_mib);
     m->info.threads = o->threads ? o->threads : machine_survey("").cores;
@@ -278,6 +295,7 @@ void hearth_close(hearth_model *m)
     engine_close_drafts(m);
     memory_close(m->conversations);
     runner_close(m->steps);
+    engine_close_tiers(m);
     placement_free(&m->where);
     if (m->host)
         m->host->close(m->host);

@@ -1,19 +1,13 @@
+/* What a choice of placement comes to: its stages, and the memory that they take. */
 #include "engine/placement.h"
 
-#include "base/log.h"
 #include "state/state.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
-enum {
-    USEFUL_CONTEXT = 4096, /* layers leave the GPU before the context shrinks below this */
-    CONTEXT_STEP = 256,
-    MIB = 1 << 20,
-    GPU_HEADROOM_BYTES = 512 * MIB, /* for the driver and the desktop, when the placement chooses */
-};
-
-typedef enum fit { FIT_NO, FIT_TIGHT, FIT_ROOMY } fit;
+enum { MIB = 1 << 20 };
 
 hearth_device placement_describe_device(const device_info *device)
 {
@@ -69,7 +63,7 @@ static backend *last_device(const placement *p)
 
 static void set_limits(const placement_wish *wish, placement *p)
 {
-    int rows = wish->batch_rows ? wish->batch_rows : last_device(p)->prompt_rows;
+    int rows = wish->batch_rows ? wish->batch_rows : MAX(p->choice.batch_rows, last_device(p)->prompt_rows);
     rows = MAX(MIN(rows, p->context), wish->sequences);
     p->limits = (program_limits){
         .rows = rows,
@@ -77,6 +71,51 @@ static void set_limits(const placement_wish *wish, placement *p)
         .sequences = wish->sequences,
     };
     state_size_pools(wish->whole, p->context, &p->limits);
+    for (stage *part = p->stages; part < p->stages + p->stage_count; part++)
+        part->limits = p->limits;
+}
+
+expert_sizes placement_tiered(const placement *p, bool gpu_only)
+{
+    expert_sizes sum = {0};
+    for (const stage *part = p->stages; part < p->stages + p->stage_count; part++) {
+        if (!part->limits.expert_tiers || (gpu_only && !part->device->device.is_gpu))
+            continue;
+        expert_sizes own = tiers_measure(part->steps);
+        sum.layers += own.layers;
+        sum.all_bytes += own.all_bytes;
+        sum.slot_bytes += own.slot_bytes;
+        sum.host_bytes += own.host_bytes;
+        sum.least_host_bytes += own.least_host_bytes;
+        sum.table_bytes += own.table_bytes;
+    }
+    return sum;
+}
+
+/* Two stages share the RAM above their least in proportion to what they lack. */
+static void set_tiers(const placement_wish *wish, placement *p)
+{
+    const placement_choice *c = &p->choice;
+    for (stage *part = p->stages; part < p->stages + p->stage_count; part++) {
+        const device_info *device = &part->device->device;
+        bool chosen = device->is_gpu ? c->gpu_tiers : c->cpu_tiers && strcmp(device->name, "CPU") == 0;
+        part->limits.expert_tiers = chosen && tiers_measure(part->steps).layers;
+        if (part->limits.expert_tiers && device->is_gpu) {
+            part->limits.expert_bytes = MIN(c->gpu_bytes, tiers_measure(part->steps).slot_bytes);
+            part->limits.lends_nothing = wish->experts->fixes_device;
+        }
+    }
+    expert_sizes all = placement_tiered(p, false);
+    size_t more_bytes = c->ram_bytes - MIN(c->ram_bytes, all.least_host_bytes);
+    size_t lacking_bytes = all.host_bytes - MIN(all.host_bytes, all.least_host_bytes);
+    for (stage *part = p->stages; part < p->stages + p->stage_count; part++) {
+        if (!part->limits.expert_tiers)
+            continue;
+        expert_sizes own = tiers_measure(part->steps);
+        size_t own_lack = own.host_bytes - MIN(own.host_bytes, own.least_host_bytes);
+        double share = more_bytes >= lacking_bytes ? 1 : (double)more_bytes / (double)lacking_bytes;
+        part->ram_bytes = own.least_host_bytes + (size_t)(share * (double)own_lack);
+    }
 }
 
 /* Weights that are computed from the file, not mapped, stay in host memory even when a GPU has its own copy. */
@@ -85,6 +124,18 @@ static size_t computed_bytes(const plan *p)
     size_t total = 0;
     for (int i = 0; i < p->weight_count; i++)
         total += p->weights[i]->mapped ? 0 : weight_bytes(p->weights[i]);
+    return total;
+}
+
+/* The same for routed experts alone. A tier cannot read these from the file, so the CPU too holds them besides. */
+static size_t computed_expert_bytes(const plan *p)
+{
+    size_t total = 0;
+    for (const step *s = p->steps; s < p->steps + p->step_count; s++)
+        for (int part = 0; s->kind == STEP_EXPERTS && part < EXPERT_PARTS; part++) {
+            const weight *w = expert_part(&s->experts.routed, part);
+            total += w->mapped ? 0 : weight_bytes(w);
+        }
     return total;
 }
 
@@ -107,43 +158,52 @@ static bool count_memory(const placement_wish *wish, placement *p, error *err)
 
     for (const stage *part = p->stages; part < p->stages + p->stage_count; part++) {
         memory_need need = {0};
-        if (!part->device->measure(part->device, part->steps, &p->limits, &need, err))
+        if (!part->device->measure(part->device, part->steps, &part->limits, &need, err))
             return false;
         hearth_memory *use = part->device == wish->device ? &p->uses[0] : on_host;
-        use->weight_bytes += need.weight_bytes;
+        use->weight_bytes += need.weight_bytes - part->limits.expert_bytes;
+        use->expert_bytes += part->limits.expert_bytes;
+        use->lent_bytes += need.lent_bytes;
         use->cache_bytes += need.cache_bytes;
         use->buffer_bytes += need.buffer_bytes;
         on_host->buffer_bytes += need.host_bytes;
-        on_host->weight_bytes += part->device->device.is_gpu ? computed_bytes(part->steps) : 0;
+        on_host->expert_bytes += part->ram_bytes;
+        if (part->device->device.is_gpu)
+            on_host->weight_bytes += computed_bytes(part->steps);
+        else if (part->limits.expert_tiers)
+            on_host->weight_bytes += computed_expert_bytes(part->steps);
     }
+    on_host->buffer_bytes += placement_tiered(p, false).table_bytes;
     return true;
 }
 
 /* All but the draft model, and what is left. */
-static bool lay_out(const placement_wish *wish, int device_layers, int context, placement *p, error *err)
+static bool lay_out(const placement_wish *wish, placement_choice choice, placement *p, error *err)
 {
     p->whole = wish->whole;
-    p->context = context;
-    if (!make_stages(wish, device_layers, p, err))
+    p->choice = choice;
+    p->context = choice.context;
+    if (!make_stages(wish, choice.device_layers, p, err))
         return false;
     set_limits(wish, p);
+    set_tiers(wish, p);
     return count_memory(wish, p, err);
 }
 
-static int layers_asked_for(const placement_wish *wish)
+int placement_layers_asked(const placement_wish *wish)
 {
     return wish->host && wish->device_layers ? MIN(MAX(wish->device_layers, 0), wish->layers) : wish->layers;
 }
 
 static uint64_t taken_bytes(const hearth_memory *use)
 {
-    return use->weight_bytes + use->cache_bytes + use->buffer_bytes + use->draft_bytes;
+    return use->weight_bytes + use->expert_bytes + use->cache_bytes + use->buffer_bytes + use->draft_bytes;
 }
 
 static bool count_draft(const placement_wish *wish, placement *p, error *err)
 {
     placement draft = {0};
-    bool counted = lay_out(wish, layers_asked_for(wish), p->context, &draft, err);
+    bool counted = lay_out(wish, (placement_choice){placement_layers_asked(wish), p->context}, &draft, err);
     for (const hearth_memory *part = draft.uses; part < draft.uses + draft.use_count; part++)
         for (hearth_memory *use = p->uses; use < p->uses + p->use_count; use++)
             use->draft_bytes += strcmp(use->device.name, part->device.name) == 0 ? taken_bytes(part) : 0;
@@ -151,126 +211,50 @@ static bool count_draft(const placement_wish *wish, placement *p, error *err)
     return counted;
 }
 
-/* The host keeps a quarter of its free memory for other programs. */
-static int64_t headroom_bytes(const hearth_device *device)
+/* What a GPU takes of the host's memory, the host lacks too. */
+static void count_what_is_left(const placement_wish *wish, placement *p)
 {
-    return (int64_t)(device->is_gpu ? MIN(device->free_bytes / 8, GPU_HEADROOM_BYTES) : device->free_bytes / 4);
-}
-
-/* How well the first `use_count` devices hold their share. */
-static fit judge(const placement *p, int use_count)
-{
-    fit worst = FIT_ROOMY;
-    for (const hearth_memory *use = p->uses; use < p->uses + use_count; use++) {
-        if (use->left_bytes < 0)
-            return FIT_NO;
-        if (use->left_bytes < headroom_bytes(&use->device))
-            worst = FIT_TIGHT;
-    }
-    return worst;
-}
-
-/* Replaces `p`. */
-static bool arrange(const placement_wish *wish, int device_layers, int context, placement *p, error *err)
-{
-    placement_free(p);
-    if (!lay_out(wish, device_layers, context, p, err) || (wish->draft && !count_draft(wish->draft, p, err)))
-        return false;
     for (hearth_memory *use = p->uses; use < p->uses + p->use_count; use++)
         use->left_bytes = (int64_t)use->device.free_bytes - (int64_t)taken_bytes(use);
+    if (p->use_count == 2 && wish->device->device.shares_ram) {
+        p->uses[1].left_bytes -= (int64_t)taken_bytes(&p->uses[0]);
+        p->uses[0].left_bytes = MIN(p->uses[0].left_bytes, p->uses[1].left_bytes);
+    }
+}
+
+bool placement_arrange(const placement_wish *wish, placement_choice choice, placement *p, error *err)
+{
+    placement_free(p);
+    if (!lay_out(wish, choice, p, err) || (wish->draft && !count_draft(wish->draft, p, err)))
+        return false;
+    count_what_is_left(wish, p);
     return true;
 }
 
-/* Leaves in `p` the most layers with which the device has room, at this context. */
-static bool fit_layers(const placement_wish *wish, int context, placement *p, error *err)
+static bool refuse(const placement *p, const hearth_memory *use, error *err)
 {
-    if (!arrange(wish, wish->layers, context, p, err))
-        return false;
-    if (judge(p, 1) >= FIT_TIGHT)
-        return true;
-    int fitting = 0, too_many = wish->layers;
-    while (too_many - fitting > 1) {
-        int layers = (fitting + too_many) / 2;
-        if (!arrange(wish, layers, context, p, err))
-            return false;
-        if (!p->device_layers || judge(p, 1) == FIT_ROOMY)
-            fitting = layers;
-        else
-            too_many = layers;
-    }
-    return arrange(wish, fitting, context, p, err);
-}
-
-/* Leaves in `p` the longest context that fits as well as `aim`, or else the one that it has. */
-static bool grow_context(const placement_wish *wish, int longest, fit aim, placement *p, error *err)
-{
-    int layers = p->device_layers, best = p->context;
-    int fitting = best / CONTEXT_STEP, too_long = DIVIDE_UP(longest, CONTEXT_STEP) + 1;
-    for (int steps = too_long - 1; too_long - fitting > 1; steps = (fitting + too_long) / 2) {
-        if (!arrange(wish, layers, MIN(steps * CONTEXT_STEP, longest), p, err))
-            return false;
-        if (judge(p, p->use_count) >= aim) {
-            fitting = steps;
-            best = p->context;
-        } else {
-            too_long = steps;
-        }
-    }
-    return p->context == best || arrange(wish, layers, best, p, err);
-}
-
-static bool fit_context(const placement_wish *wish, placement *p, error *err)
-{
-    if (judge(p, p->use_count) != FIT_NO)
-        return grow_context(wish, wish->trained_context, FIT_ROOMY, p, err);
-    int too_long = p->context;
-    return arrange(wish, p->device_layers, MIN(too_long, CONTEXT_STEP), p, err) &&
-           grow_context(wish, too_long, FIT_TIGHT, p, err);
-}
-
-static void report(const placement_wish *wish, int layers_asked, const placement *p)
-{
-    const char *name = wish->device->device.name;
-    if (judge(p, p->use_count) == FIT_NO)
-        return;
-    if (!layers_asked)
-        log_line(LOG_NOTICE, "-ngl 0 leaves %s unused: every layer runs on the CPU", name);
-    else if (p->device_layers < layers_asked && wish->device_layers)
-        log_line(LOG_NOTICE, "%s gets %d layers, not %d: layers that share a cache stay together", name,
-                 p->device_layers, layers_asked);
-    else if (p->device_layers < layers_asked)
-        log_line(LOG_NOTICE, "%s has room for %d of %d layers; the others run on the CPU, which is slower", name,
-                 p->device_layers, wish->layers);
-    if (!wish->context && p->context < wish->trained_context)
-        log_line(LOG_NOTICE, "the context is %d tokens of the model's %d, to fit in memory; -c sets it", p->context,
-                 wish->trained_context);
-}
-
-bool placement_choose(const placement_wish *wish, placement *chosen, error *err)
-{
-    int context = wish->context ? wish->context : MIN(wish->trained_context, USEFUL_CONTEXT);
-    int layers = layers_asked_for(wish);
-    bool may_offload = wish->host && !wish->device_layers && wish->device->device.is_gpu;
-    if (may_offload ? !fit_layers(wish, context, chosen, err) : !arrange(wish, layers, context, chosen, err))
-        return false;
-    if (!wish->context && !fit_context(wish, chosen, err))
-        return false;
-    if (!wish->quiet)
-        report(wish, layers, chosen);
-    return true;
+    char experts[48] = "";
+    if (use->expert_bytes)
+        snprintf(experts, sizeof experts, "%.0f MiB of experts, ", (double)use->expert_bytes / MIB);
+    const char *remedy = use->device.is_gpu ? "a lower -ngl, " : "";
+    if (use->expert_bytes > (use->device.is_gpu ? 0 : placement_tiered(p, false).least_host_bytes))
+        remedy = use->device.is_gpu ? "a lower --expert-l1-mib, " : "a lower --expert-l2-mib, ";
+    return FAIL(err, HEARTH_NO_MEMORY,
+                "%s is short of %.0f MiB: it has %.0f MiB free, for %.0f MiB of weights, %s%.0f MiB of cache "
+                "(%d tokens) and %.0f MiB of buffers%s; use %sa shorter context or a smaller model",
+                use->device.name, ceil((double)-use->left_bytes / MIB), (double)use->device.free_bytes / MIB,
+                (double)use->weight_bytes / MIB, experts, (double)use->cache_bytes / MIB, p->context,
+                (double)(use->buffer_bytes + use->draft_bytes) / MIB, use->draft_bytes ? " and the draft model" : "",
+                remedy);
 }
 
 bool placement_fits(const placement *p, error *err)
 {
-    for (const hearth_memory *use = p->uses; use < p->uses + p->use_count; use++) {
+    for (const hearth_memory *use = p->uses; use < p->uses + p->use_count; use++)
         if (use->left_bytes < 0)
-            return FAIL(err, HEARTH_NO_MEMORY,
-                        "%s is short of %.0f MiB: it has %.0f MiB free, for %.0f MiB of weights, %.0f MiB of cache "
-                        "(%d tokens) and %.0f MiB of buffers%s; use %sa shorter context or a smaller model",
-                        use->device.name, ceil((double)-use->left_bytes / MIB), (double)use->device.free_bytes / MIB,
-                        (double)use->weight_bytes / MIB, (double)use->cache_bytes / MIB, p->context,
-                        (double)(use->buffer_bytes + use->draft_bytes) / MIB,
-                        use->draft_bytes ? " and the draft model" : "", use->device.is_gpu ? "a lower -ngl, " : "");
-    }
-    return true;
+            return refuse(p, use, err);
+    size_t least_bytes = placement_tiered(p, false).least_host_bytes;
+    return !p->choice.ram_bytes || p->choice.ram_bytes >= least_bytes ||
+           FAIL(err, HEARTH_NO_MEMORY, "the experts need at least %zu MiB of RAM, and --expert-l2-mib gives %zu",
+                DIVIDE_UP(least_bytes, MIB), p->choice.ram_bytes / MIB);
 }

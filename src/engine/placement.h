@@ -1,15 +1,23 @@
-/* Decides where a model's layers go and how long its context is, and adds up the memory that this takes.
+/* Decides where a model's layers and experts go and how long its context is, and adds up the memory that this takes.
  * It asks only `measure` of the backends, so it works on a plan without data. */
 #pragma once
 
-#include "plan/backend.h"
+#include "experts/tiers.h"
 
 enum { MAX_STAGES = 2 };
+
+/* What is asked for routed experts. A zero leaves the choice to the placement. */
+typedef struct expert_wish {
+    bool fixes_device; /* a GPU gives them `device_bytes`, no more and no less */
+    size_t device_bytes, host_bytes;
+    int conversation_mib; /* as cache_ram_mib: what competes with them for the host's memory */
+} expert_wish;
 
 /* A zero leaves the choice to the placement. */
 typedef struct placement_wish {
     const plan *whole;
     const struct placement_wish *draft; /* or NULL; counted with the same context, on the devices that both use */
+    const expert_wish *experts;         /* without it, experts stay with their layers and get no tiers */
     int layers, trained_context;
     backend *device;
     backend *host;           /* the CPU, for the layers that `device` does not take; NULL if that is the CPU itself */
@@ -23,19 +31,30 @@ typedef struct placement_wish {
     bool quiet; /* logs nothing */
 } placement_wish;
 
+/* All that a placement decides. The rest of it follows from this and the wish. */
+typedef struct placement_choice {
+    int device_layers, context;
+    int batch_rows;              /* 0 for the device's best */
+    bool gpu_tiers, cpu_tiers;   /* whether the stage on each keeps its experts in tiers */
+    size_t gpu_bytes, ram_bytes; /* for those experts. Each stage gets its least, and no more than it can use */
+} placement_choice;
+
 /* A run of steps on one device. */
 typedef struct stage {
     backend *device;
     const plan *steps;
-    int first_step; /* in the whole plan */
+    int first_step;        /* in the whole plan */
+    program_limits limits; /* with tiers, `experts` is for the caller to fill */
+    size_t ram_bytes;      /* the budget of its tiers */
 } stage;
 
 typedef struct placement {
     const plan *whole;
+    placement_choice choice;
     stage stages[MAX_STAGES]; /* as llama.cpp, the host has the first layers and the device the last */
     int stage_count;
     int context, device_layers;
-    program_limits limits;
+    program_limits limits;          /* what the stages have in common */
     hearth_memory uses[MAX_STAGES]; /* the device, then the host */
     int use_count;
     arena memory; /* of the parts of the plan */
@@ -44,10 +63,19 @@ typedef struct placement {
 /* Fills a zeroed placement with the best that fits, and logs where that is less than was wished. If nothing fits it
  * is the nearest miss. Borrows the plans and the backends. Free it also after a failure. */
 bool placement_choose(const placement_wish *wish, placement *chosen, error *err);
+
+/* Replaces `p` with what a choice comes to, whether or not it fits. */
+bool placement_arrange(const placement_wish *wish, placement_choice choice, placement *p, error *err);
 void placement_free(placement *p);
 
 /* False if memory is short, with a message that says where and by how much. */
 bool placement_fits(const placement *p, error *err);
+
+/* The sizes of the experts that are in tiers, summed over the stages; with `gpu_only`, of a GPU's. */
+expert_sizes placement_tiered(const placement *p, bool gpu_only);
+
+/* The layers that the wish leaves to the device, if all of them fit. */
+int placement_layers_asked(const placement_wish *wish);
 
 /* The host memory for the whole plan's input in the largest run. */
 size_t placement_input_bytes(const placement *p);

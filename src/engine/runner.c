@@ -36,7 +36,7 @@ static bool prepare(runner *r, progress report, error *err)
 
     for (int i = 0; i < where->stage_count; i++) {
         const stage *part = &where->stages[i];
-        program *compiled = part->device->compile(part->device, part->steps, limits, report, err);
+        program *compiled = part->device->compile(part->device, part->steps, &part->limits, report, err);
         r->stages[i] = (memory_stage){part->device, compiled, part->steps};
         if (!compiled)
             return false;

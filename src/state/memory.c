@@ -61,6 +61,8 @@ static int stop_after(const memory *m, const memory_wish *wish, int last)
 {
     int rows = m->setup.limits->rows, left = wish->count - last;
     int gap = MAX((CHECKPOINT_GAP * GAP_DIVISOR + left) / (GAP_DIVISOR + 1), CHECKPOINT_GAP);
+    if (m->setup.has_costly_steps)
+        return last + MAX(gap / rows, 1) * rows;
     if (rows <= SHORT_STEP_ROWS)
         gap = MIN(gap, MAX(left - DENSE_TOKENS, CHECKPOINT_GAP));
     if (gap > MAX(rows, SHORT_STEP_ROWS))

@@ -25,6 +25,7 @@ typedef struct memory_setup {
     fingerprint model; /* of all that decides the caches' content, but tokens and the adapters' scales */
     int adapter_count;
     bool can_shift;
+    bool has_costly_steps;     /* a short step of a prompt takes about as long as a full one, as when experts stream */
     const int32_t *end_tokens; /* those that end a message */
     int end_count;
     size_t ram_bytes;
