@@ -220,14 +220,35 @@ bool catalog_hold(const service *s, bool may_load, exchange *x, error *err)
     return holds;
 }
 
-void catalog_release(const service *s)
+bool catalog_peek(const service *s)
 {
     entry *e = entry_of(s);
     monitor_lock(s->catalog->lock);
-    e->used_us = clock_us();
+    bool holds = entry_takes_holders(s->catalog, e);
+    e->holders += holds;
+    monitor_unlock(s->catalog->lock);
+    return holds;
+}
+
+static void release(const service *s, bool was_used)
+{
+    entry *e = entry_of(s);
+    monitor_lock(s->catalog->lock);
+    if (was_used)
+        e->used_us = clock_us();
     if (--e->holders == 0)
         monitor_wake_all(s->catalog->lock);
     monitor_unlock(s->catalog->lock);
+}
+
+void catalog_release(const service *s)
+{
+    release(s, true);
+}
+
+void catalog_end_peek(const service *s)
+{
+    release(s, false);
 }
 
 void catalog_unload(const service *s)

@@ -33,6 +33,11 @@ const service *catalog_find(catalog *c, const char *name);
 bool catalog_hold(const service *s, bool may_load, exchange *x, error *err);
 void catalog_release(const service *s);
 
+/* Holds the model only if it is loaded now, and lets it go without that counting as a use, so that it may still sleep.
+ */
+bool catalog_peek(const service *s);
+void catalog_end_peek(const service *s);
+
 /* Unloads an idle model before it returns, and a held one once its holders are done. */
 void catalog_unload(const service *s);
 

@@ -21,7 +21,7 @@ static json_t *describe_piece(const service *s, int32_t token)
 static json_t *describe_props(const service *s)
 {
     const char *template = hearth_chat_template(s->model, NULL);
-    return json_pack("{s{so si} si so so so so so s{sb sb} sb sb sb sb ss+}",
+    return json_pack("{s{so si} si so so so so so s{sb sb} sb sb sb sb sb ss+}",
                      "default_generation_settings", "params", api_describe_defaults(s), "n_ctx", s->info->context,
                      "total_slots", s->info->sequences,
                      "model_alias", describe_text(s->name),
@@ -33,6 +33,7 @@ static json_t *describe_props(const service *s)
                      "endpoint_slots", !s->options.no_slots,
                      "endpoint_props", false,
                      "endpoint_metrics", true,
+                     "endpoint_experts", s->info->tiered_layers > 0,
                      "webui", !s->options.no_page,
                      "build_info", "hearth-", hearth_version());
 }

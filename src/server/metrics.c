@@ -2,6 +2,7 @@
 #include "server/routes.h"
 
 #include "base/common.h"
+#include "server/experts.h"
 
 static double per_second(uint64_t count, uint64_t us)
 {
@@ -39,6 +40,7 @@ bool route_metrics(exchange *x, error *err)
         bytes_format(&x->reply, "# HELP llamacpp:%s %s\n# TYPE llamacpp:%s %s\nllamacpp:%s %.15g\n", name,
                      metrics[i].help, name, metrics[i].type, name, metrics[i].value);
     }
+    experts_write_metrics(s, &x->reply);
     x->content_type = "text/plain; version=0.0.4; charset=utf-8";
     return !x->reply.failed || FAIL_NO_MEMORY(err);
 }

@@ -17,6 +17,7 @@ static const route own_routes[] = {
     {"GET", "/slots", route_slots},
     {"POST", "/slots/", route_slot_action, .needs_model = true, .takes_any_body = true},
     {"GET", "/metrics", route_metrics},
+    {"GET", "/experts", route_experts},
     {"GET", "/lora-adapters", route_adapters},
     {"POST", "/lora-adapters", route_set_adapters, .takes_any_body = true},
     {NULL},

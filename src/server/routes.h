@@ -22,4 +22,5 @@ route_handler route_health, route_props, route_models, route_load, route_unload;
 route_handler route_slots;                                                       /* slots.c */
 route_handler route_slot_action;                                                 /* slot_actions.c */
 route_handler route_metrics;                                                     /* metrics.c */
+route_handler route_experts;                                                     /* experts.c */
 route_handler route_adapters, route_set_adapters;                                /* adapter_routes.c */

@@ -2,6 +2,7 @@
 
 import { Chat, chatEvents } from "./chat.js";
 import { byId, fitHeight, icon, isComposing, isTouchScreen, restFocus } from "./dom.js";
+import "./experts.js";
 import * as library from "./library.js";
 import { chosenModel, connect, modelEvents, properties } from "./models.js";
 import { announce, notify, withdraw } from "./notices.js";

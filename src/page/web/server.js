@@ -45,9 +45,12 @@ export async function fetchModelNames() {
 /** The samplers' defaults and the context's size, for the named model or the only one. Never loads a model. */
 export async function fetchProperties(model) {
   const query = model ? `?model=${encodeURIComponent(model)}&autoload=false` : "";
-  const settings = (await get(`props${query}`)).default_generation_settings;
-  return { defaults: settings?.params ?? {}, contextSize: settings?.n_ctx ?? 0 };
+  const { default_generation_settings: settings, endpoint_experts } = await get(`props${query}`);
+  return { defaults: settings?.params ?? {}, contextSize: settings?.n_ctx ?? 0, hasTiers: endpoint_experts === true };
 }
+
+/** The tiers and the map of experts, as docs/server.md has them. */
+export const fetchExperts = (model) => get(model ? `experts?model=${encodeURIComponent(model)}` : "experts");
 
 /** A broken connection just ends the lines. */
 async function* linesOf(response) {

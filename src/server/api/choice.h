@@ -26,8 +26,9 @@ typedef struct choice {
     task *task;
     hearth_reader *reader;
 
-    hearth_event latest; /* without its text and its chances */
-    bool has_begun;      /* an event has come */
+    hearth_expert_counts experts_before; /* when it was submitted */
+    hearth_event latest;                 /* without its text and its chances */
+    bool has_begun;                      /* an event has come */
     bytes text, blocks, chances;
     bytes tokens; /* as "1,2,3" */
     int calls;

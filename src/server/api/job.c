@@ -5,6 +5,7 @@
 #include "server/api/errors.h"
 #include "server/api/fields.h"
 #include "server/api/figures.h"
+#include "server/experts.h"
 #include "text/json.h"
 
 #include <string.h>
@@ -87,6 +88,7 @@ static bool start_choices(job *j, error *err)
     const service *s = j->exchange->service;
     for (; j->started < j->count && j->started - j->ended < s->info->sequences; j->started++) {
         choice *c = &j->choices[j->started];
+        c->experts_before = hearth_count_experts(s->model, NULL);
         c->request = submit(j, c, err);
         if (!c->request)
             return j->started && err->status == HEARTH_BUSY;
@@ -175,6 +177,7 @@ static bool take_event(job *j, choice *c, const hearth_event *event, bytes *out,
     if (event->finish == HEARTH_RUNNING)
         return true;
     figures_log(event);
+    experts_log(j->exchange->service, &c->experts_before);
     choice_stop(c);
     j->ended++;
     end_block(j, c, out);
