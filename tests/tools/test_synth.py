@@ -1,6 +1,9 @@
 """tools/synth, read back by the gguf package and run by llama.cpp."""
 
+import ctypes
+import json
 import math
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +12,7 @@ import gguf
 import numpy as np
 import pytest
 
-from tools.synth import PRESETS, TYPES, build, write
+from tools.synth import PRESETS, TYPES, build, reroute, wandering_tokens, write
 from tools.synth.blocks import block_pool
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -70,3 +73,36 @@ def test_llama_cpp_runs_it(preset, llama_cpp, synth):
     command = [llama_cpp("llama-bench"), "-m", synth(preset), "-p", "8", "-n", "0", "-r", "1", "-t", "1"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0 and "pp8" in done.stdout, done.stderr
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs the GNU C library")
+def test_the_wandering_tokens_are_those_that_llama_bench_draws():
+    library = ctypes.CDLL(None)
+    library.srand(1)
+    assert wandering_tokens(248320, 1000) == [library.rand() % 248320 for _ in range(1000)]
+
+
+def test_a_rerouted_file_is_the_one_that_would_have_been_written(tmp_path):
+    def model(**routing):
+        return build("tiny-lfm2moe", only_type="Q8_0", **routing)
+
+    write(model(), tmp_path / "changed")
+    for routing in ({"topics": True}, {"skew": 0}):
+        write(model(**routing), tmp_path / "written")
+        assert (tmp_path / "changed").read_bytes() != (tmp_path / "written").read_bytes()
+        assert reroute(model(**routing), tmp_path / "changed")
+        assert (tmp_path / "changed").read_bytes() == (tmp_path / "written").read_bytes()
+    assert not reroute(build("tiny-qwen35moe"), tmp_path / "changed")
+
+
+def test_a_small_cache_hits_more_while_the_tokens_keep_to_their_topics(hearth, tmp_path):
+    model, tokens = tmp_path / "model.gguf", tmp_path / "tokens"
+    subprocess.run(
+        [sys.executable, "-m", "tools.synth", "tiny-qwen35moe", model, "--topics", tokens], cwd=ROOT, check=True
+    )
+    flags = ("-m", model, "-dev", "none", "-t", 1, "--expert-l2-mib", 3, "-p", 0, "-n", 128, "-r", 2, "-o", "json")
+    in_order, at_random = (
+        json.loads(hearth("bench", *flags, *more).stdout)[0]["experts"]["ram_hit_rate"]
+        for more in (("--tokens", tokens), ())
+    )
+    assert in_order > at_random + 0.08

@@ -6,7 +6,8 @@ draft acceptance. Needs NumPy only.
 """
 
 from .blocks import TYPES
-from .presets import PRESETS, build
-from .writer import write
+from .presets import DEFAULT_SKEW, PRESETS, build
+from .topics import wandering_tokens
+from .writer import reroute, write
 
-__all__ = ["PRESETS", "TYPES", "build", "write"]
+__all__ = ["DEFAULT_SKEW", "PRESETS", "TYPES", "build", "reroute", "wandering_tokens", "write"]

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import PRESETS, TYPES, build, write
+from . import PRESETS, TYPES, build, wandering_tokens, write
 from . import __doc__ as description
 from .presets import DEFAULT_SEED, DEFAULT_SKEW
 
@@ -21,11 +21,18 @@ def main() -> None:
         metavar="NAME",
         help=f"one type for all matrices whose rows suit it: {', '.join(TYPES)}",
     )
-    parser.add_argument(
+    routing = parser.add_mutually_exclusive_group()
+    routing.add_argument(
         "--skew",
         type=float,
         default=DEFAULT_SKEW,
         help="spread of expert popularity: 0 is uniform; at %(default)s the top quarter takes about 85 %% of routes",
+    )
+    routing.add_argument(
+        "--topics",
+        type=Path,
+        metavar="TOKENS",
+        help="make the popular experts change with the topic, and write tokens that wander through topics to this file",
     )
     parser.add_argument("--mtp", action="store_true", help="add an MTP block to a Qwen preset")
     args = parser.parse_args()
@@ -37,11 +44,17 @@ def main() -> None:
     if args.out.exists() and not args.out.is_file():
         parser.error(f"{args.out} is not a regular file")
 
-    model = build(args.preset, seed=args.seed, skew=args.skew, only_type=args.type, mtp=args.mtp)
+    model = build(
+        args.preset, seed=args.seed, skew=args.skew, only_type=args.type, mtp=args.mtp, topics=bool(args.topics)
+    )
+    if args.topics and f"{model.arch}.expert_count" not in model.keys:
+        parser.error(f"--topics needs experts, and {args.preset} has none")
     try:
+        if args.topics:
+            args.topics.write_text(" ".join(map(str, wandering_tokens(model.vocab, model.vocab))) + "\n")
         size = write(model, args.out)
     except OSError as error:
-        sys.exit(f"cannot write {args.out}: {error.strerror}")
+        sys.exit(f"cannot write {args.topics if str(args.topics) == error.filename else args.out}: {error.strerror}")
     print(f"{args.preset}: {size / 2**30:.2f} GiB, {model.bytes_per_token() / 1e9:.3f} GB of weights per token")
 
 

@@ -1,12 +1,13 @@
 """A model as keys and tensor descriptions, with the parts that families share. Shapes are in GGUF order."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .blocks import TYPES
+from .blocks import TYPES, Blocks
 
 Key = str | bool | int | float | list[str] | list[bool] | list[int]
 Shape = tuple[int, ...]
@@ -18,7 +19,9 @@ class Tensor:
     name: str
     shape: Shape
     kind: str
-    content: NDArray[np.float64] | float  # the values, or the deviation of random blocks
+    content: (
+        NDArray[np.float64] | float | Callable[[], Blocks]
+    )  # the values, the deviation of random blocks, or a maker
 
     @property
     def blocks(self) -> int:

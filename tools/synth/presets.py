@@ -9,6 +9,7 @@ import numpy as np
 from .blocks import TYPES
 from .families import gemma4, gemma4e, lfm2moe, llama, qwen35
 from .model import Model
+from .topics import add_topics
 from .vocabulary import tokenizer_keys
 
 DEFAULT_SEED = 1
@@ -25,6 +26,7 @@ class Preset:
     fill: Callable[[Model], None]
     branch_gain: float = 0.1  # tiny presets tune these two so that a fault in attention outweighs rounding
     focus: float = 1.0
+    topic_spread: float = 1.0  # tuned so that with topics a cache of a quarter of the experts gets 80 to 88 % hits
 
 
 qwen36 = partial(qwen35, heads=16, kv_heads=2, key_heads=16, value_heads=32, hidden=512, experts=256, used=8)
@@ -38,8 +40,8 @@ PRESETS = {
     "qwen35-0.8b": Preset(
         "qwen35", 1024, 24, 248320, partial(qwen35, heads=8, kv_heads=2, key_heads=16, value_heads=16, hidden=3584)
     ),
-    "qwen36-35b-a3b": Preset("qwen35moe", 2048, 40, 248320, qwen36),
-    "qwen36-8-layers": Preset("qwen35moe", 2048, 8, 49152, qwen36),
+    "qwen36-35b-a3b": Preset("qwen35moe", 2048, 40, 248320, qwen36, topic_spread=0.75),
+    "qwen36-8-layers": Preset("qwen35moe", 2048, 8, 49152, qwen36, topic_spread=0.72),
     "gemma4-26b-a4b": Preset(
         "gemma4",
         2816,
@@ -94,7 +96,13 @@ PRESETS = {
 
 
 def build(
-    name: str, *, seed: int = DEFAULT_SEED, skew: float = DEFAULT_SKEW, only_type: str | None = None, mtp: bool = False
+    name: str,
+    *,
+    seed: int = DEFAULT_SEED,
+    skew: float = DEFAULT_SKEW,
+    only_type: str | None = None,
+    mtp: bool = False,
+    topics: bool = False,
 ) -> Model:
     p = PRESETS[name]
     m = Model(p.arch, p.width, p.layers, p.vocab, p.branch_gain, p.focus, skew, only_type, np.random.default_rng(seed))
@@ -103,5 +111,7 @@ def build(
     m.keys = {"general.architecture": p.arch, "general.name": name, "general.file_type": file_type}
     m.set(block_count=p.layers, embedding_length=p.width, context_length=262144, attention__layer_norm_rms_epsilon=1e-6)
     p.fill(m)
+    if topics:
+        add_topics(m, p.topic_spread, seed)
     m.keys |= tokenizer_keys(p.vocab)
     return m

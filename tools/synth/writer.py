@@ -1,5 +1,6 @@
 """A model as a GGUF file, version 3."""
 
+import io
 import struct
 from pathlib import Path
 from typing import BinaryIO
@@ -8,6 +9,7 @@ import numpy as np
 
 from .blocks import POOL_BLOCKS, TYPES, block_pool
 from .model import Key, Model, Tensor
+from .topics import decides_routing
 
 ALIGNMENT = 32
 TEXT, ARRAY = 8, 9
@@ -47,6 +49,9 @@ def write_tensor(tensor: Tensor, rng: np.random.Generator, out: BinaryIO) -> Non
         out.write(tensor.content.astype("<f4").tobytes())
         return
     left, start = tensor.blocks, int(rng.integers(POOL_BLOCKS))
+    if callable(tensor.content):
+        out.write(tensor.content().data)
+        return
     while left:
         run = block_pool(tensor.kind, tensor.content)[start : start + left]
         out.write(run.data)
@@ -66,3 +71,22 @@ def write(m: Model, path: Path) -> int:
         return partial.replace(path).stat().st_size
     finally:
         partial.unlink(missing_ok=True)
+
+
+def reroute(m: Model, path: Path) -> bool:
+    """Turns a file of the same preset and seed into this model's, by writing only what decides the routing.
+    False, with no change, if its header is another."""
+    header = io.BytesIO()
+    write_header(m, header)
+    with path.open("r+b") as out:
+        if out.read(header.tell()) != header.getvalue():
+            return False
+        for tensor in m.tensors:
+            out.seek(-out.tell() % ALIGNMENT, io.SEEK_CUR)
+            if decides_routing(tensor):
+                write_tensor(tensor, m.rng, out)
+                continue
+            out.seek(tensor.bytes, io.SEEK_CUR)
+            if not isinstance(tensor.content, np.ndarray):
+                m.rng.integers(POOL_BLOCKS)  # as write_tensor would
+    return True
