@@ -18,7 +18,7 @@ odds odds_at_first(void);
 float odds_of_match(const odds *o, int match);
 void odds_learn_match(odds *o, int match, bool was_right);
 
-/* Of a model's token at a position in its draft, to which it gave the probability `confidence`. */
+/* Of a model's token at a position in its draft, of which it was sure by `confidence`, from 0 to 1. */
 float odds_of_token(const odds *o, int position, float confidence);
 void odds_learn_token(odds *o, int position, float confidence, bool was_right);
 

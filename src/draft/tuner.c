@@ -52,6 +52,7 @@ typedef struct weighing {
     const tuner *t;
     const draft_round *round;
     double step_costs[MAX_VERIFIED_ROWS + 1]; /* 0 for a width that is not used */
+    double draft_cost;                        /* of a step of the drafter */
     int steps_run;                            /* of the draft model */
 } weighing;
 
@@ -71,7 +72,7 @@ static double chance_at(const odds *known, const offer *o, int position, int fur
 static double best_pace(const weighing *w, int further, int *best_lengths)
 {
     const draft_round *r = w->round;
-    double drafting = costs_of_drafting(&w->t->costs, w->steps_run + further, 0), best = drafting + 1;
+    double drafting = w->draft_cost * (w->steps_run + further), best = drafting + 1;
     double tokens = r->count, next[MAX_DRAFT] = {0};
     int lengths[MAX_DRAFT] = {0}, too_short = 0, least = w->t->settings.least;
     memset(best_lengths, 0, sizeof lengths);
@@ -95,13 +96,19 @@ static double best_pace(const weighing *w, int further, int *best_lengths)
     return best;
 }
 
-static double best_pace_ahead(const weighing *w)
+/* Whether more steps of the drafter should give a better pace than this. */
+static bool can_beat(const weighing *w, double pace)
 {
-    double best = INFINITY;
     int lengths[MAX_DRAFT];
-    for (int further = 1; w->steps_run + further <= w->t->settings.most; further++)
-        best = fmin(best, best_pace(w, further, lengths));
-    return best;
+    double reached = 1;
+    for (int further = 1; w->steps_run + further <= w->t->settings.most; further++) {
+        reached *= odds_ahead(&w->t->odds, w->steps_run + further - 1);
+        if (further > w->t->settings.least && 2 * reached * pace < w->draft_cost)
+            return false; /* this step and the later ones would not earn half their cost */
+        if (best_pace(w, further, lengths) < pace)
+            return true;
+    }
+    return false;
 }
 
 /* The draft model takes the replies for which the n-grams know less, if that pays or the credit covers a trial. */
@@ -120,17 +127,23 @@ static void run_model(tuner *t, weighing *w)
         backlog += o->backlog;
         burden += costs_of_drafting(&t->costs, 0, o->backlog) / o->horizon;
     }
-    bool pays = best_pace_ahead(w) + burden < without;
+    bool pays = can_beat(w, without - burden);
     if (!pays && t->credit <= costs_of_drafting(&t->costs, 1, backlog)) {
         memcpy(r->offers, before, (size_t)r->count * sizeof *before);
         return;
     }
-    while (any_grows(r) && (!w->steps_run || (pays && best_pace_ahead(w) < best_pace(w, 0, lengths)))) {
+    while (any_grows(r) && (!w->steps_run || (pays && can_beat(w, best_pace(w, 0, lengths))))) {
         draft_run run = r->extend(r->context);
         double spent = run.rows ? costs_learn_drafting(&t->costs, run.rows, run.us) : 0;
         t->credit -= pays ? 0 : (float)spent;
+        w->draft_cost = costs_of_drafting(&t->costs, 1, 0);
         w->steps_run++;
     }
+}
+
+static bool is_usual(int rows, int replies)
+{
+    return USUAL_WIDTHS >> rows & 1 || (replies > 1 && rows % replies == 0);
 }
 
 void tuner_plan(tuner *t, const draft_round *r)
@@ -140,11 +153,13 @@ void tuner_plan(tuner *t, const draft_round *r)
         return;
     }
     int lengths[MAX_DRAFT] = {0};
-    if (costs_begin(&t->costs, r->count, r->depth)) {
-        weighing w = {t, r};
-        int widest = MIN(r->rows, r->count * (1 + t->settings.most));
+    int widest = costs_begin(&t->costs, r->count, r->depth);
+    if (widest > r->count) {
+        widest = MAX(widest, r->count + t->settings.least);
+        widest = MIN(widest, MIN(r->rows, r->count * (1 + t->settings.most)));
+        weighing w = {t, r, .draft_cost = costs_of_drafting(&t->costs, 1, 0)};
         for (int rows = r->count + 1; rows <= widest; rows++)
-            w.step_costs[rows] = USUAL_WIDTHS >> rows & 1 || rows == widest ? costs_of_step(&t->costs, rows) : 0;
+            w.step_costs[rows] = is_usual(rows, r->count) || rows == widest ? costs_of_step(&t->costs, rows) : 0;
         if (r->extend)
             run_model(t, &w);
         best_pace(&w, 0, lengths);
@@ -153,10 +168,10 @@ void tuner_plan(tuner *t, const draft_round *r)
         r->offers[i].verified = lengths[i];
 }
 
-void tuner_learn_step(tuner *t, int rows, double us)
+void tuner_learn_step(tuner *t, step_timing step)
 {
     if (t->settings.is_fixed)
         return;
-    costs_learn_step(&t->costs, rows, us);
+    costs_learn_step(&t->costs, step);
     t->credit = MIN(t->credit + CREDIT_PER_ROUND, MOST_CREDIT);
 }

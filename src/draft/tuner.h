@@ -53,5 +53,5 @@ void tuner_start(tuner *t, tuner_settings settings);
 /* Has the draft model run as far as is worth while, and sets each offer's `verified`. */
 void tuner_plan(tuner *t, const draft_round *round);
 
-/* The time of the step that was planned last. */
-void tuner_learn_step(tuner *t, int rows, double us);
+/* Of the step that was planned last. */
+void tuner_learn_step(tuner *t, step_timing step);

@@ -19,7 +19,11 @@ void draft_choose(const draft_chooser *c, job *j, offer *o, const candidate *bes
     o->is_growing = usable_count && 1 / judged_total >= c->least_probability;
     if (!o->is_growing)
         return;
-    candidate chosen = usable[job_foresee(j, o->count, usable, usable_count, c->scratch)];
+    foresight seen = job_foresee(j, o->count, usable, usable_count, c->scratch);
+    candidate chosen = usable[seen.place];
     o->tokens[o->count] = chosen.id;
-    o->confidences[o->count++] = (float)(exp((double)chosen.logit - usable[0].logit) / total);
+    /* The model has the same noise, so it overturns a draw only where it differs from the drafter by the lead.
+     * On a trained block, the mean of the two signs foretold acceptance better than either. */
+    double chance = exp((double)chosen.logit - usable[0].logit) / total;
+    o->confidences[o->count++] = (float)(seen.lead > 0 ? (chance + tanh(seen.lead / 2)) / 2 : chance);
 }

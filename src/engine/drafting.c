@@ -127,7 +127,7 @@ const offer *drafting_propose(drafting *d, task *const *tasks, int count, int sp
 
 void drafting_time(drafting *d, int rows, double us)
 {
-    tuner_learn_step(&d->tuner, rows, us);
+    tuner_learn_step(&d->tuner, (step_timing){rows, 0, us});
     if (++d->unsaved_rounds == ROUNDS_BETWEEN_SAVES)
         save(d);
 }

@@ -286,7 +286,7 @@ hearth_finish job_take(job *j, const row_logits *logits, sampler_scratch *scratc
     return finish;
 }
 
-int job_foresee(job *j, int ahead, const candidate *best, int count, sampler_scratch *scratch)
+foresight job_foresee(job *j, int ahead, const candidate *best, int count, sampler_scratch *scratch)
 {
     return composer_foresee(j->request->composer, ahead, best, count, scratch);
 }

@@ -51,7 +51,7 @@ int job_candidates_wanted(job *j);
 hearth_finish job_take(job *j, const row_logits *logits, sampler_scratch *scratch, error *why);
 
 /* As sampler_foresee. */
-int job_foresee(job *j, int ahead, const candidate *best, int count, sampler_scratch *scratch);
+foresight job_foresee(job *j, int ahead, const candidate *best, int count, sampler_scratch *scratch);
 
 /* Sends the last event and lets go. `why` is read if the job failed. */
 void job_finish(job *j, hearth_finish finish, const error *why);

@@ -275,7 +275,7 @@ static turn begin_turn(const sampler *s, const sampler_question *q, sampler_scra
     return t;
 }
 
-int sampler_foresee(const sampler *s, const sampler_question *q, int ahead, sampler_scratch *scratch)
+foresight sampler_foresee(const sampler *s, const sampler_question *q, int ahead, sampler_scratch *scratch)
 {
     turn t = begin_turn(s, q, scratch, s->observed + ahead);
     choices_load_some(t.c, q->logits->best, q->logits->count);
@@ -283,7 +283,9 @@ int sampler_foresee(const sampler *s, const sampler_question *q, int ahead, samp
     int entry = choices_largest(t.c) > -INFINITY ? run_chain(&t) : -1, place = 0;
     while (entry >= 0 && q->logits->best[place].id != choice_at(t.c, entry).id)
         place++;
-    return place;
+    const double sure_lead = 6;
+    bool was_drawn = entry >= 0 && t.c->count > 1;
+    return (foresight){place, was_drawn ? (float)draw_lead(t.c, t.temperature, t.noise_key, sure_lead) : 0};
 }
 
 bool sampler_choose(sampler *s, const sampler_question *q, sampler_scratch *scratch, sampler_answer *a, error *err)

@@ -361,7 +361,7 @@ hearth_finish composer_take(composer *c, const row_logits *logits, sampler_scrat
     return finish == HEARTH_RUNNING && c->count == c->unchanged ? choose(c, logits, scratch, why) : finish;
 }
 
-int composer_foresee(const composer *c, int ahead, const candidate *best, int count, sampler_scratch *scratch)
+foresight composer_foresee(const composer *c, int ahead, const candidate *best, int count, sampler_scratch *scratch)
 {
     sampler_question q = {&(row_logits){best, count}, .memory = moment_after(c, c->count)->memory};
     return sampler_foresee(c->sampler, &q, ahead, scratch);

@@ -39,7 +39,7 @@ int composer_candidates_wanted(const composer *c);
 hearth_finish composer_take(composer *c, const row_logits *logits, sampler_scratch *scratch, error *why);
 
 /* As sampler_foresee. */
-int composer_foresee(const composer *c, int ahead, const candidate *best, int count, sampler_scratch *scratch);
+foresight composer_foresee(const composer *c, int ahead, const candidate *best, int count, sampler_scratch *scratch);
 
 typedef struct settled_token {
     int32_t token;

@@ -131,12 +131,14 @@ WIDE static void run_blocks(race *r, const float *logits, int count)
     }
 }
 
-static race run_choices(choices *c, float temperature, uint64_t key)
+static race run_choices(choices *c, float temperature, uint64_t key, double slack)
 {
     int blocks = DIVIDE_UP(c->vocabulary, CHOICE_BLOCK);
     race r = {
         .largest = choices_largest(c), .temperature = temperature, .least = -LOGIT_LIMIT, .high_score = -INFINITY};
     r.most = c->largest;
+    r.slack = slack;
+    r.second_score = -INFINITY;
     r.block_key = random_bits(&key);
     r.token_key = random_bits(&key);
     r.quickest_block = (int)(random_unit(&key) * blocks);
@@ -153,13 +155,19 @@ int draw_entry(choices *c, float temperature, uint64_t key)
 {
     if (c->count == 1 && choices_are_exact(c))
         return 0;
-    race r = run_choices(c, temperature, key);
+    race r = run_choices(c, temperature, key, 0);
     int entry = c->is_whole ? r.winner : 0;
     while (choice_at(c, entry).id != r.winner)
         entry++;
     if (!ranks_ahead(choice_at(c, entry), c->doubt))
         return DRAW_DOUBTFUL;
     return base_score(&r, c->unseen.logit) - log(r.least_wait) < r.high_score ? entry : DRAW_OPEN;
+}
+
+double draw_lead(choices *c, float temperature, uint64_t key, double most)
+{
+    race r = run_choices(c, temperature, key, most);
+    return MIN(r.high_score + most - r.second_score, most);
 }
 
 /* The model's logit that would come to `logit`, erring to the side that `sign` gives. */
@@ -171,7 +179,7 @@ static double undo_samplers(const outsiders *others, float logit, int sign)
 
 int32_t draw_challenger(choices *c, float temperature, uint64_t key, outsiders *others)
 {
-    race r = run_choices(c, temperature, key);
+    race r = run_choices(c, temperature, key, 0);
     r.high_score -= 1e-4;
     r.largest = undo_samplers(others, c->largest, -1);
     if (others->ceiling != 0 && others->largest == r.largest && others->ceiling <= r.high_score)

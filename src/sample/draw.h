@@ -12,6 +12,9 @@ enum {
 /* The entry that wins, or why that is not known. The temperature is above 0. */
 int draw_entry(choices *c, float temperature, uint64_t key);
 
+/* How far the winner's score is ahead of the next, up to `most`. */
+double draw_lead(choices *c, float temperature, uint64_t key, double most);
+
 /* The tokens that have no entry. The samplers would have left each at most (logit + lift) / divisor. */
 typedef struct outsiders {
     const float *logits; /* the model's, of all tokens */

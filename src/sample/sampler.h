@@ -74,6 +74,11 @@ typedef struct sampler_answer {
 /* Fails if the logits are not numbers, or no token is left. */
 bool sampler_choose(sampler *s, const sampler_question *q, sampler_scratch *scratch, sampler_answer *a, error *err);
 
+typedef struct foresight {
+    int place;  /* of the candidate that is chosen */
+    float lead; /* of its score over the next, with the noise; 0 if there was no other to draw */
+} foresight;
+
 /* Guesses the choice `ahead` tokens after the next from another model's candidates, with the noise that the choice
- * itself will have. Their logits are finite; rules, bans and DRY are passed over. Returns a candidate's index. */
-int sampler_foresee(const sampler *s, const sampler_question *q, int ahead, sampler_scratch *scratch);
+ * itself will have. Their logits are finite; rules, bans and DRY are passed over. */
+foresight sampler_foresee(const sampler *s, const sampler_question *q, int ahead, sampler_scratch *scratch);

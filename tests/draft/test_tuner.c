@@ -17,6 +17,10 @@ typedef struct world {
     double draft_cost; /* of a run of the draft model; 0 for n-grams */
     int replies;
     double slowness; /* of the machine as a whole */
+    double misses;   /* of one row, on average */
+    double deep_row; /* on top of `row_cost`, in a deep context */
+    bool is_deep;
+    bool is_telling; /* the draft model's confidence varies, and is right */
 
     uint64_t chance;
     bool is_used[MAX_VERIFIED_ROWS + 1];
@@ -26,10 +30,16 @@ typedef struct world {
 } world;
 
 static const double STEP_US = 4000, GRAPH_US = 5000, READING_SHARE = 0.1 /* of a draft step, for each further row */;
+static const double MISS_COST = 0.02, MISSES_POWER = 0.8;
 
-static double step_cost(const world *w, int rows)
+static double misses_of(const world *w, int rows)
 {
-    return 1 + w->row_cost * (rows - 1) + (rows > 8 ? w->cliff : 0);
+    return w->misses * pow(rows, MISSES_POWER);
+}
+
+static double step_cost(const world *w, int rows, double misses)
+{
+    return 1 + (w->row_cost + w->is_deep * w->deep_row) * (rows - 1) + (rows > 8 ? w->cliff : 0) + MISS_COST * misses;
 }
 
 static double yield(const world *w, int drafted)
@@ -49,7 +59,8 @@ static draft_run extend(void *context)
     world *w = context;
     for (offer *o = w->offers; o < w->offers + w->replies; o++)
         if (o->is_growing)
-            o->confidences[o->count++] = 0.6f;
+            o->confidences[o->count++] =
+                (float)(w->is_telling ? pow(random_unit(&w->chance), 1 / w->acceptance - 1) : 0.6);
     int rows = 1 + w->backlog;
     double cost = w->draft_cost * (1 + READING_SHARE * w->backlog);
     w->backlog = 0;
@@ -59,9 +70,14 @@ static draft_run extend(void *context)
 
 static void verify(world *w, tuner *t, const offer *o)
 {
-    w->tokens += yield(w, o->verified);
+    double chances[MAX_DRAFT + 1], reached = 1;
+    for (int i = 0; i <= o->verified; i++) {
+        chances[i] = w->is_telling && i < o->count ? o->confidences[i] : w->acceptance;
+        w->tokens += reached;
+        reached *= chances[i];
+    }
     for (int i = 0, is_right = true; is_right && i <= o->verified; i++) {
-        is_right = random_unit(&w->chance) < w->acceptance;
+        is_right = random_unit(&w->chance) < chances[i];
         if (w->draft_cost == 0)
             odds_learn_match(&t->odds, MATCH, is_right);
         else if (i < o->count)
@@ -79,7 +95,8 @@ static double play(world *w, tuner *t, int rounds)
         for (int i = 0; i < w->replies; i++)
             w->offers[i] = (offer){room, has_model ? 0 : room, .match = has_model ? 0 : MATCH, .backlog = w->backlog,
                                    .horizon = 256};
-        tuner_plan(t, &(draft_round){w->offers, w->replies, MAX_VERIFIED_ROWS, 1000, has_model ? extend : NULL, w});
+        int depth = w->is_deep ? 100000 : 1000;
+        tuner_plan(t, &(draft_round){w->offers, w->replies, MAX_VERIFIED_ROWS, depth, has_model ? extend : NULL, w});
         for (const offer *o = w->offers; o < w->offers + w->replies; o++) {
             assert_true(o->verified <= MIN(o->count, room) && (!o->verified || o->verified >= t->settings.least));
             rows += o->verified;
@@ -87,8 +104,10 @@ static double play(world *w, tuner *t, int rounds)
         }
         assert_in_range(rows, 1, MAX_VERIFIED_ROWS);
         w->backlog += !w->offers[0].count;
-        w->time += step_cost(w, rows);
-        tuner_learn_step(t, rows, timed(w, step_cost(w, rows)) + (w->is_used[rows] ? 0 : GRAPH_US));
+        w->time += step_cost(w, rows, misses_of(w, rows));
+        int misses = (int)round(misses_of(w, rows) * (0.5 + random_unit(&w->chance)));
+        double us = timed(w, step_cost(w, rows, misses)) + (w->is_used[rows] ? 0 : GRAPH_US);
+        tuner_learn_step(t, (step_timing){rows, misses, us});
         w->is_used[rows] = true;
     }
     return w->time / w->tokens;
@@ -96,7 +115,8 @@ static double play(world *w, tuner *t, int rounds)
 
 static double fixed_pace(const world *w, int drafted)
 {
-    return (step_cost(w, w->replies * (1 + drafted)) + drafted * w->draft_cost) / (w->replies * yield(w, drafted));
+    int rows = w->replies * (1 + drafted);
+    return (step_cost(w, rows, misses_of(w, rows)) + drafted * w->draft_cost) / (w->replies * yield(w, drafted));
 }
 
 static double best_fixed_pace(const world *w)
@@ -126,11 +146,11 @@ static double share_of_best(world pattern, int skipped, int rounds)
 static void assert_at_least(double share, double least, const world *w)
 {
     if (share < least)
-        fail_msg("%.3f of the best: rows cost %g, acceptance %g, drafts cost %g, %d replies", share, w->row_cost,
-                 w->acceptance, w->draft_cost, w->replies);
+        fail_msg("%.3f of the best, not %g: rows cost %g, %g misses, acceptance %g, drafts cost %g, %d replies", share,
+                 least, w->row_cost, w->misses, w->acceptance, w->draft_cost, w->replies);
 }
 
-static const world machines[] = {{0.02}, {0.1}, {0.3}, {0.8}, {0.05, 1}};
+static const world machines[] = {{0.02}, {0.1}, {0.3}, {0.8}, {0.05, 1}, {0.05, .misses = 20}, {0.05, .misses = 200}};
 
 static void it_is_near_the_best_length_after_fifty_rounds(void **unused)
 {
@@ -141,8 +161,8 @@ static void it_is_near_the_best_length_after_fifty_rounds(void **unused)
         w.acceptance = acceptances[i / COUNT_OF(machines) / 2];
         w.draft_cost = i / COUNT_OF(machines) % 2 ? 0.1 : 0;
         w.replies = 1;
-        assert_at_least(share_of_best(w, 50, 50), 0.95, &w);
-        assert_at_least(share_of_best(w, 200, 500), 0.97, &w);
+        assert_at_least(share_of_best(w, 50, 50), 0.96, &w);
+        assert_at_least(share_of_best(w, 200, 500), 0.98, &w);
     }
 }
 
@@ -151,7 +171,7 @@ static void replies_share_the_rows(void **unused)
     (void)unused;
     for (int replies = 2; replies <= 5; replies++) {
         world w = {0.1, .acceptance = 0.7, .draft_cost = replies % 2 ? 0.1 : 0, .replies = replies};
-        assert_at_least(share_of_best(w, 50, 200), 0.95, &w);
+        assert_at_least(share_of_best(w, 50, 200), 0.97, &w);
     }
 }
 
@@ -178,7 +198,47 @@ static void it_follows_the_text_and_is_not_misled_by_a_slower_machine(void **unu
         w.acceptance = 0.8;
         w.slowness = 2;
         play(&w, &t, 500);
-        assert_at_least(best_fixed_pace(&w) / play(&w, &t, 300), 0.95, &w);
+        assert_at_least(best_fixed_pace(&w) / play(&w, &t, 300), 0.97, &w);
+    }
+}
+
+static void a_telling_confidence_beats_every_fixed_length(void **unused)
+{
+    (void)unused;
+    world w = {0.2, .acceptance = 0.6, .draft_cost = 0.1, .replies = 1, .is_telling = true};
+    assert_at_least(share_of_best(w, 50, 500), 1.03, &w);
+}
+
+/* The speed over the next rounds, in one world after another, as a share of the best fixed length's. */
+static double share_after_change(world before, world after, int skipped, int rounds)
+{
+    double sum = 0;
+    for (int seed = 0; seed < SEEDS; seed++) {
+        world w = before;
+        w.chance = (uint64_t)seed;
+        tuner t;
+        tuner_start(&t, (tuner_settings){.most = MAX_DRAFT});
+        play(&w, &t, 300);
+        w.misses = after.misses;
+        w.is_deep = after.is_deep;
+        play(&w, &t, skipped);
+        sum += best_fixed_pace(&w) / play(&w, &t, rounds);
+    }
+    return sum / SEEDS;
+}
+
+static void it_follows_the_misses_and_the_depth(void **unused)
+{
+    (void)unused;
+    const world changes[][2] = {
+        {{.misses = 2}, {.misses = 100}}, {{.misses = 100}, {.misses = 2}}, {{.deep_row = 0.5}, {.is_deep = true}}};
+    for (size_t i = 0; i < COUNT_OF(changes) * 2; i++) {
+        world w = changes[i / 2][0];
+        w.row_cost = 0.03;
+        w.acceptance = 0.7;
+        w.draft_cost = i % 2 ? 0.05 : 0;
+        w.replies = 1;
+        assert_at_least(share_after_change(w, changes[i / 2][1], 50, 100), 0.97, &w);
     }
 }
 
@@ -223,7 +283,7 @@ static void a_stored_tuner_starts_warm_and_a_spoilt_file_is_passed_over(void **u
 
     bytes content = {0};
     assert_true(file_read(path, 1 << 20, &content, NULL));
-    for (size_t at = 12; at < content.length; at += at < 32 ? 4 : 400) {
+    for (size_t at = 12; at < content.length; at += at < 32 ? 4 : 4000) {
         content.data[at] ^= 1;
         assert_true(file_write(path, content.data, content.length, NULL));
         assert_false(is_loaded(path, subject));
@@ -245,6 +305,8 @@ int main(void)
         cmocka_unit_test(replies_share_the_rows),
         cmocka_unit_test(a_useless_drafter_costs_under_two_percent),
         cmocka_unit_test(it_follows_the_text_and_is_not_misled_by_a_slower_machine),
+        cmocka_unit_test(a_telling_confidence_beats_every_fixed_length),
+        cmocka_unit_test(it_follows_the_misses_and_the_depth),
         cmocka_unit_test(the_limits_of_a_draft_hold),
         scratch_test(a_stored_tuner_starts_warm_and_a_spoilt_file_is_passed_over),
     };

@@ -465,6 +465,32 @@ static void extreme_settings_still_choose(void **unused)
     }
 }
 
+/* A draw changes when its winner's logit falls by more than the lead, and not before. */
+static void a_foreseen_draw_knows_its_lead(void **unused)
+{
+    (void)unused;
+    begin(SMALL);
+    fill_history();
+    use_defaults();
+    t.settings.top_p = 1;
+    t.settings.min_p = 0;
+    t.settings.seed = 1;
+    sampler *s = open_sampler((sampler_setup){0});
+    for (int ahead = 0; ahead < 200; ahead++) {
+        candidate best[8];
+        for (int i = 0; i < 8; i++)
+            best[i] = (candidate){.id = 1 + 7 * i, .logit = -0.3f * (float)i};
+        sampler_question q = {&(row_logits){best, 8}, .memory = sampler_first_memory(s)};
+        foresight seen = sampler_foresee(s, &q, ahead, t.scratch);
+        best[seen.place].logit -= t.settings.temperature * (seen.lead - 0.001f);
+        assert_int_equal(sampler_foresee(s, &q, ahead, t.scratch).place, seen.place);
+        best[seen.place].logit -= t.settings.temperature * 0.002f;
+        assert_true(seen.lead > 5 || sampler_foresee(s, &q, ahead, t.scratch).place != seen.place);
+    }
+    sampler_close(s);
+    end();
+}
+
 static void expect_failure(int candidates, hearth_status status, const char *message)
 {
     error err;
@@ -538,6 +564,7 @@ int main(void)
         cmocka_unit_test(the_models_own_chances_ignore_the_samplers),
         cmocka_unit_test(samplers_answer_to_the_names_that_clients_send),
         cmocka_unit_test(extreme_settings_still_choose),
+        cmocka_unit_test(a_foreseen_draw_knows_its_lead),
         cmocka_unit_test(logits_that_leave_no_choice_are_errors),
         cmocka_unit_test(a_wrong_setting_is_named),
     };
