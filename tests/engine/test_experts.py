@@ -128,6 +128,7 @@ def check_conversations(hearth_bin, path, device: str, flags: tuple, is_exact: b
     [(model, CPU_BUDGETS[0]) for model in MODELS] + list(zip(MODELS * 2, GPU_BUDGETS[1:5], strict=False)),
     ids=str,
 )
+@pytest.mark.slow
 def test_conversations_go_as_in_a_resident_run_while_experts_move(hearth_bin, synth, devices_for, model, budget):
     for device in devices_for(budget in GPU_BUDGETS):
         flags = budget_flags(model, budget)

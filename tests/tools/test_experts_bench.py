@@ -63,6 +63,7 @@ def cgroup():
         pytest.skip(f"needs a control group for memory: {error}")
 
 
+@pytest.mark.slow
 def test_the_engines_get_the_same_video_memory_file_and_tokens(experts, tmp_path):
     done, log = experts("--parts", "decode,prompt")
     assert done.returncode == 0, done.stderr
@@ -77,6 +78,7 @@ def test_the_engines_get_the_same_video_memory_file_and_tokens(experts, tmp_path
     assert (tmp_path / "tiny-qwen35moe.gguf").read_bytes() == (tmp_path / "default").read_bytes()
 
 
+@pytest.mark.slow
 def test_an_engine_that_stalls_loses_no_result(experts, cgroup):
     flags = ("--parts", "disk", "--routings", "topics", "--timeout", "2", "--peer-flags=--stall-after 2")
     done, log = experts(*flags, *cgroup)

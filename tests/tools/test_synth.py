@@ -95,6 +95,7 @@ def test_a_rerouted_file_is_the_one_that_would_have_been_written(tmp_path):
     assert not reroute(build("tiny-qwen35moe"), tmp_path / "changed")
 
 
+@pytest.mark.slow
 def test_a_small_cache_hits_more_while_the_tokens_keep_to_their_topics(hearth, tmp_path):
     model, tokens = tmp_path / "model.gguf", tmp_path / "tokens"
     subprocess.run(
