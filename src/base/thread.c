@@ -93,6 +93,11 @@ void monitor_wake_all(monitor *m)
     pthread_cond_broadcast(&m->changed);
 }
 
+void monitor_wake_one(monitor *m)
+{
+    pthread_cond_signal(&m->changed);
+}
+
 void monitor_wait(monitor *m, int64_t timeout_us)
 {
     if (timeout_us < 0) {

@@ -23,6 +23,7 @@ void monitor_close(monitor *m);
 void monitor_lock(monitor *m);
 void monitor_unlock(monitor *m);
 void monitor_wake_all(monitor *m);
+void monitor_wake_one(monitor *m);
 
 /* With the lock held. May return early, so test the condition in a loop. A negative time means no limit. */
 void monitor_wait(monitor *m, int64_t timeout_us);

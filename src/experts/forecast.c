@@ -5,7 +5,7 @@
 #include <math.h>
 
 /* In runs, the time in which a use loses all but 1/e of its say. */
-static const float lifetimes[SIGNS] = {6, 48, 1024, 256};
+static const float lifetimes[SIGNS] = {3, 48, 1024, 256};
 static const float first_weights[FORECAST_TERMS] = {0.15f, 0.45f, 0.3f, 0.2f, 0};
 
 enum {

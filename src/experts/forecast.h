@@ -10,7 +10,7 @@
 #include <stdatomic.h>
 
 enum { SIGN_SHORT, SIGN_MIDDLE, SIGN_LONG, SIGN_PROMPT, SIGNS };
-enum { FORECAST_RUNS = 16, FORECAST_SAMPLES = 16, FORECAST_TERMS = SIGNS + 1 };
+enum { FORECAST_RUNS = 8, FORECAST_SAMPLES = 16, FORECAST_TERMS = SIGNS + 1 };
 
 /* The past fades because later uses count for more, so that a run only touches the experts that it uses. */
 typedef struct expert_past {

@@ -147,6 +147,7 @@ static void take_over(expert_tiers *t, int at, int id)
 {
     lose_frame(&t->experts[t->host.shelf.places[at].id]);
     t->host.shelf.places[at].id = id;
+    t->host.shelf.places[at].in_use = false;
     t->experts[id].frame = at;
 }
 
@@ -311,6 +312,7 @@ bool host_hold(expert_tiers *t, int id)
     e->was_absent |= e->frame_state == FRAME_READING;
     e->held = true;
     t->host.holds++;
+    t->host.shelf.places[e->frame].in_use = !t->wide;
     host_lock(t, id);
     return true;
 }
@@ -375,5 +377,7 @@ void host_end(expert_tiers *t)
         host_drop(t, id);
         expert_state *e = &t->experts[id];
         e->listed = e->was_absent = e->was_cpu = false;
+        if (e->frame != NOWHERE)
+            t->host.shelf.places[e->frame].in_use = false;
     }
 }

@@ -26,14 +26,20 @@ static void wake(mover *m)
     monitor_unlock(m->changed);
 }
 
+static bool is_idle(mover *m)
+{
+    return atomic_load(&m->added) == atomic_load(&m->ended);
+}
+
 /* False when it is time to close. */
 static bool await_move(mover *m)
 {
     monitor_lock(m->changed);
-    monitor_wake_all(m->changed); /* for mover_wait */
+    if (is_idle(m))
+        monitor_wake_all(m->changed); /* for mover_wait */
     for (int naps = 0;; naps++) {
         atomic_store(&m->asleep, naps >= NAPS_BEFORE_SLEEP);
-        if (atomic_load(&m->closing) || atomic_load(&m->added) != atomic_load(&m->ended))
+        if (atomic_load(&m->closing) || !is_idle(m))
             break;
         monitor_wait(m->changed, naps >= NAPS_BEFORE_SLEEP ? -1 : NAP_US);
     }
@@ -107,7 +113,7 @@ bool mover_wait(mover *m, int64_t patience_us)
     int64_t deadline_us = clock_us() + patience_us;
     monitor_lock(m->changed);
     monitor_wake_all(m->changed);
-    for (int64_t left_us; m->returned == atomic_load(&m->ended) && (left_us = deadline_us - clock_us()) > 0;)
+    for (int64_t left_us; !is_idle(m) && (left_us = deadline_us - clock_us()) > 0;)
         monitor_wait(m->changed, left_us);
     monitor_unlock(m->changed);
     return m->returned != atomic_load(&m->ended);

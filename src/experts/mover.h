@@ -26,5 +26,5 @@ bool mover_finished(mover *m, move *job); /* the oldest, if it has ended */
 /* How many were added and have not been returned. */
 int mover_pending(const mover *m);
 
-/* Sleeps until the oldest has ended. False after `patience_us`. */
+/* Sleeps until all have ended, or for `patience_us`. False if not even the oldest has. */
 bool mover_wait(mover *m, int64_t patience_us);

@@ -93,7 +93,10 @@ static void read_piece(reader *r, read_request *request)
     r->under_way[urgent]++;
     if (piece.file && !r->file_reads++)
         r->file_since_us = clock_us();
+    bool more = next_request(r) != NULL;
     monitor_unlock(r->work);
+    for (int i = 0; more && i < 2; i++) /* threads wake each other, so that the caller pays for only one */
+        monitor_wake_one(r->work);
 
     int code = 0;
     if (piece.file)
@@ -103,8 +106,7 @@ static void read_piece(reader *r, read_request *request)
 
     monitor_lock(r->work);
     r->pieces_ended++;
-    if (!--r->under_way[urgent] && urgent && r->queues[false].first)
-        monitor_wake_all(r->work);
+    r->under_way[urgent]--;
     if (piece.file) {
         int64_t now_us = clock_us();
         r->file_us += (uint64_t)(now_us - r->file_since_us);
@@ -176,11 +178,11 @@ void reader_clear(reader *r)
 void reader_start(reader *r, read_request *request, bool urgent)
 {
     monitor_lock(r->work);
-    bool was_empty = !r->queues[urgent].first; /* else every thread that may serve it is awake */
+    bool was_empty = !r->queues[urgent].first;
     enqueue(r, request, urgent);
     monitor_unlock(r->work);
     if (was_empty)
-        monitor_wake_all(r->work);
+        monitor_wake_one(r->work);
 }
 
 void reader_hurry(reader *r, read_request *request)
@@ -189,7 +191,7 @@ void reader_hurry(reader *r, read_request *request)
     if (!request->urgent && request->part < EXPERT_PARTS) {
         dequeue(r, request);
         enqueue(r, request, true);
-        monitor_wake_all(r->work);
+        monitor_wake_one(r->work);
     }
     monitor_unlock(r->work);
 }

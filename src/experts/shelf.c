@@ -44,6 +44,7 @@ void shelf_vacate(shelf *s, int at)
 {
     int c = s->places[at].size_class;
     s->places[at].id = NOBODY;
+    s->places[at].in_use = false;
     s->vacant[s->first[c] + s->vacant_count[c]++] = at;
 }
 
@@ -66,7 +67,7 @@ int shelf_coldest(shelf *s, int size_class, const forecast *f)
     for (int seen = 0, tried = 0; seen < SAMPLE && tried < fitting; tried++, at = at + 1 < s->count ? at + 1 : first) {
         if (s->places[at].id == NOBODY || s->places[at].locks)
             continue;
-        float uses = forecast_uses(f, s->places[at].id);
+        float uses = forecast_uses(f, s->places[at].id) + (s->places[at].in_use ? FORECAST_RUNS : 0);
         coldest = uses < least ? at : coldest;
         least = MIN(uses, least);
         seen++;

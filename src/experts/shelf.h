@@ -8,7 +8,8 @@ enum { NOWHERE = -1, NOBODY = -1 };
 typedef struct place {
     int32_t id; /* or NOBODY */
     uint16_t size_class;
-    uint16_t locks; /* with any, it stays as it is */
+    uint8_t locks; /* with any, it stays as it is */
+    bool in_use;   /* by this run, which the forecast may not know yet */
 } place;
 
 typedef struct shelf {

@@ -4,6 +4,7 @@
 #include "backend/cpu/cpu.h"
 #include "backend/reference/reference.h"
 #include "experts/toy.h"
+#include "plan/builder.h"
 #include "support/unit.h"
 
 enum { MOST_ROWS = 300, RUNS = 24 };
@@ -115,6 +116,56 @@ static void a_read_error_fails_one_run(void **state)
     toy_free(&model);
 }
 
+/* A step with nothing but its routed experts is what a job asks for. */
+static void a_job_gives_the_bits_of_its_step(void **state)
+{
+    (void)state;
+    enum { EXPERTS = 12, USED = 3 };
+    toy model;
+    toy_make(&model, (toy_shape){2, EXPERTS, USED});
+    const experts_step *whole = model.layers[1];
+    plan_builder *b = plan_begin(&model.memory, NULL);
+    experts_step bare = {
+        .in = plan_input(b, TOY_WIDTH), .norm = whole->norm, .routed = whole->routed, .glu = whole->glu};
+    bare.routes =
+        plan_route(b, &(route_step){.in = bare.in, .router = model.plan->steps[1].route.router, .used = USED});
+    bare.routed.down_bias = NULL;
+    plan_output(b, plan_experts(b, &bare));
+    plan_output(b, bare.routes);
+    model.plan = plan_finish(b);
+    assert_non_null(model.plan);
+    rig r;
+    rig_open(&r, &model, 0);
+
+    expert_address addresses[EXPERTS];
+    for (int i = 0; i < EXPERTS * EXPERT_PARTS; i++)
+        addresses[i / EXPERT_PARTS].parts[i % EXPERT_PARTS] = toy_part(&model, 1, i / EXPERT_PARTS, i % EXPERT_PARTS);
+    uint64_t seed = 1;
+    for (int rows = 1; rows <= MOST_JOB_ROWS; rows += 5) {
+        float in[MOST_JOB_ROWS][TOY_WIDTH], routes[MOST_JOB_ROWS][2 * USED], got[MOST_JOB_ROWS][TOY_WIDTH];
+        quant_random(QUANT_F32, in, sizeof in / sizeof(float), 1, &seed);
+        results expected;
+        batch work = {(row[MOST_JOB_ROWS]){0}, rows, &(span){0, rows}, 1, .inputs = {*in}};
+        assert_true(r.cpu->run(r.compiled, &work, &expected, NULL));
+        memcpy(routes, expected.outputs[1], (size_t)rows * sizeof routes[0]);
+        expert_job job = {whole, rows, *in, *routes, addresses, *got};
+        assert_true(r.cpu->mix_experts(r.cpu, &job, NULL));
+        assert_memory_equal(got, expected.outputs[0], (size_t)rows * sizeof got[0]);
+
+        float weightless[TOY_WIDTH];
+        routes[0][USED + 1] = 0;
+        assert_true(r.cpu->mix_experts(r.cpu, &job, NULL));
+        memcpy(weightless, got[0], sizeof weightless);
+        routes[0][1] = -1;
+        routes[0][USED + 1] = 1;
+        assert_true(r.cpu->mix_experts(r.cpu, &job, NULL));
+        assert_memory_equal(got[0], weightless, sizeof weightless);
+        assert_true(got[0][0] > 0 || got[0][0] < 0);
+    }
+    rig_close(&r);
+    toy_free(&model);
+}
+
 static void the_reference_refuses_tiers(void **state)
 {
     (void)state;
@@ -135,6 +186,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scratch_test(every_budget_gives_the_bits_of_a_resident_run),
         scratch_test(a_read_error_fails_one_run),
+        scratch_test(a_job_gives_the_bits_of_its_step),
         scratch_test(the_reference_refuses_tiers),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
