@@ -6,11 +6,12 @@
 
 Each setting has a server of its own, and all are loaded at once; flags after `--` go to each of Hearth's. They start
 cold and take turns. In a round they get the same seed, so they must write the same text: if not, the status is 1.
-A ratio is the median over the rounds, with the least and the greatest in brackets.
+A ratio is the median over the rounds, with its 95 % interval in brackets (under ten rounds, the whole range).
 """
 
 import argparse
 import json
+import random
 import shlex
 import shutil
 import socket
@@ -28,7 +29,7 @@ sys.path.insert(0, str(ROOT))
 from bench.conversation import BenchError, post, running  # noqa: E402
 from bench.draft_texts import TEXTS, Text  # noqa: E402
 
-NONE, SMART, USELESS, OURS, PEER = "no drafts", "smart", "useless", "Hearth", "llama.cpp"
+NONE, CONTROL, SMART, USELESS, OURS, PEER = "no drafts", "control", "smart", "useless", "Hearth", "llama.cpp"
 SHARED_FLAGS = ["-c", "2048", "-np", "1"]
 REPORT_VERSION = 1
 
@@ -89,6 +90,7 @@ def hearth(o: argparse.Namespace, *flags: str) -> list[str]:
 def speed_commands(o: argparse.Namespace, folder: Path) -> dict[str, list[str]]:
     types = ["--spec-type", o.spec_type] if o.spec_type else []
     commands = {NONE: hearth(o, "-m", str(o.model), "--spec-type", "none")}
+    commands |= {CONTROL: commands[NONE]} if o.control else {}
     commands |= {f"fixed {n}": hearth(o, *drafter_flags(o), *types, *fixed(n)) for n in o.lengths}
     commands[SMART] = hearth(o, *drafter_flags(o), *types)
     if o.useless and o.draft:
@@ -114,14 +116,14 @@ def free_port() -> int:
 def measure(commands: dict[str, list[str]], o: argparse.Namespace) -> Results:
     results: Results = {name: defaultdict(list) for name in o.texts}
     with ExitStack() as servers:
-        urls = []
+        urls, order = [], random.Random(0)
         for setting, command in commands.items():
             port = free_port()
             urls.append((setting, f"http://127.0.0.1:{port}"))
             servers.enter_context(running([*command, "--host", "127.0.0.1", "--port", str(port)], urls[-1][1]))
         for seed in range(1, o.rounds + 1):
             for name in o.texts:
-                for setting, url in urls if seed % 2 else reversed(urls):
+                for setting, url in order.sample(urls, len(urls)):
                     results[name][setting].append(ask(url, TEXTS[name], seed, o))
     return results
 
@@ -136,7 +138,10 @@ def ratios(replies: list[Reply], others: list[Reply]) -> list[float]:
 
 
 def spread(values: list[float]) -> str:
-    return f"{statistics.median(values):.2f} ({min(values):.2f}-{max(values):.2f})"
+    """The median, and the two values that hold the true one between them 19 times in 20."""
+    ordered = sorted(values)
+    outer = max(round(len(values) / 2 - 0.98 * len(values) ** 0.5) - 1, 0)
+    return f"{statistics.median(values):.2f} ({ordered[outer]:.2f}-{ordered[-1 - outer]:.2f})"
 
 
 def acceptance(replies: list[Reply]) -> str:
@@ -149,7 +154,9 @@ def speed_row(replies: dict[str, list[Reply]]) -> dict[str, str]:
     gains = {s: statistics.median(ratios(r, plain)) for s, r in replies.items() if s.startswith("fixed")}
     row = {f"{NONE}, t/s": f"{statistics.median(r.speed for r in plain):.1f}"}
     row |= {setting: f"{gain:.2f}" for setting, gain in gains.items()}
-    row |= {setting: spread(ratios(replies[setting], plain)) for setting in (SMART, USELESS) if setting in replies}
+    row |= {
+        setting: spread(ratios(replies[setting], plain)) for setting in (SMART, USELESS, CONTROL) if setting in replies
+    }
     if gains:
         row["smart to best fixed"] = spread(ratios(replies[SMART], replies[max(gains, key=gains.__getitem__)]))
     return row | {"smart accepts": acceptance(replies[SMART])}
@@ -199,6 +206,7 @@ def main() -> int:
     add("--spec-type", help="the drafters (Hearth's default)")
     add("--lengths", type=lengths, default="1,2,3,7,15", help="the fixed ones; may be empty (%(default)s)")
     add("--useless", action="store_true", help="also with a spoilt copy of the draft model, or of the MTP block")
+    add("--control", action="store_true", help="also without drafts a second time, which shows the noise")
     add("--texts", type=lambda listed: listed.split(","), default=",".join(TEXTS), help="(%(default)s)")
     add("--temperature", type=float, default=0.8, help="the rewrite is always greedy (%(default)s)")
     add("-n", "--tokens", type=int, default=256, help="in a reply (%(default)s)")

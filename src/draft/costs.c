@@ -16,6 +16,7 @@ enum {
  * slow CPU. An expert is some 1/300 of what a step reads, and a miss reads it about ten times as slowly. */
 static const double ROW = 0.1, ROW_DOUBT = 0.2, BEND_DOUBT = 0.12, PRICE = 0.03, PRICE_DOUBT = 0.04;
 static const double SHARING = 0.15, MOST_SHARING = 0.7, SHARING_GAIN = 0.015;
+static const double DRAFT_ROW = 0.05; /* of the drafter's short run */
 static const estimate FIRST_NOISE = {0.15f, 4};
 
 /* The rest suit the machines of tests/draft/test_tuner.c. */
@@ -127,7 +128,9 @@ static double hopeful_run(estimate e)
 double costs_of_drafting(const costs *c, int steps, int backlog_rows)
 {
     const cost_curve *curve = curve_in_use(c);
-    return (steps * hopeful_run(curve->draft_step) + backlog_rows * hopeful_run(curve->draft_row)) / plain_cost(c);
+    double step = hopeful_run(curve->draft_step);
+    double row = curve->draft_row.weight > 0 ? hopeful_run(curve->draft_row) : DRAFT_ROW * step;
+    return (steps * step + backlog_rows * row) / plain_cost(c);
 }
 
 /* ---- Learning ---- */

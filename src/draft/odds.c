@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-enum { PRIOR_WEIGHT = 3, MOST_WEIGHT = 128, MOST_POSITION_WEIGHT = 48 /* trials are rare */ };
+enum { PRIOR_WEIGHT = 3, MOST_WEIGHT = 128, MOST_POSITION_WEIGHT = 64, HALF_LIFE = 400 /* in rounds */ };
 
 static const int least_matches[MATCH_GROUPS] = {1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32};
 
@@ -56,6 +56,12 @@ void odds_learn_token(odds *o, int position, float confidence, bool was_right)
 {
     estimate_add(&o->by_confidence[position_group(position)][confidence_group(confidence)], was_right, MOST_WEIGHT);
     estimate_add(&o->by_position[position_group(position)], was_right, MOST_POSITION_WEIGHT);
+}
+
+void odds_age(odds *o)
+{
+    for (estimate *e = o->by_position; e < o->by_position + POSITION_GROUPS; e++)
+        e->weight -= (e->weight - PRIOR_WEIGHT) * logf(2) / HALF_LIFE;
 }
 
 /* The allowance is a standard error. */

@@ -22,5 +22,8 @@ void odds_learn_match(odds *o, int match, bool was_right);
 float odds_of_token(const odds *o, int position, float confidence);
 void odds_learn_token(odds *o, int position, float confidence, bool was_right);
 
+/* Once a round. Trials are rare while the model does not pay, so what they showed must not count for long. */
+void odds_age(odds *o);
+
 /* Of one that the model has yet to draft. Errs upwards while little is known. */
 float odds_ahead(const odds *o, int position);

@@ -10,7 +10,7 @@ enum {
     MOST_CREDIT = 100,
 };
 
-static const float CREDIT_PER_ROUND = 0.008f;
+static const float CREDIT_PER_ROUND = 0.005f;
 
 void tuner_start(tuner *t, tuner_settings settings)
 {
@@ -173,5 +173,6 @@ void tuner_learn_step(tuner *t, step_timing step)
     if (t->settings.is_fixed)
         return;
     costs_learn_step(&t->costs, step);
+    odds_age(&t->odds);
     t->credit = MIN(t->credit + CREDIT_PER_ROUND, MOST_CREDIT);
 }

@@ -19,6 +19,7 @@ struct drafting {
     int unsaved_rounds;
     task *const *tasks; /* of the round in progress */
     int count;
+    uint64_t misses_before; /* its step */
     offer offers[MAX_DRAFT];
     ngram_index indexes[]; /* for each sequence */
 };
@@ -107,6 +108,14 @@ static draft_run extend(void *context)
                           : draft_block_extend(&d->setup.block, &d->chooser, d->tasks, d->offers, d->count);
 }
 
+static uint64_t all_misses(const drafting *d)
+{
+    uint64_t misses = 0;
+    for (int i = 0; i < MAX_STAGES; i++)
+        misses += d->setup.tiers[i] ? tiers_misses(d->setup.tiers[i]) : 0;
+    return misses;
+}
+
 const offer *drafting_propose(drafting *d, task *const *tasks, int count, int spare_pages)
 {
     if (count >= d->setup.rows)
@@ -122,12 +131,13 @@ const offer *drafting_propose(drafting *d, task *const *tasks, int count, int sp
     tuner_plan(&d->tuner, &round);
     if (d->setup.block.steps)
         draft_block_withdraw(&d->setup.block, tasks, count);
+    d->misses_before = all_misses(d);
     return d->offers;
 }
 
 void drafting_time(drafting *d, int rows, double us)
 {
-    tuner_learn_step(&d->tuner, (step_timing){rows, 0, us});
+    tuner_learn_step(&d->tuner, (step_timing){rows, (int)(all_misses(d) - d->misses_before), us});
     if (++d->unsaved_rounds == ROUNDS_BETWEEN_SAVES)
         save(d);
 }

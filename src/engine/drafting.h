@@ -9,9 +9,10 @@ typedef struct drafting drafting;
 typedef struct drafting_setup {
     tuner_settings lengths;
     bool uses_ngrams;
-    draft_model *model;      /* borrowed, or NULL */
-    draft_block block;       /* only without a model */
-    float least_probability; /* as in a draft_chooser */
+    draft_model *model;         /* borrowed, or NULL */
+    draft_block block;          /* only without a model */
+    float least_probability;    /* as in a draft_chooser */
+    expert_tiers *const *tiers; /* borrowed: MAX_STAGES of them, NULL for a stage without */
     int vocabulary, context, sequences;
     int rows;            /* the most in a step with drafts */
     const char *store;   /* borrowed, or NULL */

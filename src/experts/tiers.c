@@ -267,6 +267,11 @@ tier_counts tiers_count(expert_tiers *t)
     return counts;
 }
 
+uint64_t tiers_misses(expert_tiers *t)
+{
+    return t->counts.uses[TIER_FILE] + (t->options.cpu ? t->counts.uses[TIER_HOST] : 0);
+}
+
 void tiers_map(expert_tiers *t, int layer, uint8_t *tier, float *heat)
 {
     const expert_layer *l = &t->layout.layers[layer];

@@ -46,8 +46,11 @@ typedef struct tier_counts {
     uint64_t room_bytes[TIER_COUNT]; /* now */
 } tier_counts;
 
-/* Any thread may call these two. */
+/* Any thread may call these three. */
 tier_counts tiers_count(expert_tiers *t);
+
+/* Of the uses, those below the fastest tier that there is. Quick enough for every run. */
+uint64_t tiers_misses(expert_tiers *t);
 
 /* For each expert of a layer: its fastest tier, and how much it has been used of late, from 0 to 1. */
 void tiers_map(expert_tiers *t, int layer, uint8_t *tier, float *heat);

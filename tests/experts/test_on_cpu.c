@@ -87,6 +87,7 @@ static void every_budget_gives_the_bits_of_a_resident_run(void **state)
         tier_counts counts = tiers_count(tiered.tiers);
         assert_true(counts.room_bytes[TIER_HOST] <= budget && counts.uses[TIER_HOST] > 0);
         assert_int_equal(counts.uses[TIER_FILE] == 0, quarters == 4);
+        assert_int_equal(tiers_misses(tiered.tiers), counts.uses[TIER_FILE]);
         assert_int_equal(counts.uses[TIER_DEVICE] + counts.link_bytes, 0);
         rig_close(&tiered);
     }
