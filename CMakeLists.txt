@@ -4,6 +4,7 @@ project(hearth VERSION 0.1.0 LANGUAGES C)
 option(HEARTH_TESTS "Build the tests" ON)
 option(HEARTH_WERROR "Treat warnings as errors" OFF)
 option(HEARTH_CUDA "Build the CUDA backend" OFF)
+option(HEARTH_VULKAN "Build the Vulkan backend" OFF)
 option(HEARTH_GPU_EMULATOR "Test the GPU kernels on an emulator (x86-64; takes minutes)" OFF)
 set(HEARTH_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 

@@ -3,6 +3,7 @@ add_subdirectory(cpu)
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/gpu/CMakeLists.txt)
     add_subdirectory(gpu)
 endif()
+add_subdirectory(shader)
 
 hearth_module(backend hearth_reference hearth_cpu)
 file(GLOB selftest_sources CONFIGURE_DEPENDS selftest/*.c)

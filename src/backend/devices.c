@@ -29,6 +29,13 @@ static const family families[] = {
         .hardware = "an NVIDIA GPU",
         .driver_paths = {"/dev/nvidiactl", "/proc/driver/nvidia/gpus", "/usr/lib/wsl/lib/libcuda.so.1"},
     },
+    {
+        .prefix = "Vulkan",
+        .module = "libhearth-vulkan.so",
+        .build_option = "HEARTH_VULKAN",
+        .hardware = "a Radeon",
+        .driver_paths = {"/sys/module/amdgpu/drivers"},
+    },
     {.prefix = "CPU", .kind = &cpu_backend_kind},
     {.prefix = "reference", .kind = &reference_backend_kind},
 };
@@ -154,7 +161,7 @@ static backend *open_best(const backend_options *options, error *err)
     for (size_t i = 0; !families[i].kind; i++) {
         survey found;
         survey_family(&families[i], &found);
-        if (found.count)
+        if (found.count && !found.devices[0].is_software)
             return found.kind->open(options, err);
         notice_unused_hardware(&families[i], &found);
     }

@@ -92,6 +92,20 @@ static bool read_to_end(int file, const char *path, size_t limit_bytes, bytes *c
     }
 }
 
+char *file_cache_folder(const char *name, error *err)
+{
+    const char *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    bool has_caches = caches && *caches == '/';
+    if (!has_caches && !(home && *home)) {
+        error_set(err, HEARTH_IO, "HOME is not set");
+        return NULL;
+    }
+    char *all = has_caches ? file_join(caches, "hearth", err) : file_join(home, ".cache/hearth", err);
+    char *path = all ? file_join(all, name, err) : NULL;
+    free(all);
+    return path;
+}
+
 bool file_read(const char *path, size_t limit_bytes, bytes *content, error *err)
 {
     int file = open(path, O_RDONLY | O_CLOEXEC);

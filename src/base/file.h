@@ -18,6 +18,9 @@ bool file_make_folders(const char *path, error *err);
 /* "FOLDER/NAME", from malloc; or NULL. */
 char *file_join(const char *folder, const char *name, error *err);
 
+/* The folder "hearth/NAME" among the user's caches, from malloc; or NULL. It may not exist yet. */
+char *file_cache_folder(const char *name, error *err);
+
 /* Appends a whole file or pipe to `content`, whose data is then never NULL. Refuses more than `limit_bytes`. */
 bool file_read(const char *path, size_t limit_bytes, bytes *content, error *err);
 

@@ -128,15 +128,13 @@ bool choose_cache_folder(settings *s, error *err)
     }
     if (o->cache_folder)
         return *o->cache_folder || FAIL(err, HEARTH_INVALID, "--cache-dir: the path is empty");
-    const char *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-    bool has_caches = caches && *caches == '/';
-    if (!has_caches && !(home && *home)) {
-        log_line(LOG_NOTICE, "conversations are not kept on disk, since HOME is not set; --cache-dir names a folder");
+    error why;
+    char *path = file_cache_folder("conversations", &why);
+    if (!path) {
+        log_line(LOG_NOTICE, "conversations are not kept on disk, since %s; --cache-dir names a folder", why.message);
         return true;
     }
-    char *path = has_caches ? file_join(caches, "hearth/conversations", err)
-                            : file_join(home, ".cache/hearth/conversations", err);
-    o->cache_folder = path ? arena_text(&s->memory, path, strlen(path)) : NULL;
+    o->cache_folder = arena_text(&s->memory, path, strlen(path));
     free(path);
     return o->cache_folder || FAIL_NO_MEMORY(err);
 }

@@ -11,7 +11,8 @@ typedef struct device_info {
     char description[128];
     size_t total_bytes, free_bytes;
     bool is_gpu;
-    bool shares_ram; /* a GPU whose memory is the host's */
+    bool shares_ram;  /* a GPU whose memory is the host's */
+    bool is_software; /* a GPU that the CPU emulates: never picked by default */
 } device_info;
 
 typedef struct backend_options {

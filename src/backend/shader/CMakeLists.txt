@@ -1,0 +1,73 @@
+# The Vulkan module. It needs Vulkan's headers and glslc to build, and finds the loader when it runs.
+if(NOT HEARTH_VULKAN)
+    return()
+endif()
+find_path(HEARTH_VULKAN_HEADERS vulkan/vulkan_core.h HINTS $ENV{VULKAN_SDK}/include REQUIRED)
+find_program(HEARTH_GLSLC glslc HINTS $ENV{VULKAN_SDK}/bin REQUIRED)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+set(glslc ${HEARTH_GLSLC} --target-env=vulkan1.2 -I ${CMAKE_CURRENT_SOURCE_DIR}/shaders)
+
+# In the order of shader_feature. An old glslc lacks some.
+set(built_features 0)
+set(bit 1)
+foreach(feature subgroups dot half matrix)
+    string(TOUPPER HAS_${feature} macro)
+    file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/probe.comp "#version 450\n#include \"common.glsl\"\nvoid main() {}\n")
+    execute_process(COMMAND ${glslc} -D${macro} probe.comp -o probe.spv WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}
+        RESULT_VARIABLE failed OUTPUT_QUIET ERROR_QUIET)
+    if(failed)
+        message(NOTICE "${HEARTH_GLSLC} is too old for the feature \"${feature}\": the faster shaders that need it "
+            "are left out. -DHEARTH_GLSLC=PATH names a newer one.")
+    else()
+        set(bit_of_${feature} ${bit})
+        math(EXPR built_features "${built_features} | ${bit}")
+    endif()
+    math(EXPR bit "${bit} * 2")
+endforeach()
+
+# Each shader is compiled once for each set of features on its "// builds:" line. Drivers optimize them; glslc's
+# optimizer would only inline every function, before the constants that remove most of them are known.
+file(GLOB shaders CONFIGURE_DEPENDS shaders/*.comp)
+file(GLOB includes CONFIGURE_DEPENDS shaders/*.glsl shaders/*.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${shaders})
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/spirv)
+set(binaries)
+foreach(shader ${shaders})
+    get_filename_component(name ${shader} NAME_WE)
+    file(STRINGS ${shader} builds REGEX "^// builds: " LIMIT_COUNT 1)
+    string(REPLACE "// builds: " "" builds "${builds}")
+    string(REPLACE " " ";" builds "${builds}")
+    foreach(build ${builds})
+        string(REPLACE "+" ";" features ${build})
+        list(REMOVE_ITEM features plain)
+        set(macros)
+        set(bits 0)
+        set(can_build TRUE)
+        foreach(feature ${features})
+            string(TOUPPER -DHAS_${feature} macro)
+            list(APPEND macros ${macro})
+            if(bit_of_${feature})
+                math(EXPR bits "${bits} | ${bit_of_${feature}}")
+            else()
+                set(can_build FALSE)
+            endif()
+        endforeach()
+        if(can_build)
+            set(binary ${CMAKE_CURRENT_BINARY_DIR}/spirv/${name}.${bits}.spv)
+            add_custom_command(OUTPUT ${binary} DEPENDS ${shader} ${includes} VERBATIM
+                COMMAND ${glslc} ${macros} ${shader} -o ${binary} COMMENT "Compiling the shader ${name} (${build})")
+            list(APPEND binaries ${binary})
+        endif()
+    endforeach()
+endforeach()
+
+set(table ${CMAKE_CURRENT_BINARY_DIR}/shaders.c)
+add_custom_command(OUTPUT ${table} DEPENDS ${binaries} embed.cmake COMMENT "Embedding the shaders" VERBATIM
+    COMMAND ${CMAKE_COMMAND} -DOUTPUT=${table} "-DFILES=${binaries}" -P ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c vulkan/*.c)
+add_library(hearth-vulkan MODULE ${sources} ${table})
+target_include_directories(hearth-vulkan SYSTEM PRIVATE ${HEARTH_VULKAN_HEADERS})
+target_compile_definitions(hearth-vulkan PRIVATE BUILT_FEATURES=${built_features}u
+    VULKAN_LOADER="$<IF:$<PLATFORM_ID:Windows>,vulkan-1.dll,libvulkan.so.1>")
+target_link_libraries(hearth-vulkan PRIVATE hearth_plan PkgConfig::XXHASH)

@@ -1,0 +1,22 @@
+/* The arguments of the shaders that steps.c and backend.c dispatch. C and GLSL. */
+
+struct copy_args {
+    int width, from_offset, from_pitch, to_pitch;
+};
+
+struct combine_args {
+    int a_offset, a_pitch, b_offset, b_pitch, out_pitch, width;
+    int piece;        /* the columns of one workgroup */
+    int a_run, b_run; /* the columns that a norm spans */
+    float a_epsilon, b_epsilon, scale;
+};
+
+struct pick_args {
+    int pitch, width;
+    int part; /* the columns of one workgroup */
+    int count;
+};
+
+struct sweep_args {
+    int group_loads;
+};

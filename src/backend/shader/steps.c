@@ -1,0 +1,163 @@
+/* A run from end to end, and the steps that need only one plain shader. */
+#include "backend/shader/program.h"
+
+#include "backend/shader/shaders/rows_args.h"
+
+static step_dispatch dispatch_embed, dispatch_combine, dispatch_gather;
+
+static const struct {
+    step_dispatch *dispatch;
+    step_check *check; /* NULL if it takes every shape */
+} kinds[STEP_KIND_COUNT] = {
+    [STEP_EMBED] = {dispatch_embed},
+    /* products */
+
+    [STEP_COMBINE] = {dispatch_combine},
+    [STEP_GATHER] = {dispatch_gather},
+    /* mixers */
+};
+
+/* A route and the experts step after it. */
+static step_dispatch *const dispatch_joined = NULL;
+
+extern const shader shader_copy, shader_combine, shader_pick;
+
+enum { ROW_THREADS = 256, PICK_PART = 4096 };
+
+bool steps_check(const device_traits *traits, const step *s, error *err)
+{
+    if (!kinds[s->kind].dispatch)
+        return FAIL(err, HEARTH_UNSUPPORTED, "this device has no shader for the step \"%s\"", step_name(s->kind));
+    return !kinds[s->kind].check || kinds[s->kind].check(traits, s, err);
+}
+
+void dispatch_copy(dispatcher *d, floats to, floats from, range chosen, int rows, int width)
+{
+    struct copy_args args = {width, from.offset, from.pitch, to.pitch};
+    if (rows)
+        DISPATCH(d, args, &shader_copy, .grid = {DIVIDE_UP(width, ROW_THREADS), rows}, .threads = ROW_THREADS,
+                 .constants = {chosen.bytes != 0}, .reads = {from.range, chosen}, .writes[2] = to.range);
+}
+
+static floats in_host_buffer(buffer *b, size_t at, int rows, int width)
+{
+    return (floats){{b, at, (size_t)rows * (size_t)width * sizeof(float)}, 0, width};
+}
+
+/* The host has decoded the lines, so a table takes no memory on the device. */
+static void dispatch_embed(dispatcher *d, const step *s)
+{
+    floats lines = in_host_buffer(d->program->message, d->recording->embedded_at, d->rows, s->out.width);
+    dispatch_copy(d, floats_of(d, s->out), lines, (range){0}, d->rows, s->out.width);
+    d->recording->embedded_at += embedded_bytes(s, d->rows);
+}
+
+static void dispatch_gather(dispatcher *d, const step *s)
+{
+    range wanted = range_part(program_range(d->program, d->program->head), d->recording->message.wanted_at,
+                              (size_t)d->rows * sizeof(int32_t));
+    dispatch_copy(d, floats_of(d, s->out), floats_of(d, s->gather.in), wanted, d->rows, s->out.width);
+}
+
+static int common_divisor(int a, int b)
+{
+    return b ? common_divisor(b, a % b) : a;
+}
+
+static void dispatch_combine(dispatcher *d, const step *s)
+{
+    const combine_step *c = &s->combine;
+    floats a = floats_of(d, c->a), b = floats_of(d, c->b), out = floats_of(d, s->out);
+    const weight *a_gain = c->a_norm.epsilon != 0 ? c->a_norm.gain : NULL;
+    const weight *b_gain = c->b_norm.epsilon != 0 ? c->b_norm.gain : NULL;
+    int a_run = a_gain ? a_gain->inputs : s->out.width, b_run = b_gain ? b_gain->inputs : s->out.width;
+    bool has_norm = c->a_norm.epsilon != 0 || c->b_norm.epsilon != 0;
+    struct combine_args args = {a.offset,
+                                a.pitch,
+                                b.offset,
+                                b.pitch,
+                                out.pitch,
+                                s->out.width,
+                                has_norm ? common_divisor(a_run, b_run) : ROW_THREADS,
+                                a_run,
+                                b_run,
+                                c->a_norm.epsilon,
+                                c->b_norm.epsilon,
+                                c->scale};
+    DISPATCH(d, args, &shader_combine, .grid = {DIVIDE_UP(args.width, args.piece), d->rows}, .threads = ROW_THREADS,
+             .constants = {c->b.id != 0, (c->a_norm.epsilon != 0) + (a_gain != NULL),
+                           (c->b_norm.epsilon != 0) + (b_gain != NULL), c->multiply, (int)c->glu},
+             .reads = {a.range, b.range, weight_range(d, a_gain), weight_range(d, b_gain)}, .writes[4] = out.range);
+}
+
+static void dispatch_pick(dispatcher *d, value output, int rows)
+{
+    floats logits = floats_of(d, output);
+    int width = d->shape.pick_among ? d->shape.pick_among : output.width, count = d->shape.pick;
+    int parts = DIVIDE_UP(width, PICK_PART);
+    size_t byte_count = (size_t)rows * (size_t)count * sizeof(candidate);
+    range reply = {d->program->reply, 0, byte_count};
+    range best = parts > 1 ? take_scratch(d, byte_count * (size_t)parts) : reply;
+    struct pick_args args = {logits.pitch, width, PICK_PART, count};
+    DISPATCH(d, args, &shader_pick, .grid = {parts, rows}, .threads = ROW_THREADS, .reads = {logits.range},
+             .writes[1] = best);
+    args = (struct pick_args){parts * count, parts * count, parts * count, count};
+    if (parts > 1)
+        DISPATCH(d, args, &shader_pick, .grid = {1, rows}, .threads = ROW_THREADS, .constants = {true}, .reads = {best},
+                 .writes[1] = reply);
+}
+
+static void read_message(dispatcher *d)
+{
+    const program *p = d->program;
+    const message_layout *m = &d->recording->message;
+    int words = (int)(m->head_bytes / sizeof(float));
+    dispatch_copy(d, (floats){program_range(p, p->head)}, in_host_buffer(p->message, 0, 1, words), (range){0}, 1,
+                  words);
+    for (int i = 0; i < program_input_count(p, d->shape.drafts); i++) {
+        value in = d->plan->inputs[i];
+        int rows = run_shape_rows(&d->shape, d->plan, in);
+        dispatch_copy(d, floats_of(d, in), in_host_buffer(p->message, m->inputs_at[i], rows, in.width), (range){0},
+                      rows, in.width);
+    }
+}
+
+static void write_reply(dispatcher *d)
+{
+    for (int i = 0; i < d->plan->output_count; i++) {
+        value out = d->plan->outputs[i];
+        int rows = run_shape_rows(&d->shape, d->plan, out);
+        if (!d->shape.pick)
+            dispatch_copy(d, in_host_buffer(d->program->reply, d->recording->message.outputs_at[i], rows, out.width),
+                          floats_of(d, out), (range){0}, rows, out.width);
+        else if (rows)
+            dispatch_pick(d, out, rows);
+    }
+}
+
+void steps_record(const program *p, const run_shape *shape, recording *r)
+{
+    step_range steps = plan_steps_run(p->plan, shape->drafts);
+    dispatcher d = {p->plan, &p->limits, &p->owner->traits, *shape, steps.first, .program = p, .recording = r};
+    r->message = layout_message(p, shape);
+    r->embedded_at = r->message.embedded_at;
+    segment_begin(&d, steps.first);
+    read_message(&d);
+    for (bool was_joined = false; d.step < steps.end; d.step++) {
+        const step *s = p->plan->steps + d.step;
+        bool joins = dispatch_joined && run_route_joins_next(p->plan, d.step);
+        d.rows = s->wanted_only ? shape->wanted : shape->rows;
+        r->scratch_used = 0;
+        if (d.step > steps.first)
+            segment_stamp(&d, d.step);
+        if (d.rows && was_joined)
+            dispatch_joined(&d, s - 1);
+        else if (d.rows && !joins)
+            kinds[s->kind].dispatch(&d, s);
+        was_joined = joins;
+    }
+    d.step--;
+    r->scratch_used = 0;
+    write_reply(&d);
+    segment_end(&d, steps.end);
+}

@@ -1,0 +1,90 @@
+/* The Vulkan calls that the layer makes, found at run time, and what its files share. */
+#pragma once
+
+#include "backend/shader/device.h"
+#include "base/bytes.h"
+#include "base/thread.h"
+
+#define VK_NO_PROTOTYPES
+#include <stdatomic.h>
+#include <vulkan/vulkan_core.h>
+
+/* clang-format off */
+#define VULKAN_CALLS(X) \
+    X(vkAllocateCommandBuffers) X(vkAllocateDescriptorSets) X(vkAllocateMemory) X(vkBeginCommandBuffer) \
+    X(vkBindBufferMemory) X(vkCmdBindDescriptorSets) X(vkCmdBindPipeline) X(vkCmdCopyBuffer) X(vkCmdDispatch) \
+    X(vkCmdFillBuffer) X(vkCmdPipelineBarrier) X(vkCmdPushConstants) X(vkCmdResetQueryPool) X(vkCmdWriteTimestamp) \
+    X(vkCreateBuffer) X(vkCreateCommandPool) X(vkCreateComputePipelines) X(vkCreateDescriptorPool) \
+    X(vkCreateDescriptorSetLayout) X(vkCreateDevice) X(vkCreateFence) X(vkCreatePipelineCache) \
+    X(vkCreatePipelineLayout) X(vkCreateQueryPool) X(vkCreateShaderModule) X(vkDestroyBuffer) X(vkDestroyCommandPool) \
+    X(vkDestroyDescriptorPool) X(vkDestroyDescriptorSetLayout) X(vkDestroyDevice) X(vkDestroyFence) \
+    X(vkDestroyPipeline) X(vkDestroyPipelineCache) X(vkDestroyPipelineLayout) X(vkDestroyQueryPool) \
+    X(vkDestroyShaderModule) X(vkDeviceWaitIdle) X(vkEndCommandBuffer) X(vkEnumerateDeviceExtensionProperties) \
+    X(vkEnumeratePhysicalDevices) X(vkFreeMemory) X(vkGetBufferMemoryRequirements) X(vkGetDeviceQueue) \
+    X(vkGetFenceStatus) X(vkGetPhysicalDeviceFeatures2) X(vkGetPhysicalDeviceMemoryProperties2) \
+    X(vkGetPhysicalDeviceProperties2) X(vkGetPhysicalDeviceQueueFamilyProperties) X(vkGetPipelineCacheData) \
+    X(vkGetQueryPoolResults) X(vkMapMemory) X(vkQueueSubmit) X(vkResetCommandPool) X(vkResetFences) \
+    X(vkUpdateDescriptorSets) X(vkWaitForFences)
+/* clang-format on */
+
+#define DECLARE_CALL(name) extern PFN_##name name;
+VULKAN_CALLS(DECLARE_CALL)
+extern PFN_vkGetMemoryHostPointerPropertiesEXT vkGetMemoryHostPointerPropertiesEXT;
+
+/* A physical device that can run the shaders. */
+typedef struct adapter {
+    VkPhysicalDevice handle;
+    VkPhysicalDeviceProperties properties;
+    device_traits traits; /* with every feature that it has */
+    uint32_t queue_family, stamp_bits;
+    bool has_budget, sizes_subgroups;
+} adapter;
+
+/* adapters.c. Any thread may call. */
+const adapter *adapter_at(int index);
+device_info adapter_describe(const adapter *a);
+VkResult adapter_open(const adapter *a, unsigned features, VkDevice *handle);
+
+typedef struct made_pipeline {
+    pipeline_key key;
+    VkPipeline handle;
+} made_pipeline;
+
+/* Ranges of a buffer that stand in for those that a dispatch leaves out. Each is written once between two barriers at
+ * most, as far as a checker can tell. */
+enum { SPARE_RANGES = 4096 };
+
+struct device {
+    const adapter *adapter;
+    VkDevice handle;
+    VkQueue queue;
+    VkPhysicalDeviceMemoryProperties memory;
+    VkDescriptorSetLayout set_layout;
+    VkPipelineLayout layout;
+    buffer *spare;
+
+    VkPipelineCache cache;
+    bytes pipelines;      /* of made_pipeline */
+    size_t stored_length; /* of those, when the cache was last written */
+    size_t stored_bytes;
+
+    monitor *lock; /* of the queue and the failure */
+    atomic_bool failed;
+    error failure;
+};
+
+struct buffer {
+    device *owner;
+    VkBuffer handle;
+    VkDeviceMemory memory;
+    uint8_t *data;
+};
+
+/* device.c. True if `result` is a success. The first fills `err`, and the second fails the device. */
+bool vulkan_check(VkResult result, const char *doing, error *err);
+bool device_check(device *d, VkResult result, const char *doing);
+
+/* pipelines.c */
+bool pipelines_open(device *d, error *err);
+void pipelines_close(device *d);
+VkPipeline pipeline_for(device *d, const pipeline_key *key); /* null if the device has failed */
