@@ -290,7 +290,7 @@ bool engine_start_drafts(hearth_model *m, const hearth_options *o, fingerprint i
                             .model = d->drafter,
                             .block = d->block,
                             .least_probability = o->draft_least_probability,
-                            .tiers = m->tiers,
+                            .tiers = m->experts.tiers,
                             .vocabulary = m->info.vocabulary,
                             .context = m->where.context,
                             .sequences = m->info.sequences,
