@@ -1,5 +1,5 @@
 /* The shader backend as the engine sees it, and the life of a program. */
-#include "backend/shader/program.h"
+#include "backend/shader/tiers.h"
 
 #include "backend/shader/shaders/rows_args.h"
 #include "base/thread.h"
@@ -16,6 +16,8 @@ static void discard(program *p)
     if (!p)
         return;
     transfer_finish(&p->owner->transfer, NULL);
+    if (p->tiers)
+        tiers_detach(p);
     program_forget_runs(p);
     for (int i = 0; i < MOST_BUFFERS; i++)
         buffer_close(p->buffers[i]);
@@ -82,7 +84,8 @@ static program *compile(backend *b, const plan *steps, const program_limits *lim
         return NULL;
     }
     *p = (program){.owner = (shader_backend *)b, .plan = steps, .limits = *limits};
-    if (program_lay_out(p, err) && allocate(p, err) && program_upload(p, report, err) && tune(p, err))
+    if (program_lay_out(p, err) && allocate(p, err) && program_upload(p, report, err) &&
+        (!p->tiers || tiers_attach(p, report, err)) && tune(p, err))
         return p;
     discard(p);
     return NULL;

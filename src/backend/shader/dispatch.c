@@ -59,22 +59,14 @@ range scales_range(const dispatcher *d, const weight *w)
     return w ? program_range(d->program, place_of(d, w)->scales) : (range){0};
 }
 
-static const expert_layer *layer_of(const dispatcher *d, const experts_step *s)
-{
-    const expert_layer *layer = d->program->layers;
-    while (&layer->step->experts != s)
-        layer++;
-    return layer;
-}
-
 range expert_table(const dispatcher *d, const experts_step *s)
 {
-    return program_range(d->program, layer_of(d, s)->table);
+    return program_range(d->program, program_layer(d->program, s)->table);
 }
 
 banks expert_banks(const dispatcher *d, const experts_step *s)
 {
-    return banks_of(d, &layer_of(d, s)->slots);
+    return banks_of(d, &program_layer(d->program, s)->slots);
 }
 
 range codebooks_range(const dispatcher *d)
@@ -142,6 +134,13 @@ void segment_end(dispatcher *d, int end_step)
     bytes_append(&r->run->segments, &r->current, sizeof r->current);
     if (r->run->segments.failed)
         list_close(r->current.list);
+}
+
+void segment_cut(dispatcher *d, segment_start start)
+{
+    segment_end(d, d->step + 1);
+    segment_begin(d, d->step);
+    d->recording->current.start = start;
 }
 
 /* ---- Dispatches ---- */
@@ -218,10 +217,8 @@ void dispatch(dispatcher *d, const dispatch_call *call, const void *args, size_t
     if (!r->run)
         return;
 
-    if (r->work > 0 && r->work + call->work > d->program->owner->most_list_work) {
-        segment_end(d, d->step + 1);
-        segment_begin(d, d->step);
-    }
+    if (r->work > 0 && r->work + call->work > d->program->owner->most_list_work)
+        segment_cut(d, AT_ONCE);
     r->work += call->work;
     order_after_conflicts(r, call, &what);
     list_dispatch(r->current.list, &what);

@@ -1,6 +1,6 @@
 /* Checks a plan against what the device can do, and gives everything its place in the program's buffers: weights,
  * then caches, then what a run needs. */
-#include "backend/shader/program.h"
+#include "backend/shader/tiers.h"
 
 #include "quant/codebooks.h"
 
@@ -102,13 +102,11 @@ static bool place_experts(program *p, error *err)
         expert_layer *layer = p->layers + p->layer_count++;
         *layer = (expert_layer){s, set->gate->matrices, expert_slot_at(set, EXPERT_PARTS)};
         bank_request slots = {set->gate->name, (size_t)layer->experts, layer->slot_bytes, .grain = 1};
-        if (p->limits.expert_tiers)
-            return FAIL(err, HEARTH_UNSUPPORTED, "this device cannot keep experts in host memory");
         if (!program_place(p, (size_t)layer->experts * sizeof(expert_entry), slots.what, &layer->table, err) ||
-            !program_place_banks(p, &slots, &layer->slots, err))
+            (!p->limits.expert_tiers && !program_place_banks(p, &slots, &layer->slots, err)))
             return false;
     }
-    return true;
+    return !p->limits.expert_tiers || !p->layer_count || tiers_lay_out(p, err);
 }
 
 static bool place_caches(program *p, error *err)
@@ -248,10 +246,10 @@ bool program_lay_out(program *p, error *err)
 
     if (!place_weights(p, err) || !place_experts(p, err))
         return false;
-    p->need.weight_bytes = p->placed_bytes;
+    p->need.weight_bytes = p->placed_bytes - p->guest_bytes;
     if (!place_caches(p, err))
         return false;
-    p->need.cache_bytes = p->placed_bytes - p->need.weight_bytes;
+    p->need.cache_bytes = p->placed_bytes - p->guest_bytes - p->need.weight_bytes;
     if (!place_run(p, err))
         return false;
     p->need.buffer_bytes = p->placed_bytes - p->need.weight_bytes - p->need.cache_bytes;

@@ -61,10 +61,14 @@ typedef struct message_layout {
     size_t outputs_at[MAX_PORTS], reply_bytes;
 } message_layout;
 
+/* What the host does before it submits a segment: see tiers.h. */
+typedef enum segment_start { AT_ONCE, AFTER_ANSWER, AFTER_CPU } segment_start;
+
 /* A run is cut where it could outlast a driver's time-out, and where the host must act. */
 typedef struct segment {
     command_list *list;
     int first_step, end_step; /* that it has stamps for, if the run is profiled */
+    segment_start start;
 } segment;
 
 typedef struct recorded_run {
@@ -74,6 +78,8 @@ typedef struct recorded_run {
 } recorded_run;
 
 enum { MOST_BUFFERS = 1024, MOST_RECORDED = 48 };
+
+typedef struct shader_tiers shader_tiers;
 
 struct program {
     shader_backend *owner;
@@ -87,6 +93,8 @@ struct program {
     placed_weight *weights;
     expert_layer *layers;
     int layer_count;
+    shader_tiers *tiers; /* NULL if the program owns its experts */
+    size_t guest_bytes;
     placed_banks *caches;
     place *values;
     place codebooks, head, scratch, tables[MAX_POOLS];
@@ -109,6 +117,14 @@ static inline range program_unit(const program *p, const placed_banks *all, int 
 {
     return range_part(program_range(p, all->places[unit / all->units_per_bank]),
                       (size_t)(unit % all->units_per_bank) * unit_bytes, unit_bytes);
+}
+
+static inline const expert_layer *program_layer(const program *p, const experts_step *s)
+{
+    const expert_layer *layer = p->layers;
+    while (&layer->step->experts != s)
+        layer++;
+    return layer;
 }
 
 static inline int program_input_count(const program *p, bool drafts)
@@ -162,4 +178,5 @@ void dispatch_copy(dispatcher *d, floats to, floats from, range chosen, int rows
 
 void segment_begin(dispatcher *d, int first_step);
 void segment_end(dispatcher *d, int end_step);
-void segment_stamp(dispatcher *d, int index); /* before that step */
+void segment_cut(dispatcher *d, segment_start start); /* within the current step */
+void segment_stamp(dispatcher *d, int index);         /* before that step */

@@ -1,5 +1,5 @@
 /* One run: the batch goes into a message in host memory, recorded lists read it, and the host waits once. */
-#include "backend/shader/program.h"
+#include "backend/shader/tiers.h"
 
 #include <string.h>
 
@@ -123,7 +123,9 @@ static bool play(program *p, const recorded_run *run, const batch *work, error *
 {
     size_t count = 0;
     const segment *segments = segments_of(run, &count);
-    for (size_t i = 0; i < count; i++)
+    if (p->tiers && !tiers_play(p, segments, count, &run->shape, err))
+        return false;
+    for (size_t i = 0; !p->tiers && i < count; i++)
         list_submit(segments[i].list);
     for (size_t i = 0; i < count; i++)
         list_wait(segments[i].list);

@@ -1,5 +1,5 @@
 /* A run from end to end, and the steps that need only one plain shader. */
-#include "backend/shader/program.h"
+#include "backend/shader/tiers.h"
 
 #include "backend/shader/shaders/rows_args.h"
 
@@ -135,6 +135,16 @@ static void write_reply(dispatcher *d)
     }
 }
 
+static void dispatch_step(dispatcher *d, const step *s)
+{
+    bool has_tiers = s->kind == STEP_EXPERTS && d->program->tiers;
+    if (has_tiers)
+        tiers_record_question(d, s);
+    kinds[s->kind].dispatch(d, s);
+    if (has_tiers)
+        tiers_record_cpu_sum(d, s);
+}
+
 void steps_record(const program *p, const run_shape *shape, recording *r)
 {
     step_range steps = plan_steps_run(p->plan, shape->drafts);
@@ -145,7 +155,7 @@ void steps_record(const program *p, const run_shape *shape, recording *r)
     read_message(&d);
     for (bool was_joined = false; d.step < steps.end; d.step++) {
         const step *s = p->plan->steps + d.step;
-        bool joins = dispatch_joined && run_route_joins_next(p->plan, d.step);
+        bool joins = !p->tiers && dispatch_joined && run_route_joins_next(p->plan, d.step);
         d.rows = s->wanted_only ? shape->wanted : shape->rows;
         r->scratch_used = 0;
         if (d.step > steps.first)
@@ -153,7 +163,7 @@ void steps_record(const program *p, const run_shape *shape, recording *r)
         if (d.rows && was_joined)
             dispatch_joined(&d, s - 1);
         else if (d.rows && !joins)
-            kinds[s->kind].dispatch(&d, s);
+            dispatch_step(&d, s);
         was_joined = joins;
     }
     d.step--;

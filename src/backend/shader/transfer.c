@@ -24,13 +24,20 @@ void transfer_close(transfer *t)
     }
 }
 
+static command_list *current_list(transfer *t)
+{
+    if (!t->has_begun)
+        list_restart(t->lists[t->current]);
+    t->has_begun = true;
+    return t->lists[t->current];
+}
+
 /* Room for up to `byte_count` bytes in the current stage. */
 static range take_room(transfer *t, size_t byte_count)
 {
     if (t->used_bytes == STAGE_BYTES)
         transfer_flush(t);
-    if (!t->used_bytes)
-        list_restart(t->lists[t->current]);
+    current_list(t); /* which waits for the stage's last use */
     range room = {t->stages[t->current], t->used_bytes, MIN(byte_count, STAGE_BYTES - t->used_bytes)};
     t->used_bytes += ROUND_UP(room.bytes, 16);
     return room;
@@ -54,13 +61,19 @@ void transfer_send(transfer *t, range to, const void *from)
     }
 }
 
+void transfer_copy(transfer *t, range to, range from)
+{
+    list_copy(current_list(t), to, from);
+}
+
 void transfer_flush(transfer *t)
 {
-    if (!t->used_bytes)
+    if (!t->has_begun)
         return;
     list_end(t->lists[t->current]);
     list_submit(t->lists[t->current]);
     t->current = !t->current;
+    t->has_begun = false;
     t->used_bytes = 0;
 }
 

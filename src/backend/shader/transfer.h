@@ -10,6 +10,7 @@ typedef struct transfer {
     buffer *stages[2];
     command_list *lists[2];
     int current;
+    bool has_begun; /* the current list */
     size_t used_bytes;
 } transfer;
 
@@ -19,6 +20,7 @@ void transfer_close(transfer *t); /* accepts a zeroed one */
 /* Takes the bytes at once. They have arrived for all that is submitted after the next flush.
  * Between two flushes, no byte is sent twice. A failure is the device's. */
 void transfer_send(transfer *t, range to, const void *from);
+void transfer_copy(transfer *t, range to, range from); /* likewise, but reads `from` only after the flush */
 void transfer_flush(transfer *t);
 
 /* Flushes and waits. */

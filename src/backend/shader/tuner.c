@@ -183,6 +183,8 @@ bool tuner_tune(tuner *t, program *p, error *err)
     static const int row_counts[] = {1, PROMPT_ROWS, 4, 2, 8, EXACT_ROWS}; /* what matters most comes first */
     int most_rows =
         p->plan->pool_count ? (int)MIN(p->limits.rows, (int64_t)p->limits.table_length * PAGE_CELLS) : p->limits.rows;
+    if (p->tiers) /* a prompt would only time the link */
+        most_rows = MIN(most_rows, EXACT_ROWS);
     size_t known_bytes = t->answers.length;
     int64_t deadline_us = clock_us() + BUDGET_US;
     arena memory = {0};

@@ -91,8 +91,12 @@ bool program_upload(program *p, progress report, error *err)
         send_weight(&u, p->plan->weights[i], p->weights + i);
         all_bytes += weight_bytes(p->plan->weights[i]);
     }
-    for (const expert_layer *layer = p->layers; layer < p->layers + p->layer_count; layer++)
-        send_experts(&u, layer);
+    for (const expert_layer *layer = p->layers; layer < p->layers + p->layer_count; layer++) {
+        if (!p->tiers)
+            send_experts(&u, layer);
+        for (int part = 0; p->tiers && part < EXPERT_PARTS; part++) /* the source reports those */
+            u.sent_bytes += weight_bytes(expert_part(&layer->step->experts.routed, part));
+    }
     advance(&u, all_bytes - MIN(all_bytes, u.sent_bytes)); /* embedding tables stay where they are */
     return transfer_finish(u.transfer, err);
 }

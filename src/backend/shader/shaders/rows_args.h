@@ -4,6 +4,11 @@ struct copy_args {
     int width, from_offset, from_pitch, to_pitch;
 };
 
+struct add_args {
+    int width, pitch;
+    float scale;
+};
+
 struct combine_args {
     int a_offset, a_pitch, b_offset, b_pitch, out_pitch, width;
     int piece;        /* the columns of one workgroup */
