@@ -187,6 +187,20 @@ def test_slots_share_steps_and_pages_and_leave_sound_caches(start, drafter, devi
             replies.assert_some_right_and_some_wrong()
 
 
+def test_a_blocks_experts_in_tiers_draft_the_same(start, devices):
+    def run(device: str, *flags):
+        with start("tiny-qwen35moe", "-dev", device, *MTP, *flags) as server:
+            replies = Replies(server)
+            text = replies.ask(prompt(1, 9), temperature=2, n_predict=40)
+            replies.assert_some_right_and_some_wrong()
+            return text, replies.total("draft_n"), server.json("/props")["endpoint_experts"]
+
+    for device in set(devices) - {"reference"}:
+        tiers = ("--expert-l2-mib", 6) if device == "CPU" else ("--expert-l1-mib", 4, "--expert-misses", "gpu")
+        text, drafted, has_tiers = run(device)
+        assert not has_tiers and run(device, *tiers) == (text, drafted, True), device
+
+
 @pytest.mark.parametrize("model", MODELS[:3])
 def test_a_model_that_drafts_for_itself_draws_the_same_noise(start, synth, model):
     itself = ("-md", file_of(synth, model), "--spec-type", "draft-simple", "--no-spec-smart")
