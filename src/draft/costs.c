@@ -7,6 +7,9 @@ enum {
     DEPTH_GROWTH = 4,
     WIDTH_GROWTH = 4, /* a step is at most so many times as wide as any that has been timed */
     FIRST_TIMINGS = 2,
+    STEPS_BETWEEN_CHECKS = 36, /* at first; then so many more each time */
+    MOST_CHECKS = 8,
+    CHECK_STEPS = 2,
     NOISE_WEIGHT = 32,
     MISSES_WEIGHT = 8,
     DRAFT_WEIGHT = 24,
@@ -24,6 +27,7 @@ static const double AGING = 1e-4;                  /* the part of the first doub
 static const double NEW_USE = 0.05;                /* and a new depth or process */
 static const double LEVEL_DRIFT = 0.3;             /* in a step, as a part of the noise */
 static const double HOPE = 1, MOST_SURPRISE = 1.5; /* in standard deviations */
+static const double CHECK_DISCOUNT = 0.8, TELLING_SURPRISE = 2.5;
 static const double LEAST_NOISE = 0.01, LEAST_ROW = 0.005, LEAST_WIDTH = 0.5;
 static const double DRAFT_DOUBT = 0.1, MOST_DRAFT_SURPRISE = 0.25;
 
@@ -109,10 +113,22 @@ static double plain_cost(const costs *c)
     return curve_in_use(c)->terms[c->replies] + curve_in_use(c)->terms[COST_PRICE] * likely_misses(c, c->replies);
 }
 
+static int steps_to_check(const costs *c)
+{
+    return STEPS_BETWEEN_CHECKS * (1 + c->checks);
+}
+
+/* An accident can make a width seem dear, which then is never run again. So now and then those out of use seem cheap,
+ * for a step or two. */
+static bool is_due_for_check(const costs *c, int rows)
+{
+    return c->recent_steps >= steps_to_check(c) && !(c->recent_widths >> rows & 1);
+}
+
 static double hopeful_step(const costs *c, int rows)
 {
     forecast f = foresee(curve_in_use(c), rows, likely_misses(c, rows));
-    return f.cost * exp(-HOPE * sqrt(f.variance));
+    return f.cost * exp(-HOPE * sqrt(f.variance)) * (is_due_for_check(c, rows) ? CHECK_DISCOUNT : 1);
 }
 
 double costs_of_step(const costs *c, int rows)
@@ -189,6 +205,17 @@ void costs_learn_step(costs *c, step_timing step)
         forget_level(curve, level);
     c->timings = MIN(c->timings + 1, FIRST_TIMINGS);
     curve->widest = fmax(curve->widest, step.rows);
+    bool is_check = is_due_for_check(c, step.rows);
+    if (is_check && curve->terms[COST_LEVEL] - level > TELLING_SURPRISE * c->noise.mean) {
+        add_doubt(curve, NEW_USE); /* no accident makes a step quicker */
+        c->checks = 0;
+    }
+    if (is_check || ++c->recent_steps == steps_to_check(c) + CHECK_STEPS) {
+        c->recent_widths = 0;
+        c->recent_steps = 0;
+        c->checks = MIN(c->checks + 1, MOST_CHECKS);
+    }
+    c->recent_widths |= 1u << step.rows;
     learn_time(c, curve, step);
 }
 

@@ -34,7 +34,9 @@ typedef struct costs {
     cost_curve curves[REPLY_GROUPS][DEPTH_GROUPS]; /* the part that is worth storing */
     uint32_t used_widths[REPLY_GROUPS][DEPTH_GROUPS];
     int reply_group, depth_group, replies;
-    int timings;      /* since the curve came into use, up to a few */
+    int timings;            /* since the curve came into use, up to a few */
+    uint32_t recent_widths; /* since the last check of the others */
+    int recent_steps, checks;
     estimate noise;   /* the usual size of a timing's error, as a part of it */
     estimate misses;  /* of late, for one row */
     estimate breadth; /* the logarithm of the rows of those steps */

@@ -58,15 +58,23 @@ void odds_learn_token(odds *o, int position, float confidence, bool was_right)
     estimate_add(&o->by_position[position_group(position)], was_right, MOST_POSITION_WEIGHT);
 }
 
-void odds_age(odds *o)
+static void age(estimate *e)
 {
-    for (estimate *e = o->by_position; e < o->by_position + POSITION_GROUPS; e++)
-        e->weight -= (e->weight - PRIOR_WEIGHT) * logf(2) / HALF_LIFE;
+    e->weight -= (e->weight - PRIOR_WEIGHT) * logf(2) / HALF_LIFE;
 }
 
-/* The allowance is a standard error. */
+void odds_age(odds *o)
+{
+    for (int position = 0; position < POSITION_GROUPS; position++) {
+        age(&o->by_position[position]);
+        for (int i = 0; i < CONFIDENCE_GROUPS; i++)
+            age(&o->by_confidence[position][i]);
+    }
+}
+
+/* The allowance is most of a standard error. */
 float odds_ahead(const odds *o, int position)
 {
     estimate e = o->by_position[position_group(position)];
-    return fminf(e.mean + sqrtf(e.mean * (1 - e.mean) / e.weight), 1);
+    return fminf(e.mean + 0.9f * sqrtf(e.mean * (1 - e.mean) / e.weight), 1);
 }

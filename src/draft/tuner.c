@@ -7,10 +7,11 @@ enum {
     /* Few, since a GPU records a graph for each and each has to be timed. */
     USUAL_WIDTHS = 1 << 2 | 1 << 3 | 1 << 4 | 1 << 6 | 1 << 8 | 1 << 12 | 1 << 16,
     LEAST_FIXED_MATCH = 3,
+    ROUNDS_BETWEEN_TRIALS = 24,
     MOST_CREDIT = 100,
 };
 
-static const float CREDIT_PER_ROUND = 0.005f;
+static const float CREDIT_PER_ROUND = 0.008f;
 
 void tuner_start(tuner *t, tuner_settings settings)
 {
@@ -128,7 +129,7 @@ static void run_model(tuner *t, weighing *w)
         burden += costs_of_drafting(&t->costs, 0, o->backlog) / o->horizon;
     }
     bool pays = can_beat(w, without - burden);
-    if (!pays && t->credit <= costs_of_drafting(&t->costs, 1, backlog)) {
+    if (!pays && (t->idle_rounds < ROUNDS_BETWEEN_TRIALS || t->credit <= costs_of_drafting(&t->costs, 1, backlog))) {
         memcpy(r->offers, before, (size_t)r->count * sizeof *before);
         return;
     }
@@ -138,6 +139,7 @@ static void run_model(tuner *t, weighing *w)
         t->credit -= pays ? 0 : (float)spent;
         w->draft_cost = costs_of_drafting(&t->costs, 1, 0);
         w->steps_run++;
+        t->idle_rounds = 0;
     }
 }
 
@@ -173,6 +175,7 @@ void tuner_learn_step(tuner *t, step_timing step)
     if (t->settings.is_fixed)
         return;
     costs_learn_step(&t->costs, step);
+    t->idle_rounds = MIN(t->idle_rounds + 1, ROUNDS_BETWEEN_TRIALS);
     odds_age(&t->odds);
     t->credit = MIN(t->credit + CREDIT_PER_ROUND, MOST_CREDIT);
 }

@@ -45,7 +45,8 @@ typedef struct tuner {
     tuner_settings settings;
     odds odds;
     costs costs;
-    float credit; /* plain steps that may be spent on a draft model that does not seem to pay */
+    float credit;    /* plain steps that may be spent on a draft model that does not seem to pay */
+    int idle_rounds; /* since it last ran, up to a few */
 } tuner;
 
 void tuner_start(tuner *t, tuner_settings settings);
