@@ -175,6 +175,7 @@ typedef struct hearth_memory {
     int64_t left_bytes;    /* negative if it does not fit */
     uint64_t expert_bytes; /* for experts in tiers, which are not among the weights */
     uint64_t lent_bytes;   /* of the cache, which they may use too until the context needs it */
+    int token_dispatches;  /* the most that one token takes on a Vulkan device; else 0 */
 } hearth_memory;
 
 typedef struct hearth_info {

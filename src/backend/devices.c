@@ -81,21 +81,24 @@ static void notice_unused_hardware(const family *f, const survey *found)
     bool present = false;
     for (size_t i = 0; i < COUNT_OF(f->driver_paths) && f->driver_paths[i]; i++)
         present |= file_exists(f->driver_paths[i]);
-    if (present && !found->count)
-        log_line(LOG_NOTICE, "there is %s, but Hearth cannot use it: %s", f->hardware, found->why.message);
+    if (present && (!found->count || found->devices[0].is_software))
+        log_line(LOG_NOTICE, "there is %s, but Hearth cannot use it: %s", f->hardware,
+                 found->count ? "its driver is not installed, or may not be used by this user" : found->why.message);
 }
 
 int devices_list(device_info devices[MAX_DEVICES])
 {
-    int count = 0;
+    device_info emulated[MAX_DEVICES];
+    int count = 0, emulated_count = 0;
     for (size_t i = 0; i < COUNT_OF(families); i++) {
         survey found;
         survey_family(&families[i], &found);
         notice_unused_hardware(&families[i], &found);
-        for (int j = 0; j < found.count && count < MAX_DEVICES; j++)
-            devices[count++] = found.devices[j];
+        for (int j = 0; j < found.count && count + emulated_count < MAX_DEVICES; j++)
+            *(found.devices[j].is_software ? emulated + emulated_count++ : devices + count++) = found.devices[j];
     }
-    return count;
+    memcpy(devices + count, emulated, (size_t)emulated_count * sizeof *emulated);
+    return count + emulated_count;
 }
 
 static bool starts_with(const char *text, const char *prefix)

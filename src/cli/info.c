@@ -16,6 +16,8 @@ static void print_memory(const hearth_memory *m)
 {
     printf("\n%-10s %s\n", m->device.name, m->device.description);
     printf("  layers   %d\n", m->layers);
+    if (m->token_dispatches)
+        printf("  a token  at most %d dispatches\n", m->token_dispatches);
     printf("  weights  %s\n", describe_bytes((double)m->weight_bytes).text);
     if (m->expert_bytes)
         printf("  experts  %s\n", describe_bytes((double)m->expert_bytes).text);
@@ -84,12 +86,12 @@ static json_t *describe_memory(const hearth_model *model)
     json_t *list = json_array();
     const hearth_memory *m;
     for (int i = 0; (m = hearth_memory_at(model, i)); i++) {
-        json_t *item =
-            json_pack("{ss si sI sI sI sI sI sI sI sI}", "name", m->device.name, "layers", m->layers, "weight_bytes",
-                      (json_int_t)m->weight_bytes, "cache_bytes", (json_int_t)m->cache_bytes, "buffer_bytes",
-                      (json_int_t)m->buffer_bytes, "draft_bytes", (json_int_t)m->draft_bytes, "free_bytes",
-                      (json_int_t)m->device.free_bytes, "left_bytes", (json_int_t)m->left_bytes, "expert_bytes",
-                      (json_int_t)m->expert_bytes, "lent_bytes", (json_int_t)m->lent_bytes);
+        json_t *item = json_pack("{ss si sI sI sI sI sI sI sI sI si}", "name", m->device.name, "layers", m->layers,
+                                 "weight_bytes", (json_int_t)m->weight_bytes, "cache_bytes", (json_int_t)m->cache_bytes,
+                                 "buffer_bytes", (json_int_t)m->buffer_bytes, "draft_bytes", (json_int_t)m->draft_bytes,
+                                 "free_bytes", (json_int_t)m->device.free_bytes, "left_bytes",
+                                 (json_int_t)m->left_bytes, "expert_bytes", (json_int_t)m->expert_bytes, "lent_bytes",
+                                 (json_int_t)m->lent_bytes, "token_dispatches", m->token_dispatches);
         if (json_array_append_new(list, item)) {
             json_decref(list);
             return NULL;

@@ -164,6 +164,7 @@ static bool count_memory(const placement_wish *wish, placement *p, error *err)
         use->weight_bytes += need.weight_bytes - part->limits.expert_bytes;
         use->expert_bytes += part->limits.expert_bytes;
         use->lent_bytes += need.lent_bytes;
+        use->token_dispatches += need.token_dispatches;
         use->cache_bytes += need.cache_bytes;
         use->buffer_bytes += need.buffer_bytes;
         on_host->buffer_bytes += need.host_bytes;

@@ -39,6 +39,7 @@ typedef struct memory_need {
     size_t weight_bytes, cache_bytes, buffer_bytes; /* on the device */
     size_t host_bytes;                              /* what a GPU needs in host memory besides */
     size_t lent_bytes;                              /* of the caches, which experts may use while it is empty */
+    int token_dispatches; /* the most that a run of one row takes; 0 if they are not counted */
 } memory_need;
 
 /* Moves part of a cache between a program and its stored form (cache.h) in host memory. */

@@ -28,6 +28,8 @@ static void every_listed_device_opens_and_the_first_is_the_default(void **state)
     (void)state;
     device_info devices[MAX_DEVICES];
     int count = devices_list(devices);
+    while (count && devices[count - 1].is_software)
+        count--;
     assert_true(count >= 2);
     assert_string_equal(devices[count - 2].name, "CPU");
     assert_string_equal(devices[count - 1].name, "reference");

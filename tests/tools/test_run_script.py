@@ -24,7 +24,8 @@ def run(tmp_path: Path, pytestconfig):
             path = (root / "build" if name == "hearth" else programs) / name
             path.write_text(f"#!/bin/sh\n{body}\n")
             path.chmod(0o755)
-        done = subprocess.run([root / "run", *args], env={"PATH": programs} | env, capture_output=True, text=True)
+        env = {"PATH": str(programs), "HEARTH_VULKAN": "0"} | env  # whatever GPU this machine has
+        done = subprocess.run([root / "run", *args], env=env, capture_output=True, text=True)
         return done.stderr.splitlines()
 
     return call
@@ -50,7 +51,14 @@ def test_without_a_package_manager(run):
     [("", {}, "OFF"), ("GPU 0", {}, "ON"), ("GPU 0", {"HEARTH_CUDA": "0"}, "OFF"), ("", {"HEARTH_CUDA": "1"}, "ON")],
 )
 def test_cuda_only_where_found_or_asked_for(run, gpus, env, cuda):
-    assert run("devices", stand_ins={"nvcc": "", "nvidia-smi": f"echo {gpus}"}, **env)[0].endswith(f"(CUDA: {cuda})")
+    assert run("devices", stand_ins={"nvcc": "", "nvidia-smi": f"echo {gpus}"}, **env)[0].endswith(f"CUDA: {cuda})")
+
+
+def test_vulkan_installs_its_compiler_and_passes_on_what_that_lacks(run):
+    lines = run("devices", stand_ins={"apt-get": "", "cmake": f"{ECHO}; echo glslc is too old"}, HEARTH_VULKAN="1")
+    assert lines[0] == "run: installing with apt-get: glslc"
+    assert "Vulkan: ON" in lines[1]
+    assert lines[2] == "run: glslc is too old"
 
 
 def test_default_model(run):

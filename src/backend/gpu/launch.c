@@ -11,11 +11,6 @@ size_t embedded_lines_bytes(const weight *table, int rows)
     return ROUND_UP(weight_line_bytes(table) * (size_t)rows + 4, 16);
 }
 
-static int rows_in(const program *p, const run_shape *shape, value v)
-{
-    return p->plan->values[v.id].wanted_only ? shape->wanted : shape->rows;
-}
-
 static size_t append(size_t *end, size_t byte_count)
 {
     size_t at = *end;
@@ -31,14 +26,14 @@ message_layout layout_message(const program *p, const run_shape *shape)
     m.spans_at = append(&m.bytes, (size_t)shape->spans * sizeof(span));
     m.wanted_at = append(&m.bytes, (size_t)shape->wanted * sizeof(int32_t));
     for (int i = 0; i < program_input_count(p, shape->drafts); i++)
-        m.inputs_at[i] =
-            append(&m.bytes, (size_t)rows_in(p, shape, steps->inputs[i]) * (size_t)steps->inputs[i].width * 4);
+        m.inputs_at[i] = append(&m.bytes, (size_t)run_shape_rows(shape, steps, steps->inputs[i]) *
+                                              (size_t)steps->inputs[i].width * 4);
     m.lines_at = m.bytes;
     for (int i = 0; i < p->host_embed_count[shape->drafts]; i++)
         m.bytes += embedded_lines_bytes(p->host_embeds[shape->drafts][i], shape->rows);
     for (int i = 0; i < steps->output_count; i++) {
         size_t row_bytes = shape->pick ? (size_t)shape->pick * sizeof(candidate) : (size_t)steps->outputs[i].width * 4;
-        m.outputs_at[i] = append(&m.reply_bytes, (size_t)rows_in(p, shape, steps->outputs[i]) * row_bytes);
+        m.outputs_at[i] = append(&m.reply_bytes, (size_t)run_shape_rows(shape, steps, steps->outputs[i]) * row_bytes);
     }
     return m;
 }
@@ -119,16 +114,6 @@ static void launch_gather(launcher *l, const step *s)
                 l->rows);
 }
 
-/* A route whose only reader is the next step runs as part of it. */
-static bool joins_next(const plan *p, int index)
-{
-    const step *s = p->steps + index;
-    return s->kind == STEP_ROUTE && p->values[s->out.id].last_use == index + 1 && index + 1 < p->step_count &&
-           s[1].kind == STEP_EXPERTS && s[1].experts.routes.id == s->out.id &&
-           s[1].experts.routes.width == s->out.width && s[1].experts.in.id != s->out.id &&
-           s[1].experts.add.id != s->out.id;
-}
-
 static void launch_step(launcher *l, const step *s)
 {
     static void (*const launchers[STEP_KIND_COUNT])(launcher *, const step *) = {
@@ -136,7 +121,7 @@ static void launch_step(launcher *l, const step *s)
         [STEP_GATHER] = launch_gather, [STEP_ROUTE] = launch_route,           [STEP_ATTEND] = launch_attend,
         [STEP_DELTA] = launch_delta,   [STEP_SHORT_CONV] = launch_short_conv, [STEP_JOIN] = launch_join,
     };
-    if (joins_next(l->p->plan, l->step))
+    if (run_route_joins_next(l->p->plan, l->step))
         launch_experts(l, s, s + 1);
     else if (s->kind == STEP_EXPERTS)
         launch_experts(l, NULL, s);
@@ -161,7 +146,8 @@ static void read_message(launcher *l)
         value in = p->plan->inputs[i];
         gpu_target to = target_of(l, in);
         const uint32_t *from = program_address(p, p->message_at + l->message.inputs_at[i]);
-        launch_copy(l, (copy_args){NULL, from, to.data, NULL, in.width, in.width, to.pitch}, rows_in(p, &l->shape, in));
+        launch_copy(l, (copy_args){NULL, from, to.data, NULL, in.width, in.width, to.pitch},
+                    run_shape_rows(&l->shape, p->plan, in));
     }
 }
 
@@ -182,7 +168,7 @@ static void write_reply(launcher *l)
     const program *p = l->p;
     for (int i = 0; i < p->plan->output_count; i++) {
         value out = p->plan->outputs[i];
-        int rows = rows_in(p, &l->shape, out);
+        int rows = run_shape_rows(&l->shape, p->plan, out);
         gpu_floats from = floats_of(l, out);
         uint32_t *to = l->dry ? NULL : (uint32_t *)(p->reply + l->message.outputs_at[i]);
         if (!l->shape.pick)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/gpu/runtime.h"
+#include "plan/run_shape.h"
 
 typedef struct gpu_backend {
     backend base;
@@ -22,14 +23,6 @@ typedef struct placed_cache {
     size_t at;
     size_t second_at; /* the values of a paged cache, the log of a matrix state */
 } placed_cache;
-
-/* All that the launches of a run depend on. Runs of one shape share a graph. */
-typedef struct run_shape {
-    int rows, wanted, spans, pick;
-    int longest_span;
-    int depth; /* at least the cells that any row sees */
-    int profiled, drafts, pick_among;
-} run_shape;
 
 /* The step of each kernel in a profiled run. */
 typedef struct launch_log {

@@ -4,29 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The depth only sizes attention's grid. Rounding it up lets one graph serve many tokens. */
-enum { LEAST_DEPTH = 2 * PAGE_CELLS, DEPTH_GROWTH = 4 };
-
 static run_shape shape_of(const batch *work)
 {
-    run_shape shape = {work->row_count,
-                       work->wanted_count,
-                       work->span_count,
-                       work->pick,
-                       .profiled = work->step_us != NULL,
-                       .drafts = work->drafts,
-                       .pick_among = work->pick_among};
-    for (const span *s = work->spans; s < work->spans + work->span_count; s++) {
-        shape.longest_span = MAX(shape.longest_span, s->count);
-        shape.depth = MAX(shape.depth, work->rows[s->first].index + s->count);
-    }
-    if (uses_graph(&shape)) {
-        int64_t depth = LEAST_DEPTH;
-        while (depth < shape.depth)
-            depth *= DEPTH_GROWTH;
-        shape.depth = (int)MIN(depth, 1 << 30);
-        shape.longest_span = shape.rows - shape.spans + 1;
-    }
+    run_shape shape = run_shape_of(work);
+    if (uses_graph(&shape))
+        run_shape_widen(&shape);
     return shape;
 }
 
@@ -37,12 +19,9 @@ static void update_page_tables(program *p, const batch *work)
     for (int pool = 0; pool < p->plan->pool_count; pool++) {
         int window = p->plan->pool_windows[pool];
         for (const span *s = work->spans; s < work->spans + work->span_count; s++) {
-            const row *r = work->rows + s->first;
-            size_t first = (size_t)(window ? MAX(0, r->index - window + 1) : 0) / PAGE_CELLS;
-            size_t count = (size_t)(r->index + s->count - 1) / PAGE_CELLS + 1 - first;
-            size_t within = (size_t)r->sequence * length + first,
-                   at = (size_t)pool * (size_t)p->limits.sequences * length + within;
-            const int32_t *entries = work->pages[pool] + within;
+            table_part part = run_table_part(work, s, window, p->limits.table_length);
+            size_t count = part.count, at = (size_t)pool * (size_t)p->limits.sequences * length + part.first;
+            const int32_t *entries = work->pages[pool] + part.first;
             if (memcmp(p->known_tables + at, entries, count * sizeof *entries) == 0)
                 continue;
             for (size_t i = 0; p->tiers && i < count; i++)

@@ -79,7 +79,7 @@ uint8_t *buffer_data(buffer *b); /* NULL if the host cannot reach it */
 typedef struct pipeline_key {
     const shader *shader;
     const shader_build *build;
-    int threads, subgroup;
+    int threads, subgroup; /* a subgroup of 1 leaves the size to the driver */
     int constants[MOST_CONSTANTS];
 } pipeline_key;
 

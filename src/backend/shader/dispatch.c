@@ -196,8 +196,8 @@ void dispatch(dispatcher *d, const dispatch_call *call, const void *args, size_t
 {
     recording *r = d->recording;
     const shader_build *build = build_for(d, call->shader, call->without);
-    int subgroup = call->subgroup ? call->subgroup : d->device->subgroup;
-    device_dispatch what = {{call->shader, build, call->threads, build->features & FEATURE_SUBGROUPS ? subgroup : 1},
+    int usual = build->features & FEATURE_SUBGROUPS ? d->device->subgroup : 1;
+    device_dispatch what = {{call->shader, build, call->threads, call->subgroup ? call->subgroup : usual},
                             .args = args,
                             .args_bytes = args_bytes};
     memcpy(what.pipeline.constants, call->constants, sizeof call->constants);

@@ -89,7 +89,7 @@ typedef struct dispatch_call {
     unsigned without;     /* takes its last build that needs none of these features, and none that the device lacks */
     int grid[3];          /* a 0 counts as 1; each at most MOST_GRID_SIDE */
     int threads;          /* a multiple of 64 */
-    int subgroup;         /* 0 for the device's usual size */
+    int subgroup;         /* one of the device's sizes, also for a build without subgroups; or 0 */
     int constants[MOST_CONSTANTS];
 
     /* By slot, as the shader declares them. A barrier goes before a dispatch only if these conflict with those of one

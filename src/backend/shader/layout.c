@@ -187,6 +187,8 @@ static void measure_run(program *p, const run_shape *shape, run_needs *most)
         most->scratch_bytes = MAX(most->scratch_bytes, r.scratch_most);
         most->widest_range = MAX(most->widest_range, r.widest_range);
         most->longest_side = MAX(most->longest_side, r.longest_side);
+        if (shape->rows == 1 && !shape->drafts)
+            p->need.token_dispatches = MAX(p->need.token_dispatches, r.dispatches);
         p->message_bytes = MAX(p->message_bytes, r.message.bytes);
         p->reply_bytes = MAX(p->reply_bytes, r.message.reply_bytes);
     }

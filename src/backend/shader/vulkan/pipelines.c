@@ -67,7 +67,8 @@ static VkResult compile(const device *d, const pipeline_key *key, VkPipeline *ha
     if (result < 0)
         return result;
 
-    int values[MOST_CONSTANTS + 3] = {[MOST_CONSTANTS] = key->threads, key->threads, key->subgroup};
+    int values[MOST_CONSTANTS + 3] = {
+        [MOST_CONSTANTS] = key->threads, key->threads, key->build->features & FEATURE_SUBGROUPS ? key->subgroup : 1};
     memcpy(values, key->constants, sizeof key->constants);
     VkSpecializationMapEntry entries[COUNT_OF(values)];
     for (uint32_t i = 0; i < COUNT_OF(values); i++)
@@ -76,7 +77,7 @@ static VkResult compile(const device *d, const pipeline_key *key, VkPipeline *ha
     VkSpecializationInfo constants = {COUNT_OF(values), entries, sizeof values, values};
     VkPipelineShaderStageRequiredSubgroupSizeCreateInfo size = {
         VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, NULL, (uint32_t)key->subgroup};
-    bool has_subgroups = key->build->features & FEATURE_SUBGROUPS;
+    bool has_subgroups = key->subgroup > 1;
     VkComputePipelineCreateInfo info = {
         VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
         .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
