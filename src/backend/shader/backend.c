@@ -197,6 +197,7 @@ static backend *open_backend(const backend_options *options, error *err)
         close_backend(&own->base);
         return NULL;
     }
+    own->base.int8_activations = own->traits.features & FEATURE_DOT;
     bool is_worth_timing = !own->traits.is_software || v->tuning != TUNING_LARGE;
     tuner_open(&own->tuner, &own->traits, is_worth_timing ? v->tuning : TUNING_NEVER);
     return &own->base;

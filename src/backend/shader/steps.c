@@ -10,7 +10,9 @@ static const struct {
     step_check *check; /* NULL if it takes every shape */
 } kinds[STEP_KIND_COUNT] = {
     [STEP_EMBED] = {dispatch_embed},
-    /* products */
+    [STEP_PROJECT] = {dispatch_project, check_project},
+    [STEP_ROUTE] = {dispatch_route, check_route},
+    [STEP_EXPERTS] = {dispatch_experts, check_experts},
 
     [STEP_COMBINE] = {dispatch_combine},
     [STEP_GATHER] = {dispatch_gather},
@@ -18,7 +20,7 @@ static const struct {
 };
 
 /* A route and the experts step after it. */
-static step_dispatch *const dispatch_joined = NULL;
+static step_dispatch *const dispatch_joined = dispatch_routed_experts;
 
 extern const shader shader_copy, shader_combine, shader_pick;
 

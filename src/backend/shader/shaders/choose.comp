@@ -1,0 +1,12 @@
+#version 450
+// builds: plain
+/* From logits to routes, a workgroup for each row. */
+#include "product.glsl"
+
+#include "choose.glsl"
+
+void main()
+{
+    choose_experts(GROUP.x * args.side_pitch);
+    write_routes(GROUP.x * args.out_pitch);
+}

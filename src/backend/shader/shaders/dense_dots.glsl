@@ -1,0 +1,32 @@
+/* Dense products with few rows. The grid is outputs, by runs of ROWS rows, by groups. */
+#include "product.glsl"
+
+#include "pieces.glsl"
+#include "unpack.glsl"
+
+#include "job.glsl"
+
+const int STAGED_ROWS = ROWS;
+
+int row_count()
+{
+    return ROWS == 1 ? 1 : min(args.rows - GROUP.y * ROWS, ROWS);
+}
+
+int input_row(int r)
+{
+    return GROUP.y * ROWS + r;
+}
+
+#define output_row input_row
+#define INPUT_GROUP GROUP.z
+#include "dots.glsl"
+#include "matvec.glsl"
+
+void main()
+{
+    job j = dense_job(OUTPUTS);
+    CALL_WITH_FORM(multiply, j);
+    finish_rows(j);
+    pass_rest(input_row(0), row_count());
+}

@@ -1,0 +1,3 @@
+#version 450
+// builds: plain dot
+#include "dense_dots.glsl"

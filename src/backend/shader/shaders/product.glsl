@@ -1,0 +1,34 @@
+/* The arguments, constants and slots that all the product shaders have. */
+#include "common.glsl"
+#include "product_args.h"
+
+ARGS(product_args);
+CONSTANT(0, FORM_0);
+CONSTANT(1, FORM_1);
+CONSTANT(2, FORM_2);
+CONSTANT(3, FORM_3);
+CONSTANT(CONSTANT_INPUTS, INPUTS);
+CONSTANT(CONSTANT_OPTIONS, OPTIONS);
+CONSTANT(CONSTANT_ROWS, ROWS);
+CONSTANT(CONSTANT_USED, USED);
+CONSTANT(CONSTANT_EXPERTS, EXPERTS);
+
+#define WITH(option) ((OPTIONS & WITH_##option) != 0)
+#define HAS_TERM(term) ((args.terms & (term)) != 0)
+
+const int PIECES = INPUTS / 16, CHUNKS = INPUTS / 32;
+const int CHOICES = USED > 0 ? USED : 1;
+
+WRITES(SLOT_OUT, float, outputs);
+READS(SLOT_ADD, float, residual);
+READS(SLOT_ROUTES, float, routes);
+
+uint type_of(int form)
+{
+    return form & 255;
+}
+
+uint line_bytes_of(int form)
+{
+    return form >> 8;
+}

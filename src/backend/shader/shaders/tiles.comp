@@ -1,0 +1,3 @@
+#version 450
+// builds: plain subgroups+half+matrix
+#include "tiles.glsl"
