@@ -78,8 +78,8 @@ typedef struct gpu_matrix {
 } gpu_matrix;
 
 /* Each kernel for a few rows is built once for each of these sets of types, and a launch takes the first that has all
- * of its own. A kernel's start is fetched with its launch, but code far beyond that comes from video memory when it is
- * first run: on an H100 that cost 2 to 4 us in each launch. */
+ * of its own. Code that lies more than about 40 KB from a kernel's start was slow the first time it ran: on an H100
+ * that cost 1 to 4 us in each launch. */
 #define TYPE_BIT(type) ((uint64_t)1 << (type))
 #define ALL_TYPES (~(uint64_t)0)
 #define COMMON_TYPES /* those of Q4_K_M and Q8_0 files, with their fallbacks and routers */                            \
@@ -90,8 +90,8 @@ typedef struct gpu_matrix {
         visit(TYPE_BIT(QUANT_Q5_0), __VA_ARGS__), visit(TYPE_BIT(QUANT_Q4_K) | TYPE_BIT(QUANT_F32), __VA_ARGS__),      \
         visit(TYPE_BIT(QUANT_Q4_K) | TYPE_BIT(QUANT_Q5_K), __VA_ARGS__),                                               \
         visit(TYPE_BIT(QUANT_Q4_K) | TYPE_BIT(QUANT_Q6_K), __VA_ARGS__),                                               \
-        visit(TYPE_BIT(QUANT_Q8_0) | TYPE_BIT(QUANT_F32), __VA_ARGS__), visit(COMMON_TYPES, __VA_ARGS__),              \
-        visit(ALL_TYPES, __VA_ARGS__)
+        visit(TYPE_BIT(QUANT_Q8_0) | TYPE_BIT(QUANT_F32), __VA_ARGS__), visit(TYPE_BIT(QUANT_IQ4_XS), __VA_ARGS__),    \
+        visit(COMMON_TYPES, __VA_ARGS__), visit(ALL_TYPES, __VA_ARGS__)
 
 /* Float types get 16 bytes of padding after each lane's 64 values, so that lanes meet different banks. */
 BOTH_SIDES int strip_is_padded(int strip_bytes)

@@ -86,6 +86,19 @@ DEVICE void short_conv(const conv_args &a)
 constexpr int KEY_LANES = 8, LANE_QUADS = DELTA_SIZE / KEY_LANES / 4, SLICES = DELTA_SIZE / DELTA_SLICE;
 constexpr int DELTA_TAPS = 4;
 
+constexpr int WARP_COLUMNS = WARP / KEY_LANES;
+
+/* Neighbouring lanes have the same keys, so that their loads from shared memory are merged. */
+DEVICE int key_lane()
+{
+    return lane_index() / WARP_COLUMNS;
+}
+
+DEVICE int column_in_slice()
+{
+    return warp_index() * WARP_COLUMNS + lane_index() % WARP_COLUMNS;
+}
+
 /* Eight lanes share a column, four keys at a time; a thread has one column in each of COLUMNS slices.
  * Keys and columns past the head's size are zeros. */
 template <int COLUMNS>
@@ -94,12 +107,12 @@ struct delta_state {
 
     static MEMBER int key_of(int quad)
     {
-        return (quad * KEY_LANES + thread_index() % KEY_LANES) * 4;
+        return (quad * KEY_LANES + key_lane()) * 4;
     }
 
     static MEMBER int column_of(int c)
     {
-        return ((int)blockIdx.z + c) * DELTA_SLICE + thread_index() / KEY_LANES;
+        return ((int)blockIdx.z + c) * DELTA_SLICE + column_in_slice();
     }
 
     template <typename Visit>
@@ -153,30 +166,33 @@ struct delta_state {
     }
 
     /* Row n of a chunk. Key and query both read the state as it was, so that their sums over lanes go together; the
-     * query's overlap with the key then accounts for the write. The change replaces the value. */
-    MEMBER void step(delta_chunk &m, int n)
+     * query's overlap with the key then accounts for the write. The change replaces the value. With one column there
+     * are registers to load the vectors of row `next` meanwhile. */
+    MEMBER void step(delta_chunk &m, int n, int next, part &loaded_key, part &loaded_query)
     {
-        part key(m.key[n]), query(m.query[n]);
+        part key = COLUMNS == 1 ? loaded_key : part(m.key[n]), query = COLUMNS == 1 ? loaded_query : part(m.query[n]);
         float4 scalars = *(const float4 *)m.scalars[n];
         float decay = scalars.x, beta = scalars.y, overlap = scalars.z, change[COLUMNS];
-        bool odd = thread_index() % 2;
-        int column = thread_index() / KEY_LANES;
+        bool odd = key_lane() % 2;
+        int column = column_in_slice();
         float sums[COLUMNS];
 #pragma unroll
         for (int c = 0; c < COLUMNS; c++) {
             float by_key = read(key, c), by_query = read(query, c);
             change[c] = m.value[n][c * DELTA_SLICE + column];
-            sums[c] = (odd ? by_query : by_key) + shuffle_xor(odd ? by_key : by_query, 1);
+            sums[c] = (odd ? by_query : by_key) + shuffle_xor(odd ? by_key : by_query, WARP_COLUMNS);
         }
+        loaded_key = part(m.key[next]);
 #pragma unroll
         for (int k = 0; k < 2 * COLUMNS; k++)
-            sums[k % COLUMNS] += shuffle_xor(sums[k % COLUMNS], 2 << k / COLUMNS);
+            sums[k % COLUMNS] += shuffle_xor(sums[k % COLUMNS], 2 * WARP_COLUMNS << k / COLUMNS);
 #pragma unroll
         for (int c = 0; c < COLUMNS; c++) {
-            float other = shuffle_xor(sums[c] *= decay, 1);
+            float other = shuffle_xor(sums[c] *= decay, WARP_COLUMNS);
             change[c] = beta * (change[c] - (odd ? other : sums[c]));
         }
-        if (thread_index() % KEY_LANES < 2) {
+        loaded_query = part(m.query[next]);
+        if (key_lane() < 2) {
 #pragma unroll
             for (int c = 0; c < COLUMNS; c++)
                 (odd ? m.result : m.value)[n][c * DELTA_SLICE + column] =
@@ -296,7 +312,7 @@ DEVICE void delta(const delta_args &a)
     constexpr bool WHOLE = COLUMNS == SLICES;
 
     delta_chunk &m = *(delta_chunk *)shared_memory();
-    int me = thread_index(), head = (int)blockIdx.x, within = me / KEY_LANES;
+    int me = thread_index(), head = (int)blockIdx.x, within = column_in_slice();
     span_place s(a.conv, (int)blockIdx.y);
     size_t head_number = (size_t)s.sequence * a.heads + head;
     float *stored = a.state + head_number * a.key_size * a.value_size;
@@ -366,9 +382,10 @@ DEVICE void delta(const delta_args &a)
         sync_block();
 
         int settling = max(0, min(count, settled - first));
+        typename delta_state<COLUMNS>::part key(m.key[0]), query(m.query[0]);
 #pragma unroll 1
         for (int n = 0; n < count; n++) {
-            state.step(m, n);
+            state.step(m, n, min(n + 1, count - 1), key, query);
             if (n + 1 == settled - first && s.rows.tentative)
                 save();
         }

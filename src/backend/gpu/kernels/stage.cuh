@@ -48,6 +48,12 @@ DEVICE uint32_t both_halves(float value)
     return ((bits >> 16 & 0x8000) | ((bits & 0x7fffffff) - 0x38000000) >> 13) * 0x10001;
 }
 
+/* Byte n, less `bias`, in both halves. */
+DEVICE uint32_t small_scale(uint32_t bytes, int n, float bias)
+{
+    return halves_subtract(permute(bytes, 0x64646464, 0x4040 + n * 0x0101), both_halves(1024 + bias));
+}
+
 /* Lane t's 64 values of one line's strip, as two blocks that must still be multiplied by `factor`.
  *
  * The most used types have a quicker form than unpack's. A code with zeros above it is a subnormal f16, so one fused
@@ -127,40 +133,37 @@ struct lane_strip<QUANT_Q5_K> : k_lane_strip<true> {
     using k_lane_strip::k_lane_strip;
 };
 
-/* A block is aligned to two bytes only. Its fields are joined in aligned words, and the skew goes in the last step. */
+/* A block is aligned to two bytes only. The shifts that bring its fields into place also take the skew out. */
 template <>
 struct lane_strip<QUANT_Q6_K> {
     static constexpr int PIECES = 240;
     static constexpr bool BLOCKS_SHARE_BYTES = true;
     float factor;
     const uint32_t *aligned;
-    uint32_t scales, even_bytes;
+    uint32_t shift, scales; /* a byte for each 16 values, plus 128 */
 
     MEMBER lane_strip(const uint8_t *strip, const gpu_codebooks *)
     {
         int t = lane_index() % 4;
         uint32_t skew = (uint32_t)(uintptr_t)strip & 2;
-        aligned = (const uint32_t *)(strip - skew);
-        scales = funnel_right(aligned[48 + t], aligned[49 + t], skew * 8);
+        aligned = (const uint32_t *)(strip - skew), shift = skew * 8 + t % 2 * 4;
+        scales = funnel_right(aligned[48 + t], aligned[49 + t], skew * 8) ^ 128 * EACH_BYTE;
         factor = low_half(load_16(strip + 208)) * 0x1p16f;
-        even_bytes = 0x8280 + skew * 0x0101; /* the top bit of a code supplies the zeros */
     }
 
     MEMBER void block(int which, halves32 &out) const
     {
-        uint32_t codes[9];
+        int t = lane_index() % 4;
+        const uint32_t *low = aligned + t / 2 * 16 + 8 * which, *high = aligned + 32 + t / 2 * 8;
 #pragma unroll
-        for (int w = 0; w < 9; w++) {
-            int t = lane_index() % 4;
-            uint32_t top = aligned[32 + t / 2 * 8 + w],
-                     high = funnel_right(top, top, t % 2 * 4 + which * 2 - 4) & 0x30 * EACH_BYTE;
-            codes[w] = nibbles(aligned[t / 2 * 16 + 8 * which + w], t % 2) | high;
-        }
-#pragma unroll
-        for (int w = 0; w < 16; w++) {
-            float small = (float)(int8_t)(scales >> (2 * which + w / 8) * 8);
-            out[w] = halves_fma(permute(codes[w / 2], codes[w / 2 + 1], even_bytes + w % 2 * 0x0101),
-                                halves(small * 0x1p8f, small * 0x1p8f), halves(small * -0x1p-11f, small * -0x1p-11f));
+        for (int w = 0; w < 8; w++) {
+            uint32_t small = small_scale(scales, 2 * which + w / 4, 128);
+            uint32_t scale = halves_multiply(small, both_halves(0x1p8f));
+            uint32_t offset = halves_multiply(small, both_halves(-0x1p-11f));
+            uint32_t top = funnel_right(high[w], high[w + 1], shift) << (4 - 2 * which);
+            uint32_t codes = blend(15 * EACH_BYTE, funnel_right(low[w], low[w + 1], shift), top & 0x30 * EACH_BYTE);
+            out[2 * w] = halves_fma(permute(codes, 0, 0x4240), scale, offset);
+            out[2 * w + 1] = halves_fma(permute(codes, 0, 0x4341), scale, offset);
         }
     }
 };
@@ -191,8 +194,7 @@ struct lane_strip<QUANT_Q3_K> {
         const uint32_t *pairs = aligned + 8 + t / 2 * 8;
 #pragma unroll
         for (int w = 0; w < 8; w++) {
-            uint32_t biased = permute(scales, 0x64646464, 0x4040 + (2 * which + w / 4) * 0x0101);
-            uint32_t small = halves_subtract(biased, both_halves(1024 + 32));
+            uint32_t small = small_scale(scales, 2 * which + w / 4, 32);
             uint32_t offset = halves_multiply(small, both_halves(-0x1p-12f));
             uint32_t low = funnel_right(pairs[w], pairs[w + 1], skew_bits + t % 2 * 4 + 2 * which);
             uint32_t high = funnel_right(aligned[w], aligned[w + 1], skew_bits + 2 * t) << (2 - which);

@@ -166,7 +166,6 @@ struct warp_share {
                            a.packed.pitch +
                        strip) *
                       WARP;
-        u.rows &= ~0u >> max(0, 32 - 4 * columns); /* idle columns share a row's loads */
         u.info = columns | min(8, w.inputs / 32 - 8 * strip) << unit::BLOCKS_SHIFT | (round ? unit::ADDS : 0) |
                  (new_input || lane_index() == 0 ? unit::NEW_INPUT : 0) | (chain * part.sums + sum) << unit::SUM_SHIFT;
         return u;
@@ -253,17 +252,21 @@ struct pipeline {
         sync_warp();
     }
 
-    /* Lane (g, t) takes values 64t to 64t + 63 of a strip for columns g and g + 8. */
+    /* Lane (g, t) takes values 64t to 64t + 63 of a strip for columns g and g + 8. Idle columns keep what they have,
+     * which spares the path to the registers. */
     MEMBER void load_activations(int number, uint4 (&x)[GROUPS][8]) const
     {
         int g = lane_index() / 4, t = lane_index() % 4, first = (int)shuffle_from((uint32_t)mine.piece, number) + t;
+        int columns = shuffle_from(mine.info, number) & unit::COLUMNS;
 #pragma unroll
         for (int group = 0; group < GROUPS; group++) {
             int row = GROUPS == 1 ? shuffle_from(mine.rows, number) >> 4 * g & 15 : g + 8 * group;
             const uint4 *from = (const uint4 *)a.packed.data + (first + row * 4);
+            if (g + 8 * group < columns) {
 #pragma unroll
-            for (int piece = 0; piece < 8; piece++)
-                x[group][piece] = from[piece * PIECE_STEP];
+                for (int piece = 0; piece < 8; piece++)
+                    x[group][piece] = from[piece * PIECE_STEP];
+            }
         }
     }
 
@@ -332,7 +335,7 @@ struct pipeline {
     template <int TYPE, bool AHEAD = false>
     MEMBER void run(const matvec_memory &m) const
     {
-        uint4 x[GROUPS][8], next[GROUPS][8];
+        uint4 x[GROUPS][8] = {}, next[GROUPS][8] = {};
         if (AHEAD && count > 0)
             load_activations(0, next);
         uint8_t *stage = stages;
