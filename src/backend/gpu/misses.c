@@ -53,6 +53,33 @@ static bool cpu_may_share(const program *p, int rows)
 }
 
 /* After a failure every miss is an expert of zeros, so that the device comes to its end. */
+static void answer(gpu_tiers *t, int number, int misses, int on_cpu)
+{
+    const tier_layer *layer = t->layers + number;
+    uint8_t *banks = t->p->base + t->stream.banks_at;
+    int room = t->copies_misses && !t->failed ? (int)(BANKS * t->stream.bank_bytes / layer->slot_bytes) : 0;
+    int copies = MIN(misses - on_cpu, room);
+    for (int i = 0; i < misses; i++) {
+        for (int part = 0; part < EXPERT_PARTS; part++) {
+            const uint8_t **address = &t->box->addresses[i][part];
+            if (t->failed || i < on_cpu)
+                *address = NULL;
+            else if (i - on_cpu < copies)
+                *address = banks + (size_t)(i - on_cpu) * layer->slot_bytes + expert_slot_at(layer->set, part);
+            else
+                *address = tiers_device_view(t, t->addresses[t->held[i]].parts[part]);
+        }
+    }
+    uint32_t signal = signal_of(number, on_cpu) | (copies ? WITH_COPIES : 0);
+    atomic_store_explicit(&t->box->answered, signal, memory_order_release);
+    for (int i = 0; i < copies; i++)
+        tiers_copy(t->stream.queue, layer, banks + (size_t)i * layer->slot_bytes, t->addresses + t->held[on_cpu + i],
+                   true);
+    if (copies)
+        gpu_copy(t->stream.queue, t->p->base + t->state_at + offsetof(ask_state, arrived),
+                 (const void *)&t->box->answered, sizeof signal);
+}
+
 static void serve(gpu_tiers *t, uint32_t asked)
 {
     int layer = signal_layer(asked), misses = signal_experts(asked);
@@ -62,11 +89,7 @@ static void serve(gpu_tiers *t, uint32_t asked)
     t->served_layer = layer;
     t->failed = t->failed || !bring_to_host(t, layer, misses);
     int on_cpu = !t->failed && cpu_may_share(t->p, rows) ? t->source->cpu_share(t->source, layer, misses) : 0;
-    for (int i = 0; i < misses; i++)
-        for (int part = 0; part < EXPERT_PARTS; part++)
-            t->box->addresses[i][part] =
-                t->failed || i < on_cpu ? NULL : tiers_device_view(t, t->addresses[t->held[i]].parts[part]);
-    atomic_store_explicit(&t->box->answered, signal_of(layer, on_cpu), memory_order_release);
+    answer(t, layer, misses, on_cpu);
     if (on_cpu) {
         t->failed = !compute_on_cpu(t, layer, rows, on_cpu);
         atomic_store_explicit(&t->box->computed, signal_of(layer, on_cpu), memory_order_release);
@@ -143,7 +166,14 @@ bool misses_end_run(program *p, error *err)
         return false;
     if (t->failed)
         return FAIL(err, t->failure.status, "%s", t->failure.message);
-    return !t->box->gave_up || FAIL(err, HEARTH_DEVICE, "the GPU waited a minute for experts that did not come");
+    if (!t->box->gave_up)
+        return true;
+    if (t->stream.queue) { /* a late signal must not pass for one of the next run */
+        gpu_clear(t->stream.queue, p->base + t->state_at, sizeof(ask_state));
+        if (!gpu_wait(t->stream.queue, err))
+            return false;
+    }
+    return FAIL(err, HEARTH_DEVICE, "the GPU waited a minute for experts that did not come");
 }
 
 ask_args launch_ask(launcher *l, const step *s, gpu_routing *routing)

@@ -1,5 +1,7 @@
 #include "backend/gpu/tiers.h"
 
+#include "base/thread.h"
+
 #include <string.h>
 
 static_assert((int)EXPERT_SLACK_BYTES >= (int)WEIGHT_SLACK && (int)EXPERT_PARTS == (int)PARTS_OF_EXPERT &&
@@ -178,6 +180,36 @@ static bool allocate_pinned(gpu_tiers *t, error *err)
     return true;
 }
 
+/* Reading in place saves a copy's delay, but where addresses are slow to translate it has a third of the rate. So
+ * both are timed, on parts of the pool that the device has not seen lately. A pool too small for that is copied. */
+static bool choose_link(gpu_tiers *t, error *err)
+{
+    enum { SAMPLE_BYTES = 16 << 20, TRIES = 3 };
+    const pinned_range *pool = (const pinned_range *)(const void *)t->pins.data;
+    gpu_queue *queue = t->p->device->queue;
+    uint8_t *banks = t->p->base + t->stream.banks_at;
+    t->copies_misses = t->stream.bank_bytes != 0;
+    if (!pool || pool->bytes < (size_t)2 * TRIES * SAMPLE_BYTES || BANKS * t->stream.bank_bytes < SAMPLE_BYTES)
+        return true;
+    int64_t least_us[2] = {INT64_MAX, INT64_MAX};
+    for (int i = 0; i < 2 * TRIES; i++) {
+        size_t at = pool->bytes / 2 / TRIES / 256 * 256 * (size_t)i;
+        sweep_args args = {.data = pool->device + at, .bytes = SAMPLE_BYTES, .sink = (uint32_t *)banks};
+        gpu_launch launch = {&kernel_sweep, {t->p->device->properties.processors}, ROW_THREADS};
+        int64_t start_us = clock_us();
+        if (i % 2)
+            gpu_copy(queue, banks, pool->host + at, SAMPLE_BYTES);
+        else
+            gpu_start(queue, &launch, &args, sizeof args);
+        if (!gpu_wait(queue, err))
+            return false;
+        int64_t took_us = clock_us() - start_us;
+        least_us[i % 2] = MIN(least_us[i % 2], MAX(took_us, 1));
+    }
+    t->copies_misses = 3 * least_us[0] > 4 * least_us[1];
+    return true;
+}
+
 bool tiers_attach(program *p, progress report, error *err)
 {
     gpu_tiers *t = p->tiers;
@@ -193,7 +225,7 @@ bool tiers_attach(program *p, progress report, error *err)
         return false;
     for (int pool = 0; pool < p->plan->pool_count; pool++) /* the tables start out naming it */
         tiers_take_page(p, pool, 0);
-    return true;
+    return choose_link(t, err);
 }
 
 void tiers_detach(program *p)

@@ -1,6 +1,7 @@
 /* A program whose routed experts come from an expert_source. Those on the device lie in slots, and the others reach it
  * in one of two ways. In a *wide* run all of them stream through a ring of banks, ahead of the layer that needs them.
- * In any other, a layer asks the host for what it misses, and then reads that in place or leaves it to the CPU. */
+ * In any other, a layer asks the host for what it misses, and gets it copied to the banks, reads it in place or leaves
+ * it to the CPU. */
 #pragma once
 
 #include "backend/gpu/kernels/tier_args.h"
@@ -46,6 +47,7 @@ struct gpu_tiers {
     gpu_queue *mover; /* for the source's copies */
     uint32_t *homes;  /* pinned: as the next run will have them */
     bool homes_changed;
+    bool copies_misses;         /* as many as the banks hold */
     int cache_pages[MAX_POOLS]; /* that have been reclaimed */
 
     mailbox *box;

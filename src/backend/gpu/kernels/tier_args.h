@@ -11,6 +11,8 @@ typedef _Atomic uint32_t gpu_signal;
 
 enum { ASK_THREADS = FEW_ROWS * WARP, PARTS_OF_EXPERT = 3, HOME_UNIT = 256 };
 
+enum { WITH_COPIES = 0x8000 }; /* in an answer: some experts are on their way, and `arrived` will say when */
+
 /* A signal is 0 at the start of a run, and then names the latest layer and a number of experts. */
 BOTH_SIDES uint32_t signal_of(int layer, int experts)
 {
@@ -24,7 +26,7 @@ BOTH_SIDES int signal_layer(uint32_t signal)
 
 BOTH_SIDES int signal_experts(uint32_t signal)
 {
-    return (int)(signal & 0xffff);
+    return (int)(signal % WITH_COPIES);
 }
 
 /* In pinned memory. Each side writes its data and then, as a whole word, its signal. */
@@ -49,7 +51,8 @@ typedef struct layer_record {
 typedef struct ask_state {
     uint64_t answered_ns;
     int32_t missed[MOST_EXPERTS];
-    int32_t gave_up, unused;
+    gpu_signal arrived; /* a copy of the answer, sent after the experts */
+    int32_t gave_up;
 } ask_state;
 
 /* Rows for the CPU, in pinned memory, without gaps. */

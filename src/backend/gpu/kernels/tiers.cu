@@ -19,12 +19,11 @@ DEVICE uint32_t await_signal(const ask_args &a, const gpu_signal *signal)
     return 0;
 }
 
-DEVICE void receive_answer(const ask_args &a, int misses, int *answered)
+DEVICE void receive_answer(const ask_args &a, int misses, uint32_t *answered)
 {
     if (thread_index() == 0) {
-        uint32_t answer = await_signal(a, &a.box->answered);
-        *answered = answer != 0;
-        a.record->on_cpu = signal_experts(answer);
+        *answered = await_signal(a, &a.box->answered);
+        a.record->on_cpu = signal_experts(*answered);
         a.state->answered_ns = clock_ns();
     }
     sync_block();
@@ -34,6 +33,8 @@ DEVICE void receive_answer(const ask_args &a, int misses, int *answered)
         const uint8_t *address = *answered ? *(const uint8_t *const volatile *)&a.box->addresses[miss][part] : NULL;
         a.tables[part * a.routing.experts + a.state->missed[miss]] = address ? address : a.zeros;
     }
+    if (thread_index() == 0 && *answered & WITH_COPIES)
+        await_signal(a, &a.state->arrived);
 }
 
 DEVICE void count_choices(const ask_args &a, int *rows_of)
@@ -68,7 +69,8 @@ DEVICE void ask(const ask_args &a)
 {
     constexpr int EACH = MOST_EXPERTS / ASK_THREADS;
     struct memory {
-        int rows_of[MOST_EXPERTS], uses, misses, answered;
+        int rows_of[MOST_EXPERTS], uses, misses;
+        uint32_t answered;
     } &m = *(memory *)shared_memory();
     uint32_t homes[EACH];
 #pragma unroll
@@ -117,7 +119,7 @@ DEVICE void receive(const ask_args &a)
 {
     await_inputs(a.stamp);
     if (a.record->misses)
-        receive_answer(a, a.record->misses, (int *)shared_memory());
+        receive_answer(a, a.record->misses, (uint32_t *)shared_memory());
 }
 
 DEVICE void add_cpu(const ask_args &a)
@@ -156,7 +158,7 @@ DEVICE void report(const report_args &a)
     }
     sync_block();
     if (thread_index() == 0) {
-        a.state->gave_up = 0;
+        a.state->arrived = a.state->gave_up = 0;
         release_to_host(&a.box->asked, signal_of(a.layers, 0));
     }
 }
