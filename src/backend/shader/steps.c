@@ -16,7 +16,10 @@ static const struct {
 
     [STEP_COMBINE] = {dispatch_combine},
     [STEP_GATHER] = {dispatch_gather},
-    /* mixers */
+    [STEP_ATTEND] = {dispatch_attend, check_attend},
+    [STEP_DELTA] = {dispatch_delta, check_delta},
+    [STEP_SHORT_CONV] = {dispatch_short_conv},
+    [STEP_JOIN] = {dispatch_join},
 };
 
 /* A route and the experts step after it. */

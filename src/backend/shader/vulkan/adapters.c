@@ -306,7 +306,7 @@ unsigned device_features(int index)
     return adapter_at(index)->traits.features;
 }
 
-VkResult adapter_open(const adapter *a, unsigned features, VkDevice *handle)
+VkResult adapter_start(const adapter *a, unsigned features, VkDevice *handle)
 {
     VkPhysicalDeviceVulkan11Features first = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES,
                                               .storageBuffer16BitAccess = !!(features & FEATURE_HALF)};

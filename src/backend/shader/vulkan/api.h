@@ -43,7 +43,7 @@ typedef struct adapter {
 /* adapters.c. Any thread may call. */
 const adapter *adapter_at(int index);
 device_info adapter_describe(const adapter *a);
-VkResult adapter_open(const adapter *a, unsigned features, VkDevice *handle);
+VkResult adapter_start(const adapter *a, unsigned features, VkDevice *handle);
 
 typedef struct made_pipeline {
     pipeline_key key;

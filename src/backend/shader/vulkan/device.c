@@ -41,7 +41,7 @@ bool device_is_well(device *d, error *err)
 static bool start(device *d, unsigned features, error *err)
 {
     d->lock = monitor_open(err);
-    if (!d->lock || !vulkan_check(adapter_open(d->adapter, features, &d->handle), "opening the device", err))
+    if (!d->lock || !vulkan_check(adapter_start(d->adapter, features, &d->handle), "opening the device", err))
         return false;
     vkGetDeviceQueue(d->handle, d->adapter->queue_family, 0, &d->queue);
     VkPhysicalDeviceMemoryProperties2 memory = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2};

@@ -1,0 +1,151 @@
+/* What a workgroup of attention does, and how it reads the cache. Grid: (block of queries, cache head, split).
+ *
+ * It takes one cache head, some of the queries that share it, and one split of their pages, so the cache is read once
+ * for the whole group. By row, its queries are heads of one row: the splits then follow that row's own position, and
+ * its result does not depend on other rows. Otherwise they are a stretch of a span's rows and heads. */
+
+READS(0, row, rows);
+READS(1, int, pages);
+READS(2, span, spans);
+READS(6, uvec4, queries);
+WRITES(7, float, parts);
+READS_BANKS(uint, words);
+READS_BANKS(uvec2, pairs);
+READS_BANKS(uvec4, quads);
+
+/* Query n is head (first_query + n) % sharing of row first_row + (first_query + n) / sharing. */
+struct attend_job {
+    int sharing, first_row, first_query, queries;
+    int table, first_index; /* of first_row */
+    int low, high;          /* the cells that any of the queries sees */
+    int first_tile, end_tile;
+} job;
+
+int rows_after_first(int n)
+{
+    return int(uint(job.first_query + n) / uint(job.sharing));
+}
+
+int row_of_query(int n)
+{
+    return job.first_row + rows_after_first(n);
+}
+
+int head_of_query(int n)
+{
+    return (GROUP.y - rows_after_first(n)) * job.sharing + job.first_query + n;
+}
+
+/* Those past the last repeat it. */
+int index_of_query(int n)
+{
+    return job.first_index + rows_after_first(min(n, job.queries - 1));
+}
+
+bool sees(int index, int cell)
+{
+    return uint(index - cell) < uint(args.window > 0 ? args.window : 1 << 30);
+}
+
+void find_queries(int capacity)
+{
+    int block = args.last_block - GROUP.x;
+    job.sharing = args.heads / args.pages.heads;
+    job.first_row = job.first_query = job.queries = 0;
+    if (args.by_row != 0) {
+        int blocks = divide_up(job.sharing, capacity);
+        job.first_row = block / blocks;
+        job.first_query = block % blocks * capacity;
+        job.queries = min(capacity, job.sharing - job.first_query);
+    }
+    for (int s = 0; s < args.span_count && job.queries == 0; s++) {
+        int count = spans[s].count * job.sharing;
+        if (block * capacity < count) {
+            job.first_row = spans[s].first + block * capacity / job.sharing;
+            job.first_query = block * capacity % job.sharing;
+            job.queries = min(capacity, count - block * capacity);
+        }
+        block -= divide_up(count, capacity);
+    }
+}
+
+/* False if there is nothing to do, which a total of 0 then tells the merge. A tile is a page. */
+bool begin_job(int capacity)
+{
+    find_queries(capacity);
+    if (job.queries == 0)
+        return false;
+    job.table = rows[job.first_row].sequence * args.pages.table_length;
+    job.first_index = rows[job.first_row].index;
+    job.low = args.window > 0 ? max(0, job.first_index - args.window + 1) : 0;
+    job.high = index_of_query(job.queries - 1);
+    int first = job.low / PAGE_CELLS, end = job.high / PAGE_CELLS + 1;
+    int each = max(LEAST_TILES, divide_up(end - first, args.splits));
+    job.first_tile = first + GROUP.z * each;
+    job.end_tile = min(end, job.first_tile + each);
+    if (job.first_tile < job.end_tile)
+        return true;
+    if (THREAD < job.queries)
+        parts[part_at(row_of_query(THREAD), head_of_query(THREAD), GROUP.z) + VALUE_SIZE + 1] = 0.0;
+    return false;
+}
+
+int page_of_tile(int tile)
+{
+    return pages[job.table + min(tile, job.end_tile - 1)];
+}
+
+uvec4 query_piece(int n, int piece)
+{
+    if (n >= job.queries || piece >= KEY_PIECES)
+        return uvec4(0);
+    return queries[(row_of_query(n) * args.heads + head_of_query(n)) * KEY_PIECES + piece];
+}
+
+/* A piece as it was loaded. Decoding it is a step apart, so that many loads can be under way in few registers. */
+struct raw_piece {
+    uvec4 first, second;
+};
+
+/* The cells that no query sees may hold NaN, so the nearest one that is seen stands in for them. */
+raw_piece load_piece(run r, int tile, int cell, int piece)
+{
+    cell = clamp(cell, job.low - tile * PAGE_CELLS, job.high - tile * PAGE_CELLS);
+    int number = piece_number(r, cell, piece);
+    if (r.type == F32)
+        return raw_piece(quads[r.bank].at[r.at + 2 * number], quads[r.bank].at[r.at + 2 * number + 1]);
+    if (r.type == F16 || r.type == BF16)
+        return raw_piece(quads[r.bank].at[r.at + number], uvec4(0));
+    uvec2 codes = r.type == Q8_0 ? pairs[r.bank].at[r.at * 2 + number] : uvec2(words[r.bank].at[r.at * 4 + number]);
+    int scale = scale_number(r, cell, piece);
+    return raw_piece(uvec4(codes, words[r.bank].at[scale >> 1], (scale & 1) * 16), uvec4(0));
+}
+
+/* A code in the low bits of the half 1024 is 1024 more than itself, which spares the slow conversion from integers. */
+vec2 code_pair(uint word, uint mask, float zero, float scale)
+{
+    return fma(unpackHalf2x16(word & mask | 0x64006400u), vec2(scale), vec2(-(1024.0 + zero) * scale));
+}
+
+mat2x4 decode_piece(int type, raw_piece raw)
+{
+    uvec4 w = raw.first;
+    if (type == F32)
+        return mat2x4(uintBitsToFloat(w), uintBitsToFloat(raw.second));
+    if (type == F16)
+        return mat2x4(unpack_halves(w.xy), unpack_halves(w.zw));
+    if (type == BF16) {
+        vec4 even = uintBitsToFloat(w << 16), odd = uintBitsToFloat(w & 0xffff0000u);
+        return mat2x4(vec4(even.xy, odd.xy).xzyw, vec4(even.zw, odd.zw).xzyw);
+    }
+    float scale = unpackHalf2x16(w.z >> w.w).x;
+    if (type == Q8_0) {
+        const uint BYTES = 0x00ff00ffu;
+        return mat2x4(vec4(code_pair(w.x, BYTES, 128.0, scale), code_pair(w.x >> 8, BYTES, 128.0, scale)).xzyw,
+                      vec4(code_pair(w.y, BYTES, 128.0, scale), code_pair(w.y >> 8, BYTES, 128.0, scale)).xzyw);
+    }
+    const uint NIBBLES = 0x000f000fu;
+    vec2 a = code_pair(w.x, NIBBLES, 8.0, scale), b = code_pair(w.x >> 4, NIBBLES, 8.0, scale);
+    vec2 c = code_pair(w.x >> 8, NIBBLES, 8.0, scale), d = code_pair(w.x >> 12, NIBBLES, 8.0, scale);
+    return mat2x4(vec4(a.x, b.x, c.x, d.x), vec4(a.y, b.y, c.y, d.y));
+}

@@ -1,0 +1,52 @@
+/* The layout of a paged cache, which caches.c converts from the stored form. Needs `args.pages`.
+ *
+ * A page is each head's run of keys and then each head's run of values. A run is made of pieces of 8 numbers. Keys are
+ * in the order [piece][cell] and values in the order [cell][piece], so that neighbouring threads read neighbouring
+ * pieces in both products and neither needs a sum over threads. In a quantized run the scales follow all the codes,
+ * in the same order. Codes have no sign, and a piece of Q4_0 has number i in bits 4i and up. */
+
+CONSTANT(0, KEY_SIZE);
+CONSTANT(1, VALUE_SIZE);
+CONSTANT(2, KEY_TYPE);
+CONSTANT(3, VALUE_TYPE);
+CONSTANT(4, LATENT);
+
+const int F32 = 0, F16 = 1, Q4_0 = 2, Q8_0 = 8, BF16 = 30;
+const int KEY_PIECES = KEY_SIZE / 8, VALUE_PIECES = VALUE_SIZE / 8;
+
+struct run {
+    int bank, at; /* in 16 bytes */
+    int type, pieces;
+    bool of_keys;
+};
+
+run key_run(int page, int head)
+{
+    int at = page % args.pages.pages_per_bank * args.pages.page_size + head * args.pages.key_run;
+    return run(page / args.pages.pages_per_bank, at, KEY_TYPE, KEY_PIECES, true);
+}
+
+run value_run(int page, int head)
+{
+    if (LATENT != 0)
+        return key_run(page, head);
+    run after_keys = key_run(page, args.pages.heads);
+    return run(after_keys.bank, after_keys.at + head * args.pages.value_run, VALUE_TYPE, VALUE_PIECES, false);
+}
+
+int piece_number(run r, int cell, int piece)
+{
+    return r.of_keys ? piece * PAGE_CELLS + cell : cell * r.pieces + piece;
+}
+
+/* In halves, from the start of the bank. */
+int scale_number(run r, int cell, int piece)
+{
+    int scales = r.at * 8 + r.pieces * PAGE_CELLS * (r.type == Q8_0 ? 4 : 2);
+    return scales + (r.of_keys ? (piece >> 2) * PAGE_CELLS + cell : cell * (r.pieces >> 2) + (piece >> 2));
+}
+
+vec4 unpack_halves(uvec2 words)
+{
+    return vec4(unpackHalf2x16(words.x), unpackHalf2x16(words.y));
+}

@@ -1,0 +1,25 @@
+/* The arguments of the shaders that recurrent.c dispatches. C and GLSL. */
+
+#define CONV_ROWS 8    /* that a workgroup of short_conv takes */
+#define DELTA_SLICE 32 /* values of a head that share a record of the log */
+
+struct conv_args {
+    int in_offset, in_pitch, out_offset, out_pitch;
+    int channels, ring_size; /* the second in floats, for a sequence */
+};
+
+struct join_args {
+    int in_offset, in_pitch, state_offset, state_pitch, out_offset, out_pitch;
+    int width, ring_size, span_count, has_state;
+    int gains; /* a bit for each norm that has one */
+    float epsilon, first_epsilon, second_epsilon;
+};
+
+struct delta_args {
+    int in_offset, in_pitch, out_offset, out_pitch;
+    int channels, ring_size;
+    int gate_offset, gate_pitch, alpha_offset, alpha_pitch, beta_offset, beta_pitch;
+    int heads, key_heads, span_count, has_bias, has_gain;
+    int states_per_bank, state_size; /* of sequences; the second in floats, with the log */
+    float epsilon;
+};
