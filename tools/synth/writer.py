@@ -73,6 +73,19 @@ def write(m: Model, path: Path) -> int:
         partial.unlink(missing_ok=True)
 
 
+def write_hollow(m: Model, path: Path) -> None:
+    """A sparse file in which only the vectors have their values, for what needs a model's shapes alone."""
+    with path.open("wb") as out:
+        write_header(m, out)
+        for tensor in m.tensors:
+            out.seek(-out.tell() % ALIGNMENT, io.SEEK_CUR)
+            if isinstance(tensor.content, np.ndarray) and len(tensor.shape) == 1:
+                write_tensor(tensor, m.rng, out)
+            else:
+                out.seek(tensor.bytes, io.SEEK_CUR)
+        out.truncate(out.tell() + -out.tell() % ALIGNMENT)
+
+
 def reroute(m: Model, path: Path) -> bool:
     """Turns a file of the same preset and seed into this model's, by writing only what decides the routing.
     False, with no change, if its header is another."""

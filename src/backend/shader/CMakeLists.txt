@@ -71,3 +71,5 @@ target_include_directories(hearth-vulkan SYSTEM PRIVATE ${HEARTH_VULKAN_HEADERS}
 target_compile_definitions(hearth-vulkan PRIVATE BUILT_FEATURES=${built_features}u
     VULKAN_LOADER="$<IF:$<PLATFORM_ID:Windows>,vulkan-1.dll,libvulkan.so.1>")
 target_link_libraries(hearth-vulkan PRIVATE hearth_plan PkgConfig::XXHASH)
+
+include(${PROJECT_SOURCE_DIR}/tools/radeon/radeon.cmake)
