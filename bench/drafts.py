@@ -18,7 +18,6 @@ import socket
 import statistics
 import sys
 import tempfile
-from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -114,7 +113,7 @@ def free_port() -> int:
 
 
 def measure(commands: dict[str, list[str]], o: argparse.Namespace) -> Results:
-    results: Results = {name: defaultdict(list) for name in o.texts}
+    results: Results = {name: {setting: [] for setting in commands} for name in o.texts}
     with ExitStack() as servers:
         urls, order = [], random.Random(0)
         for setting, command in commands.items():
