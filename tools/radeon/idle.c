@@ -1,14 +1,71 @@
-/* Stands in for vulkan/lists.c and upload.c: a driver without a card can compile, but not run. Each new pipeline is
- * named on stderr, after whatever the driver says of it there. */
+#include "idle.h"
+
 #include "backend/shader/program.h"
 #include "backend/shader/vulkan/api.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
+static PFN_vkGetBufferMemoryRequirements driver_needs;
+
 struct command_list {
     device *owner;
 };
+
+static void VKAPI_CALL describe_memory(VkPhysicalDevice handle, VkPhysicalDeviceMemoryProperties2 *out)
+{
+    VkFlags all = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT | VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT |
+                  VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+    out->memoryProperties =
+        (VkPhysicalDeviceMemoryProperties){1, {{all}}, 1, {{(VkDeviceSize)1 << 40, VK_MEMORY_HEAP_DEVICE_LOCAL_BIT}}};
+}
+
+static void VKAPI_CALL describe_needs(VkDevice handle, VkBuffer b, VkMemoryRequirements *out)
+{
+    driver_needs(handle, b, out);
+    out->memoryTypeBits = 1;
+}
+
+static VkResult VKAPI_CALL allocate(VkDevice handle, const VkMemoryAllocateInfo *info,
+                                    const VkAllocationCallbacks *none, VkDeviceMemory *memory)
+{
+    *memory = calloc(1, info->allocationSize);
+    return *memory ? VK_SUCCESS : VK_ERROR_OUT_OF_HOST_MEMORY;
+}
+
+static void VKAPI_CALL release(VkDevice handle, VkDeviceMemory memory, const VkAllocationCallbacks *none)
+{
+    free(memory);
+}
+
+static VkResult VKAPI_CALL map(VkDevice handle, VkDeviceMemory memory, VkDeviceSize at, VkDeviceSize size,
+                               VkFlags flags, void **data)
+{
+    *data = memory;
+    return VK_SUCCESS;
+}
+
+static VkResult VKAPI_CALL bind_nothing(VkDevice handle, VkBuffer b, VkDeviceMemory memory, VkDeviceSize at)
+{
+    return VK_SUCCESS;
+}
+
+static VkResult VKAPI_CALL wait_for_nothing(VkDevice handle)
+{
+    return VK_SUCCESS;
+}
+
+void idle_begin(void)
+{
+    driver_needs = vkGetBufferMemoryRequirements;
+    vkGetBufferMemoryRequirements = describe_needs;
+    vkGetPhysicalDeviceMemoryProperties2 = describe_memory;
+    vkAllocateMemory = allocate;
+    vkFreeMemory = release;
+    vkMapMemory = map;
+    vkBindBufferMemory = bind_nothing;
+    vkDeviceWaitIdle = wait_for_nothing;
+}
 
 bool program_upload(program *p, progress report, error *err)
 {

@@ -1,5 +1,6 @@
 /* make_pipelines VARIANT MODEL CACHE_TYPE [MODEL CACHE_TYPE]...
  * Makes the pipelines that each model needs to decode and to read a prompt, on the first Vulkan device. */
+#include "idle.h"
 #include "model/model.h"
 #include "plan/backend.h"
 
@@ -65,8 +66,10 @@ int main(int argc, char **argv)
     error err = {0};
     device_info first;
     backend *b = NULL;
-    if (hearth_backend_kind.list(&first, 1, &err))
+    if (hearth_backend_kind.list(&first, 1, &err)) {
+        idle_begin();
         b = hearth_backend_kind.open(&(backend_options){.variant = argv[1]}, &err);
+    }
     bool done = b != NULL;
     for (int i = 2; done && i < argc; i += 2)
         done = make_for(b, argv[i], argv[i + 1], &err);
