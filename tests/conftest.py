@@ -18,6 +18,10 @@ REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 if source := os.environ.get("LLAMA_CPP_SOURCE"):
     sys.path.insert(0, str(Path(source, "gguf-py")))
 
+# Tests run on each device, and Mesa's software one would take hours. It counts only when it is asked for by name.
+if "VK_ICD_FILENAMES" not in os.environ:
+    os.environ.setdefault("VK_LOADER_DRIVERS_DISABLE", "*lvp*")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def temporary_cache(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
