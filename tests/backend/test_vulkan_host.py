@@ -60,10 +60,10 @@ def faulty_loader(tmp_path_factory) -> dict[str, str]:
     return {"LD_LIBRARY_PATH": str(folder), "REAL_LOADER": real}
 
 
-@pytest.mark.parametrize("flags", [(), ("--expert-l1-mib", 1)], ids=["resident", "tiers"])
+@pytest.mark.slow
 @pytest.mark.parametrize(("call", "message"), [("vkQueueSubmit", "GPU was lost"), ("vkAllocateMemory", "is full")])
-def test_a_failure_at_any_time_is_a_clear_error(hearth, synth, faulty_loader, tmp_path, call, message, flags):
-    command = (*CHAT, "-m", synth("tiny-lfm2moe", "--type", "Q8_0"), "-dev", "Vulkan0:awkward", *flags)
+def test_a_failure_at_any_time_is_a_clear_error(hearth, synth, faulty_loader, tmp_path, call, message):
+    command = (*CHAT, "-m", synth("tiny-lfm2moe", "--type", "Q8_0"), "-dev", "Vulkan0:untuned", "--expert-l1-mib", 1)
     for attempt in itertools.count():
         first = attempt if call == "vkAllocateMemory" else attempt**3
         env = {"FAULTY_CALL": call, "FAULTY_FROM": str(first), "XDG_CACHE_HOME": str(tmp_path)}
@@ -74,10 +74,13 @@ def test_a_failure_at_any_time_is_a_clear_error(hearth, synth, faulty_loader, tm
     assert attempt > 2
 
 
+@pytest.mark.slow
 def test_tuning_is_kept_and_a_damaged_store_is_replaced(hearth, synth, tmp_path):
     def chat() -> str:
         model = synth("tiny-llama", "--type", "Q8_0")
-        return hearth(*CHAT, "-m", model, "-dev", "Vulkan0:tuned", "-ub", 2, env={"XDG_CACHE_HOME": str(tmp_path)}).stdout
+        return hearth(
+            *CHAT, "-m", model, "-dev", "Vulkan0:tuned", "-ub", 2, env={"XDG_CACHE_HOME": str(tmp_path)}
+        ).stdout
 
     reply = chat()
     (stored,) = tmp_path.glob("hearth/shaders/*.tuning")

@@ -112,5 +112,8 @@ bool list_read_stamp(command_list *list, int index, double *us);
 
 bool device_is_well(device *d, error *err);
 
+/* The next pipeline to be made brings this one with it, on another core. */
+void device_expect_pipeline(device *d, const pipeline_key *key);
+
 /* Stores the pipelines that are new since the last call. A failure only costs time later. */
 void device_store_pipelines(device *d);

@@ -214,6 +214,8 @@ void dispatch(dispatcher *d, const dispatch_call *call, const void *args, size_t
     if (call->banks)
         memcpy(what.banks, call->banks->ranges, (size_t)call->banks->count * sizeof(range));
     r->dispatches++;
+    if (r->announces)
+        device_expect_pipeline(d->program->owner->device, &what.pipeline);
     if (!r->run)
         return;
 

@@ -154,6 +154,7 @@ enum { MOST_PENDING = 96 };
 
 struct recording {
     recorded_run *run; /* NULL in a dry run */
+    bool announces;    /* a dry run that tells the device which pipelines to expect */
     message_layout message;
     size_t embedded_at;
     int dry_choice; /* in a dry run: the answer to every question, as far as it has that many; or -1 */

@@ -101,6 +101,7 @@ static const recorded_run *run_for(program *p, const run_shape *shape, error *er
     }
     forget_run(chosen);
     *chosen = (recorded_run){*shape, .last_use = ++p->run_count};
+    steps_record(p, shape, &(recording){.announces = true, .dry_choice = -1});
     steps_record(p, shape, &(recording){.run = chosen});
     if (device_is_well(p->owner->device, err) && (!chosen->segments.failed || FAIL_NO_MEMORY(err)))
         return chosen;

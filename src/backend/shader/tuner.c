@@ -166,7 +166,9 @@ static bool tune_batch(tuner *t, program *p, const batch *work, int *asked, int6
         int most = 0;
         for (int i = 0; i < round.open_count; i++)
             most = MAX(most, round.open[i].count);
-        for (; done && round.candidate < most && clock_us() < deadline_us; round.candidate++)
+        for (; round.candidate < most && clock_us() < deadline_us; round.candidate++)
+            steps_record(p, &shape, &(recording){.announces = true, .dry_choice = -1});
+        for (round.candidate = 0; done && round.candidate < most && clock_us() < deadline_us; round.candidate++)
             done = time_candidate(&round, p, work, err);
         if (done)
             bytes_append(&t->answers, round.open, (size_t)round.open_count * sizeof(answer));

@@ -64,9 +64,9 @@ struct device {
     buffer *spare;
 
     VkPipelineCache cache;
-    bytes pipelines;      /* of made_pipeline */
-    size_t stored_length; /* of those, when the cache was last written */
-    size_t stored_bytes;
+    bytes pipelines;                   /* of made_pipeline */
+    size_t made_count;                 /* the rest are expected */
+    size_t stored_count, stored_bytes; /* when the cache was last written */
 
     monitor *lock; /* of the queue and the failure */
     atomic_bool failed;

@@ -2,12 +2,16 @@
 #include "backend/shader/vulkan/api.h"
 
 #include "backend/shader/store.h"
+#include "base/machine.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { FIRST_FIXED_CONSTANT = 100 }; /* as in shaders/common.glsl */
+enum {
+    FIRST_FIXED_CONSTANT = 100, /* as in shaders/common.glsl */
+    MOST_COMPILERS = 16,
+};
 
 bool pipelines_open(device *d, error *err)
 {
@@ -36,10 +40,10 @@ bool pipelines_open(device *d, error *err)
 void device_store_pipelines(device *d)
 {
     size_t byte_count = 0;
-    if (d->failed || d->stored_length == d->pipelines.length ||
+    if (d->failed || d->stored_count == d->made_count ||
         vkGetPipelineCacheData(d->handle, d->cache, &byte_count, NULL) != VK_SUCCESS)
         return;
-    d->stored_length = d->pipelines.length;
+    d->stored_count = d->made_count;
     void *data = byte_count != d->stored_bytes ? malloc(byte_count) : NULL;
     if (data && vkGetPipelineCacheData(d->handle, d->cache, &byte_count, data) == VK_SUCCESS)
         store_write(d->adapter->traits.identity, "pipelines", data, d->stored_bytes = byte_count);
@@ -91,21 +95,60 @@ static VkResult compile(const device *d, const pipeline_key *key, VkPipeline *ha
     return result;
 }
 
-VkPipeline pipeline_for(device *d, const pipeline_key *key)
+static made_pipeline *find(const device *d, const pipeline_key *key)
 {
-    const made_pipeline *made = (const void *)d->pipelines.data;
+    made_pipeline *made = (void *)d->pipelines.data;
     for (size_t i = d->pipelines.length / sizeof *made; i-- > 0;)
         if (made[i].key.build == key->build && memcmp(&made[i].key, key, sizeof *key) == 0)
-            return made[i].handle;
+            return made + i;
+    return NULL;
+}
 
-    char doing[96];
-    snprintf(doing, sizeof doing, "compiling the shader %s", key->shader->name);
-    made_pipeline fresh = {*key};
-    if (d->failed || !device_check(d, compile(d, key, &fresh.handle), doing))
-        return VK_NULL_HANDLE;
-    bytes_append(&d->pipelines, &fresh, sizeof fresh);
-    if (device_check(d, d->pipelines.failed ? VK_ERROR_OUT_OF_HOST_MEMORY : VK_SUCCESS, doing))
-        return fresh.handle;
-    vkDestroyPipeline(d->handle, fresh.handle, NULL);
-    return VK_NULL_HANDLE;
+void device_expect_pipeline(device *d, const pipeline_key *key)
+{
+    if (!find(d, key))
+        bytes_append(&d->pipelines, &(made_pipeline){*key}, sizeof(made_pipeline));
+    if (d->pipelines.failed)
+        device_check(d, VK_ERROR_OUT_OF_HOST_MEMORY, "listing pipelines");
+}
+
+typedef struct compile_job {
+    device *device;
+    atomic_size_t next;
+} compile_job;
+
+static void compile_expected(void *context)
+{
+    compile_job *job = context;
+    device *d = job->device;
+    made_pipeline *made = (void *)d->pipelines.data;
+    for (size_t i; !d->failed && (i = job->next++) < d->pipelines.length / sizeof *made;) {
+        char doing[96];
+        snprintf(doing, sizeof doing, "compiling the shader %s", made[i].key.shader->name);
+        device_check(d, compile(d, &made[i].key, &made[i].handle), doing);
+    }
+}
+
+static void make_expected(device *d)
+{
+    compile_job job = {d, d->made_count};
+    size_t count = d->pipelines.length / sizeof(made_pipeline) - d->made_count;
+    size_t cores = count > 1 ? (size_t)machine_survey("").cores : 1;
+    thread *helpers[MOST_COMPILERS] = {0};
+    for (size_t i = 1; i < MIN(MIN(count, cores), COUNT_OF(helpers)); i++)
+        helpers[i] = thread_start(compile_expected, &job, NULL); /* one that cannot start leaves more to the others */
+    compile_expected(&job);
+    for (size_t i = 1; i < COUNT_OF(helpers); i++)
+        thread_join(helpers[i]);
+    d->made_count += count;
+}
+
+VkPipeline pipeline_for(device *d, const pipeline_key *key)
+{
+    const made_pipeline *made = find(d, key);
+    if (made && made->handle)
+        return made->handle;
+    device_expect_pipeline(d, key);
+    make_expected(d);
+    return d->failed ? VK_NULL_HANDLE : find(d, key)->handle;
 }
