@@ -17,7 +17,7 @@ static void print_memory(const hearth_memory *m)
     printf("\n%-10s %s\n", m->device.name, m->device.description);
     printf("  layers   %d\n", m->layers);
     if (m->token_dispatches)
-        printf("  a token  at most %d dispatches\n", m->token_dispatches);
+        printf("  a token  %d dispatches\n", m->token_dispatches);
     printf("  weights  %s\n", describe_bytes((double)m->weight_bytes).text);
     if (m->expert_bytes)
         printf("  experts  %s\n", describe_bytes((double)m->expert_bytes).text);

@@ -145,8 +145,8 @@ static bool widen_batch(search *s)
     for (wider.batch_rows = MOST_WIDENING * best_rows; wider.batch_rows > best_rows; wider.batch_rows /= 2) {
         if (!s->wish->context)
             wider.context = MAX(before.context, MIN(wider.batch_rows, s->wish->trained_context));
-        if (!try_choice(s, wider))
-            return false;
+        if (!try_choice(s, wider)) /* a device may refuse so many rows; any other failure recurs below */
+            continue;
         const hearth_memory *use = &s->p->uses[0];
         if (use->buffer_bytes <= narrow_bytes + use->device.free_bytes / WIDE_BATCH_DIVISOR &&
             judge(s, s->p->use_count) != FIT_NO && use->left_bytes >= headroom_bytes(&use->device)) {
@@ -192,6 +192,8 @@ static bool fill_gpu(search *s)
     int64_t room = s->p->uses[0].left_bytes - headroom_bytes(&s->p->uses[0].device);
     if (s->wish->device->device.shares_ram)
         room = MIN(room, host_use(s)->left_bytes - short_headroom_bytes(s));
+    if (s->wish->device->most_expert_bytes)
+        room = MIN(room, (int64_t)s->wish->device->most_expert_bytes);
     placement_choice choice = s->p->choice;
     choice.gpu_bytes = (size_t)MAX(room, 0);
     return try_choice(s, choice);

@@ -39,7 +39,7 @@ typedef struct memory_need {
     size_t weight_bytes, cache_bytes, buffer_bytes; /* on the device */
     size_t host_bytes;                              /* what a GPU needs in host memory besides */
     size_t lent_bytes;                              /* of the caches, which experts may use while it is empty */
-    int token_dispatches; /* the most that a run of one row takes; 0 if they are not counted */
+    int token_dispatches;                           /* of one row, with a full context; 0 if they are not counted */
 } memory_need;
 
 /* Moves part of a cache between a program and its stored form (cache.h) in host memory. */
@@ -60,9 +60,10 @@ static inline int cache_copy_ring_index(const cache_copy *copy, const cache *rin
 /* Each backend's own struct begins with this one. */
 struct backend {
     device_info device;
-    int exact_rows;        /* in runs of up to this many rows, a row's bits do not depend on the rows beside it */
-    int prompt_rows;       /* the run length at which prompts are fastest */
-    bool int8_activations; /* products with quantized weights round their inputs to 8 bits */
+    int exact_rows;           /* in runs of up to this many rows, a row's bits do not depend on the rows beside it */
+    int prompt_rows;          /* the run length at which prompts are fastest */
+    bool int8_activations;    /* products with quantized weights round their inputs to 8 bits */
+    size_t most_expert_bytes; /* that it takes as a program's `expert_bytes`; 0 for any number */
 
     /* What compile would take. Reads no weight data. */
     bool (*measure)(backend *b, const plan *p, const program_limits *limits, memory_need *need, error *err);

@@ -87,6 +87,13 @@ void list_close(command_list *list)
     free(list);
 }
 
+/* Pipelines are made one at a time, so that the driver's report on each stands before its name. */
+void make_no_pipeline_early(device *d, const pipeline_key *key) __asm__("__wrap_device_expect_pipeline");
+
+void make_no_pipeline_early(device *d, const pipeline_key *key)
+{
+}
+
 void list_dispatch(command_list *list, const device_dispatch *what)
 {
     const pipeline_key *key = &what->pipeline;

@@ -187,23 +187,25 @@ static void measure_run(program *p, const run_shape *shape, run_needs *most)
         most->scratch_bytes = MAX(most->scratch_bytes, r.scratch_most);
         most->widest_range = MAX(most->widest_range, r.widest_range);
         most->longest_side = MAX(most->longest_side, r.longest_side);
-        if (shape->rows == 1 && !shape->drafts)
-            p->need.token_dispatches = MAX(p->need.token_dispatches, r.dispatches);
         p->message_bytes = MAX(p->message_bytes, r.message.bytes);
         p->reply_bytes = MAX(p->reply_bytes, r.message.reply_bytes);
     }
 }
 
+static int deepest_of(const program *p)
+{
+    return (int)MIN(MAX((int64_t)p->limits.table_length * PAGE_CELLS, p->limits.rows), 1 << 30);
+}
+
 static void measure_runs(program *p, bool drafts, run_needs *most)
 {
-    int deepest = (int)MIN(MAX((int64_t)p->limits.table_length * PAGE_CELLS, p->limits.rows), 1 << 30);
     for (int rows = 1;; rows = MIN(2 * rows, p->limits.rows)) {
         for (int corner = 0; corner < 4; corner++) {
             run_shape shape = {.rows = rows,
                                .wanted = MIN(rows, p->limits.wanted),
                                .spans = corner & 1 ? MIN(rows, p->limits.sequences) : 1,
                                .pick = corner & 2 && p->plan->output_count == 1 ? MAX_PICK : 0,
-                               .depth = corner & 2 ? deepest : 1,
+                               .depth = corner & 2 ? deepest_of(p) : 1,
                                .drafts = drafts};
             run_shape_widen(&shape);
             measure_run(p, &shape, most);
@@ -211,6 +213,20 @@ static void measure_runs(program *p, bool drafts, run_needs *most)
         if (rows == p->limits.rows)
             return;
     }
+}
+
+/* With a full context, and the tuner's answers so far. */
+static int count_token_dispatches(const program *p)
+{
+    run_shape shape = {.rows = 1,
+                       .wanted = MIN(1, p->limits.wanted),
+                       .spans = 1,
+                       .depth = deepest_of(p),
+                       .pick = p->plan->output_count == 1 ? MAX_PICK : 0};
+    run_shape_widen(&shape);
+    recording r = {.dry_choice = -1};
+    steps_record(p, &shape, &r);
+    return r.dispatches;
 }
 
 static bool place_run(program *p, error *err)
@@ -229,6 +245,7 @@ static bool place_run(program *p, error *err)
     if (most.widest_range > p->owner->traits.most_range_bytes || most.longest_side > MOST_GRID_SIDE)
         return FAIL(err, HEARTH_UNSUPPORTED, "batches of %d rows are too large for this device: try a lower -ub",
                     p->limits.rows);
+    p->need.token_dispatches = count_token_dispatches(p);
     p->need.host_bytes += p->message_bytes + p->reply_bytes + (size_t)p->plan->pool_count * table_bytes;
     return program_place(p, most.scratch_bytes, "a batch of this size", &p->scratch, err);
 }

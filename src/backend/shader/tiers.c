@@ -9,6 +9,7 @@ enum {
     WIDE_ROWS = 64,
     WIDE_ROWS_EACH = 16, /* for the average expert; with fewer, many are not used at all */
     IMPORT_BYTES = 1 << 30,
+    LARGE_LAYER_MIB = 4000,
     ADD_THREADS = 256,
 };
 
@@ -43,6 +44,12 @@ struct shader_tiers {
 };
 
 /* ---- Memory ---- */
+
+size_t tiers_most_bytes(const device_traits *traits)
+{
+    size_t guest_banks = MIN(DIVIDE_UP((size_t)LARGE_LAYER_MIB << 20, traits->most_range_bytes), MOST_BANKS / 2);
+    return (MOST_BANKS - guest_banks) * traits->most_range_bytes;
+}
 
 static void lay_out_box(shader_tiers *t)
 {

@@ -5,6 +5,9 @@
 
 #include "backend/shader/program.h"
 
+/* For the slots of a program, with banks left for its guests. */
+size_t tiers_most_bytes(const device_traits *traits);
+
 /* After the layers are listed. Gives each the same banks. */
 bool tiers_lay_out(program *p, error *err);
 bool tiers_attach(program *p, progress report, error *err);
