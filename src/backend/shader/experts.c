@@ -135,7 +135,7 @@ static product_call begin_experts(dispatcher *d, expert_layer *layer, product_in
                          .experts = layer->experts,
                          .is_down = part == PART_DOWN};
     size_add_matrix(&size, w, w->outputs * layer->used * (paired ? 2 : 1));
-    product_shape shape = layer->tile.tiled ? shape_of_tiles(d, &size, layer->tile.threads, layer->tile.rows)
+    product_shape shape = layer->tile.tiled ? shape_of_tiles(d, &size, layer->tile)
                                             : shape_of_product(d, &size);
     if (shape.tiled && !layer->tile.tiled)
         sort_choices(d, layer, shape);
@@ -220,6 +220,8 @@ static void multiply_down_and_mix(dispatcher *d, expert_layer *layer)
         c.call.shader = &shader_expert_down;
         c.call.grid[1] = 1;
         c.args.count = layer->banks.count;
+        if (layer->banks.count > 1) /* it would touch the first bank */
+            c.call.constants[CONSTANT_OPTIONS] &= ~WITH_EARLY_TOUCH;
     } else {
         floats each = take_floats(d, layer->choices, down->outputs);
         send_experts(d, layer, &c, each);

@@ -146,19 +146,24 @@ static bool tile_fits(const dispatcher *d, int threads, int rows)
 /* Whether tile_matrices.glsl can share out every tile. */
 static bool takes_matrices(const device_traits *t)
 {
-    return (t->matrix_m == 8 || t->matrix_m == 16) && (t->matrix_n == 8 || t->matrix_n == 16) &&
+    return t->features & FEATURE_MATRIX && (t->matrix_m == 8 || t->matrix_m == 16) && (t->matrix_n == 8 || t->matrix_n == 16) &&
            (t->matrix_k == 8 || t->matrix_k == 16 || t->matrix_k == 32) &&
            16 * t->subgroup >= t->matrix_m * t->matrix_n;
 }
 
-product_shape shape_of_tiles(const dispatcher *d, const product_size *size, int threads, int rows)
+static bool tiles_take_int8(const dispatcher *d, const product_size *size)
+{
+    return !takes_matrices(d->device) && d->device->features & FEATURE_DOT && !size->has_floats;
+}
+
+product_shape shape_of_tiles(const dispatcher *d, const product_size *size, product_shape like)
 {
     return (product_shape){.tiled = true,
-                           .options = WITH_HALVES,
+                           .options = WITH_TILES | (tiles_take_int8(d, size) ? like.options & WITH_INT8 : 0),
                            .without = takes_matrices(d->device) ? 0 : FEATURE_MATRIX,
-                           .threads = threads,
-                           .rows = rows,
-                           .outputs = threads / (size->paired ? 4 : 2)};
+                           .threads = like.threads,
+                           .rows = like.rows,
+                           .outputs = like.threads / (size->paired ? 4 : 2)};
 }
 
 static product_shape shape_of_many_rows(dispatcher *d, const product_size *size)
@@ -168,16 +173,19 @@ static product_shape shape_of_many_rows(dispatcher *d, const product_size *size)
     } tiles[] = {{256, 128}, {256, 64}, {128, 64}, {256, 32}, {128, 32}};
     int last = COUNT_OF(tiles) - 1, at = 0;
     int rows = size->used ? 3 * d->rows * size->used / (2 * size->experts) : d->rows;
-    int answer = d->rows >= TIMED_TILE_ROWS ? ask(d, "product-tile", size, 0, last + 2) : 0;
-    if (answer)
-        at = answer - 1;
-    while (!answer && at < last &&
+    int with_halves = last + 2; /* the answer after the usual tile and each of the list */
+    int answer =
+        d->rows >= TIMED_TILE_ROWS ? ask(d, "product-tile", size, 0, with_halves + tiles_take_int8(d, size)) : 0;
+    bool as_usual = answer == 0 || answer == with_halves;
+    at = as_usual ? 0 : answer - 1;
+    while (as_usual && at < last &&
            ((tiles[at].rows > LEAST_TILE_ROWS && tiles[at].rows >= 2 * rows) ||
             DIVIDE_UP(size->lines, tiles[at].threads / 2) * DIVIDE_UP(d->rows, tiles[at].rows) < ENOUGH_GROUPS / 2))
         at++;
     while (at < last && !tile_fits(d, tiles[at].threads, tiles[at].rows))
         at++;
-    return shape_of_tiles(d, size, tiles[at].threads, tiles[at].rows);
+    product_shape like = {.options = answer == with_halves ? 0 : WITH_INT8, .threads = tiles[at].threads, .rows = tiles[at].rows};
+    return shape_of_tiles(d, size, like);
 }
 
 product_shape shape_of_product(dispatcher *d, const product_size *size)

@@ -64,6 +64,7 @@ static void prepare_input(dispatcher *d, product_input *in, unsigned options)
     c.call.grid[2] = in->groups;
     send_product(d, &c, (floats){in->prepared});
     in->is_prepared = true;
+    in->prepared_with = options;
 }
 
 /* ---- One dispatch ---- */
@@ -71,8 +72,9 @@ static void prepare_input(dispatcher *d, product_input *in, unsigned options)
 product_call begin_product(dispatcher *d, product_input *in, const product_size *size, const product_shape *shape)
 {
     bool staged = shape->options & WITH_STAGING;
-    if (!staged && !in->is_prepared)
-        prepare_input(d, in, shape->options & WITH_HALVES);
+    unsigned form = shape->tiled ? shape->options : 0;
+    if (!staged && !(in->is_prepared && in->prepared_with == form))
+        prepare_input(d, in, form);
     unsigned options = shape->options | (size->paired ? WITH_PAIRS : 0) | (size->has_tables ? WITH_NIBBLE_TABLES : 0) |
                        (in->of_choices ? WITH_PAIR_INPUTS : 0);
     product_call c = call_with_input(d, in, options);

@@ -28,7 +28,7 @@ typedef struct product_size {
 
 typedef struct product_shape {
     bool tiled;
-    unsigned options; /* WITH_INT8, WITH_FLOATS, WITH_STAGING, WITH_EARLY_TOUCH, WITH_HALVES */
+    unsigned options; /* WITH_INT8, WITH_FLOATS, WITH_STAGING, WITH_EARLY_TOUCH, WITH_TILES */
     unsigned without; /* features */
     int threads, subgroup;
     int lanes, lines, rows;
@@ -38,8 +38,8 @@ typedef struct product_shape {
 void size_add_matrix(product_size *size, const weight *w, int lines);
 product_shape shape_of_product(dispatcher *d, const product_size *size);
 
-/* Tiles for this many rows of a workgroup, as another product of the same step has them. */
-product_shape shape_of_tiles(const dispatcher *d, const product_size *size, int threads, int rows);
+/* Tiles like those of another product of the same step. */
+product_shape shape_of_tiles(const dispatcher *d, const product_size *size, product_shape like);
 
 /* ---- Products (products.c) ---- */
 
@@ -52,6 +52,7 @@ typedef struct product_input {
     bool of_choices; /* it has a row for each choice of an expert */
     range prepared;
     bool is_prepared;
+    unsigned prepared_with; /* options */
 } product_input;
 
 product_input input_of(dispatcher *d, floats values, int rows, int width, norm n);

@@ -32,7 +32,10 @@ void stage_input(uint type, int group, int rows)
     fill_nibble_tables();
     if (WITH(STAGING)) {
         vec4 squares = vec4(0);
-        for (int at = THREAD; at < rows * PIECES; at += THREADS) {
+        for (int first = 0; first < STAGED_PIECES; first += THREADS) {
+            int at = first + THREAD;
+            if ((STAGED_PIECES % THREADS != 0 || ROWS > 1) && at >= rows * PIECES)
+                continue;
             int row = STAGED_ROWS == 1 ? 0 : at / PIECES;
             mat4 x = load_piece(input_row(row), group, at - row * PIECES, squares);
             if (takes_int8(type)) {
@@ -78,14 +81,9 @@ void add_int8_piece(uint type, chunk k[LINES], int h, int piece, int r)
     int at = rows_at[r];
     uvec4 x = WITH(STAGING) ? staged_quads[at + piece] : prepared_quads[at + PLANE_CODES * PIECES + piece];
     vec2 scale_and_sum = WITH(STAGING) ? staged_pairs[at + piece] : prepared_pairs[2 * (at + PLANE_SCALES * PIECES) + piece];
-    [[unroll]] for (int i = 0; i < LINES; i++) {
-        uvec4 w = k[i].codes[h];
-        int whole = dot4(w.w, x.w, dot4(w.z, x.z, dot4(w.y, x.y, dot4(w.x, x.x, 0))));
-        precise float sum = fma(float(whole) * scale_and_sum.x, k[i].scale[h], sums[r * LINES + i]);
-        if (has_offset(type))
-            sum = fma(k[i].offset[h], scale_and_sum.y, sum);
-        sums[r * LINES + i] = sum;
-    }
+    [[unroll]] for (int i = 0; i < LINES; i++)
+        sums[r * LINES + i] =
+            add_codes(type, k[i].codes[h], vec2(k[i].scale[h], k[i].offset[h]), x, scale_and_sum, sums[r * LINES + i]);
 }
 
 void add_float_piece(uint type, chunk k[LINES], mat4 w[LINES], int h, int piece, int r)
@@ -136,21 +134,23 @@ void add_chunk(uint type, address lines[LINES], uint c, int rows)
     }
 }
 
-/* A word from each line, spread so that the team asks for all that its first two turns will need. */
-uint touch_lines(int form, address lines[LINES])
+/* Asks for a word of each line, spread so that the team's first two turns find their weights in a cache. Compilers move
+ * a load that is not volatile to where it is used. */
+volatile READS_BANKS(uint, touched_words);
+uint touched[LINES];
+
+void touch_lines(int form, address lines[LINES])
 {
-    uint words = 0, at = LANE * min(line_bytes_of(form) / LANES, 2 * line_bytes_of(form) / CHUNKS);
-    if (WITH(EARLY_TOUCH))
-        [[unroll]] for (int i = 0; i < LINES; i++)
-            words |= word_at(lines[i], at);
-    return words;
+    uint at = LANE * min(line_bytes_of(form) / LANES, 2 * line_bytes_of(form) / CHUNKS);
+    [[unroll]] for (int i = 0; i < LINES; i++)
+        touched[i] = WITH(EARLY_TOUCH) ? touched_words[lines[i].bank].at[(lines[i].at + at) / 4] : 0;
 }
 
-/* Seems to use the words, so that the compiler keeps their loads. */
-void clear_sums(uint touched)
+/* Seems to use the touched words, so that the compiler keeps their loads. */
+void clear_sums()
 {
     [[unroll]] for (int i = 0; i < ROWS * LINES; i++)
-        sums[i] = i == 0 ? uintBitsToFloat(touched & args.rows >> 31) : 0;
+        sums[i] = i < LINES ? uintBitsToFloat(touched[i] & args.rows >> 31) : 0;
 }
 
 void multiply_lines(uint type, address lines[LINES], int rows)

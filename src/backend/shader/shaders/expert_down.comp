@@ -36,15 +36,18 @@ void main()
 {
     int choice = min(TEAM / EXPERT_TEAMS, USED - 1);
     job j = job_of(choice);
+    address lines[LINES];
+    [[unroll]] for (int i = 0; i < LINES; i++)
+        lines[i] = address(0, line_of(j, FORM_0, false, j.first + i * EXPERT_TEAMS + TEAM % EXPERT_TEAMS).at);
+    touch_lines(FORM_0, lines);
     stage_input(type_of(FORM_0), 0, USED);
     rows_at[0] = locate_row(choice, 0);
-    clear_sums(0);
+    clear_sums();
 
     /* The index of a bank must be the same in all threads. */
     for (int bank = 0; bank < args.count; bank++) {
-        address lines[LINES];
         [[unroll]] for (int i = 0; i < LINES; i++)
-            lines[i] = address(bank, line_of(j, FORM_0, false, j.first + i * EXPERT_TEAMS + TEAM % EXPERT_TEAMS).at);
+            lines[i].bank = bank;
         if (j.gate.bank == bank && TEAM < USED * EXPERT_TEAMS)
             multiply_lines(type_of(FORM_0), lines, 1);
     }

@@ -8,11 +8,11 @@ void multiply(job j, int form)
     address lines[LINES];
     [[unroll]] for (int i = 0; i < LINES; i++)
         lines[i] = line_of(j, form, i >= TEAM_OUTPUTS, j.first + i % TEAM_OUTPUTS * TEAMS + TEAM);
-    uint touched = touch_lines(form, lines);
+    touch_lines(form, lines);
     stage_input(type_of(form), INPUT_GROUP, row_count());
     [[unroll]] for (int r = 0; r < ROWS; r++)
         rows_at[r] = locate_row(min(r, row_count() - 1), INPUT_GROUP);
-    clear_sums(touched);
+    clear_sums();
     multiply_lines(type_of(form), lines, row_count());
 }
 

@@ -53,6 +53,11 @@ vec2 quantize_piece(mat4 x, out uvec4 codes)
     return vec2(scale, total);
 }
 
+uvec4 eight_halves(vec4 a, vec4 b)
+{
+    return uvec4(packHalf2x16(a.xy), packHalf2x16(a.zw), packHalf2x16(b.xy), packHalf2x16(b.zw));
+}
+
 /* The norm of one row in three calls, with a barrier of the caller's between each and the next. */
 shared float square_sums[WITH(NORM) ? PRODUCT_THREADS + 16 : 1];
 
@@ -87,5 +92,5 @@ float norm_factor()
 /* In units of 16 bytes. */
 int prepared_row_at(int row, int group)
 {
-    return (row * args.groups + group) * (WITH(HALVES) ? 2 * PIECES : PLANE_COUNT * PIECES + 1);
+    return (row * args.groups + group) * (WITH(TILES) ? 2 * PIECES : PLANE_COUNT * PIECES + 1);
 }

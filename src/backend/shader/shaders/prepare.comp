@@ -1,6 +1,6 @@
 #version 450
 // builds: plain dot
-/* Makes the pieces of a row, for products that do not stage their input: all planes, or else normed halves. */
+/* Makes the pieces of a row, for products that do not stage their input: all planes, or normed for tiles. */
 #include "product.glsl"
 
 #include "pieces.glsl"
@@ -19,10 +19,16 @@ void write_planes(int first, int piece, mat4 x)
         quads[first + (PLANE_FLOATS + i) * PIECES + piece] = floatBitsToUint(x[i]);
 }
 
-uvec2 to_halves(vec4 x)
+void write_for_tiles(int at, mat4 x)
 {
-    x = clamp(x, -65504, 65504);
-    return uvec2(packHalf2x16(x.xy), packHalf2x16(x.zw));
+    if (WITH(INT8)) {
+        uvec4 codes;
+        quads[at + 1] = floatBitsToUint(vec4(quantize_piece(x, codes), 0, 0));
+        quads[at] = codes;
+    } else {
+        [[unroll]] for (int i = 0; i < 2; i++)
+            quads[at + i] = eight_halves(clamp(x[2 * i], -65504, 65504), clamp(x[2 * i + 1], -65504, 65504));
+    }
 }
 
 void main()
@@ -33,7 +39,7 @@ void main()
     vec4 squares = vec4(0);
     for (int piece = THREAD; piece < PIECES; piece += THREADS) {
         mat4 x = load_piece(row, group, piece, squares);
-        if (!WITH(HALVES))
+        if (!WITH(TILES))
             write_planes(first, piece, x);
     }
     if (WITH(NORM)) {
@@ -43,12 +49,9 @@ void main()
         barrier();
     }
     float factor = norm_factor();
-    if (WITH(HALVES)) {
-        for (int piece = THREAD; piece < PIECES; piece += THREADS) {
-            mat4 x = load_piece(row, group, piece, squares) * factor;
-            quads[first + 2 * piece] = uvec4(to_halves(x[0]), to_halves(x[1]));
-            quads[first + 2 * piece + 1] = uvec4(to_halves(x[2]), to_halves(x[3]));
-        }
+    if (WITH(TILES)) {
+        for (int piece = THREAD; piece < PIECES; piece += THREADS)
+            write_for_tiles(first + 2 * piece, load_piece(row, group, piece, squares) * factor);
     } else if (THREAD == 0) {
         outputs[4 * (first + PLANE_COUNT * PIECES)] = factor;
     }

@@ -27,7 +27,7 @@
 #define WITH_RENORMALIZING 1024
 #define WITH_CHOICE_BIAS 2048
 #define WITH_EXPERT_SCALE 4096
-#define WITH_HALVES 8192       /* inputs are prepared for tiles of f16 */
+#define WITH_TILES 8192       /* inputs are prepared for tiles */
 #define WITH_FLOATS 32768      /* some part meets inputs that are floats */
 #define WITH_EARLY_TOUCH 16384 /* weights are on their way while the input is staged */
 

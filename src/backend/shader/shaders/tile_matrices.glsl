@@ -19,7 +19,7 @@ void clear_sums()
         sums[i] = SUMS(0);
 }
 
-void multiply_tile()
+void multiply_tile(uint type)
 {
     [[unroll]] for (int k = 0; k < 8; k += K / 8) {
         coopmat<float16_t, gl_ScopeSubgroup, K, N, gl_MatrixUseB> w[OWN_LINES];

@@ -1,3 +1,3 @@
 #version 450
-// builds: plain subgroups+half+matrix
+// builds: plain dot subgroups+half+matrix
 #include "tiles.glsl"

@@ -1,5 +1,6 @@
 /* Products with many rows, which are bound by arithmetic. A workgroup takes THREADS / 2 lines and ROWS rows, 64 inputs
- * at a time: each thread unpacks one chunk to halves in shared memory. Sums are floats.
+ * at a time: each thread unpacks one chunk into shared memory. Sums are floats.
+ * A piece there is 16 halves; WITH_INT8 it is 16 codes, then its scale and its offset or sum as floats.
  * The grid is outputs, by runs of rows or blocks of sort.comp, by groups. */
 #include "product.glsl"
 
@@ -28,62 +29,86 @@ int output_row(int r)
 #ifdef HAS_MATRIX
 #include "tile_matrices.glsl"
 #else
-#include "tile_floats.glsl"
+#include "tile_threads.glsl"
 #endif
 
-uvec2 four_halves(vec4 x)
+/* A byte in the low bits of the half 1024 counts as itself, which spares the slow conversion from integers. */
+vec4 word_to_values(uint type, uint codes, float scale, float offset)
 {
-    return uvec2(packHalf2x16(x.xy), packHalf2x16(x.zw));
+    uint base = has_offset(type) ? 0x64006400 : 0x64806480;
+    vec4 raised = vec4(unpackHalf2x16(codes & 0x00ff00ff ^ base), unpackHalf2x16(codes >> 8 & 0x00ff00ff ^ base));
+    return fma(raised.xzyw, vec4(scale), vec4(has_offset(type) ? offset - 1024 * scale : -1152 * scale));
 }
 
-void chunk_to_halves(uint type, address line, uint c, out uvec4 halves[4])
+/* The thread's share of the next tile, which is on its way while this one is multiplied. */
+const int ROWS_APART = THREADS / 8, FETCHES = (ROWS + ROWS_APART - 1) / ROWS_APART;
+uvec4 next_weights[4], next_inputs[FETCHES];
+int rows_at[FETCHES];
+
+#define SLOT (uint(THREAD) / 2)
+#define OWN_CHUNK (uint(THREAD) % 2)
+#define EIGHTH (uint(THREAD) % 8)
+
+void fetch_weights(uint type, address line, uint c)
 {
     chunk k;
     if (!is_float(type))
         k = unpack(type, line, c);
-    [[unroll]] for (int h = 0; h < 2; h++) {
-        mat4 w;
-        if (is_float(type))
-            w = float_piece(type, line, 2 * c + h);
-        else
-            w = codes_to_floats(type, k.codes[h]) * k.scale[h];
-        if (has_offset(type))
-            w += k.offset[h];
-        [[unroll]] for (int i = 0; i < 2; i++)
-            halves[2 * h + i] = type == F16 ? quad_at(line, 64 * c + 32 * h + 16 * i)
-                                            : uvec4(four_halves(w[2 * i]), four_halves(w[2 * i + 1]));
+    [[unroll]] for (int i = 0; i < 4; i++) {
+        int h = i / 2, word = i % 2 * 2;
+        if (WITH(INT8)) {
+            next_weights[i] = i % 2 == 0 ? k.codes[h] : floatBitsToUint(vec4(k.scale[h], k.offset[h], 0, 0));
+        } else if (type == F16) {
+            next_weights[i] = quad_at(line, 64 * c + 16 * i);
+        } else if (is_float(type)) {
+            mat4 w = float_piece(type, line, 2 * c + h);
+            next_weights[i] = eight_halves(w[word], w[word + 1]);
+        } else {
+            next_weights[i] = eight_halves(word_to_values(type, k.codes[h][word], k.scale[h], k.offset[h]),
+                                           word_to_values(type, k.codes[h][word + 1], k.scale[h], k.offset[h]));
+        }
     }
 }
 
-/* Eight threads fetch a row's part of the tile. */
-const int ROWS_APART = THREADS / 8, FETCHES = (ROWS + ROWS_APART - 1) / ROWS_APART;
+/* Eight threads fetch a row's part. Chunks past the end are the last again. */
+void fetch(job j, int form, uint first)
+{
+    uint piece = piece_of(type_of(form), min(first + EIGHTH / 4, CHUNKS - 1), EIGHTH / 2 % 2);
+    [[unroll]] for (int i = 0; i < FETCHES; i++)
+        next_inputs[i] = prepared_quads[rows_at[i] + 2 * piece + EIGHTH % 2];
 
+    /* The index of a bank must be the same in all threads, and a dense pair has two. */
+    const int BANKS = USED == 0 ? LINES / OUTPUTS : 1;
+    address line = line_of(j, form, SLOT >= OUTPUTS, j.first + int(SLOT % OUTPUTS));
+    for (int side = 0; side < BANKS; side++)
+        if (BANKS == 1 || SLOT / OUTPUTS == side)
+            fetch_weights(type_of(form), address(j.gate.bank + side, line.at), min(first + OWN_CHUNK, CHUNKS - 1));
+}
+
+void store_fetched(uint first)
+{
+    bvec4 is_past_end = bvec4(CHUNKS % 2 != 0 && first + OWN_CHUNK == CHUNKS);
+    [[unroll]] for (int i = 0; i < 4; i++)
+        tile[SLOT * PITCH + 4 * OWN_CHUNK + i] = mix(next_weights[i], uvec4(0), is_past_end);
+    [[unroll]] for (int i = 0; i < FETCHES; i++)
+        tile[ROWS_AT + (i * ROWS_APART + THREAD / 8) * PITCH + EIGHTH] = next_inputs[i];
+    barrier();
+}
+
+/* The last turn stores a tile that is not needed. Without that, compilers move each fetch behind the products. */
 void multiply(job j, int form)
 {
-    uint type = type_of(form), slot = uint(THREAD) / 2, own_chunk = uint(THREAD) % 2, eighth = uint(THREAD) % 8;
-    int rows_at[FETCHES];
     [[unroll]] for (int i = 0; i < FETCHES; i++) {
         int row = output_row(min(i * ROWS_APART + THREAD / 8, row_count - 1));
         rows_at[i] = prepared_row_at(WITH(PAIR_INPUTS) ? row : row / CHOICES, GROUP.z);
     }
-    for (uint first = 0; first < CHUNKS; first += 2) {
-        uvec4 x[FETCHES], w[4];
-        uint piece = piece_of(type, min(first + eighth / 4, CHUNKS - 1), eighth / 2 % 2);
-        [[unroll]] for (int i = 0; i < FETCHES; i++)
-            x[i] = prepared_quads[rows_at[i] + 2 * piece + eighth % 2];
-
-        /* The index of a bank must be the same in all threads. */
-        for (int side = 0; side < LINES / OUTPUTS; side++)
-            if (slot / OUTPUTS == side)
-                chunk_to_halves(type, line_of(j, form, side == 1, j.first + int(slot % OUTPUTS)),
-                                min(first + own_chunk, CHUNKS - 1), w);
+    fetch(j, form, 0);
+    store_fetched(0);
+    [[dont_unroll]] for (uint first = 2; first < CHUNKS + 2; first += 2) {
+        fetch(j, form, first);
+        multiply_tile(type_of(form));
         barrier();
-        [[unroll]] for (int i = 0; i < 4; i++)
-            tile[slot * PITCH + 4 * own_chunk + i] = CHUNKS % 2 == 0 || first + own_chunk < CHUNKS ? w[i] : uvec4(0);
-        [[unroll]] for (int i = 0; i < FETCHES; i++)
-            tile[ROWS_AT + (i * ROWS_APART + THREAD / 8) * PITCH + eighth] = x[i];
-        barrier();
-        multiply_tile();
+        store_fetched(first);
     }
 }
 
@@ -115,13 +140,13 @@ void main()
 
     int slot = int(uint(THREAD) % OUTPUTS);
     for (int first = 0; first < row_count; first += ROUND_ROWS) {
-        barrier();
         store_sums(first);
         barrier();
         for (int r = THREAD / OUTPUTS; r < min(ROUND_ROWS, row_count - first); r += THREADS / OUTPUTS)
             if (j.first + slot < lines_of(j))
                 finish(j, output_row(first + r), j.first + slot, stored_sum(r, slot),
                        WITH(PAIRS) ? stored_sum(r, OUTPUTS + slot) : 0);
+        barrier();
     }
     pass_rest(first_row, row_count);
 }

@@ -1,4 +1,4 @@
 #version 450
-// builds: plain subgroups+half+matrix
+// builds: plain dot subgroups+half+matrix
 #define MIXED_FORMS
 #include "tiles.glsl"

@@ -2,6 +2,7 @@
  *
  * A line is cut into pieces of 16 values. A chunk is two pieces that share their bytes, so that a thread uses all that
  * it loads. A quantized type costs one function, which gives a chunk as bytes with a scale and an offset for each piece.
+ * These functions have no branches, not even `?:`, into which compilers would move the loads and then wait for each.
  * The includer calls fill_nibble_tables, and then a barrier, before it unpacks. */
 
 const uint F32 = 0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q5_0 = 6, Q5_1 = 7, Q8_0 = 8, Q2_K = 10, Q3_K = 11, Q4_K = 12,
@@ -95,7 +96,7 @@ uvec4 words_around(address line, uint at)
 uvec4 even_quad_at(address line, uint at)
 {
     uvec4 words = words_around(line, at), next = uvec4(words.yzw, word_at(line, at + 14));
-    return misalignment(line, at) != 0 ? words >> 16 | next << 16 : words;
+    return mix(words, words >> 16 | next << 16, bvec4(misalignment(line, at) != 0));
 }
 
 /* ---- The packings ---- */
@@ -244,9 +245,10 @@ chunk unpack_q8_0(address line, uint c)
 {
     uvec4 front = words_around(line, 34 * c), back = words_around(line, 34 * c + 16);
     uvec4 first = uvec4(front.yzw, back.x), second = uvec4(back.yzw, word_at(line, 34 * c + 32));
-    bool odd = misalignment(line, 34 * c) != 0;
-    return chunk(uvec4[2](odd ? first : front >> 16 | first << 16, odd ? second : back >> 16 | second << 16),
-                 vec2(unpackHalf2x16(odd ? front.x >> 16 : front.x).x), vec2(0));
+    uint shift = 8 * misalignment(line, 34 * c);
+    first = mix(first, front >> 16 | first << 16, bvec4(shift == 0));
+    second = mix(second, back >> 16 | second << 16, bvec4(shift == 0));
+    return chunk(uvec4[2](first, second), vec2(unpackHalf2x16(front.x >> shift).x), vec2(0));
 }
 
 chunk unpack_q2_k(address line, uint c)
@@ -272,10 +274,13 @@ chunk unpack_q3_k(address line, uint c)
 /* `head` is the block's first 16 bytes. */
 chunk of_k_nibbles(uvec4 head, uvec4 bytes, uint c)
 {
-    uvec3 fields = head.yzw >> (c & 2) * 8;
-    uvec2 both = (c & 4) == 0 ? fields.xy & 0x3f3f : (uvec2(fields.z, fields.z >> 4) & 0x0f0f) | (fields.xy >> 2 & 0x3030);
+    uint late = c / 4 % 2, low = 0x0f0f0f0f * late, high = 0x3f3f3f3f - low;
+    uvec2 four = (uvec2(head.w, head.w >> 4) & low) | (head.yz >> 2 * late & high);
+    int first = int(c & 2) * 8;
     vec2 dm = unpackHalf2x16(head.x);
-    return of_nibbles(bytes, dm.x * vec2(both.x & 255, both.x >> 8), -dm.y * vec2(both.y & 255, both.y >> 8));
+    vec2 scales = vec2(bitfieldExtract(four.x, first, 8), bitfieldExtract(four.x, first + 8, 8));
+    vec2 mins = vec2(bitfieldExtract(four.y, first, 8), bitfieldExtract(four.y, first + 8, 8));
+    return of_nibbles(bytes, dm.x * scales, -dm.y * mins);
 }
 
 chunk unpack_q4_k(address line, uint c)
@@ -297,7 +302,8 @@ chunk unpack_q5_k(address line, uint c)
 chunk unpack_q6_k(address line, uint c)
 {
     uint at = c / 8 * 210, scale_at = at + 192 + (c & 4) * 2 + c % 4;
-    ivec2 scales = ivec2(byte_at(line, scale_at), byte_at(line, scale_at + 4)) << 24 >> 24;
+    ivec2 words = ivec2(word_at(line, scale_at), word_at(line, scale_at + 4));
+    ivec2 scales = bitfieldExtract(words, int(8 * misalignment(line, scale_at)), 8);
     vec2 scale = half_at(line, at + 208) * vec2(scales);
     chunk k = of_nibbles(even_quad_at(line, at + c % 8 * 16), scale, -32 * scale);
     uvec4 high = even_quad_at(line, at + 128 + (c & 4) * 8 + c % 2 * 16) >> (c & 2);
@@ -324,7 +330,7 @@ chunk unpack_mxfp4(address line, uint c)
     uvec4 words = words_around(line, 17 * c), next = uvec4(words.yzw, word_at(line, 17 * c + 16));
     uint shift = 8 * misalignment(line, 17 * c), e = words.x >> shift & 255;
     return of_table(words >> 8 >> shift | next << 24 - shift, FP4_TABLE,
-                    vec2(uintBitsToFloat(e < 2 ? 0x200000u << e : (e - 1) << 23)));
+                    vec2(uintBitsToFloat(mix((e - 1) << 23, 0x200000u << (e & 1), e < 2))));
 }
 
 vec4 e4m3_to_floats(uvec4 bytes)
@@ -408,7 +414,7 @@ chunk unpack_iq1_m(address line, uint c)
 {
     uint at = c / 8 * 56, front = word_at(line, at + 48), back = word_at(line, at + 52);
     float d = unpackHalf2x16((front >> 12 & 15) | (front >> 24 & 0xf0) | (back >> 4 & 0xf00) | (back >> 16 & 0xf000)).x;
-    uint scales = ((c & 4) == 0 ? front : back) >> (c & 2) * 8 + c % 2 * 6;
+    uint scales = mix(front, back, (c & 4) != 0) >> (c & 2) * 8 + c % 2 * 6;
     uvec4 high = uvec4(short_at(line, at + 32 + c % 8 * 2)) >> uvec4(0, 4, 8, 12) & 15;
     uvec4 index = bytes_of(word_at(line, at + c % 8 * 4)) | (high & 7) << 8;
     return chunk(uvec4[2](iq1_codes(index.xy, high.xy >> 3), iq1_codes(index.zw, high.zw >> 3)),
@@ -439,13 +445,11 @@ chunk unpack_q2_0(address line, uint c)
 
 uvec4 tq1_0_codes(address line, uint at, uint piece)
 {
-    uint digit = piece < 10 ? piece / 2 : piece - 10;
-    uvec4 power = uvec4(digit == 4 ? 81 : 0x1b090301 >> 8 * (digit & 3) & 255);
-    uvec4 bytes = even_quad_at(line, at + (piece < 10 ? piece % 2 * 16 : 32));
-    if (piece == 15) {
-        bytes = uvec4(even_word_at(line, at + 48));
-        power = uvec4(1, 3, 9, 27);
-    }
+    uint digit = mix(piece - 10, piece / 2, piece < 10);
+    uvec4 power = uvec4(mix(0x1b090301u >> 8 * (digit & 3) & 255, 81u, digit == 4));
+    uvec4 bytes = even_quad_at(line, at + mix(32u, piece % 2 * 16, piece < 10));
+    bytes = mix(bytes, uvec4(even_word_at(line, at + 48)), bvec4(piece == 15));
+    power = mix(power, uvec4(1, 3, 9, 27), bvec4(piece == 15));
     const uint EVEN = 0x00ff00ff;
     return (((bytes & EVEN) * power & EVEN) * 3 >> 8 & EVEN) | (((bytes >> 8 & EVEN) * power & EVEN) * 3 & ~EVEN);
 }
@@ -493,6 +497,16 @@ chunk unpack(uint type, address line, uint c)
     case TQ2_0: return unpack_tq2_0(line, c);
     default: return unpack_q8_0(line, c);
     }
+}
+
+/* Adds the product of a piece of weights and a piece of quantize_piece to `sum`. */
+float add_codes(uint type, uvec4 w, vec2 scale_and_offset, uvec4 x, vec2 scale_and_sum, float sum)
+{
+    int whole = dot4(w.w, x.w, dot4(w.z, x.z, dot4(w.y, x.y, dot4(w.x, x.x, 0))));
+    precise float total = fma(float(whole) * scale_and_sum.x, scale_and_offset.x, sum);
+    if (has_offset(type))
+        total = fma(scale_and_offset.y, scale_and_sum.y, total);
+    return total;
 }
 
 /* ---- As floats ---- */

@@ -12,7 +12,25 @@ void clear_sums()
         sums[i] = 0;
 }
 
-void multiply_tile()
+void multiply_codes(uint type)
+{
+    [[dont_unroll]] for (int k = 0; k < 8; k += 2) {
+        uvec4 x[OWN_ROWS];
+        vec2 x_scales[OWN_ROWS];
+        [[unroll]] for (int r = 0; r < OWN_ROWS; r++) {
+            x[r] = tile[ROWS_AT + (16 * r + OWN_ROW) * PITCH + k];
+            x_scales[r] = uintBitsToFloat(tile[ROWS_AT + (16 * r + OWN_ROW) * PITCH + k + 1].xy);
+        }
+        [[unroll]] for (int i = 0; i < 8; i++) {
+            uvec4 w = tile[(i * ACROSS + OWN_LINE) * PITCH + k];
+            vec2 w_scales = uintBitsToFloat(tile[(i * ACROSS + OWN_LINE) * PITCH + k + 1].xy);
+            [[unroll]] for (int r = 0; r < OWN_ROWS; r++)
+                sums[8 * r + i] = add_codes(type, w, w_scales, x[r], x_scales[r], sums[8 * r + i]);
+        }
+    }
+}
+
+void multiply_halves()
 {
     [[dont_unroll]] for (int k = 0; k < 8; k++) {
         uvec4 x[OWN_ROWS];
@@ -28,6 +46,14 @@ void multiply_tile()
             }
         }
     }
+}
+
+void multiply_tile(uint type)
+{
+    if (WITH(INT8))
+        multiply_codes(type);
+    else
+        multiply_halves();
 }
 
 /* Where store_sums puts a line's sum within its row. */
