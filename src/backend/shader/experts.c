@@ -135,8 +135,7 @@ static product_call begin_experts(dispatcher *d, expert_layer *layer, product_in
                          .experts = layer->experts,
                          .is_down = part == PART_DOWN};
     size_add_matrix(&size, w, w->outputs * layer->used * (paired ? 2 : 1));
-    product_shape shape = layer->tile.tiled ? shape_of_tiles(d, &size, layer->tile)
-                                            : shape_of_product(d, &size);
+    product_shape shape = layer->tile.tiled ? shape_of_tiles(d, &size, layer->tile) : shape_of_product(d, &size);
     if (shape.tiled && !layer->tile.tiled)
         sort_choices(d, layer, shape);
 
@@ -274,11 +273,11 @@ static bool same_input(const route_step *r, const experts_step *e)
            r->norm.epsilon == e->norm.epsilon && r->norm.gain == e->norm.gain;
 }
 
-/* Choosing takes the slots of the matrices' scales. */
+/* Choosing takes the slots of the matrices' scales, and more shared memory than the least devices have left. */
 static bool product_can_choose(const dispatcher *d, const expert_set *set)
 {
     return d->rows == 1 && set->gate->matrices <= MOST_FUSED_EXPERTS && set->gate->type == set->up->type &&
-           !set->gate->scales && !set->up->scales;
+           !set->gate->scales && !set->up->scales && d->device->shared_bytes >= 32768;
 }
 
 void dispatch_routed_experts(dispatcher *d, const step *route)

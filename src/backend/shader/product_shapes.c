@@ -7,7 +7,8 @@ enum {
     LEAST_LANES = 8,
     MOST_LANES = 64,
     MOST_SUMS = 64,           /* of a thread, in registers */
-    ENOUGH_GROUPS = 192,      /* to keep a large GPU's memory busy */
+    ENOUGH_GROUPS = 256,      /* to keep a large GPU's memory busy */
+    FEWEST_GROUPS = 96,       /* below this, smaller workgroups are worth their cost */
     MOST_STAGED_PIECES = 512, /* of several rows: two for each thread */
     TIMED_TILE_ROWS = 256,    /* the tuner's answers are for whole prompts */
     TABLE_BYTES = 2048,
@@ -52,7 +53,7 @@ static void choose_sums(dispatcher *d, const product_size *size, product_shape *
     int chunks = size->inputs / CHUNK_VALUES, most = MOST_LANES, lanes = chunks < 32 ? LEAST_LANES : 2 * LEAST_LANES;
     while (size->is_down && most * size->used > PRODUCT_THREADS)
         most /= 2;
-    while (2 * lanes <= MIN(most, chunks) && (int64_t)size->lines * lanes < 2 * ENOUGH_GROUPS * 4 * PRODUCT_THREADS &&
+    while (2 * lanes <= MIN(most, chunks) && (int64_t)size->lines * lanes < ENOUGH_GROUPS * 4 * PRODUCT_THREADS &&
            4 * ROUND_UP(chunks, 2 * lanes) <= 5 * chunks)
         lanes *= 2;
 
@@ -89,7 +90,7 @@ static int usual_rows(const dispatcher *d, const product_size *size)
 static int usual_lines(const product_size *size, int lanes)
 {
     int lines = size->has_codes ? 4 : 2;
-    while (lines > 1 && (int64_t)size->lines * lanes < ENOUGH_GROUPS / 2 * lines * PRODUCT_THREADS)
+    while (lines > 1 && (int64_t)size->lines * lanes < FEWEST_GROUPS * lines * PRODUCT_THREADS)
         lines /= 2;
     return lines;
 }
@@ -146,8 +147,8 @@ static bool tile_fits(const dispatcher *d, int threads, int rows)
 /* Whether tile_matrices.glsl can share out every tile. */
 static bool takes_matrices(const device_traits *t)
 {
-    return t->features & FEATURE_MATRIX && (t->matrix_m == 8 || t->matrix_m == 16) && (t->matrix_n == 8 || t->matrix_n == 16) &&
-           (t->matrix_k == 8 || t->matrix_k == 16 || t->matrix_k == 32) &&
+    return t->features & FEATURE_MATRIX && (t->matrix_m == 8 || t->matrix_m == 16) &&
+           (t->matrix_n == 8 || t->matrix_n == 16) && (t->matrix_k == 8 || t->matrix_k == 16 || t->matrix_k == 32) &&
            16 * t->subgroup >= t->matrix_m * t->matrix_n;
 }
 
@@ -180,11 +181,12 @@ static product_shape shape_of_many_rows(dispatcher *d, const product_size *size)
     at = as_usual ? 0 : answer - 1;
     while (as_usual && at < last &&
            ((tiles[at].rows > LEAST_TILE_ROWS && tiles[at].rows >= 2 * rows) ||
-            DIVIDE_UP(size->lines, tiles[at].threads / 2) * DIVIDE_UP(d->rows, tiles[at].rows) < ENOUGH_GROUPS / 2))
+            DIVIDE_UP(size->lines, tiles[at].threads / 2) * DIVIDE_UP(d->rows, tiles[at].rows) < FEWEST_GROUPS))
         at++;
     while (at < last && !tile_fits(d, tiles[at].threads, tiles[at].rows))
         at++;
-    product_shape like = {.options = answer == with_halves ? 0 : WITH_INT8, .threads = tiles[at].threads, .rows = tiles[at].rows};
+    product_shape like = {
+        .options = answer == with_halves ? 0 : WITH_INT8, .threads = tiles[at].threads, .rows = tiles[at].rows};
     return shape_of_tiles(d, size, like);
 }
 

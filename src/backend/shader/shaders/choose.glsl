@@ -47,7 +47,8 @@ void rate_experts(int first)
     for (int e = THREAD; e < EXPERTS; e += THREADS) {
         float logit = routes[first + e];
         precise float score = WITH(SIGMOID) ? sigmoid(logit) : SCORES_ALL ? exp(logit - top) / sum : logit;
-        precise float rating = WITH(CHOICE_BIAS) ? score + choice_biases[e] : WITH(SIGMOID) && GROUPS > 0 ? score : logit;
+        precise float rating =
+            WITH(CHOICE_BIAS) ? score + choice_biases[e] : WITH(SIGMOID) && GROUPS > 0 ? score : logit;
         scores[e] = score;
         keys[e] = key_of(rating);
     }

@@ -26,7 +26,7 @@ bool takes_int8(uint type)
     return WITH(INT8) && !is_float(type);
 }
 
-/* Ends with a barrier, if one is needed before multiply_lines. */
+/* All that must precede multiply_lines. All threads call it together. */
 void stage_input(uint type, int group, int rows)
 {
     fill_nibble_tables();
@@ -56,7 +56,7 @@ void stage_input(uint type, int group, int rows)
         gather_squares();
 }
 
-/* `row_at` comes from here. */
+/* For rows_at. */
 int locate_row(int staged_row, int group)
 {
     return WITH(STAGING) ? staged_row * PIECES : prepared_row_at(input_row(staged_row), group);
@@ -80,7 +80,8 @@ void add_int8_piece(uint type, chunk k[LINES], int h, int piece, int r)
 {
     int at = rows_at[r];
     uvec4 x = WITH(STAGING) ? staged_quads[at + piece] : prepared_quads[at + PLANE_CODES * PIECES + piece];
-    vec2 scale_and_sum = WITH(STAGING) ? staged_pairs[at + piece] : prepared_pairs[2 * (at + PLANE_SCALES * PIECES) + piece];
+    vec2 scale_and_sum =
+        WITH(STAGING) ? staged_pairs[at + piece] : prepared_pairs[2 * (at + PLANE_SCALES * PIECES) + piece];
     [[unroll]] for (int i = 0; i < LINES; i++)
         sums[r * LINES + i] =
             add_codes(type, k[i].codes[h], vec2(k[i].scale[h], k[i].offset[h]), x, scale_and_sum, sums[r * LINES + i]);

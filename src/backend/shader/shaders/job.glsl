@@ -67,7 +67,8 @@ float product_of(job j, int part, int line, float sum)
 /* The other factor of a GLU without pairs. Experts have their routes in that slot, and add nothing. */
 float up_value(int row, int column)
 {
-    return USED > 0 ? residual[row * args.add_pitch + column] : routes[args.side_offset + row * args.side_pitch + column];
+    return USED > 0 ? residual[row * args.add_pitch + column]
+                    : routes[args.side_offset + row * args.side_pitch + column];
 }
 
 void finish(job j, int row, int line, float sum, float up_sum)

@@ -20,7 +20,8 @@ void finish_rows(job j)
 {
     total_sums(row_count());
     for (uint i = THREAD; i < row_count() * OUTPUTS; i += THREADS) {
-        int r = int(i / OUTPUTS), line = j.first + int(i % OUTPUTS), team = int(i % TEAMS), own = int(i % OUTPUTS / TEAMS);
+        int r = int(i / OUTPUTS), line = j.first + int(i % OUTPUTS);
+        int team = int(i % TEAMS), own = int(i % OUTPUTS / TEAMS);
         precise vec2 both = vec2(total_of(r, team, own), WITH(PAIRS) ? total_of(r, team, own + TEAM_OUTPUTS) : 0);
         both *= row_factor(r, INPUT_GROUP);
         if (line < lines_of(j))

@@ -9,7 +9,8 @@ void mix_experts(int row, int column)
     for (int i = 0; i < USED; i++)
         sum = fma(routes[args.side_offset + row * args.side_pitch + USED + i], expert_result(row, i, column), sum);
     if (HAS_TERM(TERM_SHARED)) {
-        float share = HAS_TERM(TERM_SHARED_GATE) ? sigmoid(shared_logits[args.SHARED_GATE_OFFSET + row * args.SHARED_GATE_PITCH]) : 1;
+        int at = args.SHARED_GATE_OFFSET + row * args.SHARED_GATE_PITCH;
+        float share = HAS_TERM(TERM_SHARED_GATE) ? sigmoid(shared_logits[at]) : 1;
         sum = fma(share, shared_results[row * args.SHARED_PITCH + column], sum);
     }
     sum *= args.scale;

@@ -27,9 +27,9 @@
 #define WITH_RENORMALIZING 1024
 #define WITH_CHOICE_BIAS 2048
 #define WITH_EXPERT_SCALE 4096
-#define WITH_TILES 8192       /* inputs are prepared for tiles */
-#define WITH_FLOATS 32768      /* some part meets inputs that are floats */
+#define WITH_TILES 8192        /* inputs are prepared for tiles */
 #define WITH_EARLY_TOUCH 16384 /* weights are on their way while the input is staged */
+#define WITH_FLOATS 32768      /* some part meets inputs that are floats */
 
 /* Bits of product_args.terms, above one for each part's bias. */
 #define TERM_SCALES 16 /* two bits: a factor for each matrix of part 0, and of part 1 */

@@ -44,6 +44,6 @@ void store_sums(int first)
     [[unroll]] for (int r = 0; r < OWN_ROWS; r++)
         if (ROW_OF(r) / ROUND_ROWS * ROUND_ROWS == first)
             [[unroll]] for (int i = 0; i < OWN_LINES; i++)
-                coopMatStore(sums[r * OWN_LINES + i], tile, (ROW_OF(r) - first) * SUMS_PITCH + LINE_OF(i) / 4, SUMS_PITCH,
-                             gl_CooperativeMatrixLayoutRowMajor);
+                coopMatStore(sums[r * OWN_LINES + i], tile, (ROW_OF(r) - first) * SUMS_PITCH + LINE_OF(i) / 4,
+                             SUMS_PITCH, gl_CooperativeMatrixLayoutRowMajor);
 }

@@ -1,7 +1,7 @@
 /* Unpacks every weight type of quant/blocks.h, in the file's layout, from 32-bit words.
  *
  * A line is cut into pieces of 16 values. A chunk is two pieces that share their bytes, so that a thread uses all that
- * it loads. A quantized type costs one function, which gives a chunk as bytes with a scale and an offset for each piece.
+ * it loads. A quantized type costs one function, which gives a chunk's codes and each piece's scale and offset.
  * These functions have no branches, not even `?:`, into which compilers would move the loads and then wait for each.
  * The includer calls fill_nibble_tables, and then a barrier, before it unpacks. */
 
@@ -125,8 +125,8 @@ chunk of_pairs(address line, uint at, uint c, vec2 scale, vec2 offset)
 {
     at += (c & 4) * 8;
     uint shift = c % 4 * 2;
-    return chunk(uvec4[2](even_quad_at(line, at) >> shift & LOW_PAIRS, even_quad_at(line, at + 16) >> shift & LOW_PAIRS),
-                 scale, offset);
+    uvec4 first = even_quad_at(line, at), second = even_quad_at(line, at + 16);
+    return chunk(uvec4[2](first >> shift & LOW_PAIRS, second >> shift & LOW_PAIRS), scale, offset);
 }
 
 /* For each byte, the entries of its low and its high nibble, 16 bits apart: first for IQ4, then for FP4. */
@@ -321,7 +321,8 @@ chunk unpack_iq4_xs(address line, uint c)
 {
     uint at = c / 8 * 136, head = word_at(line, at);
     uint scale = (word_at(line, at + 4) >> c % 8 * 4 & 15) | (head >> 16 + c % 8 * 2 & 3) << 4;
-    return of_table(words_around(line, at + 8 + c % 8 * 16), IQ4_TABLE, vec2(unpackHalf2x16(head).x * (float(scale) - 32)));
+    return of_table(words_around(line, at + 8 + c % 8 * 16), IQ4_TABLE,
+                    vec2(unpackHalf2x16(head).x * (float(scale) - 32)));
 }
 
 /* A block always lies in five words. */
