@@ -168,12 +168,9 @@ bool misses_end_run(program *p, error *err)
         return FAIL(err, t->failure.status, "%s", t->failure.message);
     if (!t->box->gave_up)
         return true;
-    if (t->stream.queue) { /* a late signal must not pass for one of the next run */
-        gpu_clear(t->stream.queue, p->base + t->state_at, sizeof(ask_state));
-        if (!gpu_wait(t->stream.queue, err))
-            return false;
-    }
-    return FAIL(err, HEARTH_DEVICE, "the GPU waited a minute for experts that did not come");
+    gpu_clear(t->stream.queue, p->base + t->state_at, sizeof(ask_state)); /* of a signal that came late */
+    return gpu_wait(t->stream.queue, err) &&
+           FAIL(err, HEARTH_DEVICE, "the GPU waited a minute for experts that did not come");
 }
 
 ask_args launch_ask(launcher *l, const step *s, gpu_routing *routing)

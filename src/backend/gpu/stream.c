@@ -20,8 +20,6 @@ bool run_is_wide(const gpu_tiers *t, const run_shape *shape)
 void stream_lay_out(gpu_tiers *t)
 {
     expert_stream *s = &t->stream;
-    if (!run_is_wide(t, &(run_shape){.rows = t->p->limits.rows, .spans = 1}))
-        return;
     for (const tier_layer *layer = t->layers; layer < t->layers + t->layer_count; layer++) {
         size_t slots = MIN((size_t)layer->experts / BANKS_IN_LAYER, MOST_BANK_BYTES / layer->slot_bytes);
         s->bank_bytes = MAX(s->bank_bytes, MAX(slots, 1) * layer->slot_bytes);
@@ -37,8 +35,6 @@ static size_t table_bytes(const gpu_tiers *t)
 bool stream_open(gpu_tiers *t, error *err)
 {
     expert_stream *s = &t->stream;
-    if (!s->bank_bytes)
-        return true;
     s->chunks = arena_alloc(&t->p->memory, (size_t)t->expert_count, sizeof *s->chunks);
     if (!s->chunks)
         return FAIL_NO_MEMORY(err);

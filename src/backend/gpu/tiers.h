@@ -24,7 +24,7 @@ typedef struct expert_chunk {
 } expert_chunk;
 
 typedef struct expert_stream {
-    size_t banks_at, bank_bytes; /* 0 bytes if no run can be wide */
+    size_t banks_at, bank_bytes;
     gpu_queue *queue;
     gpu_mark *filled[BANKS], *emptied[BANKS];
     const uint8_t **tables; /* pinned: as on the device */
