@@ -102,10 +102,14 @@ def five_prompts(start):
     ("model", "kind"),
     [(model, kind) for model in MODELS for kind in ["ngrams", "model", "mtp"][: 2 + has_block(model)]],
 )
-def test_each_drafter_leaves_the_text_alone_on_each_device(five_prompts, drafter, devices, model, kind):
+@pytest.mark.parametrize("where", ["host", "gpus"])
+def test_each_drafter_leaves_the_text_alone_on_each_device(five_prompts, drafter, devices, model, kind, where):
     """At a fixed length, and then beside n-grams at lengths that the clock decides."""
     fixed = fixed_model(drafter, model) if kind == "model" else MTP if kind == "mtp" else NGRAMS
-    for device in devices:
+    chosen = [device for device in devices if (device in SHORT_REPLIES) == (where == "host")]
+    if not chosen:
+        pytest.skip("needs a GPU")
+    for device in chosen:
         plain, expected = five_prompts(model, device, *NO_DRAFTS)
         replies, texts = five_prompts(model, device, *fixed)
         assert texts == expected and plain.total("draft_n") == 0, device
