@@ -199,7 +199,7 @@ static backend *open_backend(const backend_options *options, error *err)
     }
     own->base.int8_activations = own->traits.features & FEATURE_DOT;
     own->base.most_expert_bytes = tiers_most_bytes(&own->traits);
-    bool is_worth_timing = !own->traits.is_software || v->tuning != TUNING_LARGE;
+    bool is_worth_timing = v->tuning != TUNING_LARGE || (own->traits.has_clock && !own->traits.is_software);
     tuner_open(&own->tuner, &own->traits, is_worth_timing ? v->tuning : TUNING_NEVER);
     return &own->base;
 }

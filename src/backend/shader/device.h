@@ -31,7 +31,7 @@ typedef struct device_traits {
     size_t most_range_bytes;                     /* below 2^31, so that an int holds any offset */
     size_t most_buffer_bytes;
     size_t import_alignment; /* of host memory that can become a buffer; 0 if none can */
-    bool is_software;
+    bool has_clock, is_software;
     char identity[64]; /* of the chip and its driver, fit for a file name */
 } device_traits;
 

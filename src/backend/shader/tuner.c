@@ -14,6 +14,7 @@
 enum {
     MOST_OPEN = 128,
     REPEATS = 3,
+    ENOUGH_US = 100000, /* of one candidate, after which it is not repeated */
     PROMPT_ROWS = 512,
     LEAST_TUNED_BYTES = 64 << 20,
     BUDGET_US = 20000000, /* with the compiling of every candidate. Later questions get their first answer */
@@ -129,15 +130,17 @@ static bool make_batch(const program *p, int rows, arena *memory, batch *work)
 
 static bool time_candidate(tuning_round *round, program *p, const batch *work, error *err)
 {
-    double least_us[MOST_OPEN];
-    for (int repeat = 0; repeat < REPEATS; repeat++) {
+    double least_us[MOST_OPEN], all_us = 0;
+    for (int repeat = 0; repeat < REPEATS && all_us < ENOUGH_US; repeat++) {
         results unused;
         memset(work->step_us, 0, (size_t)p->plan->step_count * sizeof(double));
         if (!program_run(p, work, &unused, err))
             return false;
         double us[1 + MOST_OPEN] = {0};
-        for (int i = 0; i < p->plan->step_count; i++)
+        for (int i = 0; i < p->plan->step_count; i++) {
             us[round->asked[i]] += work->step_us[i];
+            all_us += work->step_us[i];
+        }
         for (int i = 0; i < round->open_count; i++)
             least_us[i] = repeat ? MIN(least_us[i], us[1 + i]) : us[1 + i];
     }

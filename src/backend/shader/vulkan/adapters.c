@@ -210,6 +210,7 @@ static bool examine(adapter *a, error *why)
         .shared_bytes = (int)limits->maxComputeSharedMemorySize,
         .most_buffer_bytes = most_buffer_bytes,
         .most_range_bytes = MIN(limits->maxStorageBufferRange, most_buffer_bytes) / RANGE_ALIGNMENT * RANGE_ALIGNMENT,
+        .has_clock = a->stamp_bits != 0,
         .is_software = a->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU,
     };
     a->has_budget = has_extension(a->handle, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
@@ -223,7 +224,8 @@ static bool examine(adapter *a, error *why)
     find_dot(a);
     if (second.shaderFloat16 && first.storageBuffer16BitAccess)
         a->traits.features |= FEATURE_HALF;
-    if (a->traits.features & FEATURE_HALF && a->traits.features & FEATURE_SUBGROUPS && second.vulkanMemoryModel)
+    if (a->traits.features & FEATURE_HALF && a->traits.features & FEATURE_SUBGROUPS &&
+        second.vulkanMemoryModelDeviceScope)
         find_matrices(a);
     a->traits.features &= BUILT_FEATURES;
     snprintf(a->traits.identity, sizeof a->traits.identity, "vulkan-%04x-%04x-%08x", a->properties.vendorID,
@@ -312,7 +314,8 @@ VkResult adapter_start(const adapter *a, unsigned features, VkDevice *handle)
                                               .storageBuffer16BitAccess = !!(features & FEATURE_HALF)};
     VkPhysicalDeviceVulkan12Features second = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES, &first,
                                                .shaderFloat16 = !!(features & FEATURE_HALF),
-                                               .vulkanMemoryModel = !!(features & FEATURE_MATRIX)};
+                                               .vulkanMemoryModel = !!(features & FEATURE_MATRIX),
+                                               .vulkanMemoryModelDeviceScope = !!(features & FEATURE_MATRIX)};
     VkPhysicalDeviceSubgroupSizeControlFeatures control = {
         VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES, NULL, a->sizes_subgroups, VK_TRUE};
     VkPhysicalDeviceShaderIntegerDotProductFeatures dot = {
