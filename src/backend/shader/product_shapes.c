@@ -74,6 +74,8 @@ static int shared_bytes(const dispatcher *d, const product_size *size, const pro
     int teams = PRODUCT_THREADS / shape->lanes, sums = shape->rows * shape->lines;
     int words = MIN(sums, 8) * teams * (shape->lanes + 1) + sums * teams + 2 * PRODUCT_THREADS + 192;
     int piece_bytes = shape->options & WITH_FLOATS ? 72 : 24;
+    if (size->used && !(size->is_down && d->rows == 1))
+        words += 5 * PRODUCT_THREADS; /* the other teams of common.glsl */
     if (d->rows == 1 && !size->is_down && size->experts <= MOST_FUSED_EXPERTS)
         words += 4 * size->experts;
     return 4 * words + (size->has_tables ? TABLE_BYTES : 0) +

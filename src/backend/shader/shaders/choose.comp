@@ -1,6 +1,7 @@
 #version 450
 // builds: plain
 /* From logits to routes, a workgroup for each row. */
+#define CHOOSES_EXPERTS
 #include "product.glsl"
 
 #include "choose.glsl"

@@ -144,7 +144,8 @@ int dot4(uint a, uint b, int sum)
 
 #define TEAM_ADD(a, b) ((a) + (b))
 
-/* Each counts as shared memory only in a shader that uses it. */
+/* Validation layers count these as shared memory even where they are not used. */
+#ifndef WITHOUT_TEAMS
 shared float team_floats[THREADS];
 shared vec4 team_fours[THREADS];
 shared uint team_words[THREADS];
@@ -154,3 +155,4 @@ TEAM_REDUCTION(float, team_floats, team_max, max, subgroupMax)
 TEAM_REDUCTION(vec4, team_fours, team_sum, TEAM_ADD, subgroupAdd)
 TEAM_REDUCTION(vec4, team_fours, team_max, max, subgroupMax)
 TEAM_REDUCTION(uint, team_words, team_max, max, subgroupMax)
+#endif

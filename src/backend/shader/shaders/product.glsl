@@ -1,4 +1,7 @@
 /* The arguments, constants and slots that all the product shaders have. */
+#ifndef CHOOSES_EXPERTS
+#define WITHOUT_TEAMS
+#endif
 #include "common.glsl"
 #include "product_args.h"
 
