@@ -31,7 +31,7 @@ void stage_input(uint type, int group, int rows)
 {
     fill_nibble_tables();
     if (WITH(STAGING)) {
-        vec4 squares = vec4(0);
+        vec4 squares = vec4(ZERO);
         for (int first = 0; first < STAGED_PIECES; first += THREADS) {
             int at = first + THREAD;
             if ((STAGED_PIECES % THREADS != 0 || ROWS > 1) && at >= rows * PIECES)
@@ -151,7 +151,7 @@ void touch_lines(int form, address lines[LINES])
 void clear_sums()
 {
     [[unroll]] for (int i = 0; i < ROWS * LINES; i++)
-        sums[i] = i < LINES ? uintBitsToFloat(touched[i] & args.rows >> 31) : 0;
+        sums[i] = WITH(EARLY_TOUCH) && i < LINES ? uintBitsToFloat(touched[i] & ZERO_BITS) : ZERO;
 }
 
 void multiply_lines(uint type, address lines[LINES], int rows)

@@ -5,7 +5,7 @@ READS(SLOT_SHARED_GATE, float, shared_logits);
 
 void mix_experts(int row, int column)
 {
-    precise float sum = 0;
+    precise float sum = ZERO;
     for (int i = 0; i < USED; i++)
         sum = fma(routes[args.side_offset + row * args.side_pitch + USED + i], expert_result(row, i, column), sum);
     if (HAS_TERM(TERM_SHARED)) {

@@ -36,7 +36,7 @@ void main()
     int row = GROUP.y * 256 + GROUP.x, group = GROUP.z, first = prepared_row_at(row, group);
     if (row >= args.rows)
         return;
-    vec4 squares = vec4(0);
+    vec4 squares = vec4(ZERO);
     for (int piece = THREAD; piece < PIECES; piece += THREADS) {
         mat4 x = load_piece(row, group, piece, squares);
         if (!WITH(TILES))

@@ -26,6 +26,11 @@ WRITES(SLOT_OUT, float, outputs);
 READS(SLOT_ADD, float, residual);
 READS(SLOT_ROUTES, float, routes);
 
+/* What every chain of fma starts from. `precise` does not reach fma, and where a compiler sees that one adds zero it
+ * regroups the next, in some pipelines and not in others. */
+#define ZERO_BITS uint(args.rows >> 31)
+#define ZERO uintBitsToFloat(ZERO_BITS)
+
 uint type_of(int form)
 {
     return form & 255;
