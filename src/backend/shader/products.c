@@ -191,6 +191,7 @@ static void send_parts(dispatcher *d, dense_call *c, bool paired)
 
 static dense_call begin_dense(dispatcher *d, product_input *in, const dense_product *p, bool paired)
 {
+    assert(p->w[0]);
     product_size size = {.normed = in->norm.epsilon != 0, .paired = paired};
     for (int i = 0; i < MAX_MATRICES && p->w[i]; i++)
         size_add_matrix(&size, p->w[i], p->w[i]->outputs * in->groups);

@@ -143,8 +143,10 @@ uint touched[LINES];
 void touch_lines(int form, address lines[LINES])
 {
     uint at = LANE * min(line_bytes_of(form) / LANES, 2 * line_bytes_of(form) / CHUNKS);
-    [[unroll]] for (int i = 0; i < LINES; i++)
-        touched[i] = WITH(EARLY_TOUCH) ? touched_words[lines[i].bank].at[(lines[i].at + at) / 4] : 0;
+    [[unroll]] for (int i = 0; i < LINES; i++) {
+        address line = lines[i];
+        touched[i] = WITH(EARLY_TOUCH) ? touched_words[line.bank].at[(line.at + at) / 4] : 0;
+    }
 }
 
 /* Seems to use the touched words, so that the compiler keeps their loads. */
