@@ -89,6 +89,7 @@ static void dispatch_combine(dispatcher *d, const step *s)
                                 c->a_norm.epsilon,
                                 c->b_norm.epsilon,
                                 c->scale};
+    assert(args.piece > 0);
     DISPATCH(d, args, &shader_combine, .grid = {DIVIDE_UP(args.width, args.piece), d->rows}, .threads = ROW_THREADS,
              .constants = {c->b.id != 0, (c->a_norm.epsilon != 0) + (a_gain != NULL),
                            (c->b_norm.epsilon != 0) + (b_gain != NULL), c->multiply, (int)c->glu},

@@ -130,7 +130,7 @@ static bool make_batch(const program *p, int rows, arena *memory, batch *work)
 
 static bool time_candidate(tuning_round *round, program *p, const batch *work, error *err)
 {
-    double least_us[MOST_OPEN], all_us = 0;
+    double least_us[MOST_OPEN] = {0}, all_us = 0;
     for (int repeat = 0; repeat < REPEATS && all_us < ENOUGH_US; repeat++) {
         results unused;
         memset(work->step_us, 0, (size_t)p->plan->step_count * sizeof(double));
