@@ -115,7 +115,9 @@ static void find_subgroups(adapter *a, const VkPhysicalDeviceVulkan11Properties 
         VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
     ask_features(a, &control);
     ask_properties(a, &sizes);
-    a->sizes_subgroups = control.subgroupSizeControl && sizes.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT;
+    /* Asking for a size limits the subgroups in a workgroup, so a device with only one size is not asked. */
+    a->sizes_subgroups = control.subgroupSizeControl && sizes.minSubgroupSize < sizes.maxSubgroupSize &&
+                         sizes.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT;
     int usual = (int)basic->subgroupSize;
     int least = a->sizes_subgroups ? MAX(4, (int)sizes.minSubgroupSize) : usual;
     int most = a->sizes_subgroups ? MIN(64, (int)sizes.maxSubgroupSize) : usual;
