@@ -73,12 +73,15 @@ def compile_for(chip: str, driver: Path, command: list[str], folder: Path) -> li
     manifest.write_text(json.dumps({"file_format_version": "1.0.0", "ICD": library}))
     env = {name: value for name, value in os.environ.items() if not name.startswith(("VK_", "RADV_"))} | {
         "VK_ICD_FILENAMES": str(manifest),
-        "RADV_FORCE_FAMILY": chip,
         "RADV_DEBUG": "shaders,shaderstats,nocache",
         "NODEVICE_SELECT": "1",
         "XDG_CACHE_HOME": str(folder / chip),
         "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [str(driver.parent), os.environ.get("LD_LIBRARY_PATH")])),
     }
+    shim = driver.with_name("libamdgpu_noop_drm_shim.so")  # how newer drivers do without a card
+    env |= {"LD_PRELOAD": str(shim), "AMDGPU_GPU_ID": chip} if shim.exists() else {"RADV_FORCE_FAMILY": chip}
+    own_loader = [str(path) for path in driver.parent.glob("ld-linux*")]  # of a C library unpacked with the driver
+    command = own_loader[:1] + command
     titles = ["threads", "registers", "shared", "waves", "spills", "uses"]
     print(f"\n{chip:16}" + "".join(f"{title:>11}" for title in titles) + "  constants")
     pipelines = []
@@ -87,7 +90,7 @@ def compile_for(chip: str, driver: Path, command: list[str], folder: Path) -> li
             pipelines.append(pipeline)
             print(describe(pipeline), flush=True)
     if process.returncode:
-        raise ValueError(f"{command[0]} ended with status {process.returncode}")
+        raise ValueError(f"make_pipelines ended with status {process.returncode}")
     return pipelines
 
 

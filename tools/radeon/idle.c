@@ -57,6 +57,7 @@ static VkResult VKAPI_CALL wait_for_nothing(VkDevice handle)
 
 void idle_begin(void)
 {
+    adapter_at(0); /* finds the calls */
     driver_needs = vkGetBufferMemoryRequirements;
     vkGetBufferMemoryRequirements = describe_needs;
     vkGetPhysicalDeviceMemoryProperties2 = describe_memory;

@@ -2,5 +2,5 @@
  * upload.c, and names each new pipeline on stderr, after whatever the driver says of it there. */
 #pragma once
 
-/* Once the devices have been listed: buffers take the host's memory, nearly all of which is never touched. */
+/* From now on buffers take the host's memory, nearly all of which is never touched. */
 void idle_begin(void);

@@ -66,10 +66,9 @@ int main(int argc, char **argv)
     error err = {0};
     device_info first;
     backend *b = NULL;
-    if (hearth_backend_kind.list(&first, 1, &err)) {
-        idle_begin();
+    idle_begin();
+    if (hearth_backend_kind.list(&first, 1, &err))
         b = hearth_backend_kind.open(&(backend_options){.variant = argv[1]}, &err);
-    }
     bool done = b != NULL;
     for (int i = 2; done && i < argc; i += 2)
         done = make_for(b, argv[i], argv[i + 1], &err);
