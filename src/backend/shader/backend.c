@@ -7,7 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { PROMPT_ROWS = 512 };
+enum {
+    PROMPT_ROWS = 512,
+    CARD_WORK_FACTOR = 8, /* a card takes this much more in one list, since each list costs time to record */
+};
 
 extern const shader shader_sweep;
 
@@ -190,7 +193,6 @@ static backend *open_backend(const backend_options *options, error *err)
                                      .read_bandwidth = read_bandwidth,
                                      .close = close_backend},
                             .cuts_small = v->cuts_small,
-                            .most_list_work = v->cuts_small ? 1e5 : MOST_WORK,
                             .transfer.always_stages = v->cuts_small};
     own->device = device_open(options->index, ~v->without, &own->base.device, &own->traits, err);
     if (!own->device || !transfer_open(&own->transfer, own->device, err)) {
@@ -198,6 +200,7 @@ static backend *open_backend(const backend_options *options, error *err)
         return NULL;
     }
     own->base.int8_activations = own->traits.features & FEATURE_DOT;
+    own->most_list_work = v->cuts_small ? 1e5 : MOST_WORK * (own->base.device.shares_ram ? 1 : CARD_WORK_FACTOR);
     own->base.most_expert_bytes = tiers_most_bytes(&own->traits);
     bool is_worth_timing = v->tuning != TUNING_LARGE || (own->traits.has_clock && !own->traits.is_software);
     tuner_open(&own->tuner, &own->traits, is_worth_timing ? v->tuning : TUNING_NEVER);
