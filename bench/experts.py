@@ -159,6 +159,7 @@ def peer_command(o: argparse.Namespace, b: Budgets, model: Path, parts: list[str
         own |= {"-npl": joined([1] * warm), "--output-format": "jsonl"}
     elif on_disk:
         own |= {"-ncmoe": b.cpu_layers, "-p": 0, "-n": joined([o.disk_decode] * warm), "-r": 1, "-o": "jsonl"}
+        own |= {"--repack": 0}  # repacked experts are a copy, which would not fit
     else:
         own |= {"-ncmoe": b.cpu_layers, "-b": o.prompt, "-ub": o.prompt, "-p": o.prompt if "prompt" in parts else 0}
         own |= {"-n": min(o.decode, PLAIN_DECODE) if "decode" in parts else 0, "-r": o.repetitions, "-o": "jsonl"}

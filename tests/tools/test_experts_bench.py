@@ -84,7 +84,7 @@ def test_an_engine_that_stalls_loses_no_result(experts, cgroup):
     done, log = experts(*flags, *cgroup)
     assert done.returncode == 1 and "was stopped after 2 s" in done.stdout
     assert re.search(r"\| disk \| topics \| 60.0 \| 10.0 \| 6.00x \| 20.0 \| 3.00x \|.* \d+% \|", done.stdout)
-    assert log[0][1]["--expert-l2-mib"] == "3" and log[1][1]["-lm"] == "mmap"
+    assert log[0][1]["--expert-l2-mib"] == "3" and log[1][1]["-lm"] == "mmap" and log[1][1]["--repack"] == "0"
 
 
 @pytest.mark.parametrize(
