@@ -1,11 +1,11 @@
 /* Chooses how a product is spread over threads. The first answer to each question follows from the product's size
- * alone, and the others vary it. None of the sizes below has been measured; they only have to be near enough for that.
- */
+ * alone, and the others vary it. The sizes below only have to be near enough for that. */
 #include "backend/shader/products.h"
 
 enum {
     LEAST_LANES = 8,
     MOST_LANES = 64,
+    USUAL_ROWS = 4,           /* on an H100, Q4_K took 4 to 6 times as long for 16 rows at once as for 4 */
     MOST_SUMS = 64,           /* of a thread, in registers */
     ENOUGH_GROUPS = 256,      /* to keep a large GPU's memory busy */
     FEWEST_GROUPS = 96,       /* below this, smaller workgroups are worth their cost */
@@ -82,12 +82,6 @@ static int shared_bytes(const dispatcher *d, const product_size *size, const pro
            (staged ? staged_rows(d, size, shape) * size->inputs / PIECE_VALUES * piece_bytes : 0);
 }
 
-static int usual_rows(const dispatcher *d, const product_size *size)
-{
-    int most = !size->used ? EXACT_ROWS : d->rows * size->used >= 3 * size->experts ? 8 : 4;
-    return MIN(power_of_two_from(d->rows), most);
-}
-
 /* More lines share each read of the input, and leave fewer workgroups. */
 static int usual_lines(const product_size *size, int lanes)
 {
@@ -100,9 +94,9 @@ static int usual_lines(const product_size *size, int lanes)
 typedef enum variation {
     AS_USUAL,
     MORE_LINES,
-    FEWER_LINES,
-    FEWER_ROWS, /* for one row: without staging */
-    ROW_BY_ROW, /* for one row: without the early touch */
+    FEWER_LINES, /* and more rows */
+    OTHER_ROWS,  /* all at once, or else half; for one row: without staging */
+    ROW_BY_ROW,  /* for one row: without the early touch */
     OTHER_SUBGROUP,
     VARIATION_COUNT,
 } variation;
@@ -110,17 +104,22 @@ typedef enum variation {
 static product_shape shape_of_few_rows(dispatcher *d, const product_size *size)
 {
     const device_traits *traits = d->device;
-    product_shape shape = {.threads = PRODUCT_THREADS, .rows = usual_rows(d, size)};
+    int all_rows = power_of_two_from(MIN(d->rows, EXACT_ROWS));
+    product_shape shape = {.threads = PRODUCT_THREADS, .rows = MIN(all_rows, USUAL_ROWS)};
     choose_sums(d, size, &shape);
     bool one_subgroup = traits->least_subgroup == traits->most_subgroup;
-    variation v = (variation)ask(d, "product-shape", size, power_of_two_from(MIN(d->rows, EXACT_ROWS)),
-                                 VARIATION_COUNT - one_subgroup);
+    variation v = (variation)ask(d, "product-shape", size, all_rows, VARIATION_COUNT - one_subgroup);
     if (v == OTHER_SUBGROUP)
         shape.subgroup = traits->subgroup > traits->least_subgroup ? traits->subgroup / 2 : 2 * traits->subgroup;
     shape.lines = usual_lines(size, shape.lanes);
     shape.lines = v == MORE_LINES ? 2 * shape.lines : v == FEWER_LINES ? shape.lines / 2 : shape.lines;
     shape.lines = MAX(shape.lines, size->paired ? 2 : 1);
-    shape.rows = v == ROW_BY_ROW ? 1 : v == FEWER_ROWS ? MAX(shape.rows / 2, 1) : shape.rows;
+    if (v == ROW_BY_ROW)
+        shape.rows = 1;
+    else if (v == OTHER_ROWS)
+        shape.rows = all_rows > USUAL_ROWS ? all_rows : MAX(all_rows / 2, 1);
+    else if (v == FEWER_LINES)
+        shape.rows = MIN(all_rows, 2 * USUAL_ROWS);
     if (traits->is_software && v == AS_USUAL) { /* its compiler takes many seconds for an unrolled kernel */
         shape.lines = size->paired ? 2 : 1;
         shape.rows = 1;
@@ -129,7 +128,7 @@ static product_shape shape_of_few_rows(dispatcher *d, const product_size *size)
            (shape.rows * shape.lines > MOST_SUMS || shared_bytes(d, size, &shape, false) > traits->shared_bytes))
         shape.rows /= 2;
 
-    bool staged = shape.rows == 1 ? d->rows > 1 || v != FEWER_ROWS
+    bool staged = shape.rows == 1 ? d->rows > 1 || v != OTHER_ROWS
                                   : !size->normed && shape.rows * size->inputs / PIECE_VALUES <= MOST_STAGED_PIECES;
     if (staged && shared_bytes(d, size, &shape, true) <= traits->shared_bytes)
         shape.options |= WITH_STAGING | (v == ROW_BY_ROW ? 0 : WITH_EARLY_TOUCH);

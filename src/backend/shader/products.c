@@ -175,7 +175,7 @@ static void send_parts(dispatcher *d, dense_call *c, bool paired)
         call->constants[CONSTANT_FORMS + 1] = c->filled.args.lines[1] = 0;
     bool mixed = false;
     for (int part = 0; part < (paired ? 1 : c->banks.count); part++) {
-        call->grid[0] += DIVIDE_UP(c->filled.args.lines[part], c->shape.outputs);
+        call->grid[c->shape.tiled ? 0 : 1] += DIVIDE_UP(c->filled.args.lines[part], c->shape.outputs);
         mixed |= call->constants[CONSTANT_FORMS + part] != call->constants[CONSTANT_FORMS];
     }
     if (c->shape.tiled)
@@ -198,7 +198,7 @@ static dense_call begin_dense(dispatcher *d, product_input *in, const dense_prod
     dense_call c = {.product = p, .shape = shape_of_product(d, &size)};
     product_call *e = &c.empty;
     *e = begin_product(d, in, &size, &c.shape);
-    e->call.grid[1] = DIVIDE_UP(d->rows, c.shape.rows);
+    e->call.grid[c.shape.tiled ? 1 : 0] = DIVIDE_UP(d->rows, c.shape.rows);
     e->call.grid[2] = in->groups;
     e->call.reads[SLOT_UP] = p->up.range;
     e->args.terms |= p->up.pitch ? TERM_UP : 0;

@@ -1,4 +1,6 @@
-/* Dense products with few rows. The grid is outputs, by runs of ROWS rows, by groups. */
+/* Dense products with few rows. The grid is runs of ROWS rows, by outputs, by groups: the workgroups that need the same
+ * weights start together, so that all but one find them in a cache. */
+#define OUTPUT_GROUP GROUP.y
 #include "product.glsl"
 
 #include "pieces.glsl"
@@ -10,12 +12,12 @@ const int STAGED_ROWS = ROWS;
 
 int row_count()
 {
-    return ROWS == 1 ? 1 : min(args.rows - GROUP.y * ROWS, ROWS);
+    return ROWS == 1 ? 1 : min(args.rows - GROUP.x * ROWS, ROWS);
 }
 
 int input_row(int r)
 {
-    return GROUP.y * ROWS + r;
+    return GROUP.x * ROWS + r;
 }
 
 #define output_row input_row

@@ -6,6 +6,10 @@ READS(8, float, biases_1);
 READS(9, float, biases_2); /* or the scales of part 0 */
 READS(10, float, biases_3); /* or those of part 1 */
 
+#ifndef OUTPUT_GROUP
+#define OUTPUT_GROUP GROUP.x
+#endif
+
 struct job {
     int part, form;
     int matrix;  /* the group or the expert */
@@ -16,7 +20,7 @@ struct job {
 /* Workgroups take `outputs` each, and the parts in turn. */
 job dense_job(int outputs)
 {
-    job j = job(0, FORM_0, GROUP.z, GROUP.x * outputs, address(0, 0), address(1, 0));
+    job j = job(0, FORM_0, GROUP.z, OUTPUT_GROUP * outputs, address(0, 0), address(1, 0));
     ivec4 forms = ivec4(FORM_0, FORM_1, FORM_2, FORM_3);
     [[unroll]] for (int p = 1; p < 4; p++) {
         int taken = divide_up(args.lines[p - 1], outputs) * outputs;
@@ -33,7 +37,7 @@ job dense_job(int outputs)
 job expert_job(int expert, int outputs)
 {
     ivec2 place = expert_table[expert];
-    return job(0, FORM_0, expert, GROUP.x * outputs, address(place.x, place.y + args.gate_at),
+    return job(0, FORM_0, expert, OUTPUT_GROUP * outputs, address(place.x, place.y + args.gate_at),
                address(place.x, place.y + args.up_at));
 }
 
@@ -93,7 +97,7 @@ void finish(job j, int row, int line, float sum, float up_sum)
 void pass_rest(int first_row, int rows)
 {
     int rest = args.group_inputs - INPUTS;
-    for (int i = THREAD; USED == 0 && GROUP.x == 0 && i < rows * rest; i += THREADS) {
+    for (int i = THREAD; USED == 0 && OUTPUT_GROUP == 0 && i < rows * rest; i += THREADS) {
         int row = first_row + i / rest;
         outputs[row * args.out_pitch + GROUP.z * args.group_outputs + args.lines[0] + i % rest] =
             inputs[args.in_offset + row * args.in_pitch + GROUP.z * args.group_inputs + INPUTS + i % rest];
