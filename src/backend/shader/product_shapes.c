@@ -104,7 +104,7 @@ typedef enum variation {
 static product_shape shape_of_few_rows(dispatcher *d, const product_size *size)
 {
     const device_traits *traits = d->device;
-    int all_rows = power_of_two_from(MIN(d->rows, EXACT_ROWS));
+    int all_rows = power_of_two_from(d->rows);
     product_shape shape = {.threads = PRODUCT_THREADS, .rows = MIN(all_rows, USUAL_ROWS)};
     choose_sums(d, size, &shape);
     bool one_subgroup = traits->least_subgroup == traits->most_subgroup;

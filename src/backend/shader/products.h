@@ -6,7 +6,7 @@
 #include "backend/shader/shaders/product_args.h"
 
 enum {
-    FEW_ROWS = 32, /* expert_matvec.comp has a bit for each */
+    FEW_ROWS = EXACT_ROWS, /* at most 32: expert_matvec.comp has a bit for each */
     LEAST_TILE_ROWS = 32,
     MOST_FUSED_EXPERTS = 512, /* for one row, the product that needs the routes chooses them */
     CHUNK_VALUES = 32,

@@ -1,6 +1,6 @@
 #version 450
 // builds: plain dot
-/* Routed experts' products with up to 32 rows. The grid is outputs by choices, and row r's i-th choice has the number
+/* Routed experts' products with few rows. The grid is outputs by choices, and row r's i-th choice has the number
  * r * USED + i. Of the choices that name one expert, every ROWS-th does the work for itself and those that follow. */
 #define CHOOSES_EXPERTS
 #include "product.glsl"
