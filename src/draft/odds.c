@@ -4,6 +4,9 @@
 
 enum { PRIOR_WEIGHT = 3, MOST_WEIGHT = 128, MOST_POSITION_WEIGHT = 64, HALF_LIFE = 400 /* in rounds */ };
 
+static const float FIRST_EVIDENCE = 1, MOST_EVIDENCE = 8; /* a guess at even odds adds a quarter */
+static const float LEAST_ODDS = 0.002f;                   /* so that a leaning can still move them */
+
 static const int least_matches[MATCH_GROUPS] = {1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32};
 
 odds odds_at_first(void)
@@ -37,14 +40,21 @@ static int confidence_group(float confidence)
     return MIN((int)(confidence * CONFIDENCE_GROUPS), CONFIDENCE_GROUPS - 1);
 }
 
-float odds_of_match(const odds *o, int match)
+float odds_of_match(const odds *o, leaning reply, int match)
 {
-    return o->by_match[match_group(match)].mean;
+    float middling = o->by_match[match_group(match)].mean, right = middling * expf(reply.shift);
+    return right / (right + (1 - middling));
 }
 
-void odds_learn_match(odds *o, int match, bool was_right)
+/* The shared odds learn only what the leaning did not foresee. The leaning takes a step of Newton's method. */
+void odds_learn_match(odds *o, leaning *reply, int match, bool was_right)
 {
-    estimate_add(&o->by_match[match_group(match)], was_right, MOST_WEIGHT);
+    estimate *e = &o->by_match[match_group(match)];
+    float chance = odds_of_match(o, *reply, match), surprise = (float)was_right - chance;
+    estimate_add(e, e->mean + surprise, MOST_WEIGHT);
+    e->mean = fminf(fmaxf(e->mean, LEAST_ODDS), 1 - LEAST_ODDS);
+    reply->evidence = fminf(reply->evidence + chance * (1 - chance), MOST_EVIDENCE);
+    reply->shift += surprise / (FIRST_EVIDENCE + reply->evidence);
 }
 
 float odds_of_token(const odds *o, int position, float confidence)

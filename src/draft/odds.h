@@ -12,11 +12,18 @@ typedef struct odds {
     estimate by_position[POSITION_GROUPS];
 } odds;
 
+/* How much one reply repeats itself. Prose has no long matches to show that they would fail as its short ones do, so
+ * `by_match` is for a middling reply, and this moves all of it together. A zeroed one suits a new reply. */
+typedef struct leaning {
+    float shift;    /* of the logarithm of right to wrong */
+    float evidence; /* the inverse of its variance, less that of a new reply */
+} leaning;
+
 odds odds_at_first(void);
 
 /* Of an n-gram's guess after a match of at least one token. */
-float odds_of_match(const odds *o, int match);
-void odds_learn_match(odds *o, int match, bool was_right);
+float odds_of_match(const odds *o, leaning reply, int match);
+void odds_learn_match(odds *o, leaning *reply, int match, bool was_right);
 
 /* Of a model's token at a position in its draft, of which it was sure by `confidence`, from 0 to 1. */
 float odds_of_token(const odds *o, int position, float confidence);

@@ -64,7 +64,7 @@ static double chance_at(const odds *known, const offer *o, int position, int fur
         return 0;
     if (position >= o->count)
         return o->is_growing && position < o->count + further ? odds_ahead(known, position) : 0;
-    return o->match ? odds_of_match(known, o->match + position)
+    return o->match ? odds_of_match(known, o->leaning, o->match + position)
                     : odds_of_token(known, position, o->confidences[position]);
 }
 

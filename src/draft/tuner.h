@@ -13,6 +13,7 @@ typedef struct offer {
     int count;
     int32_t tokens[MAX_DRAFT];
     int match;                    /* of the n-gram that gave them; 0 if the draft model did */
+    leaning leaning;              /* of the reply so far */
     float confidences[MAX_DRAFT]; /* the draft model's */
     int backlog;                  /* tokens that the draft model would first have to read */
     int horizon;                  /* tokens of the reply over which that has to pay; at least 1 */

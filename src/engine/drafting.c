@@ -12,6 +12,11 @@ enum {
     ROUNDS_BETWEEN_SAVES = 2048,
 };
 
+typedef struct repeats {
+    ngram_index index;
+    leaning leaning;
+} repeats;
+
 struct drafting {
     drafting_setup setup;
     tuner tuner;
@@ -21,7 +26,7 @@ struct drafting {
     int count;
     uint64_t misses_before; /* its step */
     offer offers[MAX_DRAFT];
-    ngram_index indexes[]; /* for each sequence */
+    repeats replies[]; /* for each sequence */
 };
 
 static bool has_network(const drafting *d)
@@ -31,7 +36,7 @@ static bool has_network(const drafting *d)
 
 drafting *drafting_open(const drafting_setup *setup, error *err)
 {
-    drafting *d = calloc(1, sizeof *d + (size_t)setup->sequences * sizeof(ngram_index));
+    drafting *d = calloc(1, sizeof *d + (size_t)setup->sequences * sizeof(repeats));
     if (!d) {
         error_set(err, HEARTH_NO_MEMORY, "out of memory");
         return NULL;
@@ -86,11 +91,12 @@ static int room_for(const drafting *d, const task *t, int count, int *spare_page
 static void begin_offer(drafting *d, const task *t, offer *o)
 {
     const job *j = t->work;
-    ngram_index *index = &d->indexes[j->sequence];
+    ngram_index *index = &d->replies[j->sequence].index;
     if (d->setup.uses_ngrams && !index->count)
         ngram_follow(index, j->tokens, j->count, 0);
     if (index->match) {
         o->match = index->match;
+        o->leaning = d->replies[j->sequence].leaning;
         o->count = o->room;
         ngram_guess(index, j->tokens, o->tokens, o->count);
     }
@@ -144,11 +150,12 @@ void drafting_time(drafting *d, int rows, double us)
 
 void drafting_follow(drafting *d, const job *j, const offer *o, int position)
 {
-    ngram_index *index = &d->indexes[j->sequence];
+    ngram_index *index = &d->replies[j->sequence].index;
+    leaning *reply = &d->replies[j->sequence].leaning;
     if (j->count == j->unchanged + 1) {
         int32_t token = j->tokens[j->unchanged];
         if (index->match)
-            odds_learn_match(&d->tuner.odds, index->match, j->tokens[index->source] == token);
+            odds_learn_match(&d->tuner.odds, reply, index->match, j->tokens[index->source] == token);
         if (o && !o->match && position < o->count)
             odds_learn_token(&d->tuner.odds, position, o->confidences[position], o->tokens[position] == token);
     }
@@ -164,7 +171,8 @@ void drafting_settle(drafting *d, const task *t, int unchanged)
 
 void drafting_release(drafting *d, int sequence)
 {
-    ngram_free(&d->indexes[sequence]);
+    ngram_free(&d->replies[sequence].index);
+    d->replies[sequence].leaning = (leaning){0};
     if (d->setup.model)
         draft_model_release(d->setup.model, sequence);
 }

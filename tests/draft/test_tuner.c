@@ -25,6 +25,7 @@ typedef struct world {
     uint64_t chance;
     bool is_used[MAX_VERIFIED_ROWS + 1];
     offer offers[MAX_DRAFT];
+    leaning leanings[MAX_DRAFT];
     int backlog;
     double time, tokens;
 } world;
@@ -70,7 +71,7 @@ static draft_run extend(void *context)
 
 static void verify(world *w, tuner *t, const offer *o)
 {
-    double chances[MAX_DRAFT + 1], reached = 1;
+    double chances[MAX_DRAFT + 1] = {0}, reached = 1;
     for (int i = 0; i <= o->verified; i++) {
         chances[i] = w->is_telling && i < o->count ? o->confidences[i] : w->acceptance;
         w->tokens += reached;
@@ -79,7 +80,7 @@ static void verify(world *w, tuner *t, const offer *o)
     for (int i = 0, is_right = true; is_right && i <= o->verified; i++) {
         is_right = random_unit(&w->chance) < chances[i];
         if (w->draft_cost == 0)
-            odds_learn_match(&t->odds, MATCH, is_right);
+            odds_learn_match(&t->odds, &w->leanings[o - w->offers], MATCH, is_right);
         else if (i < o->count)
             odds_learn_token(&t->odds, i, o->confidences[i], is_right);
     }
@@ -93,8 +94,9 @@ static double play(world *w, tuner *t, int rounds)
     while (rounds--) {
         int room = MIN(t->settings.most, MAX_VERIFIED_ROWS - w->replies), rows = w->replies;
         for (int i = 0; i < w->replies; i++)
-            w->offers[i] = (offer){room, has_model ? 0 : room, .match = has_model ? 0 : MATCH, .backlog = w->backlog,
-                                   .horizon = 256};
+            w->offers[i] =
+                (offer){room,           has_model ? 0 : room,     .match = has_model ? 0 : MATCH, .backlog = w->backlog,
+                        .horizon = 256, .leaning = w->leanings[i]};
         int depth = w->is_deep ? 100000 : 1000;
         tuner_plan(t, &(draft_round){w->offers, w->replies, MAX_VERIFIED_ROWS, depth, has_model ? extend : NULL, w});
         for (const offer *o = w->offers; o < w->offers + w->replies; o++) {
@@ -254,15 +256,66 @@ static void the_limits_of_a_draft_hold(void **unused)
     }
 }
 
+/* ---- Replies of different kinds ---- */
+
+/* How often an n-gram is right after a match of 0, 1, 2, 3 and more tokens, and how often there is one after a miss. */
+typedef struct text_kind {
+    double right[5], matched;
+} text_kind;
+
+static const text_kind PROSE = {{0, 0.1, 0.24, 0.3, 0.4}, 0.45}, CODE = {{0, 0.39, 0.59, 0.84, 0.95}, 0.45};
+
+/* On a GPU that runs a small model, any draft costs a quarter of a step, and its length matters little. Returns the
+ * speed beside that without drafts. */
+static double write_reply(world *w, tuner *t, const text_kind *kind)
+{
+    enum { REPLY_TOKENS = 192 };
+    leaning own = {0};
+    double time = 0;
+    for (int left = REPLY_TOKENS, match = 0; left > 0;) {
+        int room = MIN(MAX_DRAFT, left - 1);
+        offer o = {room, match ? room : 0, .match = match, .horizon = left, .leaning = own};
+        tuner_plan(t, &(draft_round){&o, 1, MAX_VERIFIED_ROWS, 300});
+        double cost = o.verified ? 1.25 + 0.01 * o.verified : 1;
+        time += cost;
+        tuner_learn_step(t, (step_timing){1 + o.verified, 0, timed(w, cost)});
+        for (int i = 0, is_right = true; is_right && i <= o.verified; i++, left--) {
+            is_right = random_unit(&w->chance) < kind->right[MIN(match, 4)];
+            if (match)
+                odds_learn_match(&t->odds, &own, match, is_right);
+            match = is_right ? match + 1 : random_unit(&w->chance) < kind->matched;
+        }
+    }
+    return REPLY_TOKENS / time;
+}
+
+static void prose_does_not_pay_for_the_odds_of_code(void **unused)
+{
+    (void)unused;
+    enum { TURNS = 20 };
+    double prose = 0, code = 0;
+    for (int seed = 0; seed < SEEDS; seed++) {
+        world w = {.chance = (uint64_t)seed};
+        tuner t;
+        tuner_start(&t, (tuner_settings){.most = MAX_DRAFT});
+        for (int turn = 0; turn < TURNS; turn++) {
+            code += write_reply(&w, &t, &CODE) / (SEEDS * TURNS);
+            prose += write_reply(&w, &t, &PROSE) / (SEEDS * TURNS);
+        }
+    }
+    if (prose < 0.98 || code < 2.25)
+        fail_msg("prose runs at %.3f and code at %.3f of the speed without drafts", prose, code);
+}
+
 /* ---- The store ---- */
 
 static bool is_loaded(const char *path, fingerprint subject)
 {
     tuner t;
     tuner_start(&t, (tuner_settings){.most = MAX_DRAFT});
-    float before = odds_of_match(&t.odds, MATCH);
+    float before = odds_of_match(&t.odds, (leaning){0}, MATCH);
     assert_true(store_load(path, subject, &t, NULL));
-    return odds_of_match(&t.odds, MATCH) != before;
+    return odds_of_match(&t.odds, (leaning){0}, MATCH) != before;
 }
 
 static void a_stored_tuner_starts_warm_and_a_spoilt_file_is_passed_over(void **unused)
@@ -308,6 +361,7 @@ int main(void)
         cmocka_unit_test(a_telling_confidence_beats_every_fixed_length),
         cmocka_unit_test(it_follows_the_misses_and_the_depth),
         cmocka_unit_test(the_limits_of_a_draft_hold),
+        cmocka_unit_test(prose_does_not_pay_for_the_odds_of_code),
         scratch_test(a_stored_tuner_starts_warm_and_a_spoilt_file_is_passed_over),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
