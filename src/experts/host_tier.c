@@ -102,10 +102,10 @@ expert_address host_address(const expert_tiers *t, int id)
     const frame *f = &t->host.frames[t->experts[id].frame];
     const expert_layer *layer = layer_of(t, id);
     expert_address address;
-    for (int part = 0; part < EXPERT_PARTS; part++)
-        address.parts[part] =
-            f->memory + (f->as_slot ? layer->slot_at[part]
-                                    : layer->frame_at[part] + (uintptr_t)part_source(t, id, part) % SECTOR_BYTES);
+    for (int part = 0; part < EXPERT_PARTS; part++) {
+        size_t lead = (uintptr_t)part_source(t, id, part) % SECTOR_BYTES / EXPERT_ALIGNMENT * EXPERT_ALIGNMENT;
+        address.parts[part] = f->memory + (f->as_slot ? layer->slot_at[part] : layer->frame_at[part] + lead);
+    }
     return address;
 }
 
@@ -203,7 +203,7 @@ static void start_read(expert_tiers *t, int id, bool urgent)
         read_part *p = &request->parts[part];
         *p = (read_part){.file = in.file,
                          .from = from,
-                         .to = (char *)address.parts[part] - lead,
+                         .to = (char *)address.parts[part] + lead % EXPERT_ALIGNMENT - lead,
                          .bytes = lead + expert_part_bytes(&layer_of(t, id)->step->routed, part)};
         if (in.file)
             p->offset = (uint64_t)(from - (const char *)in.start) - lead;
@@ -214,14 +214,27 @@ static void start_read(expert_tiers *t, int id, bool urgent)
     reader_start(t->reader, request, urgent);
 }
 
+/* A part that the file does not align has been read a few bytes past its place. */
+static void finish_parts(const expert_tiers *t, int id, const read_request *request)
+{
+    expert_address address = host_address(t, id);
+    for (int part = 0; part < EXPERT_PARTS; part++) {
+        size_t byte_count = expert_part_bytes(&layer_of(t, id)->step->routed, part);
+        const char *read = request->parts[part].to + request->parts[part].bytes - byte_count;
+        char *place_of_part = (char *)address.parts[part];
+        if (read != place_of_part)
+            memmove(place_of_part, read, byte_count);
+        memset(place_of_part + byte_count, 0, EXPERT_SLACK_BYTES);
+    }
+}
+
 static void collect_reads(expert_tiers *t)
 {
     host_tier *h = &t->host;
     for (const read_request *request = reader_finished(t->reader); request; request = request->next) {
         int id = h->shelf.places[(const frame *)request - h->frames].id;
         set_state(&t->experts[id], request->failed_file ? FRAME_FAILED : FRAME_READY);
-        for (const read_part *p = request->parts; p < request->parts + EXPERT_PARTS; p++)
-            memset(p->to + p->bytes, 0, EXPERT_SLACK_BYTES);
+        finish_parts(t, id, request);
         h->reads--;
         host_unlock(t, id);
     }

@@ -7,13 +7,17 @@
 
 enum { EXPERT_PARTS = 3 }; /* gate, up, down */
 
-/* One expert in host memory. Each part has the file's layout and is aligned as in the file, to 256 bytes at most.
+/* One expert in host memory. Each part has the file's layout and is aligned to EXPERT_ALIGNMENT at least.
  * If a device is attached, the EXPERT_SLACK_BYTES after each are zero: kernels read past a matrix's end. */
 typedef struct expert_address {
     const void *parts[EXPERT_PARTS];
 } expert_address;
 
-enum { EXPERT_SLACK_BYTES = 1280 };
+enum { EXPERT_ALIGNMENT = 16, EXPERT_SLACK_BYTES = 1280 };
+
+/* Why a run fails if `hold` has no room for its layer. */
+#define FAIL_NO_EXPERT_ROOM(err)                                                                                       \
+    FAIL(err, HEARTH_IO, "no room for an expert: earlier reads of the model have not ended")
 
 static inline const weight *expert_part(const expert_set *set, int part)
 {

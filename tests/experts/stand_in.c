@@ -3,6 +3,7 @@
 #include "base/random.h"
 #include "support/unit.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 enum { CACHE_BYTE = 0xc5 };
@@ -192,8 +193,10 @@ void stand_in_reclaim(stand_in *d, int pool, int pages)
     d->may_point = false;
     monitor_lock(d->lock);
     d->pages[pool] = MAX(d->pages[pool], pages);
-    for (int region = 0; region < d->device.region_count; region++)
+    for (int region = 0; region < d->device.region_count; region++) {
+        assert(d->memory[region]);
         memset(d->memory[region], CACHE_BYTE, reclaimed_bytes(d, region));
+    }
     monitor_unlock(d->lock);
     check_memory(d);
 }
@@ -209,7 +212,7 @@ void stand_in_check(const stand_in *d, int layer, int expert, const expert_addre
     for (int part = 0; part < EXPERT_PARTS; part++) {
         const weight *w = expert_part(&d->model->layers[layer]->routed, part);
         uintptr_t in_file = (uintptr_t)weight_line(w, expert, 0) | 256;
-        assert_int_equal((uintptr_t)address->parts[part] % (in_file & -in_file), 0);
+        assert_int_equal((uintptr_t)address->parts[part] % MAX(in_file & -in_file, 16), 0);
         assert_expert(d, layer, expert, part, address->parts[part]);
     }
 }

@@ -25,7 +25,7 @@ static weight *stored(toy *t, int layer, weight *w)
     if (layer == 1 && !t->shape.alike)
         return w;
     bytes *file = &t->contents[layer % TOY_FILES];
-    bytes_append(file, (char[32]){0}, 32 - file->length % 32);
+    bytes_append(file, (char[40]){0}, 32 - file->length % 32 + (layer == 2 ? 8 : 0)); /* as safetensors may be */
     size_t offset = file->length;
     bytes_append(file, w->data, weight_bytes(w));
     w->data = (const void *)offset;

@@ -14,6 +14,10 @@
 
 enum { GUARD_BYTES = 256 };
 
+struct gpu_mark {
+    bool was_set;
+};
+
 struct gpu_graph {
     bytes launches; /* of recorded_launch */
 };
@@ -77,7 +81,7 @@ bool gpu_is_busy(gpu_queue *q)
 gpu_mark *gpu_mark_open(gpu_queue *q)
 {
     (void)q;
-    return calloc(1, sizeof(bool));
+    return calloc(1, sizeof(gpu_mark));
 }
 
 void gpu_mark_close(gpu_mark *mark)
@@ -88,12 +92,12 @@ void gpu_mark_close(gpu_mark *mark)
 void gpu_set_mark(gpu_queue *q, gpu_mark *mark)
 {
     assert(!q->recording);
-    *(bool *)mark = true;
+    mark->was_set = true;
 }
 
 void gpu_follow_mark(gpu_queue *q, gpu_mark *mark)
 {
-    assert(!q->recording && *(bool *)mark);
+    assert(!q->recording && mark->was_set);
 }
 
 void gpu_wait_for_mark(gpu_queue *q, gpu_mark *mark)

@@ -4,6 +4,7 @@
 #include "backend/cpu/program.h"
 #include "base/machine.h"
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -262,7 +263,7 @@ static bool hold_experts(const mixing *job)
     s->note(s, supply->layer, job->uses, job->use_count);
     for (int i = 0; i < job->use_count; i++)
         if (!s->hold(s, supply->layer, job->uses[i].expert))
-            return FAIL(supply->err, HEARTH_IO, "no room for an expert: earlier reads of the model have not ended");
+            return FAIL_NO_EXPERT_ROOM(supply->err);
 
     /* The next layer's choices are not known yet. Reading them all pays only if nearly all will be wanted. */
     bool pays = supply->next && job->use_count * 5 >= job->banks[ROUTED].set->gate->matrices * 4;
@@ -337,6 +338,7 @@ static void mix_experts(const step_run *run)
     sort_choices(&job);
     if (shared->set) {
         shared->addresses = routed->addresses + e->routed.gate->matrices;
+        assert(run->packed);
         shared->packed = (expert_address){{run->packed[0], run->packed[1], run->packed[2]}};
         add_crowds(shared, 0, run->rows);
         for (int r = 0; r < run->rows; r++)

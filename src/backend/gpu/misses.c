@@ -23,7 +23,7 @@ static bool bring_to_host(gpu_tiers *t, int layer, int misses)
     for (; t->held_count < misses; t->held_count++) {
         t->held[t->held_count] = t->box->missed[t->held_count];
         if (!s->hold(s, layer, t->held[t->held_count]))
-            return FAIL(&t->failure, HEARTH_NO_MEMORY, "host memory has no room for the experts of one layer");
+            return FAIL_NO_EXPERT_ROOM(&t->failure);
     }
     for (int i = 0; i < misses; i++)
         if (!s->wait(s, layer, t->held[i], t->addresses + t->held[i], &t->failure))
@@ -36,14 +36,16 @@ static bool compute_on_cpu(gpu_tiers *t, int layer, int rows, int count)
 {
     const experts_step *e = &t->layers[layer].step->experts;
     int used = e->routes.width / 2;
+    float routes[MOST_JOB_ROWS * 2 * MAX_USED]; /* a device that has given up waiting writes the next layer's */
+    memcpy(routes, t->cpu.routes, (size_t)rows * (size_t)e->routes.width * sizeof *routes);
     for (int pair = 0; pair < rows * used; pair++) {
-        float *id = t->cpu.routes + pair / used * e->routes.width + pair % used;
+        float *id = routes + pair / used * e->routes.width + pair % used;
         bool taken = false;
         for (int i = 0; i < count; i++)
             taken |= *id == (float)t->held[i];
         *id = taken ? *id : -1;
     }
-    expert_job job = {e, rows, t->cpu.in, t->cpu.routes, t->addresses, t->cpu.out};
+    expert_job job = {e, rows, t->cpu.in, routes, t->addresses, t->cpu.out};
     return t->source->compute(t->source, layer, &job, &t->failure);
 }
 

@@ -131,7 +131,7 @@ static bool copy_chunk(gpu_tiers *t, const expert_chunk *c)
         if (!is_absent(t, c->layer, expert))
             continue;
         if (!is_held(s, c->layer, expert))
-            return FAIL(&t->failure, HEARTH_NO_MEMORY, "host memory has no room for the experts of one layer");
+            return FAIL_NO_EXPERT_ROOM(&t->failure);
         if (!t->source->wait(t->source, c->layer, expert, &host, &t->failure))
             return false;
         tiers_copy(s->queue, layer, (uint8_t *)(uintptr_t)*entry_of(t, layer, 0, expert), &host, true);

@@ -53,7 +53,7 @@ static expert_address fill_place(juggler *j, int place, tenant who)
     const expert_set *set = j->sets[who.layer];
     expert_address address;
     for (int part = 0; part < EXPERT_PARTS; part++) {
-        size_t byte_count = expert_part_bytes(set, part), gap = (size_t)(who.expert % 2 * (part + 1) * 32);
+        size_t byte_count = expert_part_bytes(set, part), gap = who.expert % 2 ? (size_t)(part + 1) * 32 : 0;
         uint8_t *to = j->host + (size_t)place * j->place_bytes + expert_slot_at(set, part) + gap;
         memcpy(to, weight_line(expert_part(set, part), who.expert, 0), byte_count);
         memset(to + byte_count, 0, EXPERT_SLACK_BYTES);

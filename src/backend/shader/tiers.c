@@ -277,7 +277,7 @@ static bool hold_misses(shader_tiers *t, int rows, error *err)
             continue;
         uses[use_count++] = (expert_use){e, counts[e]};
         if (is_absent && !t->source->hold(t->source, t->layer, t->held[t->held_count++] = e))
-            return FAIL(err, HEARTH_NO_MEMORY, "host memory has no room for the experts of one layer");
+            return FAIL_NO_EXPERT_ROOM(err);
     }
     if (!is_tuning(t))
         t->source->note(t->source, t->layer, uses, use_count);

@@ -3,7 +3,7 @@
 #include "backend/gpu/kernels/choose.cuh"
 #include "backend/gpu/kernels/tier_args.h"
 
-/* Longer than the host waits for its disk, so this ends only the wait for a process that has stopped. */
+/* Longer than the host waits for a silent disk, so this is for a process that has stopped, or a disk that crawls. */
 constexpr uint64_t PATIENCE_NS = 60'000'000'000;
 
 /* One thread calls this. Returns 0 if the host is silent, and from then on waits no more in this run. */
