@@ -148,6 +148,10 @@ def hearth_command(o: argparse.Namespace, b: Budgets, model: Path, parts: list[s
     return [o.hearth, "bench", *flags(own, o.hearth_flags)]
 
 
+def knows_repack(o: argparse.Namespace) -> bool:
+    return b"--repack" in subprocess.run([o.peer / PROGRAMS[PEER], "--help"], capture_output=True).stdout
+
+
 def peer_command(o: argparse.Namespace, b: Budgets, model: Path, parts: list[str], engine: str) -> list[str]:
     """Where llama.cpp has a cache to warm, it runs one repetition more, and each is a test of its own."""
     on_disk, warm = "disk" in parts, o.repetitions + 1
@@ -159,7 +163,7 @@ def peer_command(o: argparse.Namespace, b: Budgets, model: Path, parts: list[str
         own |= {"-npl": joined([1] * warm), "--output-format": "jsonl"}
     elif on_disk:
         own |= {"-ncmoe": b.cpu_layers, "-p": 0, "-n": joined([o.disk_decode] * warm), "-r": 1, "-o": "jsonl"}
-        own |= {"--repack": 0}  # repacked experts are a copy, which would not fit
+        own |= {"--repack": 0} if knows_repack(o) else {}  # repacked experts are a copy, which would not fit
     else:
         own |= {"-ncmoe": b.cpu_layers, "-b": o.prompt, "-ub": o.prompt, "-p": o.prompt if "prompt" in parts else 0}
         own |= {"-n": min(o.decode, PLAIN_DECODE) if "decode" in parts else 0, "-r": o.repetitions, "-o": "jsonl"}

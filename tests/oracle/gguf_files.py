@@ -35,6 +35,16 @@ def write(path: Path, keys: dict[str, tuple], tensors: dict[str, np.ndarray], bl
     return path
 
 
+def without_mtp_block(source: Path, path: Path) -> Path:
+    reader = gguf.GGUFReader(source)
+    keys = read_keys(reader)
+    prefix = keys["general.architecture"][0]
+    layers, kind = keys[f"{prefix}.block_count"]
+    layers -= keys.pop(f"{prefix}.nextn_predict_layers")[0]
+    keys[f"{prefix}.block_count"] = (layers, kind)
+    return write(path, keys, {t.name: t.data for t in reader.tensors if not t.name.startswith(f"blk.{layers}.")})
+
+
 def thin_llama(path: Path, layers: int = 1, width: int = 256, hidden: int = 256, experts: int = 0) -> Path:
     """Enough of a model to quantize, and quick at it: random floats, few and small heads, and no tokenizer."""
     seen = 256 if layers <= 2 else 32

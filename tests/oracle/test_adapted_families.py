@@ -73,7 +73,7 @@ def test_two_adapters_equal_merged_weights(name, devices, tiny_gguf, logits_of, 
 UNLIKE_LLAMA_CPP = {
     "gemma4-e-wrapped": "^per_layer_",  # it loads these and ignores them
     "deepseek2": "attn_q|attn_kv_a|^output",  # likewise
-    "glm4moe": "attn_output|ffn_down",  # it aborts
+    "glm4moe": r"attn_output|ffn_down|blk\.2\.",  # it aborts; and it does not load the MTP block
 }
 
 

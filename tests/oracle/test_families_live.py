@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from oracle import mtp
+from oracle import gguf_files, mtp
 from oracle.logits import DEVICE_BOUND, float_bound, mean_kl, read_base_file, run_llama_perplexity
 from oracle.make_fixtures import FIXTURES, KEPT_ROWS, tiny_logits
 from oracle.tiny_configs import CONFIGS
@@ -45,7 +45,10 @@ def test_llama_cpp_agrees_on_the_converted_file(name, llama_cpp, tiny_gguf, logi
     shared = ["-c", 80, "-t", 1, "-ctk", "f32", "-ctv", "f32"]
     shared += ["--override-kv", OVERRIDES[name]] if name in OVERRIDES else []
     own = ["-b", 80, "--chunks", 1, "-fa", "off"]
-    run_llama_perplexity(llama_cpp("llama-perplexity"), tiny_gguf(name), TEXT, tmp_path / "base", *shared, *own)
+    theirs = tiny_gguf(name)
+    if name == "deepseek3":  # build 9222 refuses this family's block
+        theirs = gguf_files.without_mtp_block(theirs, tmp_path / "plain.gguf")
+    run_llama_perplexity(llama_cpp("llama-perplexity"), theirs, TEXT, tmp_path / "base", *shared, *own)
     (tokens,), expected = read_base_file(tmp_path / "base")
     found = logits_of(tiny_gguf(name), "reference", *shared, tokens=tokens.tolist())
     assert mean_kl(expected, found[40:79]) <= DEVICE_BOUND

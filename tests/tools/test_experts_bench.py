@@ -18,6 +18,8 @@ ENGINE = """
 import json, pathlib, sys, time, zlib
 me = pathlib.Path(sys.argv[0])
 words = sys.argv[1 + (me.name == "hearth"):]
+if words == ["--help"]:
+    sys.exit(print("--repack <0|1>"))
 flags = dict(zip(words[::2], words[1::2]))
 tokens = pathlib.Path(flags["--tokens"]).read_text() if "--tokens" in flags else ""
 with me.with_name("log").open("a") as out:
