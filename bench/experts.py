@@ -29,9 +29,10 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
 from bench import memory_limits  # noqa: E402
-from bench.compare import HEARTH, PEER, BenchError, count, describe_engine, flags, joined, read_records  # noqa: E402
+from bench.compare import HEARTH, BenchError, count, describe_engine, flags, joined, read_records  # noqa: E402
 from tools import synth  # noqa: E402
 
+PEER = "peer"
 CACHE = "cache"  # llama.cpp with its own cache of experts
 ENGINES = {HEARTH: "Hearth", PEER: "llama.cpp", CACHE: "with its cache"}
 PROGRAMS = {PEER: "llama-bench", CACHE: "llama-batched-bench"}  # the first has no flag for the cache

@@ -9,13 +9,18 @@ import pytest
 
 COMPARE = Path(__file__).resolve().parents[2] / "bench" / "compare.py"
 
-# Logs its arguments. Hearth's speed is 30, 90 and 20 in its first three processes; the peer's is always 10.
+# Logs its arguments. Hearth's speed is 30, 90 and 20 in its first three processes; llama.cpp's is always 10, both
+# for each thread, and that of ik_llama.cpp is 15.
 ENGINE = """
 import json, pathlib, sys
 me = pathlib.Path(sys.argv[0])
-log = me.with_name("log")
+is_ik = me.parent.name == "ik"
+if "--help" in sys.argv:
+    print("-rtr, --run-time-repack <0|1>" if is_ik else "--repack <0|1>")
+    sys.exit()
+log = pathlib.Path("log")
 with log.open("a") as out:
-    print(me.name, *sys.argv[1:], file=out)
+    print("ik" if is_ik else me.name, *sys.argv[1:], file=out)
 words = sys.argv[1 + (me.name == "hearth"):]
 flags = dict(zip(words[::2], words[1::2]))
 numbers = lambda name: map(int, flags.get(name, "1").split(","))
@@ -27,18 +32,27 @@ if me.name == "llama-batched-bench":
     for n in numbers("-npl"):
         print('{"tg": %s, "pl": %d, "speed_pp": -nan, "speed_tg": %d}' % (flags["-ntg"], n, n))
     sys.exit()
+if is_ik:
+    assert not {"-d", "-dev"} & set(flags) and flags["-o"] == "json"
+    tests = [(p, 0, "pp") for p in numbers("-p") if p] + [(0, n, "tg") for n in numbers("-n") if n]
+    tests += [(*map(int, value.split(",")), "tg@pp") for name, value in zip(words, words[1:]) if name == "-gp"]
+    print(json.dumps([{"build_commit": "ik-1", "n_prompt": p, "n_gen": n, "test": test,
+                       "samples_ts": [15] * int(flags["-r"])} for p, n, test in tests], indent=2))
+    sys.exit()
 tests = [(p, 0, 1) for p in numbers("-p") if p] + [(0, int(flags["-n"]), n) for n in numbers("-np")]
-for d in numbers("-d"):
+for d, threads in [(d, threads) for threads in numbers("-t") for d in numbers("-d")]:
     for p, n, sequences in tests:
         print(json.dumps({"build_commit": me.name + "-1", "cpu_info": "Chip", "gpu_info": "Card", "n_prompt": p,
-                          "n_gen": n, "n_depth": d, "n_parallel": sequences, "samples_ts": [speed] * int(flags["-r"])}))
+                          "n_gen": n, "n_depth": d, "n_parallel": sequences,
+                          "samples_ts": [speed * threads] * int(flags["-r"])}))
 """
 
 
 @pytest.fixture
 def compare(tmp_path):
     """Gives the finished process and the engines' command lines."""
-    for name in ("hearth", "llama-bench", "llama-batched-bench"):
+    (tmp_path / "ik").mkdir()
+    for name in ("hearth", "llama-bench", "llama-batched-bench", "ik/llama-bench"):
         (tmp_path / name).write_text(f"#!/usr/bin/env -S {sys.executable} -S\n{ENGINE}")
         (tmp_path / name).chmod(0o755)
     for name in ("a model.gguf", "broken.gguf", "log"):
@@ -64,7 +78,32 @@ def test_engines_alternate_and_the_median_counts(compare, tmp_path):
     assert "Hearth hearth-1 on Chip" in done.stdout and "llama.cpp llama-bench-1 on Chip" in done.stdout
     assert "./hearth bench -m 'a model.gguf' -dev none" in done.stdout
     rows = json.loads((tmp_path / "out.json").read_text())["rows"]
-    assert [(row["samples"]["hearth"], row["ratio"]) for row in rows] == [([30, 90, 20], 3)] * 6
+    assert [(row["samples"]["hearth"], row["ratios"]["llama.cpp"]) for row in rows] == [([30, 90, 20], 3)] * 6
+
+
+def test_each_peer_takes_its_turn_with_its_own_flags(compare):
+    words = ["--peer", "ik", "--peer-flags=-muge 1", "-dev", "CPU:avx2", "-d", "0,64,128", "--rounds", "2"]
+    done, log = compare("a model.gguf", *words)
+    assert done.returncode == 0, done.stderr
+    assert programs(log) == ["hearth", "llama-bench", "ik"] * 2
+    assert "-dev CPU:avx2" in log[0] and "-dev none" in log[1] and "-muge" not in log[1]
+    assert "-rtr 1" in log[2] and "-muge 1" in log[2]
+    assert "| Hearth | llama.cpp | ratio | ik_llama.cpp | ratio |" in done.stdout
+    assert "| decode at depth 128 | 60.0 | 10.0 | 6.00x | 15.0 | 4.00x |" in done.stdout
+    assert "| prompt of 512 at depth 64 | 60.0 | 10.0 | 6.00x |  |  |" in done.stdout
+
+
+def test_two_peers_of_one_kind_stay_apart(compare):
+    done, _ = compare("a model.gguf", "--peer", ".", "--peer-flags=-t 3", "--rounds", "1")
+    assert "| llama.cpp (peer 1) | ratio | llama.cpp (peer 2) | ratio |" in done.stdout
+    assert "| decode | 30.0 | 10.0 | 3.00x | 30.0 | 1.00x |" in done.stdout
+
+
+def test_the_threads_that_fill_a_depth_do_not_count(compare):
+    words = ["--peer", "ik", "-p", "0", "-d", "64", "-t", "2", "--fill-threads", "16", "--rounds", "1"]
+    done, log = compare("a model.gguf", *words)
+    assert "-tb 16" in log[0] and "-t 16,2" in log[1] and "-tgb 2,16" in log[2] and " -t " not in log[2]
+    assert "| decode at depth 64 | 60.0 | 20.0 | 3.00x | 15.0 | 4.00x |" in done.stdout
 
 
 def test_one_round_on_a_gpu_loads_hearth_once(compare):
@@ -104,6 +143,8 @@ def test_a_missing_result_is_a_failure(compare):
         (["--peer", "elsewhere"], "llama-bench is not a program"),
         (["-p", "0", "-n", "0"], "nothing to measure"),
         (["--json", "absent/out.json"], "absent is not a folder"),
+        (["--peer", "ik", "-dev", "CUDA0"], "only on the CPU"),
+        (["-t", "2", "--fill-threads", "16", "-d", "64"], "needs -p 0"),
         (["--type", "Q8_0"], "only to presets"),
     ],
 )
@@ -120,5 +161,5 @@ def test_the_real_engines(hearth_bin, llama_cpp, tmp_path):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     rows = json.loads((tmp_path / "out.json").read_text())["rows"]
-    assert len(rows) == 14 and all(row["ratio"] > 0 for row in rows)
+    assert len(rows) == 14 and all(row["ratios"]["llama.cpp"] > 0 for row in rows)
     assert "Synthetic" in done.stdout
