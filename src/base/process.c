@@ -1,6 +1,8 @@
 #include "base/process.h"
 
 #include <poll.h>
+#include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -8,11 +10,18 @@
 #include <unistd.h>
 
 static atomic_bool seen;
+static sem_t noted; /* which a handler may post, on whichever thread it runs */
+
+static void prepare_noted(void)
+{
+    sem_init(&noted, 0, 0);
+}
 
 static void note(int signal_number)
 {
     (void)signal_number;
     seen = true;
+    sem_post(&noted);
 }
 
 static void handle(int signal_number, bool caught, int flags)
@@ -24,6 +33,8 @@ static void handle(int signal_number, bool caught, int flags)
 
 void interrupt_catch(interrupt_kinds kinds)
 {
+    static pthread_once_t prepared = PTHREAD_ONCE_INIT;
+    pthread_once(&prepared, prepare_noted);
     seen = false;
     handle(SIGINT, kinds != CATCH_NOTHING, kinds == CATCH_CTRL_C_IN_READ ? 0 : SA_RESTART);
     handle(SIGTERM, kinds == CATCH_CTRL_C_AND_TERMINATE, SA_RESTART);
@@ -36,10 +47,12 @@ bool interrupt_seen(void)
 
 void interrupt_wait(int64_t timeout_us)
 {
-    /* The signal usually cuts the sleep short; the limit covers one that another thread takes. */
+    /* The signal usually cuts a timed sleep short; the limit covers one that another thread takes. */
     enum { LONGEST_MS = 250 };
-    if (!seen)
-        poll(NULL, 0, timeout_us < 0 || timeout_us / 1000 > LONGEST_MS ? LONGEST_MS : (int)(timeout_us / 1000));
+    if (!seen && timeout_us < 0)
+        sem_wait(&noted);
+    else if (!seen)
+        poll(NULL, 0, timeout_us / 1000 > LONGEST_MS ? LONGEST_MS : (int)(timeout_us / 1000));
 }
 
 bool stream_is_terminal(FILE *stream)
