@@ -154,11 +154,11 @@ machine_resources machine_survey(const char *root)
 
 void *machine_allocate(size_t bytes, machine_pages pages)
 {
-    size_t slack = pages == PAGES_HUGE && bytes >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : 0;
+    size_t slack = pages != PAGES_SPARSE && bytes >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : 0;
     if (bytes > SIZE_MAX / 2)
         return NULL;
     bytes = ROUND_UP(bytes, (size_t)sysconf(_SC_PAGESIZE));
-    int flags = MAP_PRIVATE | MAP_ANONYMOUS | (pages == PAGES_SPARSE ? MAP_NORESERVE : 0);
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | (pages != PAGES_HUGE ? MAP_NORESERVE : 0);
     char *memory = mmap(NULL, bytes + slack, PROT_READ | PROT_WRITE, flags, -1, 0);
     if (memory == MAP_FAILED)
         return NULL;

@@ -29,8 +29,9 @@ typedef struct machine_resources {
 machine_resources machine_survey(const char *root);
 
 typedef enum machine_pages {
-    PAGES_SPARSE, /* for memory that may stay mostly unused: it is taken a small page at a time, when touched */
-    PAGES_HUGE,   /* for memory that is used whole: huge pages where the system has them */
+    PAGES_SPARSE,  /* for memory that may stay mostly unused: it is taken a small page at a time, when touched */
+    PAGES_GROWING, /* the same, where use grows from a few places: it is taken a huge page at a time */
+    PAGES_HUGE,    /* for memory that is used whole: huge pages where the system has them */
 } machine_pages;
 
 /* Zeroed memory straight from the system, aligned to a page, or NULL. `bytes` is not 0. */

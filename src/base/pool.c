@@ -11,33 +11,42 @@
 
 enum {
     CACHE_LINE = 64,
-    SPINS = 200,       /* between offers of the core to other threads: a few microseconds */
-    PATIENCE_US = 500, /* before sleeping: longer than the gaps within a token, and between two */
+    SPINS = 200,                  /* between offers of the core to other threads: a few microseconds */
+    PATIENCE_US = 500,            /* before sleeping: longer than the gaps within a token, and between two */
+    OWN_PARTS = 4,                /* a thread claims one in so many of its remaining tasks at once */
+    MOST_AHEAD_BYTES = 128 << 10, /* from each start, well within a second-level cache */
+    AHEAD_STEP_BYTES = 512,       /* between looks for work */
 };
 
 typedef struct worker {
-    pool *owner;
+    /* The tasks of its share that nobody has claimed: the first in the low half, and their end in the high half. The
+     * job cannot end before a claimed task is done, so only while holding one is it safe to read its description. */
+    alignas(CACHE_LINE) _Atomic uint64_t share;
+
+    alignas(CACHE_LINE) pool *owner;
     int index;
+    unsigned last_job;
     thread *handle;
+    pool_reading ahead; /* what it asks for while it waits */
+    size_t asked_bytes;
 } worker;
 
 struct pool {
-    /* Whoever lowers `unclaimed` owns those tasks. The job cannot end before they are done, so only then is it safe
-     * to read the job's description. */
-    alignas(CACHE_LINE) atomic_int unclaimed;
-    atomic_int invited; /* workers from this index on stay out */
+    alignas(CACHE_LINE) atomic_uint job; /* counts them */
+    atomic_int invited;                  /* workers from this index on stay out */
     atomic_bool closing;
-    int count;
     pool_task *task;
     void *context;
+    worker *workers;
+    pool_forecast *forecast;
+    const void *forecast_context;
 
     alignas(CACHE_LINE) atomic_int unfinished;
+    atomic_bool caller_sleeps;
 
     alignas(CACHE_LINE) atomic_int sleepers; /* invited workers waiting on `work` */
-    atomic_bool caller_sleeps;
     monitor *work, *invitation, *done;
     int threads;
-    worker *workers;
 };
 
 static void relax(void)
@@ -56,24 +65,34 @@ static void wake(monitor *m)
     monitor_unlock(m);
 }
 
-static bool is_called(pool *p)
+static bool is_called(const worker *self)
 {
-    return atomic_load(&p->unclaimed) > 0 || atomic_load(&p->closing);
+    return atomic_load(&self->owner->job) != self->last_job || atomic_load(&self->owner->closing);
 }
 
-static bool is_finished(pool *p)
+static bool is_finished(const worker *self)
 {
-    return atomic_load(&p->unfinished) == 0;
+    return atomic_load(&self->owner->unfinished) == 0;
+}
+
+static void pass_time(worker *self)
+{
+    size_t end = MIN(MIN(self->ahead.bytes, MOST_AHEAD_BYTES), self->asked_bytes + AHEAD_STEP_BYTES);
+    if (self->asked_bytes >= end)
+        relax();
+    for (; self->asked_bytes < end; self->asked_bytes += CACHE_LINE)
+        for (size_t i = 0; i < COUNT_OF(self->ahead.starts) && self->ahead.starts[i]; i++)
+            __builtin_prefetch((const char *)self->ahead.starts[i] + self->asked_bytes, 0, 2);
 }
 
 /* False if it is time to sleep. */
-static bool spin_until(pool *p, bool (*ready)(pool *))
+static bool spin_until(worker *self, bool (*ready)(const worker *))
 {
     for (int64_t deadline_us = 0;;) {
         for (int i = 0; i < SPINS; i++) {
-            if (ready(p))
+            if (ready(self))
                 return true;
-            relax();
+            pass_time(self);
         }
         int64_t now_us = clock_us();
         if (!deadline_us)
@@ -84,22 +103,56 @@ static bool spin_until(pool *p, bool (*ready)(pool *))
     }
 }
 
-static void take_tasks(pool *p, int index)
+static uint64_t pack_share(int first, int end)
 {
-    int left = atomic_load(&p->unclaimed);
-    while (left > 0) {
-        int invited = atomic_load(&p->invited);
-        if (index >= invited)
-            return;
-        int share = DIVIDE_UP(left, 2 * invited);
-        if (!atomic_compare_exchange_weak(&p->unclaimed, &left, left - share))
-            continue;
-        int first = p->count - left;
-        for (int i = 0; i < share; i++)
-            p->task(p->context, first + i, index);
-        if (atomic_fetch_sub(&p->unfinished, share) == share && atomic_load(&p->caller_sleeps))
+    return (uint64_t)end << 32 | (uint32_t)first;
+}
+
+/* Claims and runs one in `parts` of what is left of a share: its first tasks if it is the worker's own, else its last.
+ * Returns their number. */
+static int run_part(const worker *self, worker *from, int parts)
+{
+    uint64_t share = atomic_load(&from->share), rest;
+    int first, count;
+    do {
+        int begin = (int)(uint32_t)share, end = (int)(share >> 32);
+        if (begin == end)
+            return 0;
+        count = 1 + (end - begin - 1) / parts;
+        first = from == self ? begin : end - count;
+        rest = from == self ? pack_share(begin + count, end) : pack_share(begin, first);
+    } while (!atomic_compare_exchange_weak(&from->share, &share, rest));
+    const pool *p = self->owner;
+    for (int i = 0; i < count; i++)
+        p->task(p->context, first + i, self->index);
+    return count;
+}
+
+static void look_ahead(worker *self)
+{
+    const pool *p = self->owner;
+    pool_reading next = {0};
+    if (p->forecast)
+        next = p->forecast(p->forecast_context, self->index);
+    if (next.starts[0] != self->ahead.starts[0])
+        self->asked_bytes = 0;
+    self->ahead = next;
+}
+
+static void take_tasks(worker *self)
+{
+    pool *p = self->owner;
+    self->last_job = atomic_load(&p->job);
+    int invited = atomic_load(&p->invited);
+    for (int i = 0; self->index < invited && i < invited; i++) {
+        int done = 0;
+        worker *from = &p->workers[self->index + i - (self->index + i < invited ? 0 : invited)];
+        for (int count; (count = run_part(self, from, i ? invited : OWN_PARTS)) > 0;)
+            done += count;
+        if (done && !i)
+            look_ahead(self);
+        if (done && atomic_fetch_sub(&p->unfinished, done) == done && atomic_load(&p->caller_sleeps))
             wake(p->done);
-        left = atomic_load(&p->unclaimed);
     }
 }
 
@@ -112,26 +165,27 @@ static void sleep_until_invited(pool *p, int index)
 }
 
 /* May return early. The waker clears the count, so that a worker that is slow to get a core is woken only once. */
-static void sleep_until_called(pool *p)
+static void sleep_until_called(const worker *self)
 {
+    pool *p = self->owner;
     monitor_lock(p->work);
     atomic_fetch_add(&p->sleepers, 1);
-    if (!is_called(p))
+    if (!is_called(self))
         monitor_wait(p->work, -1);
     monitor_unlock(p->work);
 }
 
 static void work(void *context)
 {
-    const worker *self = context;
+    worker *self = context;
     pool *p = self->owner;
     while (!atomic_load(&p->closing)) {
         if (self->index >= atomic_load(&p->invited))
             sleep_until_invited(p, self->index);
-        else if (spin_until(p, is_called))
-            take_tasks(p, self->index);
+        else if (spin_until(self, is_called))
+            take_tasks(self);
         else
-            sleep_until_called(p);
+            sleep_until_called(self);
     }
 }
 
@@ -139,7 +193,7 @@ static void sleep_until_finished(pool *p)
 {
     monitor_lock(p->done);
     atomic_store(&p->caller_sleeps, true);
-    while (!is_finished(p))
+    while (!is_finished(p->workers))
         monitor_wait(p->done, -1);
     atomic_store(&p->caller_sleeps, false);
     monitor_unlock(p->done);
@@ -153,18 +207,30 @@ void pool_run(pool *p, int threads, int count, pool_task *task, void *context)
             task(context, i, 0);
         return;
     }
-    p->count = count;
     p->task = task;
     p->context = context;
-    if (atomic_exchange(&p->invited, threads) < threads)
+    int was_invited = atomic_load(&p->invited);
+    atomic_store_explicit(&p->unfinished, count, memory_order_relaxed);
+    for (int i = 0; i < threads; i++) {
+        uint64_t share = pack_share(pool_first_task(threads, count, i), pool_first_task(threads, count, i + 1));
+        atomic_store_explicit(&p->workers[i].share, share, memory_order_release);
+    }
+    if (was_invited != threads)
+        atomic_store(&p->invited, threads);
+    atomic_fetch_add(&p->job, 1);
+    if (was_invited < threads)
         wake(p->invitation);
-    atomic_store(&p->unfinished, count);
-    atomic_store(&p->unclaimed, count);
     if (atomic_load(&p->sleepers) && atomic_exchange(&p->sleepers, 0))
         wake(p->work);
-    take_tasks(p, 0);
-    if (!spin_until(p, is_finished))
+    take_tasks(p->workers);
+    if (!spin_until(p->workers, is_finished))
         sleep_until_finished(p);
+}
+
+void pool_foresee(pool *p, pool_forecast *forecast, const void *context)
+{
+    p->forecast = forecast;
+    p->forecast_context = context;
 }
 
 static bool start_workers(pool *p, int threads, error *err)
@@ -172,12 +238,13 @@ static bool start_workers(pool *p, int threads, error *err)
     p->work = monitor_open(err);
     p->invitation = monitor_open(err);
     p->done = monitor_open(err);
-    p->workers = calloc((size_t)threads, sizeof *p->workers);
+    p->workers = aligned_alloc(alignof(worker), (size_t)threads * sizeof *p->workers);
     if (!p->work || !p->invitation || !p->done || !p->workers)
         return FAIL_NO_MEMORY(err);
+    for (int i = 0; i < threads; i++)
+        p->workers[i] = (worker){.owner = p, .index = i};
     for (p->threads = 1; p->threads < threads; p->threads++) {
         worker *w = &p->workers[p->threads];
-        *w = (worker){.owner = p, .index = p->threads};
         w->handle = thread_start(work, w, err);
         if (!w->handle)
             return false;

@@ -5,6 +5,7 @@
 #include "support/unit.h"
 
 #include <float.h>
+#include <sched.h>
 #include <stdio.h>
 
 static void put(const char *folder, const char *name, const char *text)
@@ -67,6 +68,21 @@ static void threads_of_one_core_count_once(void **state)
     assert_true(r.total_bytes > 0 && r.available_bytes > 0);
 }
 
+static void only_allowed_cores_count(void **state)
+{
+    (void)state;
+    cpu_set_t allowed, some;
+    assert_int_equal(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+    CPU_ZERO(&some);
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (!CPU_ISSET(cpu, &allowed))
+            continue;
+        CPU_SET(cpu, &some);
+        assert_int_equal(sched_setaffinity(0, sizeof some, &some), 0);
+        assert_int_equal(machine_survey("no topology").cores, CPU_COUNT(&some));
+    }
+}
+
 static void memory_comes_zeroed_and_aligned(void **state)
 {
     (void)state;
@@ -76,6 +92,9 @@ static void memory_comes_zeroed_and_aligned(void **state)
     assert_int_equal(huge[0] | huge[size - 1] | sparse[0] | sparse[size - 1], 0);
     machine_free(huge, size);
     machine_free(sparse, size);
+    char *growing = machine_allocate(size, PAGES_GROWING);
+    assert_true(growing && (uintptr_t)growing % (2 << 20) == 0 && !growing[size - 1]);
+    machine_free(growing, size);
     assert_null(machine_allocate(SIZE_MAX - 5, PAGES_HUGE));
     assert_null(machine_allocate((size_t)1 << 60, PAGES_SPARSE));
 }
@@ -96,9 +115,9 @@ static void subnormals_are_flushed_while_asked(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(limits_of_every_group_above_apply),  cmocka_unit_test(old_groups_apply_too),
-        cmocka_unit_test(threads_of_one_core_count_once),     cmocka_unit_test(memory_comes_zeroed_and_aligned),
-        cmocka_unit_test(subnormals_are_flushed_while_asked),
+        cmocka_unit_test(limits_of_every_group_above_apply), cmocka_unit_test(old_groups_apply_too),
+        cmocka_unit_test(threads_of_one_core_count_once),    cmocka_unit_test(memory_comes_zeroed_and_aligned),
+        cmocka_unit_test(only_allowed_cores_count),          cmocka_unit_test(subnormals_are_flushed_while_asked),
     };
     return cmocka_run_group_tests(tests, scratch_enter, scratch_leave);
 }

@@ -78,6 +78,27 @@ static void sleeping_threads_are_woken(void **state)
     pool_close(p);
 }
 
+/* Task 0 ends only when all others have, those of its own thread's share too. */
+static void stall(void *context, int task, int worker)
+{
+    (void)worker;
+    tally *t = context;
+    while (!task && t->arrived < 3 * THREADS - 1)
+        nap(100);
+    t->arrived++;
+}
+
+static void a_stalled_thread_loses_the_rest_of_its_share(void **state)
+{
+    (void)state;
+    pool *p = pool_open(THREADS, NULL);
+    assert_non_null(p);
+    tally t = {0};
+    pool_run(p, THREADS, 3 * THREADS, stall, &t);
+    assert_int_equal(t.arrived, 3 * THREADS);
+    pool_close(p);
+}
+
 static void a_senseless_thread_count_is_refused(void **state)
 {
     (void)state;
@@ -92,6 +113,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_task_runs_once_on_a_worker_of_its_own),
         cmocka_unit_test(sleeping_threads_are_woken),
+        cmocka_unit_test(a_stalled_thread_loses_the_rest_of_its_share),
         cmocka_unit_test(a_senseless_thread_count_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
