@@ -1,8 +1,12 @@
 /* What the CPU backend promises beyond the selftest. */
 #include "backend/cpu/cpu.h"
 
+#include "backend/reference/reference.h"
 #include "plan/builder.h"
+#include "plan/pick.h"
 #include "support/unit.h"
+
+#include <math.h>
 
 enum { WIDTH = 256, TOKENS = 90, EXPERTS = 6, HEADS = 4, HEAD_SIZE = 32, MOST_ROWS = 300, PAGES = 8 };
 
@@ -39,11 +43,11 @@ static value attend(model *m, value x)
                                             .cache = plan_cache(m->b, &kv)});
 }
 
-static value recur(model *m, value x)
+static value recur(model *m, value x, quant_type type, int key_size, int value_size)
 {
-    int channels = (2 + HEADS) * HEAD_SIZE;
+    int channels = 2 * key_size + HEADS * value_size;
     return plan_delta(m->b,
-                      &(delta_step){.qkv = project(m, x, QUANT_Q8_0, channels),
+                      &(delta_step){.qkv = project(m, x, type, channels),
                                     .gate = x,
                                     .alpha = plan_slice(m->b, x, 0, HEADS),
                                     .beta = plan_slice(m->b, x, HEADS, HEADS),
@@ -53,7 +57,7 @@ static value recur(model *m, value x)
                                     .alpha_bias = tensor(m, QUANT_F32, HEADS, 1, 1),
                                     .norm = {1e-6f},
                                     .ring = plan_cache(m->b, &(cache){CACHE_RING, .channels = channels, .taps = 4}),
-                                    .state = plan_cache(m->b, &(cache){CACHE_MATRIX, HEADS, HEAD_SIZE, HEAD_SIZE})});
+                                    .state = plan_cache(m->b, &(cache){CACHE_MATRIX, HEADS, key_size, value_size})});
 }
 
 static expert_set experts(model *m, int count)
@@ -67,7 +71,8 @@ static const plan *build(model *m)
 {
     m->b = plan_begin(&m->memory, &m->err);
     const weight *table = tensor(m, QUANT_Q6_K, WIDTH, TOKENS, 1);
-    value x = project(m, recur(m, attend(m, plan_embed(m->b, &(embed_step){table}))), QUANT_Q4_0, WIDTH);
+    value x = attend(m, plan_embed(m->b, &(embed_step){table}));
+    x = project(m, recur(m, x, QUANT_Q8_0, HEAD_SIZE, HEAD_SIZE), QUANT_Q4_0, WIDTH);
     value routes =
         plan_route(m->b, &(route_step){.in = x, .router = tensor(m, QUANT_F32, WIDTH, EXPERTS, 1), .used = 2});
     x = plan_experts(m->b, &(experts_step){.in = x,
@@ -87,9 +92,9 @@ static const program_limits limits = {MOST_ROWS, 0, 1, PAGES, {PAGES}};
 static const int run_lengths[] = {MOST_ROWS, 1, 16, 17, 130};
 typedef float transcript[PAGES * PAGE_CELLS][TOKENS];
 
-static void play(const plan *p, backend_options options, transcript logits)
+static void play(const backend_kind *kind, const plan *p, backend_options options, transcript logits)
 {
-    backend *b = cpu_backend_kind.open(&options, NULL);
+    backend *b = kind->open(&options, NULL);
     assert_non_null(b);
     program *compiled = b->compile(b, p, &limits, (progress){0}, NULL);
     assert_non_null(compiled);
@@ -114,11 +119,60 @@ static void results_do_not_depend_on_threads(void **state)
     model m = {0};
     const plan *p = build(&m);
     static transcript alone, together;
-    play(p, (backend_options){.threads = 1}, alone);
+    play(&cpu_backend_kind, p, (backend_options){.threads = 1}, alone);
     for (int threads = 2; threads < 16; threads += 5) {
-        play(p, (backend_options){.threads = threads, .prompt_threads = 3 + threads % 4}, together);
+        play(&cpu_backend_kind, p, (backend_options){.threads = threads, .prompt_threads = 3 + threads % 4}, together);
         assert_memory_equal(alone, together, sizeof alone);
     }
+    arena_free(&m.memory);
+}
+
+/* The selftest has only sizes that every backend takes. */
+static void states_of_odd_sizes_match_the_reference(void **state)
+{
+    (void)state;
+    enum { KEY_SIZE = 23, VALUE_SIZE = 37 };
+    model m = {0};
+    m.b = plan_begin(&m.memory, &m.err);
+    value x = plan_embed(m.b, &(embed_step){tensor(&m, QUANT_F32, HEADS * VALUE_SIZE, TOKENS, 1)});
+    plan_output(m.b, project(&m, recur(&m, x, QUANT_F32, KEY_SIZE, VALUE_SIZE), QUANT_F32, TOKENS));
+    const plan *p = plan_finish(m.b);
+    assert_non_null(p);
+    static transcript expected, found;
+    play(&reference_backend_kind, p, (backend_options){0}, expected);
+    play(&cpu_backend_kind, p, (backend_options){.threads = 2}, found);
+    for (size_t r = 0; r < COUNT_OF(found); r++)
+        for (int i = 0; i < TOKENS; i++)
+            assert_true(fabsf(found[r][i] - expected[r][i]) < 1e-3f);
+    arena_free(&m.memory);
+}
+
+/* Weights of four bits give many equal logits. */
+static void a_pick_in_pieces_is_the_pick_of_the_whole(void **state)
+{
+    (void)state;
+    enum { LOGITS = 70016, ROWS = 3 };
+    model m = {0};
+    m.b = plan_begin(&m.memory, &m.err);
+    plan_output(m.b, plan_embed(m.b, &(embed_step){tensor(&m, QUANT_Q4_0, LOGITS, ROWS, 1)}));
+    const plan *p = plan_finish(m.b);
+    backend *b = cpu_backend_kind.open(&(backend_options){.threads = 7}, NULL);
+    assert_true(p && b);
+    program *compiled = b->compile(b, p, &(program_limits){ROWS, 0, 1}, (progress){0}, NULL);
+    assert_non_null(compiled);
+    const row rows[ROWS] = {{0, 0, 0}, {1, 0, 1}, {2, 0, 2}};
+    for (int count = 1; count <= ROWS; count++) {
+        batch work = {rows, count, &(span){0, count}, 1, .pick = count == 1 ? 1 : MAX_PICK / (count - 1)};
+        results out;
+        assert_true(b->run(compiled, &work, &out, NULL));
+        for (int r = 0; r < count; r++) {
+            candidate expected[MAX_PICK];
+            pick_best(b->read_output(compiled, r, NULL), LOGITS, expected, work.pick);
+            assert_memory_equal(out.candidates + r * work.pick, expected, (size_t)work.pick * sizeof *expected);
+        }
+    }
+    b->discard(compiled);
+    b->close(b);
     arena_free(&m.memory);
 }
 
@@ -141,6 +195,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(results_do_not_depend_on_threads),
+        cmocka_unit_test(states_of_odd_sizes_match_the_reference),
+        cmocka_unit_test(a_pick_in_pieces_is_the_pick_of_the_whole),
         cmocka_unit_test(vast_limits_are_measured_without_overflow),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -10,8 +10,8 @@
 
 enum {
     MAX_SPLITS = 16,
-    SPLIT_PAGES = 4,   /* the fewest that are worth a task */
-    WIDE_QUERIES = 32, /* of one span and cache head, from which the wide kernel pays */
+    SPLIT_BYTES = 64 << 10, /* of a cache head: about the fewest that are worth a task */
+    WIDE_QUERIES = 32,      /* of one span and cache head, from which the wide kernel pays */
 };
 
 typedef struct attending {
@@ -202,7 +202,8 @@ static int visible_pages(const attending *job, int r)
 
 static int split_count(const attending *job, int r)
 {
-    return MIN(MAX_SPLITS, DIVIDE_UP(visible_pages(job, r), SPLIT_PAGES));
+    int pages = (int)DIVIDE_UP(SPLIT_BYTES, job->head.page_bytes / (size_t)job->step->cache->heads);
+    return MIN(MAX_SPLITS, DIVIDE_UP(visible_pages(job, r), pages));
 }
 
 static void add_query(attention *a, const attending *job, int r, int head, float *values)

@@ -36,30 +36,38 @@ void *convolution_keep_taps(const weight *taps, const cache *ring, carver *memor
     return turned;
 }
 
-void convolution_run(const step_run *run, const convolution *c)
+static float *ring_of(const step_run *run, const convolution *c)
 {
-    const row *start = &run->batch->rows[c->rows->first];
-    size_t channels = (size_t)c->ring->channels;
-    int slots = ring_slots(c->ring), taps = c->ring->taps;
-    float *ring = cache_memory(run, c->ring);
-    ring += (size_t)start->sequence * (size_t)slots * channels + c->first_channel;
-    const float *in = c->in + (size_t)c->rows->first * c->in_stride;
-    float *out = c->out + (size_t)c->rows->first * c->out_stride;
+    size_t sequence = (size_t)run->batch->rows[c->rows->first].sequence;
+    return (float *)cache_memory(run, c->ring) + sequence * (cpu_ring_bytes(c->ring) / sizeof(float)) +
+           c->first_channel;
+}
 
-    for (int i = 0; i < c->rows->count; i++, out += c->out_stride) {
-        if (c->rows->count > FEW_ROWS)
-            prefetch_below(in + (size_t)i * c->in_stride, c->in_stride, c->channels);
+void convolution_run(const step_run *run, const convolution *c, int first_row, int rows, float *out, size_t out_stride)
+{
+    size_t channels = (size_t)c->ring->channels;
+    int slots = ring_slots(c->ring), taps = c->ring->taps, start = run->batch->rows[c->rows->first].index;
+    const float *ring = ring_of(run, c), *in = c->in + (size_t)c->rows->first * c->in_stride;
+    for (int i = first_row - c->rows->first, end = i + rows; i < end; i++, out += out_stride) {
         const float *inputs[MAX_TAPS];
-        int count = MIN(taps - 1, start->index + i) + 1;
+        int count = MIN(taps - 1, start + i) + 1;
         for (int t = 0, from = i - (count - 1); t < count; t++, from++)
-            inputs[t] = from >= 0 ? in + (size_t)from * c->in_stride
-                                  : ring + (size_t)((start->index + from) % slots) * channels;
+            inputs[t] =
+                from >= 0 ? in + (size_t)from * c->in_stride : ring + (size_t)((start + from) % slots) * channels;
+        if (c->rows->count > FEW_ROWS)
+            prefetch_below(inputs[count - 1], c->in_stride, c->channels);
         const float *first_tap = (const float *)run->kept + (size_t)(taps - count) * channels + c->first_channel;
         run->kernels->convolve(out, inputs, first_tap, channels, count, c->channels);
     }
+}
+
+void convolution_remember(const step_run *run, const convolution *c)
+{
+    int slots = ring_slots(c->ring), start = run->batch->rows[c->rows->first].index;
+    float *ring = ring_of(run, c);
     for (int i = MAX(0, c->rows->count - slots); i < c->rows->count; i++)
-        memcpy(ring + (size_t)((start->index + i) % slots) * channels, in + (size_t)i * c->in_stride,
-               (size_t)c->channels * sizeof *ring);
+        memcpy(ring + (size_t)((start + i) % slots) * (size_t)c->ring->channels,
+               c->in + (size_t)(c->rows->first + i) * c->in_stride, (size_t)c->channels * sizeof *ring);
 }
 
 /* ---- short_conv ---- */
@@ -92,8 +100,9 @@ static void gate_and_convolve(void *context, int task, int worker)
         const float *b = value_row(run, s->in, r) + first;
         run->kernels->scale(job->products + (size_t)r * width + first, b, 1, b + 2 * width, count);
     }
-    convolution_run(run, &(convolution){s->ring, rows, first, count, job->products + first,
-                                        value_row(run, run->step->out, 0) + first, width, width});
+    convolution c = {s->ring, rows, first, count, job->products + first, width};
+    convolution_run(run, &c, rows->first, rows->count, value_row(run, run->step->out, rows->first) + first, width);
+    convolution_remember(run, &c);
     for (int r = rows->first; r < rows->first + rows->count; r++) {
         float *out = value_row(run, run->step->out, r) + first;
         run->kernels->scale(out, out, 1, value_row(run, s->in, r) + width + first, count);

@@ -1,20 +1,24 @@
-/* delta. A state's columns do not depend on one another, so each STATE_COLUMNS of them go through all of a span's
- * rows while they are in the first-level cache.
+/* delta. A task takes one head of one span from the convolution to the result, a few rows at a time.
  *
  * A row needs only S'k and S'q of the state before it: with g its decay, its change is d = beta * (v - g S'k) and its
  * result g S'q + (k . q) d. So its own update waits, and is made by the sweep that reads the state for the next row.
- * A replayed row is an update that has waited in the log, and meets the same arithmetic. */
+ * A replayed row is an update that has waited in the log, and meets the same arithmetic.
+ *
+ * A span of more than FEW_ROWS goes in chunks for as long as it can, and sweeps only the rest. */
 #include "backend/cpu/convolution.h"
 
 #include <math.h>
 #include <string.h>
 
+enum { MOST_SWEPT = MAX_TENTATIVE + CHUNK_ROWS - 1 };
+_Static_assert((int)FEW_ROWS <= MOST_SWEPT, "a short span is swept at once");
+
 typedef struct recurrence {
     const step_run *run;
     const delta_step *step;
-    float *mixed;         /* the convolution's result, by unit and row. Results take the place of the values */
-    row_factors *factors; /* for each worker, one for each row */
-    float *spare;         /* for each worker, columns of a state that has gone on into tentative rows */
+    size_t key_stride, value_stride; /* padded */
+    float *room;                     /* for each worker: the arrays of a head_work */
+    size_t room_floats;
 } recurrence;
 
 /* One head of one sequence: the state, by groups of columns, and then the log's three arrays. */
@@ -68,166 +72,213 @@ static head_memory find_head(const step_run *run, const cache *c, int sequence, 
 static recurrence lay_out(const step_run *run)
 {
     const delta_step *d = &run->step->delta;
-    recurrence job = {run, d};
-    job.mixed = carve(run->scratch, (size_t)run->rows, (size_t)d->qkv.width * sizeof(float));
-    job.factors = carve(run->scratch, (size_t)run->workers * (size_t)run->rows, sizeof *job.factors);
-    job.spare = carve(run->scratch, (size_t)run->workers, (size_t)d->state->key_size * STATE_COLUMNS * sizeof(float));
+    recurrence job = {run, d, ROUND_UP((size_t)d->state->key_size, GRAIN), padded_columns(d->state)};
+    job.room_floats = MOST_SWEPT * (2 * job.key_stride + job.value_stride) + job.key_stride * STATE_COLUMNS;
+    job.room = carve(run->scratch, (size_t)run->workers, job.room_floats * sizeof(float));
     return job;
 }
 
-/* A unit is one head's channels. They are numbered: the queries, the keys, then the values. */
-static int first_channel(const delta_step *d, int unit)
-{
-    int keyed = MIN(unit, 2 * d->key_heads);
-    return keyed * d->state->key_size + (unit - keyed) * d->state->value_size;
-}
+enum { QUERY, KEY, VALUE, PARTS };
 
-static int unit_size(const delta_step *d, int unit)
-{
-    return unit < 2 * d->key_heads ? d->state->key_size : d->state->value_size;
-}
-
-static float *mixed_unit(const recurrence *job, int r, int unit)
-{
-    return job->mixed + (size_t)job->run->rows * (size_t)first_channel(job->step, unit) +
-           (size_t)r * (size_t)unit_size(job->step, unit);
-}
-
-static void convolve_unit(void *context, int task, int worker)
-{
-    (void)worker;
-    const recurrence *job = context;
-    const step_run *run = job->run;
-    const delta_step *d = job->step;
-    const kernels *k = run->kernels;
-    int units = 2 * d->key_heads + d->state->heads, unit = task % units;
-    int first = first_channel(d, unit), size = unit_size(d, unit);
-    const span *rows = &run->batch->spans[task / units];
-    convolution_run(run,
-                    &(convolution){d->ring, rows, first, size, value_row(run, d->qkv, 0) + first,
-                                   mixed_unit(job, 0, unit), (size_t)run->plan->values[d->qkv.id].width, (size_t)size});
-    float length = unit < d->key_heads ? 1 / sqrtf((float)size) : 1;
-    for (int r = rows->first; r < rows->first + rows->count; r++) {
-        float *x = mixed_unit(job, r, unit);
-        k->silu(x, size);
-        if (unit < 2 * d->key_heads)
-            k->scale(x, x, length / sqrtf(k->dot(x, x, size) + 1e-6f), NULL, size);
-    }
-}
-
-/* One head of one span. */
+/* One head of one span, and its rows at hand. */
 typedef struct head_work {
     const recurrence *job;
     const span *rows;
-    int head, query_unit, key_unit, value_unit;
+    int head;
     head_memory memory;
-    row_factors *factors;
-    float *spare;
+    convolution parts[PARTS];
+
+    int first, count;
+    float *keys, *queries, *values; /* by row, padded with zeros. Results take the place of the values */
+    float *spare;                   /* columns of a state that has gone on into tentative rows */
+    row_factors factors[MOST_SWEPT];
 } head_work;
 
-static row_factors factors_of(const head_work *w, int r)
+static convolution convolution_of(const step_run *run, const span *rows, int first_channel, int channels)
+{
+    const delta_step *d = &run->step->delta;
+    return (convolution){d->ring,
+                         rows,
+                         first_channel,
+                         channels,
+                         value_row(run, d->qkv, 0) + first_channel,
+                         (size_t)run->plan->values[d->qkv.id].width};
+}
+
+static head_work find_work(const recurrence *job, int task, int worker)
+{
+    const step_run *run = job->run;
+    const cache *c = job->step->state;
+    head_work w = {job, &run->batch->spans[task / c->heads], task % c->heads};
+    w.memory = find_head(run, c, run->batch->rows[w.rows->first].sequence, w.head);
+    int query = w.head % job->step->key_heads * c->key_size, all_queries = job->step->key_heads * c->key_size;
+    w.parts[QUERY] = convolution_of(run, w.rows, query, c->key_size);
+    w.parts[KEY] = convolution_of(run, w.rows, all_queries + query, c->key_size);
+    w.parts[VALUE] = convolution_of(run, w.rows, 2 * all_queries + w.head * c->value_size, c->value_size);
+    w.spare = job->room + (size_t)worker * job->room_floats;
+    w.keys = w.spare + job->key_stride * STATE_COLUMNS;
+    return w;
+}
+
+static void convolve_part(const head_work *w, int part, float *out, size_t stride)
+{
+    const step_run *run = w->job->run;
+    const kernels *k = run->kernels;
+    int size = w->parts[part].channels;
+    if ((size_t)size < stride)
+        memset(out, 0, (size_t)w->count * stride * sizeof *out);
+    convolution_run(run, &w->parts[part], w->first, w->count, out, stride);
+    k->silu(out, w->count * (int)stride);
+    float length = part == QUERY ? 1 / sqrtf((float)size) : 1;
+    for (int i = 0; part != VALUE && i < w->count; i++, out += stride)
+        k->scale(out, out, length / sqrtf(k->dot(out, out, size) + 1e-6f), NULL, size);
+}
+
+static void take_rows(head_work *w, int first, int count)
+{
+    const recurrence *job = w->job;
+    const delta_step *d = job->step;
+    w->first = first;
+    w->count = count;
+    w->queries = w->keys + (size_t)count * job->key_stride;
+    w->values = w->queries + (size_t)count * job->key_stride;
+    convolve_part(w, KEY, w->keys, job->key_stride);
+    convolve_part(w, QUERY, w->queries, job->key_stride);
+    convolve_part(w, VALUE, w->values, job->value_stride);
+    for (int i = 0; i < count; i++) {
+        float alpha = *value_columns(job->run, d->alpha, first + i, w->head, 1) + floats_of(d->alpha_bias)[w->head];
+        float softplus = MAX(alpha, 0) + log1pf(expf(-fabsf(alpha)));
+        w->factors[i].decay = expf(floats_of(d->decay)[w->head] * softplus);
+        w->factors[i].beta = 1 / (1 + expf(-*value_columns(job->run, d->beta, first + i, w->head, 1)));
+    }
+}
+
+static void give_rows(const head_work *w)
 {
     const step_run *run = w->job->run;
     const delta_step *d = w->job->step;
-    float alpha = *value_columns(run, d->alpha, r, w->head, 1) + floats_of(d->alpha_bias)[w->head];
-    float softplus = MAX(alpha, 0) + log1pf(expf(-fabsf(alpha)));
-    return (row_factors){expf(floats_of(d->decay)[w->head] * softplus),
-                         1 / (1 + expf(-*value_columns(run, d->beta, r, w->head, 1))),
-                         run->kernels->dot(mixed_unit(w->job, r, w->key_unit), mixed_unit(w->job, r, w->query_unit),
-                                           d->state->key_size)};
+    const kernels *k = run->kernels;
+    int size = d->state->value_size;
+    float *y = w->values;
+    for (int r = w->first; r < w->first + w->count; r++, y += w->job->value_stride) {
+        k->scale(y, y, norm_factor(k, d->norm, y, size), floats_of(d->norm.gain), size);
+        k->glu(GLU_SILU, value_columns(run, run->step->out, r, w->head * size, size),
+               value_columns(run, d->gate, r, w->head * size, size), y, size);
+    }
 }
 
 static float *logged_change(const head_work *w, int entry, int column)
 {
-    return w->memory.changes + (size_t)entry * padded_columns(w->job->step->state) + column;
+    return w->memory.changes + (size_t)entry * w->job->value_stride + column;
 }
 
-/* Makes all replayed updates but the last, which is left due. */
-static void replay(const head_work *w, state_pass *pass, int column)
+/* Replays so many rows from the log, and then takes the rows at hand, the last `tentative` of which are only logged. */
+static void sweep_columns(const head_work *w, int column, int replay, int tentative)
 {
-    for (int i = 0; i < w->rows->replay; i++) {
-        w->job->run->kernels->pass_state(pass);
-        pass->update = (state_update){w->memory.decays[i], w->memory.keys + (size_t)i * (size_t)pass->key_size,
-                                      logged_change(w, i, column)};
-    }
-}
-
-static void advance_columns(const head_work *w, int column)
-{
-    const step_run *run = w->job->run;
-    int key_size = w->job->step->state->key_size, end = w->rows->first + w->rows->count;
+    const recurrence *job = w->job;
+    const kernels *k = job->run->kernels;
+    int key_size = job->step->state->key_size;
     float *state = w->memory.state + (size_t)column * (size_t)key_size;
     alignas(ALIGNMENT) float change[STATE_COLUMNS] = {0};
     state_pass pass = {state, state, key_size, .change = change};
-    pass.columns = MIN(STATE_COLUMNS, w->job->step->state->value_size - column);
-    if (run->batch->rows[w->rows->first].index == 0)
-        memset(state, 0, (size_t)key_size * sizeof change);
-    replay(w, &pass, column);
-    for (int r = w->rows->first; r < end; r++) {
-        pass.key = mixed_unit(w->job, r, w->key_unit);
-        pass.query = mixed_unit(w->job, r, w->query_unit);
-        pass.values = mixed_unit(w->job, r, w->value_unit) + column;
-        pass.factors = w->factors[r];
-        run->kernels->pass_state(&pass);
+    for (int i = 0; i < replay; i++) {
+        k->pass_state(&pass);
+        pass.update = (state_update){w->memory.decays[i], w->memory.keys + (size_t)i * (size_t)key_size,
+                                     logged_change(w, i, column)};
+    }
+    for (int i = 0; i < w->count; i++) {
+        pass.key = w->keys + (size_t)i * job->key_stride;
+        pass.query = w->queries + (size_t)i * job->key_stride;
+        pass.values = w->values + (size_t)i * job->value_stride + column;
+        pass.factors = w->factors[i];
+        k->pass_state(&pass);
         pass.from = pass.to;
-        pass.update = (state_update){w->factors[r].decay, pass.key, change};
-        int entry = r - (end - w->rows->tentative);
+        pass.update = (state_update){w->factors[i].decay, pass.key, change};
+        int entry = i - (w->count - tentative);
         if (entry >= 0) {
             memcpy(logged_change(w, entry, column), change, sizeof change);
             pass.to = w->spare;
         }
     }
     pass.key = NULL;
-    if (!w->rows->tentative)
-        run->kernels->pass_state(&pass);
+    if (!tentative)
+        k->pass_state(&pass);
 }
 
-/* Last of all, since every column replays the old keys and decays. */
-static void log_rows(const head_work *w)
+static void sweep_rows(head_work *w, int replay, int tentative)
 {
-    size_t key_size = (size_t)w->job->step->state->key_size;
-    for (int i = 0, r = w->rows->first + w->rows->count - w->rows->tentative; i < w->rows->tentative; i++, r++) {
-        w->memory.decays[i] = w->factors[r].decay;
-        memcpy(w->memory.keys + (size_t)i * key_size, mixed_unit(w->job, r, w->key_unit), key_size * sizeof(float));
+    const recurrence *job = w->job;
+    const cache *c = job->step->state;
+    for (size_t i = 0; i < (size_t)w->count; i++)
+        w->factors[i].overlap =
+            job->run->kernels->dot(w->keys + i * job->key_stride, w->queries + i * job->key_stride, c->key_size);
+    for (int column = 0; column < c->value_size; column += STATE_COLUMNS)
+        sweep_columns(w, column, replay, tentative);
+
+    /* Last of all, since every column replays the old keys and decays. */
+    for (size_t entry = 0, i = (size_t)(w->count - tentative); i < (size_t)w->count; entry++, i++) {
+        w->memory.decays[entry] = w->factors[i].decay;
+        memcpy(w->memory.keys + entry * (size_t)c->key_size, w->keys + i * job->key_stride,
+               (size_t)c->key_size * sizeof(float));
     }
+}
+
+static bool is_long(const span *rows)
+{
+    return rows->count > FEW_ROWS;
 }
 
 static void advance_head(void *context, int task, int worker)
 {
     const recurrence *job = context;
     const step_run *run = job->run;
-    const delta_step *d = job->step;
-    const kernels *k = run->kernels;
-    int head = task % d->state->heads, size = d->state->value_size;
-    const span *rows = &run->batch->spans[task / d->state->heads];
-    head_work w = {.job = job,
-                   .rows = rows,
-                   .head = head,
-                   .query_unit = head % d->key_heads,
-                   .key_unit = d->key_heads + head % d->key_heads,
-                   .value_unit = 2 * d->key_heads + head,
-                   .memory = find_head(run, d->state, run->batch->rows[rows->first].sequence, head),
-                   .factors = job->factors + (size_t)worker * (size_t)run->rows,
-                   .spare = job->spare + (size_t)worker * (size_t)d->state->key_size * STATE_COLUMNS};
-    for (int r = rows->first; r < rows->first + rows->count; r++)
-        w.factors[r] = factors_of(&w, r);
-    for (int column = 0; column < size; column += STATE_COLUMNS)
-        advance_columns(&w, column);
-    log_rows(&w);
-    for (int r = rows->first; r < rows->first + rows->count; r++) {
-        float *y = mixed_unit(job, r, w.value_unit);
-        k->scale(y, y, norm_factor(k, d->norm, y, size), floats_of(d->norm.gain), size);
-        k->glu(GLU_SILU, value_columns(run, run->step->out, r, head * size, size),
-               value_columns(run, d->gate, r, head * size, size), y, size);
+    int key_size = job->step->state->key_size;
+    head_work w = find_work(job, task, worker);
+    int r = w.rows->first, end = r + w.rows->count, replay = w.rows->replay;
+    if (run->batch->rows[r].index == 0)
+        memset(w.memory.state, 0, (size_t)key_size * job->value_stride * sizeof(float));
+    if (is_long(w.rows)) {
+        sweep_rows(&w, replay, 0);
+        replay = 0;
+        for (; r + CHUNK_ROWS <= end - w.rows->tentative; r += CHUNK_ROWS) {
+            take_rows(&w, r, CHUNK_ROWS);
+            run->kernels->pass_chunk(
+                &(state_chunk){w.memory.state, key_size, (int)job->value_stride, w.keys, w.values, w.factors});
+            give_rows(&w);
+        }
+    }
+    take_rows(&w, r, end - r);
+    sweep_rows(&w, replay, w.rows->tentative);
+    give_rows(&w);
+    for (int part = w.head < job->step->key_heads ? QUERY : VALUE; !is_long(w.rows) && part < PARTS; part++)
+        convolution_remember(run, &w.parts[part]);
+}
+
+/* A long span overwrites inputs in the ring that the other heads of a key may yet need, so this waits for all. */
+static void remember_long_spans(const step_run *run)
+{
+    for (const span *s = run->batch->spans; s < run->batch->spans + run->batch->span_count; s++) {
+        convolution all = convolution_of(run, s, 0, run->step->delta.qkv.width);
+        if (is_long(s))
+            convolution_remember(run, &all);
     }
 }
 
 static void delta(const step_run *run)
 {
     recurrence job = lay_out(run);
-    int spans = run->batch->span_count, heads = job.step->state->heads;
-    run_tasks(run, spans * (2 * job.step->key_heads + heads), convolve_unit, &job);
-    run_tasks(run, spans * heads, advance_head, &job);
+    run_tasks(run, run->batch->span_count * job.step->state->heads, advance_head, &job);
+    remember_long_spans(run);
+}
+
+static pool_reading reads_first(const step_run *run, int worker)
+{
+    const cache *c = run->step->delta.state;
+    int count = run->batch->span_count * c->heads, task = pool_first_task(run->threads, count, worker);
+    if (task == pool_first_task(run->threads, count, worker + 1))
+        return (pool_reading){0};
+    int sequence = run->batch->rows[run->batch->spans[task / c->heads].first].sequence;
+    return (pool_reading){{find_head(run, c, sequence, task % c->heads).state}, head_floats(c) * sizeof(float)};
 }
 
 static void reserve(const step_run *run)
@@ -240,4 +291,4 @@ static void *keep(const step *s, carver *memory)
     return convolution_keep_taps(s->delta.taps, s->delta.ring, memory);
 }
 
-const step_code cpu_delta = {delta, reserve, keep};
+const step_code cpu_delta = {delta, reserve, keep, reads_first};

@@ -18,6 +18,7 @@ enum {
     FEW_ROWS = 16,
     HEAD_BUNDLE = 16,   /* the most query heads in a narrow attention */
     STATE_COLUMNS = 32, /* of a matrix state, that are kept together */
+    CHUNK_ROWS = 8,     /* that go through a matrix state together */
 };
 
 /* 256 activations in 8 bits. Each 32 share a scale. Value 16g + 4k + j is in byte j of codes[k][g], so that one
@@ -68,7 +69,8 @@ typedef struct attention {
 
 static inline size_t attention_scratch_floats(int key_size, int value_size)
 {
-    return (size_t)PANEL * ((size_t)key_size + (size_t)value_size) + (size_t)PAGE_CELLS * MAX(key_size, value_size);
+    return (size_t)PANEL * ((size_t)key_size + (size_t)value_size) +
+           (size_t)PAGE_CELLS * (MAX(key_size, value_size) + ALIGNMENT / 4);
 }
 
 /* What one row does to a matrix state: S = decay * S + key * change'. */
@@ -92,10 +94,18 @@ typedef struct state_pass {
 
     const float *key, *query;
     row_factors factors;
-    float *values; /* `columns` of them, which become the results */
-    int columns;
+    float *values; /* which become the results */
     float *change; /* may be the update's */
 } state_pass;
+
+/* CHUNK_ROWS rows through a whole state, with all their updates made. */
+typedef struct state_chunk {
+    float *state;
+    int key_size, columns;      /* the second is a multiple of STATE_COLUMNS */
+    const float *keys;          /* the rows' keys and then their queries, each padded to a multiple of GRAIN */
+    float *values;              /* by row; they become the results */
+    const row_factors *factors; /* whose overlaps are not read */
+} state_chunk;
 
 /* Counts are free, and a result may take the place of an operand. */
 typedef struct kernels {
@@ -112,6 +122,7 @@ typedef struct kernels {
     void (*attend_narrow)(attention *a); /* up to HEAD_BUNDLE queries that all see the same cells */
     void (*attend_wide)(attention *a);
     void (*pass_state)(const state_pass *p);
+    void (*pass_chunk)(const state_chunk *c);
 
     float (*dot)(const float *a, const float *b, int count);
     void (*scale)(float *out, const float *in, float factor, const float *gain, int count); /* gain may be NULL */

@@ -56,4 +56,12 @@ typedef struct matrix {
     const void *packed; /* NULL, or the copy of the whole weight to read in place of `data` */
 } matrix;
 
+/* Some lines of a weight that has one matrix. */
+static inline pool_reading matrix_reading(matrix m, int first_output, int outputs)
+{
+    size_t line_bytes = weight_line_bytes(m.shape);
+    return (pool_reading){{(const char *)(m.packed ? m.packed : m.data) + (size_t)first_output * line_bytes},
+                          (size_t)MIN(outputs, m.shape->outputs - first_output) * line_bytes};
+}
+
 void multiply_patch(const step_run *run, matrix m, const operand *in, const patch *where, patch_sums *sums);

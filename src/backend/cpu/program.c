@@ -9,6 +9,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    MOST_PIECES = 32,    /* in which the rows of a pick are looked through, all together */
+    PIECE_LOGITS = 2048, /* the fewest that are worth a task */
+};
+
 struct program {
     const cpu_device *cpu;
     const plan *plan;
@@ -22,7 +27,7 @@ struct program {
     void **caches;     /* as in the plan's list */
     const void **kept; /* by step */
     char *scratch;
-    candidate *candidates;
+    candidate *candidates, *finalists;
     expert_source *experts; /* NULL, or attached */
 };
 
@@ -67,6 +72,7 @@ static void carve_buffers(program *self)
     carver *memory = &self->buffers;
     int picked_rows = p->output_count ? most_rows(self, p->outputs[0].id) : 0;
     self->candidates = carve(memory, (size_t)picked_rows, MAX_PICK * sizeof(candidate));
+    self->finalists = carve(memory, MOST_PIECES, MAX_PICK * sizeof(candidate));
     for (int i = 0; i < p->step_count; i++)
         if (step_codes[p->steps[i].kind]->keep)
             self->kept[i] = step_codes[p->steps[i].kind]->keep(&p->steps[i], memory);
@@ -158,7 +164,7 @@ program *cpu_compile(backend *b, const plan *p, const program_limits *limits, pr
     if (!self)
         return NULL;
     if (!fill_in(self, &self->buffers, PAGES_HUGE, carve_buffers) ||
-        !fill_in(self, &self->cache_memory, PAGES_SPARSE, carve_caches)) {
+        !fill_in(self, &self->cache_memory, PAGES_GROWING, carve_caches)) {
         error_set(err, HEARTH_NO_MEMORY,
                   "out of memory for %zu MiB of caches and %zu MiB of buffers: try a smaller context or batch",
                   self->cache_memory.used_bytes >> 20, self->buffers.used_bytes >> 20);
@@ -196,10 +202,9 @@ static int threads_for(const cpu_device *cpu, int rows)
     return rows > FEW_ROWS ? cpu->prompt_threads : cpu->threads;
 }
 
-static void run_step(const program *self, const batch *work, int index, expert_supply *supply)
+static step_run prepare_step(const program *self, const batch *work, int index)
 {
-    carver scratch = {self->scratch};
-    step_run run = describe_step(self, index, rows_of(self->plan, work, self->plan->steps[index].out), &scratch);
+    step_run run = describe_step(self, index, rows_of(self->plan, work, self->plan->steps[index].out), NULL);
     run.batch = work;
     run.kernels = &self->cpu->kernels;
     run.pool = self->cpu->pool;
@@ -208,9 +213,30 @@ static void run_step(const program *self, const batch *work, int index, expert_s
     run.caches = self->caches;
     run.kept = self->kept[index];
     run.packed = self->weights.by_step[index];
+    return run;
+}
+
+static pool_reading forecast(const void *context, int worker)
+{
+    const step_run *next = context;
+    return worker < next->threads ? step_codes[next->step->kind]->reads_first(next, worker) : (pool_reading){0};
+}
+
+/* A step of few rows is bound by memory, so threads that wait for it may as well begin to read. */
+static void run_step(const program *self, const batch *work, int index, int end, expert_supply *supply)
+{
+    int later = index + 1;
+    while (later < end && !step_codes[self->plan->steps[later].kind]->reads_first)
+        later++;
+    step_run run = prepare_step(self, work, index),
+             next = later < end ? prepare_step(self, work, later) : (step_run){0};
+    run.scratch = &(carver){self->scratch};
     run.supply = self->experts ? supply : NULL;
+    if (next.rows && next.rows <= FEW_ROWS)
+        pool_foresee(run.pool, forecast, &next);
     if (run.rows)
         step_codes[run.step->kind]->run(&run);
+    pool_foresee(run.pool, NULL, NULL);
 }
 
 /* The first among these steps, or NULL. */
@@ -241,7 +267,7 @@ static bool run_steps(const program *self, const batch *work, error *err)
         int64_t start_us = work->step_us ? clock_us() : 0;
         bool mixes = p->steps[i].kind == STEP_EXPERTS;
         supply.next = wide && mixes ? find_experts(p, i + 1, steps.end) : NULL;
-        run_step(self, work, i, &supply);
+        run_step(self, work, i, steps.end, &supply);
         supply.layer += mixes;
         if (work->step_us)
             work->step_us[i] += (double)(clock_us() - start_us);
@@ -251,18 +277,47 @@ static bool run_steps(const program *self, const batch *work, error *err)
     return !supply.failed;
 }
 
+/* With fewer rows than threads, each row is cut into pieces, and its best are picked from the best of those. */
 typedef struct picking {
     const float *logits;
-    candidate *candidates;
-    int width, count, among;
+    candidate *candidates; /* by row and piece */
+    int width, count, among, pieces;
 } picking;
 
-static void pick_row(void *context, int r, int worker)
+static void pick_piece(void *context, int task, int worker)
 {
     (void)worker;
     const picking *p = context;
-    pick_best(p->logits + (size_t)r * (size_t)p->width, p->among ? p->among : p->width,
-              p->candidates + (size_t)r * (size_t)p->count, p->count);
+    int piece = task % p->pieces, first = pool_first_task(p->pieces, p->among, piece);
+    candidate *best = p->candidates + (size_t)task * (size_t)p->count;
+    pick_best(p->logits + (size_t)(task / p->pieces) * (size_t)p->width + first,
+              pool_first_task(p->pieces, p->among, piece + 1) - first, best, p->count);
+    for (int i = 0; i < p->count; i++)
+        best[i].id += first;
+}
+
+/* Equal logits stand in the order of their ids among the finalists too. */
+static void pick_finalists(const candidate *finalists, int finalist_count, candidate *best, int count)
+{
+    float logits[MOST_PIECES * MAX_PICK];
+    for (int i = 0; i < finalist_count; i++)
+        logits[i] = finalists[i].logit;
+    pick_best(logits, finalist_count, best, count);
+    for (int i = 0; i < count; i++)
+        best[i].id = finalists[best[i].id].id;
+}
+
+static void pick(const program *self, const batch *work)
+{
+    value out = self->plan->outputs[0];
+    int rows = rows_of(self->plan, work, out), threads = threads_for(self->cpu, rows);
+    picking job = {self->values[out.id], NULL, out.width, work->pick, work->pick_among ? work->pick_among : out.width};
+    job.pieces = MAX(1, MIN(MIN(threads, MOST_PIECES) / MAX(rows, 1), job.among / PIECE_LOGITS));
+    job.candidates = job.pieces > 1 ? self->finalists : self->candidates;
+    pool_run(self->cpu->pool, threads, rows * job.pieces, pick_piece, &job);
+    for (int r = 0, each = job.pieces * job.count; job.pieces > 1 && r < rows; r++)
+        pick_finalists(self->finalists + (size_t)r * (size_t)each, each,
+                       self->candidates + (size_t)r * (size_t)job.count, job.count);
 }
 
 static results hand_over(const program *self, const batch *work)
@@ -270,10 +325,7 @@ static results hand_over(const program *self, const batch *work)
     const plan *p = self->plan;
     results out = {0};
     if (work->pick) {
-        int rows = rows_of(p, work, p->outputs[0]);
-        picking job = {self->values[p->outputs[0].id], self->candidates, p->outputs[0].width, work->pick,
-                       work->pick_among};
-        pool_run(self->cpu->pool, threads_for(self->cpu, rows), rows, pick_row, &job);
+        pick(self, work);
         out.candidates = self->candidates;
     }
     for (int i = 0; !work->pick && i < p->output_count; i++)

@@ -130,9 +130,33 @@ static void project(const step_run *run)
         run_tasks(run, tasks, project_plain, &job);
 }
 
+static pool_reading reads_first(const step_run *run, int worker)
+{
+    const project_step *p = &run->step->project;
+    if (p->w[0]->matrices > 1)
+        return (pool_reading){0};
+    patch_grid grids[MAX_MATRICES] = {0};
+    int tasks = 0, index = 0;
+    for (int i = 0; i < (p->glu ? 1 : MAX_MATRICES) && p->w[i]; i++) {
+        grids[i] = grid_for(run, p->w[i]->outputs, run->rows, 1);
+        tasks += grids[i].count;
+    }
+    int task = pool_first_task(run->threads, tasks, worker),
+        count = pool_first_task(run->threads, tasks, worker + 1) - task;
+    if (!count)
+        return (pool_reading){0};
+    for (; task >= grids[index].count; index++)
+        task -= grids[index].count;
+    patch first = grid_patch(&grids[index], task);
+    pool_reading next = matrix_reading(matrix_of(run, index), first.first_output, count * first.outputs);
+    if (p->glu && p->w[1])
+        next.starts[1] = matrix_reading(matrix_of(run, 1), first.first_output, 0).starts[0];
+    return next;
+}
+
 static void reserve(const step_run *run)
 {
     lay_out(run);
 }
 
-const step_code cpu_project = {project, reserve};
+const step_code cpu_project = {project, reserve, .reads_first = reads_first};

@@ -130,9 +130,20 @@ static void route_rows(const step_run *run)
     run_light_tasks(run, run->rows, 16 * route->router->outputs, choose_experts, &job);
 }
 
+static pool_reading reads_first(const step_run *run, int worker)
+{
+    const weight *router = run->step->route.router;
+    patch_grid grid = grid_for(run, router->outputs, run->rows, 1);
+    int task = pool_first_task(run->threads, grid.count, worker),
+        end = pool_first_task(run->threads, grid.count, worker + 1);
+    if (task == end)
+        return (pool_reading){0};
+    return matrix_reading((matrix){router, 0, router->data}, task * grid.width, (end - task) * grid.width);
+}
+
 static void reserve(const step_run *run)
 {
     lay_out(run);
 }
 
-const step_code cpu_route = {route_rows, reserve};
+const step_code cpu_route = {route_rows, reserve, .reads_first = reads_first};

@@ -54,6 +54,9 @@ typedef struct step_code {
 
     /* Optional. Carves what the step works out once from its weights, and fills it unless the carver only counts. */
     void *(*keep)(const step *s, carver *memory);
+
+    /* Optional. The weights or state with which a worker's share of the step begins. It carves no scratch. */
+    pool_reading (*reads_first)(const step_run *run, int worker);
 } step_code;
 
 extern const step_code cpu_embed, cpu_project, cpu_combine, cpu_gather, cpu_route, cpu_experts, cpu_attend, cpu_delta,

@@ -1,5 +1,6 @@
 /* Flash attention, a page at a time. Only cells that some query sees are read: the others may hold anything. */
 #include "backend/cpu/kernels/floats.h"
+#include "backend/cpu/kernels/tiles.h"
 
 #include <float.h>
 #include <math.h>
@@ -21,23 +22,46 @@ static cells cells_from(const head_view *h, int first, int end)
 
 typedef float quad_scores[PAGE_CELLS][4];
 
-/* The values, which lie behind the keys, are asked for on the way. */
-INLINE void score_cells(quant_type type, const head_view *h, cells c, const float *const *queries, quad_scores scores)
+/* Asks for memory at an even pace: one step for each GRAIN values of a cell. */
+typedef struct pace {
+    const uint8_t *at;
+    size_t step_bytes;
+} pace;
+
+INLINE void keep_pace(quant_type type, pace *p)
+{
+    UNROLLED_FOR (size_t i = 0; i < grain_bytes(type); i += ALIGNMENT)
+        prefetch_far(p->at, i);
+    p->at += p->step_bytes;
+}
+
+INLINE void score_cells(quant_type type, const head_view *h, cells c, const float *const *queries, quad_scores scores,
+                        pace next)
 {
     for (int cell = 0; cell < c.count; cell += QUADS) {
         const uint8_t *keys[QUADS];
         vfloat sums[LANES] = {0};
         UNROLLED_FOR (int i = 0; i < QUADS; i++)
             keys[i] = c.keys + (size_t)MIN(cell + i, c.count - 1) * h->key_bytes;
-        dot_grains(type, keys, QUADS, queries, 4, h->key_size / GRAIN, (size_t)(c.values - c.keys), sums);
+        for (size_t g = 0; g < (size_t)h->key_size / GRAIN; g++) {
+            UNROLLED_FOR (int i = 0; i < QUADS; i++)
+                keep_pace(type, &next);
+            UNROLLED_FOR (int v = 0; v < GRAIN_VECTORS; v++)
+                UNROLLED_FOR (int i = 0; i < QUADS; i++) {
+                    vfloat key = load_grain(type, keys[i] + g * grain_bytes(type), v);
+                    UNROLLED_FOR (int q = 0; q < 4; q++)
+                        sums[4 * i + q] = fmadd(key, load(queries[q] + g * GRAIN + v * LANES), sums[4 * i + q]);
+                }
+        }
         store(scores[cell], sum_each(sums));
     }
 }
 
-/* out[q] = keep[q] * out[q] + the cells' values by their weights. `next` is asked for on the way. */
+/* out[q] = keep[q] * out[q] + the cells' values by their weights. */
 INLINE void mix_cells(quant_type type, const head_view *h, cells c, quad_scores weights, const float *keep,
-                      float *const *out, const uint8_t *next)
+                      float *const *out, pace next)
 {
+    next.step_bytes /= GRAIN_VECTORS / 2;
     for (int i = 0; i < h->value_size; i += GRAIN) {
         UNROLLED_FOR (int first = 0; first < GRAIN_VECTORS; first += 2) {
             vfloat sums[4][2];
@@ -46,8 +70,7 @@ INLINE void mix_cells(quant_type type, const head_view *h, cells c, quad_scores 
                     sums[q][v] = load(out[q] + i + (first + v) * LANES) * keep[q];
             const uint8_t *at = c.values + (size_t)(i / GRAIN) * grain_bytes(type);
             for (int cell = 0; cell < c.count; cell++, at += h->value_bytes) {
-                prefetch_far(next, 0);
-                next += grain_bytes(type) * 2 / GRAIN_VECTORS;
+                keep_pace(type, &next);
                 vfloat values[2] = {load_grain(type, at, first), load_grain(type, at, first + 1)};
                 UNROLLED_FOR (int q = 0; q < 4; q++)
                     UNROLLED_FOR (int v = 0; v < 2; v++)
@@ -62,28 +85,33 @@ INLINE void mix_cells(quant_type type, const head_view *h, cells c, quad_scores 
 
 /* ---- Wide: a lane is a query, so the softmax needs no sums across lanes. Bound by arithmetic. ---- */
 
+/* A line more than a cell needs, or the cells of a page would all compete for a few sets of the cache. */
+static size_t decoded_stride(int size)
+{
+    return (size_t)size + ALIGNMENT / 4;
+}
+
 INLINE void decode_cells(quant_type type, float *out, const uint8_t *at, size_t cell_bytes, int size, int count)
 {
-    for (int cell = 0; cell < count; cell++, at += cell_bytes)
-        for (size_t g = 0; g < (size_t)size / GRAIN; g++, out += GRAIN)
+    for (int cell = 0; cell < count; cell++, at += cell_bytes, out += decoded_stride(size))
+        for (size_t g = 0; g < (size_t)size / GRAIN; g++)
             UNROLLED_FOR (int v = 0; v < GRAIN_VECTORS; v++)
-                store(out + v * LANES, load_grain(type, at + g * grain_bytes(type), v));
+                store(out + g * GRAIN + v * LANES, load_grain(type, at + g * grain_bytes(type), v));
 }
 
 typedef struct cache_reader {
-    void (*score)(const head_view *h, cells c, const float *const *queries, quad_scores scores);
-    void (*mix)(const head_view *h, cells c, quad_scores weights, const float *keep, float *const *out,
-                const uint8_t *next);
+    void (*score)(const head_view *h, cells c, const float *const *queries, quad_scores scores, pace next);
+    void (*mix)(const head_view *h, cells c, quad_scores weights, const float *keep, float *const *out, pace next);
     void (*decode)(float *out, const uint8_t *at, size_t cell_bytes, int size, int count);
 } cache_reader;
 
 #define CACHE_READER(name, type)                                                                                       \
-    static void score_##name(const head_view *h, cells c, const float *const *queries, quad_scores scores)             \
+    static void score_##name(const head_view *h, cells c, const float *const *queries, quad_scores scores, pace next)  \
     {                                                                                                                  \
-        score_cells(type, h, c, queries, scores);                                                                      \
+        score_cells(type, h, c, queries, scores, next);                                                                \
     }                                                                                                                  \
     static void mix_##name(const head_view *h, cells c, quad_scores weights, const float *keep, float *const *out,     \
-                           const uint8_t *next)                                                                        \
+                           pace next)                                                                                  \
     {                                                                                                                  \
         mix_cells(type, h, c, weights, keep, out, next);                                                               \
     }                                                                                                                  \
@@ -134,6 +162,19 @@ static vfloat weigh_quad(quad_softmax *s, quad_scores scores, int count)
     return keep;
 }
 
+/* The next page is asked for while this one is worked on, each quad of queries seeing to a part of it. */
+static pace pace_for(const uint8_t *next, size_t cell_bytes, int size, int quad, int quads)
+{
+    return (pace){next + PAGE_CELLS * cell_bytes * (size_t)quad / (size_t)quads,
+                  DIVIDE_UP(cell_bytes, (size_t)(size / GRAIN * quads))};
+}
+
+static void ask_for(const uint8_t *at, size_t count)
+{
+    for (size_t i = 0; i < count; i += ALIGNMENT)
+        prefetch_far(at, i);
+}
+
 static void attend_narrow(attention *a)
 {
     const head_view *h = &a->head;
@@ -146,16 +187,23 @@ static void attend_narrow(attention *a)
         out[q] = q < a->count ? a->results[q].values : a->scratch;
         memset(out[q], 0, (size_t)h->value_size * sizeof(float));
     }
-    for (int at = a->first[0], end = a->end[0]; at < end;) {
-        cells c = cells_from(h, at, end);
+    int end = a->end[0], quads = DIVIDE_UP(a->count, 4);
+    cells next = cells_from(h, a->first[0], end);
+    ask_for(next.keys, (size_t)next.count * h->key_bytes);
+    ask_for(next.values, (size_t)next.count * h->value_bytes);
+    for (int at = a->first[0]; at < end;) {
+        cells c = next;
         at += c.count;
-        const uint8_t *next = at < end ? cells_from(h, at, end).keys : c.keys;
+        if (at < end)
+            next = cells_from(h, at, end);
         for (int q = 0; q < a->count; q += 4) {
             alignas(ALIGNMENT) quad_scores scores;
             float keep[LANES];
-            readers[h->key_type]->score(h, c, queries + q, scores);
+            readers[h->key_type]->score(h, c, queries + q, scores,
+                                        pace_for(next.keys, h->key_bytes, h->key_size, q / 4, quads));
             store(keep, weigh_quad(&softmax[q / 4], scores, c.count));
-            readers[h->value_type]->mix(h, c, scores, keep, out + q, next);
+            readers[h->value_type]->mix(h, c, scores, keep, out + q,
+                                        pace_for(next.values, h->value_bytes, h->value_size, q / 4, quads));
         }
     }
     for (int q = 0; q < a->count; q++) {
@@ -166,107 +214,110 @@ static void attend_narrow(attention *a)
     }
 }
 
-typedef struct wide_state {
-    alignas(ALIGNMENT) float scores[PAGE_CELLS][PANEL];
-    float peak[PANEL], total[PANEL];
-    float (*queries)[PANEL], (*mixed)[PANEL]; /* by value of the head */
-    float *decoded;                           /* a page of keys or values */
-    int columns;                              /* the queries, rounded up to whole tiles */
-} wide_state;
+enum { STRIP = TILE_VECTORS * LANES };
 
-static void score_wide(wide_state *s, const head_view *h, cells c)
+/* The queries that meet a page together. Each array has a line of STRIP floats for each value of the head. */
+typedef struct strip {
+    alignas(ALIGNMENT) float peak[STRIP], total[STRIP];
+    int32_t first[STRIP], end[STRIP];
+    float scores[PAGE_CELLS][STRIP], keep[STRIP];
+    float *queries, *mixed;
+} strip;
+
+static void score_strip(strip *s, const float *keys, int size, int count)
 {
-    enum { DEPTH = 64 }; /* of the queries, kept in the first-level cache */
-    readers[h->key_type]->decode(s->decoded, c.keys, h->key_bytes, h->key_size, c.count);
-    memset(s->scores, 0, (size_t)ROUND_UP(c.count, TILE_ROWS) * sizeof s->scores[0]);
-    for (int k = 0; k < h->key_size; k += DEPTH) {
-        float_tile t = {.step = 1, .depth = MIN(DEPTH, h->key_size - k), s->columns, s->queries + k};
-        for (int cell = 0; cell < c.count; cell += TILE_ROWS) {
-            for (int i = 0; i < TILE_ROWS; i++)
-                t.rows[i] = s->decoded + (size_t)MIN(cell + i, c.count - 1) * (size_t)h->key_size + k;
-            t.sums = s->scores + cell;
-            IN_VARIANT(add_float_tile)(&t);
-        }
+    enum { DEPTH = 128 }; /* of the queries, kept in the first-level cache */
+    for (int i = 0; i < STRIP; i++)
+        s->keep[i] = 1;
+    for (int k = 0; k < size; k += DEPTH) {
+        tile t = {keys + k,
+                  decoded_stride(size),
+                  1,
+                  s->queries + k * STRIP,
+                  (float *)s->scores,
+                  STRIP,
+                  MIN(DEPTH, size - k),
+                  k ? s->keep : NULL};
+        multiply_tiles(t, ROUND_UP(count, 4), TILE_VECTORS);
     }
 }
 
-static void weigh_wide(wide_state *s, const attention *a, int first_cell, int count)
+static void hide_unseen(strip *s, int first_cell, int count)
 {
-    for (int q = 0; q < s->columns; q += LANES) {
-        vint first = (vint)load_bits(a->first + q) - first_cell, end = (vint)load_bits(a->end + q) - first_cell;
-        vfloat peak = load(s->peak + q);
+    for (int q = 0; q < STRIP; q += LANES) {
+        vint first = (vint)load_bits(s->first + q) - first_cell, end = (vint)load_bits(s->end + q) - first_cell;
+        for (int cell = 0; cell < count; cell++)
+            store(&s->scores[cell][q],
+                  choose((first <= cell) & (end > cell), load(&s->scores[cell][q]), splat(-INFINITY)));
+    }
+}
+
+/* Turns scores into weights, and sets what earlier weights must be multiplied by. */
+static void weigh_strip(strip *s, int count)
+{
+    vfloat peak[TILE_VECTORS];
+    UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++)
+        peak[v] = load(s->peak + v * LANES);
+    for (int cell = 0; cell < count; cell++)
+        UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++)
+            peak[v] = larger(peak[v], load(&s->scores[cell][v * LANES]));
+    for (int v = 0, q = 0; v < TILE_VECTORS; v++, q += LANES) {
+        vfloat keep = exponential(load(s->peak + q) - peak[v]), total = load(s->total + q) * keep;
         for (int cell = 0; cell < count; cell++) {
-            vfloat score = choose((first <= cell) & (end > cell), load(&s->scores[cell][q]), splat(-INFINITY));
-            store(&s->scores[cell][q], score);
-            peak = larger(peak, score);
-        }
-        vfloat keep = exponential(load(s->peak + q) - peak), total = load(s->total + q) * keep;
-        for (int cell = 0; cell < count; cell++) {
-            vfloat share = exponential(load(&s->scores[cell][q]) - peak);
+            vfloat share = exponential(load(&s->scores[cell][q]) - peak[v]);
             store(&s->scores[cell][q], share);
             total += share;
         }
-        store(s->peak + q, peak);
+        store(s->peak + q, peak[v]);
         store(s->total + q, total);
-        for (int i = 0; i < a->head.value_size; i++)
-            store(&s->mixed[i][q], load(&s->mixed[i][q]) * keep);
+        store(s->keep + q, keep);
     }
 }
 
-static void mix_wide(wide_state *s, const head_view *h, cells c)
+static void mix_strip(strip *s, const float *values, int size, int count)
 {
-    readers[h->value_type]->decode(s->decoded, c.values, h->value_bytes, h->value_size, c.count);
-    float_tile t = {.step = (size_t)h->value_size, .depth = c.count, .columns = s->columns, .panel = s->scores};
-    for (int first = 0; first < h->value_size; first += TILE_ROWS) {
-        for (int i = 0; i < TILE_ROWS; i++)
-            t.rows[i] = s->decoded + first + i;
-        t.sums = s->mixed + first;
-        IN_VARIANT(add_float_tile)(&t);
-    }
+    multiply_tiles((tile){values, 1, decoded_stride(size), (float *)s->scores, s->mixed, STRIP, count, s->keep}, size,
+                   TILE_VECTORS);
 }
 
 /* Columns past the last query repeat it. */
-static void begin_wide(wide_state *s, attention *a)
+static void begin_strip(strip *s, const attention *a, int first)
 {
-    s->queries = (float(*)[PANEL])a->scratch;
-    s->mixed = s->queries + a->head.key_size;
-    s->decoded = (float *)(s->mixed + a->head.value_size);
-    s->columns = ROUND_UP(a->count, TILE_VECTORS * LANES);
-    memset(s->mixed, 0, (size_t)a->head.value_size * sizeof s->mixed[0]);
-    for (int q = 0; q < s->columns; q++) {
-        int real = MIN(q, a->count - 1);
-        a->queries[q] = a->queries[real];
-        a->first[q] = a->first[real];
-        a->end[q] = a->end[real];
+    s->queries = a->scratch + (size_t)first * (size_t)(a->head.key_size + a->head.value_size);
+    s->mixed = s->queries + (size_t)a->head.key_size * STRIP;
+    memset(s->mixed, 0, (size_t)a->head.value_size * STRIP * sizeof(float));
+    for (int q = 0; q < STRIP; q++) {
+        s->first[q] = a->first[MIN(first + q, a->count - 1)];
+        s->end[q] = a->end[MIN(first + q, a->count - 1)];
         s->peak[q] = -FLT_MAX;
         s->total[q] = 0;
     }
-    for (int q = 0; q < s->columns; q += LANES) {
+    for (int q = 0; q < STRIP; q += LANES) {
         for (int k = 0; k < a->head.key_size; k += LANES) {
             vbits v[LANES];
             UNROLLED_FOR (int i = 0; i < LANES; i++)
-                v[i] = load_bits(a->queries[q + i] + k);
+                v[i] = load_bits(a->queries[MIN(first + q + i, a->count - 1)] + k);
             transpose(v);
             UNROLLED_FOR (int i = 0; i < LANES; i++)
-                store_bits(&s->queries[k + i][q], v[i]);
+                store_bits(s->queries + (k + i) * STRIP + q, v[i]);
         }
     }
 }
 
-static void end_wide(const wide_state *s, attention *a)
+static void end_strip(const strip *s, int size, mixture *results, int count)
 {
-    for (int q = 0; q < a->count; q++) {
-        a->results[q].peak = s->peak[q];
-        a->results[q].total = s->total[q];
+    for (int q = 0; q < count; q++) {
+        results[q].peak = s->peak[q];
+        results[q].total = s->total[q];
     }
-    for (int q = 0; q < a->count; q += LANES) {
-        for (int k = 0; k < a->head.value_size; k += LANES) {
+    for (int q = 0; q < count; q += LANES) {
+        for (int k = 0; k < size; k += LANES) {
             vbits v[LANES];
             UNROLLED_FOR (int i = 0; i < LANES; i++)
-                v[i] = load_bits(&s->mixed[k + i][q]);
+                v[i] = load_bits(s->mixed + (k + i) * STRIP + q);
             transpose(v);
-            for (int i = 0; i < MIN(LANES, a->count - q); i++)
-                store_bits(a->results[q + i].values + k, v[i]);
+            for (int i = 0; i < MIN(LANES, count - q); i++)
+                store_bits(results[q + i].values + k, v[i]);
         }
     }
 }
@@ -274,16 +325,29 @@ static void end_wide(const wide_state *s, attention *a)
 /* Neither `first` nor `end` falls from one query to the next. */
 static void attend_wide(attention *a)
 {
-    wide_state s = {0};
-    begin_wide(&s, a);
+    const head_view *h = &a->head;
+    strip strips[PANEL / STRIP], *last = strips + (a->count - 1) / STRIP;
+    float *decoded = a->scratch + PANEL * (size_t)(h->key_size + h->value_size);
+    for (int q = 0; q < a->count; q += STRIP)
+        begin_strip(&strips[q / STRIP], a, q);
     for (int at = a->first[0], end = a->end[a->count - 1]; at < end;) {
-        cells c = cells_from(&a->head, at, end);
-        score_wide(&s, &a->head, c);
-        weigh_wide(&s, a, at, c.count);
-        mix_wide(&s, &a->head, c);
+        cells c = cells_from(h, at, end);
+        readers[h->key_type]->decode(decoded, c.keys, h->key_bytes, h->key_size, c.count);
+        memset(decoded + (size_t)c.count * decoded_stride(h->key_size), 0,
+               (size_t)(-c.count & 3) * decoded_stride(h->key_size) * sizeof(float));
+        for (strip *s = strips; s <= last; s++) {
+            score_strip(s, decoded, h->key_size, c.count);
+            if (at < s->first[STRIP - 1] || at + c.count > s->end[0])
+                hide_unseen(s, at, c.count);
+            weigh_strip(s, c.count);
+        }
+        readers[h->value_type]->decode(decoded, c.values, h->value_bytes, h->value_size, c.count);
+        for (strip *s = strips; s <= last; s++)
+            mix_strip(s, decoded, h->value_size, c.count);
         at += c.count;
     }
-    end_wide(&s, a);
+    for (int q = 0; q < a->count; q += STRIP)
+        end_strip(&strips[q / STRIP], h->value_size, a->results + q, MIN(STRIP, a->count - q));
 }
 
 void IN_VARIANT(install_attention)(kernels *k)

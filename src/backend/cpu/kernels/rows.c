@@ -1,4 +1,4 @@
-/* Arithmetic along one row, the sweep of a matrix state, and the variant's table. */
+/* Arithmetic along one row, and the variant's table. */
 #include "backend/cpu/kernels/simd.h"
 
 static float dot(const float *a, const float *b, int count)
@@ -144,56 +144,9 @@ static void convolve(float *out, const float *const *in, const float *taps, size
     }
 }
 
-INLINE void sweep_state(const state_pass *pass, bool update, bool read)
-{
-    enum { VECTORS = STATE_COLUMNS / LANES, AHEAD = 16 * STATE_COLUMNS };
-    state_pass p = *pass;
-    vfloat change[VECTORS] = {0}, by_key[VECTORS] = {0}, by_query[VECTORS] = {0};
-    UNROLLED_FOR (int v = 0; v < VECTORS; v++)
-        if (update)
-            change[v] = load(p.update.change + v * LANES);
-    for (size_t k = 0; k < (size_t)p.key_size; k++) {
-        UNROLLED_FOR (int v = 0; v < VECTORS; v++) {
-            size_t at = k * STATE_COLUMNS + (size_t)v * LANES;
-            if (v * VECTOR_BYTES % ALIGNMENT == 0)
-                prefetch(p.from + at, AHEAD * sizeof(float));
-            vfloat state = load(p.from + at);
-            if (update) {
-                state = fmadd(splat(p.update.key[k]), change[v], state * p.update.decay);
-                store(p.to + at, state);
-            }
-            if (read) {
-                by_key[v] = fmadd(state, splat(p.key[k]), by_key[v]);
-                by_query[v] = fmadd(state, splat(p.query[k]), by_query[v]);
-            }
-        }
-    }
-    if (!read)
-        return;
-    UNROLLED_FOR (int v = 0; v < VECTORS; v++) {
-        int count = p.columns - v * LANES;
-        if (count <= 0)
-            break;
-        vfloat due = fmadd(by_key[v], splat(-p.factors.decay), load_some(p.values + v * LANES, count)) * p.factors.beta;
-        store(p.change + v * LANES, due);
-        store_some(p.values + v * LANES, fmadd(due, splat(p.factors.overlap), by_query[v] * p.factors.decay), count);
-    }
-}
-
-static void pass_state(const state_pass *p)
-{
-    if (p->update.key && p->key)
-        sweep_state(p, true, true);
-    else if (p->update.key)
-        sweep_state(p, true, false);
-    else if (p->key)
-        sweep_state(p, false, true);
-}
-
 void IN_VARIANT(kernels)(kernels *k)
 {
-    *k = (kernels){.pass_state = pass_state,
-                   .dot = dot,
+    *k = (kernels){.dot = dot,
                    .scale = scale,
                    .add_scaled = add_scaled,
                    .glu = apply_glu,
@@ -207,4 +160,5 @@ void IN_VARIANT(kernels)(kernels *k)
     IN_VARIANT(install_blocks)(k);
     IN_VARIANT(install_floats)(k);
     IN_VARIANT(install_attention)(k);
+    IN_VARIANT(install_state)(k);
 }

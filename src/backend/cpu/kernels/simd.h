@@ -18,6 +18,7 @@
 void IN_VARIANT(install_blocks)(kernels *k);
 void IN_VARIANT(install_floats)(kernels *k);
 void IN_VARIANT(install_attention)(kernels *k);
+void IN_VARIANT(install_state)(kernels *k);
 
 enum { LANES = VECTOR_BYTES / 4, QUADS = LANES / 4 };
 
@@ -161,9 +162,11 @@ INLINE vfloat exponential(vfloat x)
     x = smaller(splat(88), larger(splat(-88), x));
     vfloat rounded = fmadd(x, splat(1.44269504f), splat(ROUNDER)), twos = rounded - ROUNDER;
     vfloat rest = fmadd(twos, splat(2.12194440e-4f), fmadd(twos, splat(-0.693359375f), x));
-    vfloat series = splat(1.0f / 5040);
-    static const float terms[] = {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1, 1};
-    UNROLLED_FOR (size_t i = 0; i < COUNT_OF(terms); i++)
-        series = fmadd(series, rest, splat(terms[i]));
+
+    /* The polynomial of the least relative error, in an order that keeps the chain of dependent steps short. */
+    vfloat square = rest * rest, low = fmadd(rest, splat(0.999999702f), splat(1));
+    vfloat middle = fmadd(rest, splat(0.166676372f), splat(0.499991506f));
+    vfloat high = fmadd(rest, splat(0.00829029828f), splat(0.0418979749f));
+    vfloat series = fmadd(square, fmadd(square, high, middle), low);
     return series * (vfloat)(((vbits)rounded + 127) << 23);
 }

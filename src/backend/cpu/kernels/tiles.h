@@ -1,0 +1,52 @@
+/* A small product of floats whose sums stay in registers, for attention and the delta rule. */
+#pragma once
+
+#include "backend/cpu/kernels/simd.h"
+
+enum { MOST_TILE_ROWS = 6, MOST_TILE_VECTORS = 4 };
+
+/* sums[r][c] = keep[c] * sums[r][c] + the sum over k < depth of factors[r][k] * panel[k][c] */
+typedef struct tile {
+    const float *factors;
+    size_t row_step, depth_step; /* of the factors */
+    const float *panel;
+    float *sums;
+    size_t stride; /* from one line of the panel or the sums to the next */
+    int depth;
+    const float *keep; /* NULL if the sums hold nothing yet */
+} tile;
+
+/* For `rows` rows from `first`, and `vectors` vectors of columns. Both counts are constants. */
+INLINE void multiply_tile(tile t, int first, int rows, int vectors)
+{
+    vfloat sums[MOST_TILE_ROWS][MOST_TILE_VECTORS] = {0};
+    const float *factors = t.factors + (size_t)first * t.row_step;
+    float *out = t.sums + (size_t)first * t.stride;
+    if (t.keep)
+        UNROLLED_FOR (int r = 0; r < rows; r++)
+            UNROLLED_FOR (int v = 0; v < vectors; v++)
+                sums[r][v] = load(out + (size_t)r * t.stride + v * LANES) * load(t.keep + v * LANES);
+    for (int k = 0; k < t.depth; k++, factors += t.depth_step, t.panel += t.stride) {
+        vfloat columns[MOST_TILE_VECTORS];
+        UNROLLED_FOR (int v = 0; v < vectors; v++)
+            columns[v] = load(t.panel + v * LANES);
+        UNROLLED_FOR (int r = 0; r < rows; r++) {
+            vfloat factor = splat(factors[(size_t)r * t.row_step]);
+            UNROLLED_FOR (int v = 0; v < vectors; v++)
+                sums[r][v] = fmadd(columns[v], factor, sums[r][v]);
+        }
+    }
+    UNROLLED_FOR (int r = 0; r < rows; r++)
+        UNROLLED_FOR (int v = 0; v < vectors; v++)
+            store(out + (size_t)r * t.stride + v * LANES, sums[r][v]);
+}
+
+/* `rows` is a multiple of four. Tiles of six have enough sums to hide a multiply-add's latency with two vectors. */
+INLINE void multiply_tiles(tile t, int rows, int vectors)
+{
+    int r = 0;
+    for (; rows - r == 6 || rows - r > 8; r += 6)
+        multiply_tile(t, r, 6, vectors);
+    for (; r < rows; r += 4)
+        multiply_tile(t, r, 4, vectors);
+}
