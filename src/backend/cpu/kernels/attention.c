@@ -18,6 +18,16 @@ static cells cells_from(const head_view *h, int first, int end)
                    MIN(end - first, PAGE_CELLS - (int)cell)};
 }
 
+static stretch keys_of(const head_view *h, cells c)
+{
+    return (stretch){c.keys, (size_t)c.count * h->key_bytes};
+}
+
+static stretch values_of(const head_view *h, cells c)
+{
+    return (stretch){c.values, (size_t)c.count * h->value_bytes};
+}
+
 /* ---- Narrow: a lane is a value of the head, and four queries share each load. Bound by memory. ---- */
 
 typedef float quad_scores[PAGE_CELLS][4];
@@ -169,12 +179,6 @@ static pace pace_for(const uint8_t *next, size_t cell_bytes, int size, int quad,
                   DIVIDE_UP(cell_bytes, (size_t)(size / GRAIN * quads))};
 }
 
-static void ask_for(const uint8_t *at, size_t count)
-{
-    for (size_t i = 0; i < count; i += ALIGNMENT)
-        prefetch_far(at, i);
-}
-
 static void attend_narrow(attention *a)
 {
     const head_view *h = &a->head;
@@ -189,8 +193,8 @@ static void attend_narrow(attention *a)
     }
     int end = a->end[0], quads = DIVIDE_UP(a->count, 4);
     cells next = cells_from(h, a->first[0], end);
-    ask_for(next.keys, (size_t)next.count * h->key_bytes);
-    ask_for(next.values, (size_t)next.count * h->value_bytes);
+    ask_for(keys_of(h, next));
+    ask_for(values_of(h, next));
     for (int at = a->first[0]; at < end;) {
         cells c = next;
         at += c.count;
@@ -224,7 +228,7 @@ typedef struct strip {
     float *queries, *mixed;
 } strip;
 
-static void score_strip(strip *s, const float *keys, int size, int count)
+static void score_strip(strip *s, const float *keys, int size, int count, stretch later)
 {
     enum { DEPTH = 128 }; /* of the queries, kept in the first-level cache */
     for (int i = 0; i < STRIP; i++)
@@ -237,7 +241,8 @@ static void score_strip(strip *s, const float *keys, int size, int count)
                   (float *)s->scores,
                   STRIP,
                   MIN(DEPTH, size - k),
-                  k ? s->keep : NULL};
+                  k ? s->keep : NULL,
+                  part_of(later, k / DEPTH, DIVIDE_UP(size, DEPTH))};
         multiply_tiles(t, ROUND_UP(count, 4), TILE_VECTORS);
     }
 }
@@ -274,10 +279,10 @@ static void weigh_strip(strip *s, int count)
     }
 }
 
-static void mix_strip(strip *s, const float *values, int size, int count)
+static void mix_strip(strip *s, const float *values, int size, int count, stretch later)
 {
-    multiply_tiles((tile){values, 1, decoded_stride(size), (float *)s->scores, s->mixed, STRIP, count, s->keep}, size,
-                   TILE_VECTORS);
+    multiply_tiles((tile){values, 1, decoded_stride(size), (float *)s->scores, s->mixed, STRIP, count, s->keep, later},
+                   size, TILE_VECTORS);
 }
 
 /* Columns past the last query repeat it. */
@@ -326,7 +331,8 @@ static void end_strip(const strip *s, int size, mixture *results, int count)
 static void attend_wide(attention *a)
 {
     const head_view *h = &a->head;
-    strip strips[PANEL / STRIP], *last = strips + (a->count - 1) / STRIP;
+    strip strips[PANEL / STRIP];
+    int used = DIVIDE_UP(a->count, STRIP);
     float *decoded = a->scratch + PANEL * (size_t)(h->key_size + h->value_size);
     for (int q = 0; q < a->count; q += STRIP)
         begin_strip(&strips[q / STRIP], a, q);
@@ -335,16 +341,18 @@ static void attend_wide(attention *a)
         readers[h->key_type]->decode(decoded, c.keys, h->key_bytes, h->key_size, c.count);
         memset(decoded + (size_t)c.count * decoded_stride(h->key_size), 0,
                (size_t)(-c.count & 3) * decoded_stride(h->key_size) * sizeof(float));
-        for (strip *s = strips; s <= last; s++) {
-            score_strip(s, decoded, h->key_size, c.count);
+        for (int i = 0; i < used; i++) {
+            strip *s = &strips[i];
+            score_strip(s, decoded, h->key_size, c.count, part_of(values_of(h, c), i, used));
             if (at < s->first[STRIP - 1] || at + c.count > s->end[0])
                 hide_unseen(s, at, c.count);
             weigh_strip(s, c.count);
         }
         readers[h->value_type]->decode(decoded, c.values, h->value_bytes, h->value_size, c.count);
-        for (strip *s = strips; s <= last; s++)
-            mix_strip(s, decoded, h->value_size, c.count);
         at += c.count;
+        stretch next = at < end ? keys_of(h, cells_from(h, at, end)) : (stretch){0};
+        for (int i = 0; i < used; i++)
+            mix_strip(&strips[i], decoded, h->value_size, c.count, part_of(next, i, used));
     }
     for (int q = 0; q < a->count; q += STRIP)
         end_strip(&strips[q / STRIP], h->value_size, a->results + q, MIN(STRIP, a->count - q));

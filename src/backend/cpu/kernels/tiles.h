@@ -5,6 +5,24 @@
 
 enum { MOST_TILE_ROWS = 6, MOST_TILE_VECTORS = 4 };
 
+/* Memory that will be read soon. */
+typedef struct stretch {
+    const uint8_t *at;
+    size_t bytes;
+} stretch;
+
+INLINE void ask_for(stretch s)
+{
+    for (size_t i = 0; i < s.bytes; i += ALIGNMENT)
+        prefetch_far(s.at, i);
+}
+
+INLINE stretch part_of(stretch s, int part, int parts)
+{
+    size_t bytes = DIVIDE_UP(s.bytes, (size_t)parts), skipped = MIN(s.bytes, (size_t)part * bytes);
+    return s.bytes ? (stretch){s.at + skipped, MIN(bytes, s.bytes - skipped)} : s;
+}
+
 /* sums[r][c] = keep[c] * sums[r][c] + the sum over k < depth of factors[r][k] * panel[k][c] */
 typedef struct tile {
     const float *factors;
@@ -14,6 +32,7 @@ typedef struct tile {
     size_t stride; /* from one line of the panel or the sums to the next */
     int depth;
     const float *keep; /* NULL if the sums hold nothing yet */
+    stretch later;     /* asked for bit by bit, between tiles */
 } tile;
 
 /* For `rows` rows from `first`, and `vectors` vectors of columns. Both counts are constants. */
@@ -45,8 +64,10 @@ INLINE void multiply_tile(tile t, int first, int rows, int vectors)
 INLINE void multiply_tiles(tile t, int rows, int vectors)
 {
     int r = 0;
-    for (; rows - r == 6 || rows - r > 8; r += 6)
+    for (; rows - r == 6 || rows - r > 8; r += 6) {
+        ask_for(part_of(t.later, r / 6, DIVIDE_UP(rows - 8, 6)));
         multiply_tile(t, r, 6, vectors);
+    }
     for (; r < rows; r += 4)
         multiply_tile(t, r, 4, vectors);
 }
