@@ -91,7 +91,8 @@ typedef struct hearth_selftest_options {
     const char *filter; /* runs only the cases whose name contains this */
     int threads;
     uint64_t seed;
-    void (*report)(const char *name, bool passed, const char *detail, void *context); /* after each case */
+    /* After each case, by one thread at a time. */
+    void (*report)(const char *name, bool passed, const char *detail, void *context);
     void *report_context;
 } hearth_selftest_options;
 

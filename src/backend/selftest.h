@@ -15,6 +15,11 @@ typedef struct selftest_options {
     uint64_t seed;      /* a case's data depend on this and on its name alone */
     void (*report)(void *context, const selftest_result *result); /* after each case; may be NULL */
     void *context;
+
+    /* For a backend with twins: their set of kernels, and how many run cases side by side, or 0 for one on each core.
+     * `report` is then called by one thread at a time, in any order. */
+    const char *variant;
+    int threads;
 } selftest_options;
 
 typedef struct selftest_totals {

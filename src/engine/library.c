@@ -60,6 +60,7 @@ int hearth_devices(hearth_device *devices, int capacity)
 typedef struct selftest_job {
     hearth_selftest_options options;
     char device[64]; /* with its variant */
+    backend *kept;   /* if its twins run the sets, with the kernels that they have in common compiled once */
     selftest_totals totals;
 } selftest_job;
 
@@ -78,13 +79,16 @@ static bool test_variant(selftest_job *test, const char *device_name, const char
 {
     const hearth_selftest_options *o = &test->options;
     snprintf(test->device, sizeof test->device, "%s%s%s", device_name, variant ? ":" : "", variant ? variant : "");
-    backend *device = devices_open(test->device, o->threads, o->threads, err);
+    backend *device = test->kept ? test->kept : devices_open(test->device, o->threads, o->threads, err);
     if (!device)
         return false;
-    selftest_options cases = {.filter = o->filter, .seed = o->seed, .report = relay_case, .context = test};
+    selftest_options cases = {o->filter, o->seed, relay_case, test, variant, o->threads};
     selftest_totals totals = {0};
     bool ran = selftest_run(device, &cases, &totals, err);
-    device->close(device);
+    if (device->open_twin)
+        test->kept = device;
+    else
+        device->close(device);
     test->totals.passed += totals.passed;
     test->totals.failed += totals.failed;
     return ran;
@@ -102,11 +106,11 @@ bool hearth_selftest(const hearth_selftest_options *options, hearth_error *err)
         name = found[0].name;
     }
     const char *variant = strchr(name, ':') ? NULL : devices_variant(name, 0);
-    for (int next = 1; test_variant(&test, name, variant, err); next++) {
-        variant = variant ? devices_variant(name, next) : NULL;
-        if (!variant)
-            return !test.totals.failed || FAIL(err, HEARTH_DEVICE, "%s failed %d of %d cases", name, test.totals.failed,
-                                               test.totals.failed + test.totals.passed);
-    }
-    return false;
+    bool ran = test_variant(&test, name, variant, err);
+    for (int next = 1; ran && variant && (variant = devices_variant(name, next)); next++)
+        ran = test_variant(&test, name, variant, err);
+    if (test.kept)
+        test.kept->close(test.kept);
+    return ran && (!test.totals.failed || FAIL(err, HEARTH_DEVICE, "%s failed %d of %d cases", name, test.totals.failed,
+                                               test.totals.failed + test.totals.passed));
 }

@@ -64,6 +64,7 @@ struct backend {
     int prompt_rows;          /* the run length at which prompts are fastest */
     bool int8_activations;    /* products with quantized weights round their inputs to 8 bits */
     size_t most_expert_bytes; /* that it takes as a program's `expert_bytes`; 0 for any number */
+    const char *own_cases;    /* NULL, or a filter of the selftest: in other cases these kernels only repeat a set */
 
     /* What compile would take. Reads no weight data. */
     bool (*measure)(backend *b, const plan *p, const program_limits *limits, memory_need *need, error *err);
@@ -87,6 +88,11 @@ struct backend {
 
     /* Measures how fast the device reads its own memory. */
     bool (*read_bandwidth)(backend *b, double *bytes_per_second, error *err);
+
+    /* Only where kernels are compiled as they are needed, for the selftest. Another backend on this device, for another
+     * thread, that shares the compiled kernels. It has the set `variant`, which needs no more of the device than `b`
+     * does, or for NULL the same set. Any thread may call. Close it before `b`. */
+    backend *(*open_twin)(backend *b, const char *variant, error *err);
 
     void (*close)(backend *b); /* after its programs */
 };

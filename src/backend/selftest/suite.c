@@ -1,15 +1,32 @@
 #include "backend/reference/reference.h"
 #include "backend/selftest/judge.h"
+#include "base/machine.h"
 #include "base/random.h"
+#include "base/thread.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
-struct suite {
-    backend *tested, *reference;
+enum { MOST_TWINS = 32 };
+
+/* What the threads share. */
+typedef struct testing {
+    backend *backend;
     const selftest_options *options;
+    monitor *lock; /* of the rest */
+    int claimed;   /* cases, in their order */
     selftest_totals totals;
+    bool is_broken;
+    error *why;
+} testing;
+
+/* One thread's walk through all cases. It runs those that it is the first to reach. */
+struct suite {
+    testing *all;
+    backend *tested, *reference;
+    const char *filter;
+    int reached;
     trial current;
 };
 
@@ -34,6 +51,15 @@ static bool is_selected(const char *name, const char *filter)
     return false;
 }
 
+static bool claim_case(suite *s)
+{
+    monitor_lock(s->all->lock);
+    bool is_free = s->reached++ == s->all->claimed && !s->all->is_broken;
+    s->all->claimed += is_free;
+    monitor_unlock(s->all->lock);
+    return is_free;
+}
+
 trial *trial_begin(suite *s, const char *name_format, ...)
 {
     char name[sizeof s->current.name];
@@ -41,13 +67,13 @@ trial *trial_begin(suite *s, const char *name_format, ...)
     va_start(args, name_format);
     vsnprintf(name, sizeof name, name_format, args);
     va_end(args);
-    if (!is_selected(name, s->options->filter))
+    if (!is_selected(name, s->filter) || !claim_case(s))
         return NULL;
 
     trial *t = &s->current;
     *t = (trial){.tested = s->tested, .reference = s->reference, .owner = s, .vocabulary = 1};
     memcpy(t->name, name, sizeof name);
-    t->seed = s->options->seed;
+    t->seed = s->all->options->seed;
     for (const char *c = name; *c; c++)
         t->seed = random_bits(&t->seed) + (unsigned char)*c;
     t->input_seed = random_bits(&t->seed);
@@ -77,26 +103,57 @@ void trial_end(trial *t, value out)
     selftest_result result = {.name = t->name};
     result.passed = p && judge_trial(t, p, &result);
     result.detail = result.passed ? "" : t->err.message;
-    s->totals.passed += result.passed;
-    s->totals.failed += !result.passed;
-    if (s->options->report)
-        s->options->report(s->options->context, &result);
+    testing *all = s->all;
+    monitor_lock(all->lock);
+    all->totals.passed += result.passed;
+    all->totals.failed += !result.passed;
+    if (all->options->report)
+        all->options->report(all->options->context, &result);
+    monitor_unlock(all->lock);
     arena_free(&t->memory);
+}
+
+static void walk(void *context)
+{
+    testing *all = context;
+    const selftest_options *o = all->options;
+    backend *b = all->backend;
+    error err;
+    suite s = {all, b->open_twin ? b->open_twin(b, o->variant, &err) : b};
+    s.reference = s.tested ? reference_backend_kind.open(&(backend_options){0}, &err) : NULL;
+    if (s.reference) {
+        s.filter = o->filter && *o->filter ? o->filter : s.tested->own_cases;
+        cases_layers(&s); /* the longest first, so that the threads end together */
+        cases_recurrent(&s);
+        cases_attention(&s);
+        cases_mixture(&s);
+        cases_dense(&s);
+        s.reference->close(s.reference);
+    } else {
+        monitor_lock(all->lock);
+        all->is_broken = true;
+        error_set(all->why, err.status, "%s", err.message);
+        monitor_unlock(all->lock);
+    }
+    if (s.tested && s.tested != b)
+        s.tested->close(s.tested);
 }
 
 bool selftest_run(backend *b, const selftest_options *options, selftest_totals *totals, error *err)
 {
     *totals = (selftest_totals){0};
-    suite s = {.tested = b, .options = options, .reference = reference_backend_kind.open(&(backend_options){0}, err)};
-    if (!s.reference)
+    testing all = {b, options, monitor_open(err), .why = err};
+    if (!all.lock)
         return false;
-    cases_dense(&s);
-    cases_mixture(&s);
-    cases_attention(&s);
-    cases_recurrent(&s);
-    cases_layers(&s);
-    s.reference->close(s.reference);
-    *totals = s.totals;
-    return totals->passed + totals->failed > 0 ||
-           FAIL(err, HEARTH_INVALID, "no case has \"%.100s\" in its name", options->filter);
+    int count = !b->open_twin ? 1 : options->threads ? options->threads : machine_survey("").cores;
+    thread *helpers[MOST_TWINS] = {0};
+    for (int i = 1; i < MIN(count, MOST_TWINS); i++)
+        helpers[i] = thread_start(walk, &all, NULL); /* one that cannot start leaves more to the others */
+    walk(&all);
+    for (int i = 1; i < MOST_TWINS; i++)
+        thread_join(helpers[i]);
+    monitor_close(all.lock);
+    *totals = all.totals;
+    return !all.is_broken && (totals->passed + totals->failed > 0 ||
+                              FAIL(err, HEARTH_INVALID, "no case has \"%.100s\" in its name", options->filter));
 }
