@@ -136,16 +136,16 @@ static pool_reading reads_first(const step_run *run, int worker)
     if (p->w[0]->matrices > 1)
         return (pool_reading){0};
     patch_grid grids[MAX_MATRICES] = {0};
-    int tasks = 0, index = 0;
-    for (int i = 0; i < (p->glu ? 1 : MAX_MATRICES) && p->w[i]; i++) {
+    int tasks = 0, index = 0, last = 0;
+    for (int i = 0; i < (p->glu ? 1 : MAX_MATRICES) && p->w[i]; last = i++) {
         grids[i] = grid_for(run, p->w[i]->outputs, run->rows, 1);
         tasks += grids[i].count;
     }
-    int task = pool_first_task(run->threads, tasks, worker),
-        count = pool_first_task(run->threads, tasks, worker + 1) - task;
+    int task = pool_first_task(run->threads, tasks, worker);
+    int count = pool_first_task(run->threads, tasks, worker + 1) - task;
     if (!count)
         return (pool_reading){0};
-    for (; task >= grids[index].count; index++)
+    for (; index < last && task >= grids[index].count; index++)
         task -= grids[index].count;
     patch first = grid_patch(&grids[index], task);
     pool_reading next = matrix_reading(matrix_of(run, index), first.first_output, count * first.outputs);

@@ -65,7 +65,7 @@ INLINE void multiply_tiles(tile t, int rows, int vectors)
 {
     int r = 0;
     for (; rows - r == 6 || rows - r > 8; r += 6) {
-        ask_for(part_of(t.later, r / 6, DIVIDE_UP(rows - 8, 6)));
+        ask_for(part_of(t.later, r / 6, MAX(1, (rows - 3) / 6)));
         multiply_tile(t, r, 6, vectors);
     }
     for (; r < rows; r += 4)
