@@ -72,7 +72,8 @@ struct backend {
     /* Borrows the plan. A shape or type that the device cannot run is an error here, never at run time. */
     program *(*compile)(backend *b, const plan *p, const program_limits *limits, progress report, error *err);
 
-    /* Returns when the results are on the host. The batch is within the limits and its tokens within the tables. */
+    /* Returns when the results are on the host; the plan's upkeep may still be running, and its failure is the next
+     * call's. The batch is within the limits and its tokens within the tables. */
     bool (*run)(program *compiled, const batch *work, results *out, error *err);
 
     /* One row of the only output of the last run, which had `pick`. Valid until the next such call or run. */

@@ -35,6 +35,22 @@ int plan_cache_index(const plan *p, const cache *c)
     return index;
 }
 
+static bool writes_output(const plan *p, const step *s)
+{
+    for (int i = 0; i < p->output_count; i++)
+        if (p->outputs[i].id == s->out.id)
+            return true;
+    return false;
+}
+
+step_range plan_upkeep(const plan *p)
+{
+    int end = plan_steps_run(p, false).end, first = end;
+    while (first > 0 && !writes_output(p, &p->steps[first - 1]))
+        first--;
+    return (step_range){first, end};
+}
+
 static void find_lifetimes(const plan *p, value_info *values)
 {
     for (int id = 0; id < p->value_count; id++)

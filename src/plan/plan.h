@@ -40,6 +40,10 @@ static inline step_range plan_steps_run(const plan *p, bool drafts)
     return drafts ? (step_range){first_draft, p->step_count} : (step_range){0, first_draft};
 }
 
+/* The last steps of a run that drafts nothing, after every output is written. They only keep caches up to date, as for
+ * an MTP block, so no result has to wait for them. May be empty. */
+step_range plan_upkeep(const plan *p);
+
 enum { MAX_STEP_PARTS = 16 };
 
 /* What a step reads. An entry may repeat. */

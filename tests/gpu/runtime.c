@@ -100,9 +100,10 @@ void gpu_follow_mark(gpu_queue *q, gpu_mark *mark)
     assert(!q->recording && mark->was_set);
 }
 
-void gpu_wait_for_mark(gpu_queue *q, gpu_mark *mark)
+bool gpu_wait_for_mark(gpu_queue *q, gpu_mark *mark)
 {
     gpu_follow_mark(q, mark);
+    return true;
 }
 
 bool gpu_describe(gpu_queue *q, device_info *info, gpu_properties *properties, error *err)

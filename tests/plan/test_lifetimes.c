@@ -45,6 +45,25 @@ static void parts_hand_over_what_is_alive(void **state)
     arena_free(&t.memory);
 }
 
+static void upkeep_is_what_follows_the_last_output(void **state)
+{
+    (void)state;
+    bench t = {0};
+    for (int later = 0; later < 3; later++) {
+        bench_restart(&t);
+        value x = plan_input(t.b, 8), first = sum(&t, x, x);
+        plan_output(t.b, sum(&t, first, x));
+        plan_output(t.b, first);
+        for (int i = 0; i < later; i++)
+            x = sum(&t, x, first);
+        const plan *p = plan_finish(t.b);
+        assert_non_null(p);
+        assert_int_equal(plan_upkeep(p).first, 2);
+        assert_int_equal(plan_upkeep(p).end, 2 + later);
+    }
+    arena_free(&t.memory);
+}
+
 static void a_cut_does_not_part_a_shared_cache(void **state)
 {
     (void)state;
@@ -112,6 +131,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(parts_hand_over_what_is_alive),
+        cmocka_unit_test(upkeep_is_what_follows_the_last_output),
         cmocka_unit_test(a_cut_does_not_part_a_shared_cache),
         cmocka_unit_test(values_alive_together_share_no_bytes),
     };

@@ -16,8 +16,12 @@ static void discard(program *p)
     gpu_enter(p->device->queue);
     if (p->tiers)
         tiers_detach(p);
-    for (int i = 0; i < MAX_GRAPHS; i++)
+    gpu_wait(p->device->queue, &(error){0}); /* for the last run's upkeep */
+    for (int i = 0; i < MAX_GRAPHS; i++) {
         gpu_graph_close(p->graphs[i].graph);
+        gpu_graph_close(p->graphs[i].upkeep);
+    }
+    gpu_mark_close(p->replied);
     gpu_free(GPU_DEVICE_MEMORY, p->base);
     gpu_free(GPU_HOST_MEMORY, p->message);
     gpu_free(GPU_HOST_MEMORY, p->reply);
@@ -44,6 +48,7 @@ static bool allocate(program *p, error *err)
     p->reply = p->message ? gpu_allocate(GPU_HOST_MEMORY, p->reply_bytes, err) : NULL;
     if (!p->reply)
         return false;
+    p->replied = gpu_mark_open(p->device->queue);
     gpu_clear(p->device->queue, p->base + p->tables_at, p->table_entries * sizeof *p->known_tables);
     for (int i = 0; i < p->plan->cache_count; i++)
         if (p->plan->caches[i]->is_hint)

@@ -192,17 +192,24 @@ static int last_experts_step(const plan *steps, step_range range)
     return range.end - 1;
 }
 
-void launch_run(launcher *l)
+/* With tiers, the host attends to a run until its end anyway. */
+static step_range upkeep_of(const launcher *l)
 {
-    const plan *steps = l->p->plan;
-    l->message = layout_message(l->p, &l->shape);
-    l->lines_at = l->message.lines_at;
-    l->step = -1;
-    read_message(l);
-    step_range range = plan_steps_run(steps, l->shape.drafts);
-    int reporting_step = l->p->tiers ? last_experts_step(steps, range) : -1;
+    int end = plan_steps_run(l->p->plan, l->shape.drafts).end;
+    return l->shape.drafts || l->shape.profiled || l->p->tiers ? (step_range){end, end} : plan_upkeep(l->p->plan);
+}
+
+bool has_upkeep(const launcher *l)
+{
+    step_range upkeep = upkeep_of(l);
+    return upkeep.first < upkeep.end;
+}
+
+static void launch_steps(launcher *l, step_range range)
+{
+    int reporting_step = l->p->tiers ? last_experts_step(l->p->plan, range) : -1;
     for (l->step = range.first; l->step < range.end; l->step++) {
-        const step *s = steps->steps + l->step;
+        const step *s = l->p->plan->steps + l->step;
         l->rows = s->wanted_only ? l->shape.wanted : l->shape.rows;
         l->scratch_used = 0;
         if (l->rows)
@@ -211,5 +218,26 @@ void launch_run(launcher *l)
             launch_report(l);
     }
     l->scratch_used = 0;
+}
+
+void launch_results(launcher *l)
+{
+    l->message = layout_message(l->p, &l->shape);
+    l->lines_at = l->message.lines_at;
+    l->step = -1;
+    read_message(l);
+    launch_steps(l, (step_range){plan_steps_run(l->p->plan, l->shape.drafts).first, upkeep_of(l).first});
     write_reply(l);
+}
+
+void launch_upkeep(launcher *l)
+{
+    l->next_waits = true;
+    launch_steps(l, upkeep_of(l));
+}
+
+void launch_run(launcher *l)
+{
+    launch_results(l);
+    launch_upkeep(l);
 }

@@ -38,6 +38,11 @@ typedef struct launcher {
 /* Launches a whole run, from reading its message to writing its reply. */
 void launch_run(launcher *l);
 
+/* The same in two parts: all up to the reply, and then the plan's upkeep. */
+void launch_results(launcher *l);
+void launch_upkeep(launcher *l);
+bool has_upkeep(const launcher *l);
+
 /* ---- For the files that launch each kind of step ---- */
 
 /* Dry runs use the most rows of each range in which the choice of kernels is the same. */

@@ -33,7 +33,7 @@ typedef struct launch_log {
 
 typedef struct recorded_run {
     run_shape shape;
-    gpu_graph *graph;
+    gpu_graph *graph, *upkeep; /* the second may be NULL */
     uint64_t last_use;
 } recorded_run;
 
@@ -66,6 +66,7 @@ struct program {
     int32_t *known_tables;    /* the page tables as the device has them */
     recorded_run graphs[MAX_GRAPHS];
     uint64_t run_count;
+    gpu_mark *replied; /* where a run's results are ready, if upkeep follows */
 };
 
 static inline void *program_address(const program *p, size_t at)

@@ -54,23 +54,56 @@ static void write_message(program *p, const batch *work, const message_layout *m
     }
 }
 
-/* Records the graph on first use, in place of the one that has gone unused longest. */
-static gpu_graph *graph_for(program *p, const run_shape *shape)
+static gpu_graph *record(launcher *l, void (*launch)(launcher *))
+{
+    gpu_record_begin(l->p->device->queue);
+    launch(l);
+    return gpu_record_end(l->p->device->queue);
+}
+
+/* Records the run on first use, in place of the one that has gone unused longest. */
+static const recorded_run *recording_of(program *p, const run_shape *shape)
 {
     recorded_run *chosen = p->graphs;
     for (recorded_run *r = p->graphs; r < p->graphs + MAX_GRAPHS; r++) {
         if (r->graph && memcmp(&r->shape, shape, sizeof *shape) == 0) {
             r->last_use = ++p->run_count;
-            return r->graph;
+            return r;
         }
         if (r->last_use < chosen->last_use)
             chosen = r;
     }
     gpu_graph_close(chosen->graph);
-    gpu_record_begin(p->device->queue);
+    gpu_graph_close(chosen->upkeep);
+    launcher l = {.p = p, .shape = *shape};
+    *chosen = (recorded_run){*shape, record(&l, launch_results), .last_use = ++p->run_count};
+    chosen->upkeep = has_upkeep(&l) ? record(&l, launch_upkeep) : NULL;
+    return chosen;
+}
+
+static bool wait_for_all(program *p, error *err)
+{
+    return p->tiers ? misses_end_run(p, err) : gpu_wait(p->device->queue, err);
+}
+
+/* The upkeep runs while the host samples and prepares the next run. */
+static bool replay(program *p, const recorded_run *run, error *err)
+{
+    gpu_queue *queue = p->device->queue;
+    gpu_replay(queue, run->graph);
+    if (!run->upkeep)
+        return wait_for_all(p, err);
+    gpu_set_mark(queue, p->replied);
+    gpu_replay(queue, run->upkeep);
+    return gpu_wait_for_mark(queue, p->replied) || gpu_wait(queue, err);
+}
+
+static bool execute(program *p, const run_shape *shape, error *err)
+{
+    if (uses_graph(shape))
+        return replay(p, recording_of(p, shape), err);
     launch_run(&(launcher){.p = p, .shape = *shape});
-    *chosen = (recorded_run){*shape, gpu_record_end(p->device->queue), ++p->run_count};
-    return chosen->graph;
+    return wait_for_all(p, err);
 }
 
 /* A kernel's time runs from the moment its inputs were ready to the same moment of the next kernel. */
@@ -94,20 +127,14 @@ static bool add_step_times(program *p, const run_shape *shape, double *step_us, 
 
 bool program_run(program *p, const batch *work, results *out, error *err)
 {
-    gpu_queue *queue = p->device->queue;
     run_shape shape = shape_of(work);
     message_layout message = layout_message(p, &shape);
-    gpu_enter(queue);
+    gpu_enter(p->device->queue);
     update_page_tables(p, work);
     write_message(p, work, &message);
     if (p->tiers)
         misses_begin_run(p, work, &shape);
-    if (uses_graph(&shape))
-        gpu_replay(queue, graph_for(p, &shape));
-    else
-        launch_run(&(launcher){.p = p, .shape = shape});
-    if (!(p->tiers ? misses_end_run(p, err) : gpu_wait(queue, err)) ||
-        (work->step_us && !add_step_times(p, &shape, work->step_us, err)))
+    if (!execute(p, &shape, err) || (work->step_us && !add_step_times(p, &shape, work->step_us, err)))
         return false;
 
     *out = (results){.candidates = work->pick ? (const candidate *)p->reply : NULL};

@@ -27,8 +27,8 @@ typedef struct gpu_mark gpu_mark;
 gpu_mark *gpu_mark_open(gpu_queue *q); /* NULL if the queue has failed */
 void gpu_mark_close(gpu_mark *mark);   /* accepts NULL */
 void gpu_set_mark(gpu_queue *q, gpu_mark *mark);
-void gpu_follow_mark(gpu_queue *q, gpu_mark *mark); /* later work waits for where it was last set */
-void gpu_wait_for_mark(gpu_queue *q, gpu_mark *mark);
+void gpu_follow_mark(gpu_queue *q, gpu_mark *mark);   /* later work waits for where it was last set */
+bool gpu_wait_for_mark(gpu_queue *q, gpu_mark *mark); /* false if the queue has failed */
 
 /* Fails if the kernels were not built for this chip. */
 bool gpu_describe(gpu_queue *q, device_info *info, gpu_properties *properties, error *err);

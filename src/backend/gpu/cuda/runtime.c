@@ -124,9 +124,10 @@ void gpu_follow_mark(gpu_queue *q, gpu_mark *mark)
     note(q, cudaStreamWaitEvent(q->stream, (cudaEvent_t)mark, 0), "waiting for an event");
 }
 
-void gpu_wait_for_mark(gpu_queue *q, gpu_mark *mark)
+bool gpu_wait_for_mark(gpu_queue *q, gpu_mark *mark)
 {
     note(q, cudaEventSynchronize((cudaEvent_t)mark), "waiting for an event");
+    return !q->failed;
 }
 
 bool gpu_describe(gpu_queue *q, device_info *info, gpu_properties *properties, error *err)
