@@ -248,9 +248,10 @@ def measure_on_disk(o: argparse.Namespace, b: Budgets, model: ModelFile, report:
     model.route(model.routing or o.routings[0])
     memory_limits.forget_pages(model.path)
     report.disk_bytes_per_second = memory_limits.disk_rate(model.path, b.piece_bytes, o.disk_seconds)
+    ahead = memory_limits.read_ahead_kib(model.path)
     report.notes.append(
         f"The disk reads {report.disk_bytes_per_second / 1e9:.2f} GB/s, directly and in random pieces of "
-        f"{b.piece_bytes >> 10} KiB"
+        f"{b.piece_bytes >> 10} KiB; its read-ahead is {'unknown' if ahead is None else f'{ahead} KiB'}"
     )
     say(report.notes[-1])
     with memory_limits.limit_memory(b.limit_bytes, o.limit) as limit:

@@ -100,6 +100,16 @@ def forget_pages(path: Path) -> None:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def read_ahead_kib(path: Path) -> int | None:
+    """What the system reads around each page that a mapping of the file lacks."""
+    number = path.stat().st_dev
+    device = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}").resolve()
+    for disk in (device, device.parent):  # a partition has its disk's
+        with suppress(OSError):
+            return int((disk / "queue" / "read_ahead_kb").read_text())
+    return None
+
+
 def disk_rate(path: Path, piece_bytes: int, seconds: float) -> float:
     """Bytes per second, of many direct reads at once from random places."""
     piece_bytes += -piece_bytes % mmap.PAGESIZE
