@@ -11,7 +11,7 @@ enum {
     MOST_CREDIT = 100,
 };
 
-static const float CREDIT_PER_ROUND = 0.008f;
+static const float CREDIT_PER_ROUND = 0.004f;
 
 void tuner_start(tuner *t, tuner_settings settings)
 {
