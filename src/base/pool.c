@@ -14,7 +14,7 @@ enum {
     SPINS = 200,                  /* between offers of the core to other threads: a few microseconds */
     PATIENCE_US = 500,            /* before sleeping: longer than the gaps within a token, and between two */
     OWN_PARTS = 4,                /* a thread claims one in so many of its remaining tasks at once */
-    MOST_AHEAD_BYTES = 128 << 10, /* from each start, well within a second-level cache */
+    MOST_AHEAD_BYTES = 512 << 10, /* from each start; on 16 Xeon cores 1 to 2 % faster than 128 KiB */
     AHEAD_STEP_BYTES = 512,       /* between looks for work */
 };
 

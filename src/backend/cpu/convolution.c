@@ -54,8 +54,6 @@ void convolution_run(const step_run *run, const convolution *c, int first_row, i
         for (int t = 0, from = i - (count - 1); t < count; t++, from++)
             inputs[t] =
                 from >= 0 ? in + (size_t)from * c->in_stride : ring + (size_t)((start + from) % slots) * channels;
-        if (c->rows->count > FEW_ROWS)
-            prefetch_below(inputs[count - 1], c->in_stride, c->channels);
         const float *first_tap = (const float *)run->kept + (size_t)(taps - count) * channels + c->first_channel;
         run->kernels->convolve(out, inputs, first_tap, channels, count, c->channels);
     }

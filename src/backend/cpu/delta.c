@@ -146,10 +146,10 @@ static void take_rows(head_work *w, int first, int count)
     convolve_part(w, QUERY, w->queries, job->key_stride);
     convolve_part(w, VALUE, w->values, job->value_stride);
     for (int i = 0; i < count; i++) {
-        float alpha = *value_columns(job->run, d->alpha, first + i, w->head, 1) + floats_of(d->alpha_bias)[w->head];
+        float alpha = value_row(job->run, d->alpha, first + i)[w->head] + floats_of(d->alpha_bias)[w->head];
         float softplus = MAX(alpha, 0) + log1pf(expf(-fabsf(alpha)));
         w->factors[i].decay = expf(floats_of(d->decay)[w->head] * softplus);
-        w->factors[i].beta = 1 / (1 + expf(-*value_columns(job->run, d->beta, first + i, w->head, 1)));
+        w->factors[i].beta = 1 / (1 + expf(-value_row(job->run, d->beta, first + i)[w->head]));
     }
 }
 
@@ -162,8 +162,8 @@ static void give_rows(const head_work *w)
     float *y = w->values;
     for (int r = w->first; r < w->first + w->count; r++, y += w->job->value_stride) {
         k->scale(y, y, norm_factor(k, d->norm, y, size), floats_of(d->norm.gain), size);
-        k->glu(GLU_SILU, value_columns(run, run->step->out, r, w->head * size, size),
-               value_columns(run, d->gate, r, w->head * size, size), y, size);
+        k->glu(GLU_SILU, value_row(run, run->step->out, r) + w->head * size,
+               value_row(run, d->gate, r) + w->head * size, y, size);
     }
 }
 
@@ -223,6 +223,33 @@ static void sweep_rows(head_work *w, int replay, int tentative)
     }
 }
 
+static extent columns_of(const step_run *run, value v, int r, int first, int count)
+{
+    return (extent){(const uint8_t *)(value_row(run, v, r) + first), (size_t)count * sizeof(float)};
+}
+
+/* A head's columns lie too far apart for the processor to foresee, so the kernel asks for those that finish this chunk
+ * and those that begin the next. */
+static void pass_chunk(const head_work *w)
+{
+    const step_run *run = w->job->run;
+    const delta_step *d = w->job->step;
+    int size = d->state->value_size, next = w->first + CHUNK_ROWS, count = 0;
+    extent later[CHUNK_ROWS * (PARTS + 4)];
+    for (int r = w->first; r < next; r++) {
+        later[count++] = columns_of(run, d->gate, r, w->head * size, size);
+        later[count++] = columns_of(run, run->step->out, r, w->head * size, size);
+    }
+    for (int r = next; r < MIN(next + CHUNK_ROWS, run->rows); r++) {
+        for (const convolution *c = w->parts; c < w->parts + PARTS; c++)
+            later[count++] = columns_of(run, d->qkv, r, c->first_channel, c->channels);
+        later[count++] = columns_of(run, d->alpha, r, w->head, 1);
+        later[count++] = columns_of(run, d->beta, r, w->head, 1);
+    }
+    run->kernels->pass_chunk(&(state_chunk){w->memory.state, d->state->key_size, (int)w->job->value_stride, w->keys,
+                                            w->values, w->factors, later, count});
+}
+
 static bool is_long(const span *rows)
 {
     return rows->count > FEW_ROWS;
@@ -242,8 +269,7 @@ static void advance_head(void *context, int task, int worker)
         replay = 0;
         for (; r + CHUNK_ROWS <= end - w.rows->tentative; r += CHUNK_ROWS) {
             take_rows(&w, r, CHUNK_ROWS);
-            run->kernels->pass_chunk(
-                &(state_chunk){w.memory.state, key_size, (int)job->value_stride, w.keys, w.values, w.factors});
+            pass_chunk(&w);
             give_rows(&w);
         }
     }

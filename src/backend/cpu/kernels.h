@@ -21,6 +21,12 @@ enum {
     CHUNK_ROWS = 8,     /* that go through a matrix state together */
 };
 
+/* Memory that will be needed soon. */
+typedef struct extent {
+    const uint8_t *at;
+    size_t bytes;
+} extent;
+
 /* 256 activations in 8 bits. Each 32 share a scale. Value 16g + 4k + j is in byte j of codes[k][g], so that one
  * vector lane meets one group, and with it one scale of the weights. */
 typedef struct packet {
@@ -105,6 +111,8 @@ typedef struct state_chunk {
     const float *keys;          /* the rows' keys and then their queries, each padded to a multiple of GRAIN */
     float *values;              /* by row; they become the results */
     const row_factors *factors; /* whose overlaps are not read */
+    const extent *later;        /* asked for on the way */
+    int later_count;
 } state_chunk;
 
 /* Counts are free, and a result may take the place of an operand. */

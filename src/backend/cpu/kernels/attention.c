@@ -18,30 +18,34 @@ static cells cells_from(const head_view *h, int first, int end)
                    MIN(end - first, PAGE_CELLS - (int)cell)};
 }
 
-static stretch keys_of(const head_view *h, cells c)
+static extent keys_of(const head_view *h, cells c)
 {
-    return (stretch){c.keys, (size_t)c.count * h->key_bytes};
+    return (extent){c.keys, (size_t)c.count * h->key_bytes};
 }
 
-static stretch values_of(const head_view *h, cells c)
+static extent values_of(const head_view *h, cells c)
 {
-    return (stretch){c.values, (size_t)c.count * h->value_bytes};
+    return (extent){c.values, (size_t)c.count * h->value_bytes};
 }
 
 /* ---- Narrow: a lane is a value of the head, and four queries share each load. Bound by memory. ---- */
 
 typedef float quad_scores[PAGE_CELLS][4];
 
-/* Asks for memory at an even pace: one step for each GRAIN values of a cell. */
+/* Asks for memory at an even pace: one step for each GRAIN values of a cell. It goes through several streams in turn,
+ * which a Xeon's core reads a quarter faster than one. */
+enum { STREAMS = 4 };
+
 typedef struct pace {
     const uint8_t *at;
-    size_t step_bytes;
+    size_t stream_bytes, step_bytes, turn;
 } pace;
 
 INLINE void keep_pace(quant_type type, pace *p)
 {
+    size_t stream = p->turn++ % STREAMS * p->stream_bytes;
     UNROLLED_FOR (size_t i = 0; i < grain_bytes(type); i += ALIGNMENT)
-        prefetch_far(p->at, i);
+        prefetch_far(p->at, stream + i);
     p->at += p->step_bytes;
 }
 
@@ -175,8 +179,19 @@ static vfloat weigh_quad(quad_softmax *s, quad_scores scores, int count)
 /* The next page is asked for while this one is worked on, each quad of queries seeing to a part of it. */
 static pace pace_for(const uint8_t *next, size_t cell_bytes, int size, int quad, int quads)
 {
-    return (pace){next + PAGE_CELLS * cell_bytes * (size_t)quad / (size_t)quads,
-                  DIVIDE_UP(cell_bytes, (size_t)(size / GRAIN * quads))};
+    size_t stream_bytes = PAGE_CELLS * cell_bytes / (size_t)(quads * STREAMS);
+    return (pace){next + (size_t)(quad * STREAMS) * stream_bytes, stream_bytes,
+                  DIVIDE_UP(stream_bytes, (size_t)(PAGE_CELLS * size / GRAIN))};
+}
+
+/* The first page of a task, which nothing can be done beside. */
+static void ask_for_all(extent keys, extent values)
+{
+    const extent parts[STREAMS] = {part_of(keys, 0, 2), part_of(keys, 1, 2), part_of(values, 0, 2),
+                                   part_of(values, 1, 2)};
+    for (size_t i = 0; i < MAX(parts[0].bytes, parts[2].bytes); i += ALIGNMENT)
+        UNROLLED_FOR (int s = 0; s < STREAMS; s++)
+            prefetch_far(parts[s].at, MIN(i, parts[s].bytes));
 }
 
 static void attend_narrow(attention *a)
@@ -193,8 +208,7 @@ static void attend_narrow(attention *a)
     }
     int end = a->end[0], quads = DIVIDE_UP(a->count, 4);
     cells next = cells_from(h, a->first[0], end);
-    ask_for(keys_of(h, next));
-    ask_for(values_of(h, next));
+    ask_for_all(keys_of(h, next), values_of(h, next));
     for (int at = a->first[0]; at < end;) {
         cells c = next;
         at += c.count;
@@ -228,7 +242,7 @@ typedef struct strip {
     float *queries, *mixed;
 } strip;
 
-static void score_strip(strip *s, const float *keys, int size, int count, stretch later)
+static void score_strip(strip *s, const float *keys, int size, int count, extent later)
 {
     enum { DEPTH = 128 }; /* of the queries, kept in the first-level cache */
     for (int i = 0; i < STRIP; i++)
@@ -279,7 +293,7 @@ static void weigh_strip(strip *s, int count)
     }
 }
 
-static void mix_strip(strip *s, const float *values, int size, int count, stretch later)
+static void mix_strip(strip *s, const float *values, int size, int count, extent later)
 {
     multiply_tiles((tile){values, 1, decoded_stride(size), (float *)s->scores, s->mixed, STRIP, count, s->keep, later},
                    size, TILE_VECTORS);
@@ -350,7 +364,7 @@ static void attend_wide(attention *a)
         }
         readers[h->value_type]->decode(decoded, c.values, h->value_bytes, h->value_size, c.count);
         at += c.count;
-        stretch next = at < end ? keys_of(h, cells_from(h, at, end)) : (stretch){0};
+        extent next = at < end ? keys_of(h, cells_from(h, at, end)) : (extent){0};
         for (int i = 0; i < used; i++)
             mix_strip(&strips[i], decoded, h->value_size, c.count, part_of(next, i, used));
     }

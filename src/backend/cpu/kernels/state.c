@@ -112,25 +112,50 @@ INLINE void solve_changes(const state_chunk *c, const chunk_factors *f, float *s
     }
 }
 
+/* Spread over the tiles, since a core can wait for only a dozen or two lines at once. */
+INLINE void ask_for_next(const state_chunk *c, int *asked, int count)
+{
+    for (; count > 0 && *asked < c->later_count; count--)
+        ask_for(c->later[(*asked)++]);
+}
+
+INLINE void read_state(const state_chunk *c, tile t, int *asked)
+{
+    _Static_assert(2 * CHUNK_ROWS == 6 + 5 + 5, "three tiles take the keys and queries");
+    ask_for_next(c, asked, 2);
+    multiply_tile(t, 0, 6, 2);
+    for (int first = 6; first < 2 * CHUNK_ROWS; first += 5) {
+        ask_for_next(c, asked, 2);
+        multiply_tile(t, first, 5, 2);
+    }
+}
+
+INLINE void update_state(const state_chunk *c, tile t, int *asked)
+{
+    int k = 0;
+    for (; k + 6 <= c->key_size; k += 6) {
+        ask_for_next(c, asked, k % 24 == 0);
+        multiply_tile(t, k, 6, 2);
+    }
+    for (; k < c->key_size; k++)
+        multiply_tile(t, k, 1, 2);
+}
+
 static void pass_chunk(const state_chunk *c)
 {
     chunk_factors f;
     find_factors(c, &f);
     size_t stride = ROUND_UP((size_t)c->key_size, GRAIN);
+    int asked = 0;
     for (int column = 0; column < c->columns; column += STATE_COLUMNS) {
         alignas(ALIGNMENT) float seen[2 * CHUNK_ROWS * STATE_COLUMNS];
         float *state = c->state + (size_t)column * (size_t)c->key_size;
         for (int i = 0; i < STATE_COLUMNS; i += 2 * LANES)
-            multiply_tiles((tile){c->keys, stride, 1, state + i, seen + i, STATE_COLUMNS, c->key_size}, 2 * CHUNK_ROWS,
-                           2);
+            read_state(c, (tile){c->keys, stride, 1, state + i, seen + i, STATE_COLUMNS, c->key_size}, &asked);
         for (int i = 0; i < STATE_COLUMNS; i += LANES)
             solve_changes(c, &f, seen + i, c->values + column + i);
-        for (int i = 0; i < STATE_COLUMNS; i += 2 * LANES) {
-            tile update = {c->keys, 1, stride, seen + i, state + i, STATE_COLUMNS, CHUNK_ROWS, f.keep};
-            multiply_tiles(update, c->key_size / 4 * 4, 2);
-            for (int k = c->key_size / 4 * 4; k < c->key_size; k++)
-                multiply_tile(update, k, 1, 2);
-        }
+        for (int i = 0; i < STATE_COLUMNS; i += 2 * LANES)
+            update_state(c, (tile){c->keys, 1, stride, seen + i, state + i, STATE_COLUMNS, CHUNK_ROWS, f.keep}, &asked);
     }
 }
 

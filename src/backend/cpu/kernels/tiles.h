@@ -5,22 +5,16 @@
 
 enum { MOST_TILE_ROWS = 6, MOST_TILE_VECTORS = 4 };
 
-/* Memory that will be read soon. */
-typedef struct stretch {
-    const uint8_t *at;
-    size_t bytes;
-} stretch;
-
-INLINE void ask_for(stretch s)
+INLINE void ask_for(extent s)
 {
     for (size_t i = 0; i < s.bytes; i += ALIGNMENT)
         prefetch_far(s.at, i);
 }
 
-INLINE stretch part_of(stretch s, int part, int parts)
+INLINE extent part_of(extent s, int part, int parts)
 {
     size_t bytes = DIVIDE_UP(s.bytes, (size_t)parts), skipped = MIN(s.bytes, (size_t)part * bytes);
-    return s.bytes ? (stretch){s.at + skipped, MIN(bytes, s.bytes - skipped)} : s;
+    return s.bytes ? (extent){s.at + skipped, MIN(bytes, s.bytes - skipped)} : s;
 }
 
 /* sums[r][c] = keep[c] * sums[r][c] + the sum over k < depth of factors[r][k] * panel[k][c] */
@@ -32,7 +26,7 @@ typedef struct tile {
     size_t stride; /* from one line of the panel or the sums to the next */
     int depth;
     const float *keep; /* NULL if the sums hold nothing yet */
-    stretch later;     /* asked for bit by bit, between tiles */
+    extent later;      /* asked for bit by bit, between tiles */
 } tile;
 
 /* For `rows` rows from `first`, and `vectors` vectors of columns. Both counts are constants. */
