@@ -16,9 +16,10 @@ enum {
     MARGIN_DIVISOR = 32,         /* the sums are good to 3 %, and a container kills at its limit */
     WIDE_BATCH_DIVISOR = 16,     /* for the buffers of wider batches */
 
-    MOST_WIDENING = 4,   /* times the device's best batch */
-    LENT_CACHE_COST = 1, /* a longer context leaves experts this many times its cache, if they can borrow it */
-    KEPT_CACHE_COST = 7, /* and if they cannot */
+    MOST_WIDENING = 4,    /* times the device's best batch */
+    GPU_WIDE_ROWS = 4096, /* or these, on a GPU: with fewer, an H100 waits for its link */
+    LENT_CACHE_COST = 1,  /* a longer context leaves experts this many times its cache, if they can borrow it */
+    KEPT_CACHE_COST = 7,  /* and if they cannot */
 };
 
 static const int64_t MOST_SHORT_HEADROOM_BYTES = (int64_t)8 << 30;
@@ -140,9 +141,11 @@ static bool widen_batch(search *s)
     if (s->wish->batch_rows || !placement_tiered(s->p, false).layers)
         return true;
     placement_choice before = s->p->choice, wider = before;
-    int best_rows = s->p->stages[s->p->stage_count - 1].device->prompt_rows;
+    const backend *device = s->p->stages[s->p->stage_count - 1].device;
+    int best_rows = device->prompt_rows;
+    int most_rows = MAX(MOST_WIDENING * best_rows, device->device.is_gpu ? GPU_WIDE_ROWS : 0);
     uint64_t narrow_bytes = s->p->uses[0].buffer_bytes;
-    for (wider.batch_rows = MOST_WIDENING * best_rows; wider.batch_rows > best_rows; wider.batch_rows /= 2) {
+    for (wider.batch_rows = most_rows; wider.batch_rows > best_rows; wider.batch_rows /= 2) {
         if (!s->wish->context)
             wider.context = MAX(before.context, MIN(wider.batch_rows, s->wish->trained_context));
         if (!try_choice(s, wider)) /* a device may refuse so many rows; any other failure recurs below */

@@ -73,7 +73,7 @@ bool program_upload(program *p, progress report, error *err)
     return true;
 }
 
-command_list *list_open(device *d, int stamps)
+command_list *list_open(device *d, queue_kind queue, int stamps)
 {
     command_list *list = malloc(sizeof *list);
     if (list)

@@ -10,14 +10,14 @@ extern const backend_kind hearth_backend_kind;
 
 enum { PROMPT_ROWS = 512, DEPTH = 4096, PAGES = (DEPTH + PROMPT_ROWS) / PAGE_CELLS };
 
-static bool run_each_width(backend *b, program *p, error *err)
+static bool run_each_width(backend *b, program *p, int depth, error *err)
 {
     static const int widths[] = {1, 2, 4, 8, 16, 64, PROMPT_ROWS};
     static const int32_t pages[PAGES];
     row rows[PROMPT_ROWS];
     int32_t wanted[PROMPT_ROWS];
     for (int i = 0; i < PROMPT_ROWS; i++) {
-        rows[i] = (row){.index = DEPTH + i, .position = DEPTH + i};
+        rows[i] = (row){.index = depth + i, .position = depth + i};
         wanted[i] = i;
     }
     for (size_t i = 0; i < COUNT_OF(widths); i++) {
@@ -50,7 +50,7 @@ static bool make_for(backend *b, const char *path, const char *cache_type, error
     source *file = source_open(path, err);
     model *m = file ? model_open(file, &options, err) : NULL;
     program *p = m ? b->compile(b, m->plan, &limits, (progress){0}, err) : NULL;
-    bool done = p && run_each_width(b, p, err);
+    bool done = p && run_each_width(b, p, 0, err) && run_each_width(b, p, DEPTH, err);
     b->discard(p);
     model_close(m);
     source_close(file);

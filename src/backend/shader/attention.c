@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-extern const shader shader_store, shader_attend, shader_attend_matrix, shader_merge;
+extern const shader shader_store, shader_attend, shader_store_attend, shader_attend_matrix, shader_merge;
 
 enum {
     MOST_SHARED_BYTES = 32 << 10,
@@ -13,9 +13,12 @@ enum {
     MOST_SPLITS = 128,
     PARTS_BYTES = 32 << 20, /* the most that a prompt's splits may take */
     PART_TAIL = 4,
+    MOST_FUSED_SIZE = 1024, /* of a head: four lines fit in the room of shaders/attend.glsl */
+    CONSTANT_EACH = 5,
+    CONSTANT_BY_ROW = 9,
 };
 
-/* How a workgroup of shaders/attend.comp is laid out. */
+/* How a workgroup of shaders/attend.glsl is laid out. */
 typedef struct tiling {
     int threads, crews, each; /* `each` is 0 if nothing fits */
 } tiling;
@@ -82,7 +85,8 @@ static int choose_shader(dispatcher *d, const cache *c, int sharing, bool by_row
         return queries;
     }
     tiling t = by_row ? row_tiling(traits, c, sharing) : prompt_tiling(traits, c);
-    *call = (dispatch_call){&shader_attend, .threads = t.threads, .constants = {CELL_CONSTANTS(c), t.each, t.crews}};
+    *call = (dispatch_call){&shader_attend, .threads = t.threads,
+                            .constants = {CELL_CONSTANTS(c), t.each, t.crews, [CONSTANT_BY_ROW] = by_row}};
     return t.crews * t.each;
 }
 
@@ -94,67 +98,74 @@ bool check_attend(const device_traits *traits, const step *s, error *err)
                 c->value_size);
 }
 
-static pages_args pages_of(const dispatcher *d, const cache *c, const banks *pages)
-{
-    return (pages_args){.table_length = d->limits->table_length,
-                        .pages_per_bank = pages->units_per_bank,
-                        .page_size = (int)(cache_unit_bytes(c) / 16),
-                        .heads = c->heads,
-                        .key_run = (int)cache_cell_bytes(c, false) * PAGE_CELLS / 16,
-                        .value_run = (int)cache_cell_bytes(c, true) * PAGE_CELLS / 16};
-}
-
 static head_args head_of(floats x, norm n, int size)
 {
     return (head_args){x.offset, x.pitch, n.epsilon == 0 ? 0 : n.gain ? n.gain->inputs : size, n.epsilon};
 }
 
-static int query_stride(const attend_step *a)
+static bool goes_by_row(const dispatcher *d)
 {
-    return a->cache->key_size + (a->gated ? a->cache->value_size : 0);
+    return d->rows <= EXACT_ROWS || d->shape.spans == d->rows;
 }
 
-static void store(dispatcher *d, const attend_step *a, const banks *pages, range queries)
-{
-    const cache *c = a->cache;
-    floats q = floats_of(d, a->q), k = floats_of(d, a->k), v = floats_of(d, a->v);
-    struct store_args args = {.pages = pages_of(d, c, pages),
-                              .q = head_of(q, a->q_norm, c->key_size),
-                              .k = head_of(k, a->k_norm, c->key_size),
-                              .v = head_of(v, a->v_norm, c->value_size),
-                              .heads = a->heads,
-                              .query_stride = query_stride(a),
-                              .gains = (a->q_norm.gain ? 1 : 0) | (a->k_norm.gain ? 2 : 0) | (a->v_norm.gain ? 4 : 0),
-                              .rope_pairs = a->rope.frequencies ? a->rope.frequencies->inputs : 0,
-                              .rope_offset = a->rope.offset,
-                              .rope_adjacent = a->rope.adjacent,
-                              .rope_magnitude = a->rope.magnitude};
-    int heads = a->heads + (a->k.id ? c->heads : 0) + (a->v.id ? c->heads : 0);
-    DISPATCH(d, args, &shader_store, .grid = {heads, d->rows}, .threads = c->key_size > 128 ? 128 : 64,
-             .constants = {CELL_CONSTANTS(c)},
-             .reads = {rows_range(d), pages_range(d, c->pool), q.range, k.range, v.range,
-                       weight_range(d, a->q_norm.gain), weight_range(d, a->k_norm.gain),
-                       weight_range(d, a->v_norm.gain), weight_range(d, a->rope.frequencies)},
-             .writes = {[9] = queries}, .banks = pages, .writes_banks = a->k.id != 0);
-}
-
-static struct attend_args attend_args_of(const dispatcher *d, const step *s, const banks *pages)
+static struct attend_args args_of(const dispatcher *d, const step *s, const banks *pages)
 {
     const attend_step *a = &s->attend;
-    floats q = floats_of(d, a->q), out = floats_of(d, s->out);
-    return (struct attend_args){.pages = pages_of(d, a->cache, pages),
+    const cache *c = a->cache;
+    floats out = floats_of(d, s->out);
+    int gains = (a->q_norm.gain ? 1 : 0) | (a->k_norm.gain ? 2 : 0) | (a->v_norm.gain ? 4 : 0);
+    return (struct attend_args){.q = head_of(floats_of(d, a->q), a->q_norm, c->key_size),
+                                .k = head_of(floats_of(d, a->k), a->k_norm, c->key_size),
+                                .v = head_of(floats_of(d, a->v), a->v_norm, c->value_size),
                                 .heads = a->heads,
-                                .window = a->cache->window,
-                                .has_sinks = a->sinks != NULL,
-                                .gated = a->gated,
-                                .gate_offset = q.offset + a->cache->key_size,
-                                .gate_pitch = q.pitch,
-                                .gate_stride = query_stride(a),
+                                .cache_heads = c->heads,
+                                .sharing = a->heads / c->heads,
+                                .window = c->window,
+                                .options = gains * WITH_GAINS | (a->rope.adjacent ? WITH_ADJACENT_PAIRS : 0) |
+                                           (a->sinks ? WITH_SINKS : 0) | (a->gated ? WITH_GATES : 0),
+                                .table_length = d->limits->table_length,
+                                .pages_per_bank = pages->units_per_bank,
+                                .page_size = (int)(cache_unit_bytes(c) / 16),
+                                .key_run = (int)cache_cell_bytes(c, false) * PAGE_CELLS / 16,
+                                .value_run = (int)cache_cell_bytes(c, true) * PAGE_CELLS / 16,
+                                .rope_pairs = a->rope.frequencies ? a->rope.frequencies->inputs : 0,
+                                .rope_offset = a->rope.offset,
+                                .rope_magnitude = a->rope.magnitude,
                                 .out_offset = out.offset,
                                 .out_pitch = out.pitch,
-                                .by_row = d->rows <= EXACT_ROWS || d->shape.spans == d->rows,
                                 .span_count = d->shape.spans,
                                 .scale = a->scale / logf(2)};
+}
+
+static void set_cache(const dispatcher *d, const attend_step *a, const banks *pages, dispatch_call *call)
+{
+    call->reads[SLOT_ROWS] = rows_range(d);
+    call->reads[SLOT_PAGES] = pages_range(d, a->cache->pool);
+    call->reads[SLOT_Q] = floats_of(d, a->q).range;
+    call->banks = pages;
+}
+
+static void set_storing(const dispatcher *d, const attend_step *a, dispatch_call *call)
+{
+    call->reads[SLOT_K] = floats_of(d, a->k).range;
+    call->reads[SLOT_V] = floats_of(d, a->v).range;
+    call->reads[SLOT_Q_GAIN] = weight_range(d, a->q_norm.gain);
+    call->reads[SLOT_K_GAIN] = weight_range(d, a->k_norm.gain);
+    call->reads[SLOT_V_GAIN] = weight_range(d, a->v_norm.gain);
+    call->reads[SLOT_FREQUENCIES] = weight_range(d, a->rope.frequencies);
+    call->writes_banks = a->k.id != 0;
+}
+
+static void store(dispatcher *d, const attend_step *a, const banks *pages, const struct attend_args *args,
+                  range queries)
+{
+    const cache *c = a->cache;
+    int heads = a->heads + (a->k.id ? c->heads : 0) + (a->v.id ? c->heads : 0);
+    dispatch_call call = {&shader_store, .grid = {heads, d->rows}, .threads = LINE_LANES,
+                          .constants = {CELL_CONSTANTS(c)}, .writes[SLOT_RESULT] = queries};
+    set_cache(d, a, pages, &call);
+    set_storing(d, a, &call);
+    dispatch(d, &call, args, sizeof *args);
 }
 
 /* At least as many as any block of up to a page of queries sees. */
@@ -180,13 +191,22 @@ static range split_cells(dispatcher *d, const cache *c, int blocks, struct atten
     return take_scratch(d, few ? split_bytes * (size_t)args->stored_parts : room);
 }
 
-static void merge(dispatcher *d, const dispatch_call *attention, const struct attend_args *args, int size)
+static void merge(dispatcher *d, const dispatch_call *attention, const struct attend_args *args, const cache *c)
 {
-    int lanes = args->by_row ? 16 : 1, threads = args->by_row ? 256 : 64;
-    DISPATCH(d, *args, &shader_merge, .grid = {args->heads, d->rows, DIVIDE_UP(size, 4 * threads / lanes)},
-             .threads = threads, .constants = {size, lanes},
-             .reads = {[3] = attention->reads[3], attention->reads[4], [7] = attention->writes[7]},
-             .writes = {[5] = attention->writes[5]});
+    int lanes = goes_by_row(d) ? 16 : 1, threads = goes_by_row(d) ? 256 : 64;
+    DISPATCH(d, *args, &shader_merge, .grid = {args->heads, d->rows, DIVIDE_UP(c->value_size, 4 * threads / lanes)},
+             .threads = threads, .constants = {c->key_size, c->value_size, lanes},
+             .reads = {[SLOT_Q] = attention->reads[SLOT_Q],
+                       [SLOT_SINKS] = attention->reads[SLOT_SINKS],
+                       [SLOT_PARTS] = attention->writes[SLOT_PARTS]},
+             .writes[SLOT_RESULT] = attention->writes[SLOT_RESULT]);
+}
+
+static bool can_store_and_attend(const dispatcher *d, const attend_step *a)
+{
+    const cache *c = a->cache;
+    return d->shape.spans == d->rows && a->k.id && (a->v.id || c->value_in_key) &&
+           MAX(c->key_size, c->value_size) <= MOST_FUSED_SIZE;
 }
 
 void dispatch_attend(dispatcher *d, const step *s)
@@ -194,35 +214,48 @@ void dispatch_attend(dispatcher *d, const step *s)
     const attend_step *a = &s->attend;
     const cache *c = a->cache;
     banks pages = cache_banks(d, c);
-    range queries =
-        a->heads ? take_scratch(d, (size_t)d->rows * (size_t)a->heads * (size_t)c->key_size * 2) : (range){0};
-    store(d, a, &pages, queries);
-    if (!a->heads)
+    struct attend_args args = args_of(d, s, &pages);
+    if (!a->heads) {
+        store(d, a, &pages, &args, (range){0});
         return;
-
-    struct attend_args args = attend_args_of(d, s, &pages);
-    dispatch_call chosen;
-    int sharing = a->heads / c->heads, capacity = choose_shader(d, c, sharing, args.by_row, &chosen);
+    }
+    range queries = take_scratch(d, (size_t)d->rows * (size_t)a->heads * (size_t)c->key_size * 2);
+    dispatch_call call;
+    bool by_row = goes_by_row(d);
+    int sharing = args.sharing, capacity = choose_shader(d, c, sharing, by_row, &call);
     assert(capacity > 0); /* check_attend has passed */
-    int blocks = args.by_row ? d->rows * DIVIDE_UP(sharing, capacity)
-                             : DIVIDE_UP(d->rows * sharing, capacity) + d->shape.spans - 1;
+    int blocks =
+        by_row ? d->rows * DIVIDE_UP(sharing, capacity) : DIVIDE_UP(d->rows * sharing, capacity) + d->shape.spans - 1;
     double block_work = (double)capacity * c->heads * tiles_seen(d, c) * PAGE_CELLS * (c->key_size + c->value_size);
     int at_once = (int)fmax(1, fmin(MOST_WORK / block_work, MOST_GRID_SIDE));
     at_once = DIVIDE_UP(blocks, DIVIDE_UP(blocks, at_once));
-    range parts = split_cells(d, c, d->rows <= EXACT_ROWS ? blocks : at_once, &args);
-    dispatch_call call = {chosen.shader,
-                          .grid = {0, c->heads, args.stored_parts},
-                          .threads = chosen.threads,
-                          .reads = {rows_range(d), pages_range(d, c->pool), spans_range(d), floats_of(d, a->q).range,
-                                    weight_range(d, a->sinks), [6] = queries},
-                          .writes = {[5] = floats_of(d, s->out).range, [7] = parts},
-                          .banks = &pages};
-    memcpy(call.constants, chosen.constants, sizeof call.constants);
+    call.writes[SLOT_PARTS] = split_cells(d, c, d->rows <= EXACT_ROWS ? blocks : at_once, &args);
+    call.writes[SLOT_RESULT] = floats_of(d, s->out).range;
+    call.reads[SLOT_SINKS] = weight_range(d, a->sinks);
+    set_cache(d, a, &pages, &call);
+
+    /* Reading a few cells once for each query is faster than leaving most of the GPU idle. */
+    bool by_query = by_row && d->rows * a->heads * args.stored_parts <= WANTED_GROUPS;
+    if (by_query) {
+        call.constants[CONSTANT_EACH] = 1;
+        at_once = blocks = d->rows * sharing;
+        block_work /= capacity;
+    }
+    if (by_query && can_store_and_attend(d, a)) {
+        call.shader = &shader_store_attend;
+        set_storing(d, a, &call);
+    } else {
+        store(d, a, &pages, &args, queries);
+        call.reads[SLOT_SPANS] = spans_range(d);
+        call.reads[SLOT_QUERIES] = queries;
+    }
+    call.grid[1] = c->heads;
+    call.grid[2] = args.stored_parts;
     for (args.last_block = blocks - 1; args.last_block >= 0; args.last_block -= at_once) {
         call.grid[0] = MIN(at_once, args.last_block + 1);
         call.work = block_work * call.grid[0];
         dispatch(d, &call, &args, sizeof args);
     }
     if (args.stored_parts > 1)
-        merge(d, &call, &args, c->value_size);
+        merge(d, &call, &args, c);
 }

@@ -42,7 +42,7 @@ static bool measure(backend *b, const plan *steps, const program_limits *limits,
 
 static bool clear(device *d, range what, error *err)
 {
-    command_list *list = list_open(d, 0);
+    command_list *list = list_open(d, QUEUE_MAIN, 0);
     list_clear(list, what);
     list_end(list);
     list_submit(list);
@@ -105,7 +105,7 @@ static bool read_bandwidth(backend *b, double *bytes_per_second, error *err)
     if (!all.buffer)
         return false;
     struct sweep_args args = {GROUP_BYTES / 16};
-    command_list *list = clear(own->device, all, err) ? list_open(own->device, 0) : NULL;
+    command_list *list = clear(own->device, all, err) ? list_open(own->device, QUEUE_MAIN, 0) : NULL;
     for (int i = 0; i < SWEEPS; i++) {
         list_dispatch(list, &(device_dispatch){{&shader_sweep, shader_sweep.builds, THREADS, 1},
                                                {groups, 1, 1},
@@ -136,7 +136,8 @@ static void close_backend(backend *b)
         return;
     tuner_close(&own->tuner);
     transfer_close(&own->transfer);
-    device_close(own->device);
+    if (!own->is_twin)
+        device_close(own->device);
     free(own);
 }
 
@@ -146,18 +147,21 @@ typedef struct variant {
     unsigned needs, without; /* features */
     tuning_mode tuning;
     bool cuts_small;
+    const char *own_cases;
 } variant;
+
+#define BUT_FOR_RARE_TYPES "/F16/,/Q4_K/,/Q8_0/,/norm-glu,route/,attend/,delta/,short_conv/,tiers/,gather/,layer/"
 
 static const variant variants[] = {
     {"best"},
-    {"untuned", .tuning = TUNING_NEVER},
+    {"untuned", .tuning = TUNING_NEVER, .own_cases = "layer/"},
     {"no-matrix", FEATURE_MATRIX, FEATURE_MATRIX},
     {"no-half", FEATURE_HALF, FEATURE_HALF | FEATURE_MATRIX},
     {"no-dot", FEATURE_DOT, FEATURE_DOT},
     {"no-subgroups", FEATURE_SUBGROUPS, FEATURE_SUBGROUPS | FEATURE_MATRIX},
     {"plain", .without = ~0u},
-    {"awkward", .tuning = TUNING_VARIOUS, .cuts_small = true},
-    {"tuned", .tuning = TUNING_ALWAYS},
+    {"awkward", .tuning = TUNING_VARIOUS, .cuts_small = true, .own_cases = BUT_FOR_RARE_TYPES},
+    {"tuned", .tuning = TUNING_ALWAYS, .own_cases = "project/Q4_K/norm-glu,experts/Q8_0/,F16/prompt,size=128/prompt"},
 };
 
 static const char *variant_name(int device_index, int index)
@@ -168,13 +172,16 @@ static const char *variant_name(int device_index, int index)
     return NULL;
 }
 
-static backend *open_backend(const backend_options *options, error *err)
+static backend *open_twin(backend *b, const char *name, error *err);
+
+/* All but the device. */
+static shader_backend *begin_backend(const char *name, error *err)
 {
     const variant *v = variants;
-    while (options->variant && v < variants + COUNT_OF(variants) && strcmp(v->name, options->variant) != 0)
+    while (name && v < variants + COUNT_OF(variants) && strcmp(v->name, name) != 0)
         v++;
     if (v == variants + COUNT_OF(variants)) {
-        error_set(err, HEARTH_INVALID, "the GPU has no kernels named '%s'", options->variant);
+        error_set(err, HEARTH_INVALID, "the GPU has no kernels named '%s'", name);
         return NULL;
     }
     shader_backend *own = malloc(sizeof *own);
@@ -184,6 +191,7 @@ static backend *open_backend(const backend_options *options, error *err)
     }
     *own = (shader_backend){.base = {.exact_rows = EXACT_ROWS,
                                      .prompt_rows = PROMPT_ROWS,
+                                     .own_cases = v->own_cases,
                                      .measure = measure,
                                      .compile = compile,
                                      .run = program_run,
@@ -191,20 +199,53 @@ static backend *open_backend(const backend_options *options, error *err)
                                      .copy_cache = program_copy_cache,
                                      .discard = discard,
                                      .read_bandwidth = read_bandwidth,
+                                     .open_twin = open_twin,
                                      .close = close_backend},
+                            .variant = v,
                             .cuts_small = v->cuts_small,
                             .transfer.always_stages = v->cuts_small};
-    own->device = device_open(options->index, ~v->without, &own->base.device, &own->traits, err);
-    if (!own->device || !transfer_open(&own->transfer, own->device, err)) {
+    return own;
+}
+
+static backend *finish_backend(shader_backend *own, error *err)
+{
+    if (!own->device || !transfer_open(&own->transfer, own->device, QUEUE_MAIN, err)) {
         close_backend(&own->base);
         return NULL;
     }
+    const variant *v = own->variant;
+    own->traits.features &= ~v->without;
+    if (!(own->traits.features & FEATURE_SUBGROUPS))
+        own->traits.subgroup = own->traits.least_subgroup = own->traits.most_subgroup = 1;
     own->base.int8_activations = own->traits.features & FEATURE_DOT;
     own->most_list_work = v->cuts_small ? 1e5 : MOST_WORK * (own->base.device.shares_ram ? 1 : CARD_WORK_FACTOR);
     own->base.most_expert_bytes = tiers_most_bytes(&own->traits);
     bool is_worth_timing = v->tuning != TUNING_LARGE || (own->traits.has_clock && !own->traits.is_software);
     tuner_open(&own->tuner, &own->traits, is_worth_timing ? v->tuning : TUNING_NEVER);
     return &own->base;
+}
+
+static backend *open_twin(backend *b, const char *name, error *err)
+{
+    const shader_backend *first = (shader_backend *)b;
+    shader_backend *own = begin_backend(name ? name : first->variant->name, err);
+    if (!own)
+        return NULL;
+    own->base.device = b->device;
+    own->device = first->device;
+    own->traits = first->traits;
+    own->is_twin = true;
+    device_share(own->device);
+    return finish_backend(own, err);
+}
+
+static backend *open_backend(const backend_options *options, error *err)
+{
+    shader_backend *own = begin_backend(options->variant, err);
+    if (!own)
+        return NULL;
+    own->device = device_open(options->index, ~own->variant->without, &own->base.device, &own->traits, err);
+    return finish_backend(own, err);
 }
 
 __attribute__((visibility("default")))

@@ -1,5 +1,5 @@
 /* The size of each cache's unit, and copies to and from its stored form. shaders/cells.glsl describes a page,
- * shaders/ring.glsl a ring, and shaders/delta.comp a state. */
+ * shaders/ring.glsl a ring, and shaders/delta_state.glsl a state. */
 #include "backend/shader/caches.h"
 
 #include <stdlib.h>

@@ -60,10 +60,13 @@ typedef struct range {
 int device_list(device_info *devices, int capacity, error *why);
 unsigned device_features(int index);
 
-/* Uses only those of `allowed` that the device has. */
+/* `traits` has all the device's features, of which the `allowed` ones are turned on. */
 device *device_open(int index, unsigned allowed, device_info *info, device_traits *traits, error *err);
 void device_close(device *d); /* accepts NULL */
 size_t device_free_bytes(device *d);
+
+/* Says that a thread on each core will make pipelines, and that these are not worth storing. */
+void device_share(device *d);
 
 typedef enum memory_kind {
     MEMORY_DEVICE, /* the host can reach it only where the two share their memory */
@@ -95,8 +98,14 @@ typedef struct device_dispatch {
  * barrier orders them. A list sees all that earlier lists and the host wrote, and the host all that a list wrote. */
 typedef struct command_list command_list;
 
-command_list *list_open(device *d, int stamps); /* NULL if the device has failed; every call accepts that */
-void list_restart(command_list *list);          /* one without dispatches or stamps: waits, and records anew */
+/* The second only copies, beside the work of the first if the device can. To order two lists of different queues, wait
+ * for one before submitting the other. */
+typedef enum queue_kind { QUEUE_MAIN, QUEUE_COPIES, QUEUE_COUNT } queue_kind;
+
+/* NULL if the device has failed; every call accepts that. */
+command_list *list_open(device *d, queue_kind queue, int stamps);
+
+void list_restart(command_list *list); /* one without dispatches or stamps: waits, and records anew */
 void list_dispatch(command_list *list, const device_dispatch *what);
 void list_copy(command_list *list, range to, range from); /* `from.bytes`, at any offsets */
 void list_clear(command_list *list, range what);

@@ -117,7 +117,7 @@ void segment_begin(dispatcher *d, int first_step)
 {
     recording *r = d->recording;
     int stamps = d->shape.profiled ? d->plan->step_count - first_step + 2 : 0;
-    r->current = (segment){r->run ? list_open(d->program->owner->device, stamps) : NULL, first_step};
+    r->current = (segment){r->run ? list_open(d->program->owner->device, QUEUE_MAIN, stamps) : NULL, first_step};
     r->work = 0;
     r->pending_count = 0;
     segment_stamp(d, first_step);

@@ -102,8 +102,9 @@ static bool place_experts(program *p, error *err)
         expert_layer *layer = p->layers + p->layer_count++;
         *layer = (expert_layer){s, set->gate->matrices, expert_slot_at(set, EXPERT_PARTS)};
         bank_request slots = {set->gate->name, (size_t)layer->experts, layer->slot_bytes, .grain = 1};
-        if (!program_place(p, (size_t)layer->experts * sizeof(expert_entry), slots.what, &layer->table, err) ||
-            (!p->limits.expert_tiers && !program_place_banks(p, &slots, &layer->slots, err)))
+        if (!p->limits.expert_tiers &&
+            (!program_place(p, (size_t)layer->experts * sizeof(expert_entry), slots.what, &layer->table, err) ||
+             !program_place_banks(p, &slots, &layer->slots, err)))
             return false;
     }
     return !p->limits.expert_tiers || !p->layer_count || tiers_lay_out(p, err);

@@ -9,6 +9,8 @@ typedef struct shader_backend {
     backend base;
     device *device;
     device_traits traits;
+    const struct variant *variant;
+    bool is_twin;    /* it borrows the device */
     bool cuts_small; /* for tests: banks and lists are cut where nothing demands it */
     double most_list_work;
     transfer transfer;
@@ -62,13 +64,14 @@ typedef struct message_layout {
 } message_layout;
 
 /* What the host does before it submits a segment: see tiers.h. */
-typedef enum segment_start { AT_ONCE, AFTER_ANSWER, AFTER_CPU } segment_start;
+typedef enum segment_start { AT_ONCE, AS_A_GUESS, AFTER_ANSWER, AFTER_EXPERTS } segment_start;
 
 /* A run is cut where it could outlast a driver's time-out, and where the host must act. */
 typedef struct segment {
     command_list *list;
     int first_step, end_step; /* that it has stamps for, if the run is profiled */
     segment_start start;
+    bool is_left_out; /* of the latest run */
 } segment;
 
 typedef struct recorded_run {

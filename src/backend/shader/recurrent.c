@@ -1,9 +1,18 @@
 /* Dispatches the steps that keep a ring. */
 #include "backend/shader/caches.h"
 
-extern const shader shader_short_conv, shader_join, shader_delta, shader_delta_finish;
+extern const shader shader_short_conv, shader_join, shader_delta, shader_delta_prepare, shader_delta_scan,
+    shader_delta_finish;
 
-enum { MOST_DELTA_SIZE = 128, DELTA_SHARED_BYTES = 22 << 10 };
+enum {
+    MOST_DELTA_SIZE = 128,
+    DELTA_SHARED_BYTES = 26 << 10, /* that shaders/delta.comp and delta_scan.comp stay within */
+    SHORT_CHUNK = 8,
+    SCAN_CHUNK = 16,
+    ROW_HEADS = 8, /* of a workgroup, before and after a scan */
+};
+
+enum { SLOT_GATES = 4, CONSTANT_COLUMNS = 3, CONSTANT_CHUNK = 4, CONSTANT_EACH = 3 };
 
 static int unit_floats(const cache *c)
 {
@@ -56,7 +65,7 @@ void dispatch_join(dispatcher *d, const step *s)
 bool check_delta(const device_traits *traits, const step *s, error *err)
 {
     const cache *c = s->delta.state;
-    return (c->key_size % 4 == 0 && MAX(c->key_size, c->value_size) <= MOST_DELTA_SIZE &&
+    return ((c->key_size | c->value_size) % 4 == 0 && MAX(c->key_size, c->value_size) <= MOST_DELTA_SIZE &&
             traits->shared_bytes >= DELTA_SHARED_BYTES) ||
            FAIL(err, HEARTH_UNSUPPORTED, "the GPU has no delta rule for a state of %d by %d", c->key_size,
                 c->value_size);
@@ -81,12 +90,59 @@ static struct delta_args delta_args_of(const dispatcher *d, const step *s, const
                                .beta_pitch = beta.pitch,
                                .heads = rule->state->heads,
                                .key_heads = rule->key_heads,
-                               .span_count = d->shape.spans,
+                               .rows = d->rows,
                                .has_bias = rule->alpha_bias != NULL,
                                .has_gain = rule->norm.gain != NULL,
                                .states_per_bank = states->units_per_bank,
                                .state_size = unit_floats(rule->state),
+                               .prepared_pitch = rule->ring->channels + rule->state->heads * DELTA_FACTORS,
                                .epsilon = rule->norm.epsilon};
+}
+
+/* More threads have less code each, which is what one row costs. With more rows, two values usually share each load
+ * of a key. */
+static void run_short_spans(dispatcher *d, const cache *c, dispatch_call call, const struct delta_args *args)
+{
+    int chunk = d->shape.spans == d->rows ? 1 : SHORT_CHUNK,
+        answer = choose(d, &(choice){"delta-columns", {c->key_size, c->value_size, c->heads, chunk}, 2});
+    int columns = (chunk == 1) == (answer == 0) ? 1 : 2;
+    int lanes = 8 * DELTA_SLICE * delta_slices(c);
+    while (lanes / columns > d->device->most_threads)
+        columns *= 2;
+    call.shader = &shader_delta;
+    call.threads = MAX(lanes / columns, chunk * DELTA_LANES);
+    call.constants[CONSTANT_COLUMNS] = columns;
+    call.constants[CONSTANT_CHUNK] = chunk;
+    dispatch(d, &call, args, sizeof *args);
+}
+
+/* `all` has the ranges of a short span. The prepared rows take the slot of the gates. */
+static void run_long_spans(dispatcher *d, const cache *c, const dispatch_call *all, struct delta_args args,
+                           range prepared)
+{
+    int runs = DIVIDE_UP(c->heads, ROW_HEADS), threads = ROW_HEADS * DELTA_LANES;
+    dispatch_call prepare = *all, scan = *all, finish;
+    prepare.shader = &shader_delta_prepare;
+    prepare.grid[0] = d->rows, prepare.grid[1] = runs;
+    prepare.threads = threads;
+    prepare.banks = NULL;
+    prepare.work = 0;
+    finish = prepare;
+    prepare.reads[SLOT_GATES] = (range){0};
+    prepare.writes[SLOT_GATES] = prepared;
+    dispatch(d, &prepare, &args, sizeof args);
+
+    scan.shader = &shader_delta_scan;
+    scan.grid[2] = delta_slices(c);
+    scan.threads = 8 * DELTA_SLICE;
+    scan.constants[CONSTANT_COLUMNS] = 1;
+    scan.constants[CONSTANT_CHUNK] = SCAN_CHUNK;
+    scan.reads[SLOT_GATES] = prepared;
+    dispatch(d, &scan, &args, sizeof args);
+
+    finish.shader = &shader_delta_finish;
+    finish.constants[CONSTANT_EACH] = DIVIDE_UP(args.channels, runs * threads);
+    dispatch(d, &finish, &args, sizeof args);
 }
 
 void dispatch_delta(dispatcher *d, const step *s)
@@ -95,24 +151,20 @@ void dispatch_delta(dispatcher *d, const step *s)
     const cache *c = rule->state;
     banks states = cache_banks(d, c);
     struct delta_args args = delta_args_of(d, s, &states);
-    bool whole = MIN(d->shape.longest_span, d->rows) <= EXACT_ROWS;
-    dispatch_call call = {
-        &shader_delta,
-        .grid = {c->heads, d->shape.spans, whole ? 1 : delta_slices(c)},
-        .threads = whole ? 256 : 128,
-        .constants = {rule->ring->taps, c->value_size, c->key_size, whole && c->value_size > 64 ? 4 : 2, whole},
-        .reads = {rows_range(d), spans_range(d), [3] = floats_of(d, rule->qkv).range, floats_of(d, rule->gate).range,
-                  weight_range(d, rule->norm.gain), [7] = floats_of(d, rule->alpha).range,
-                  floats_of(d, rule->beta).range, weight_range(d, rule->taps), weight_range(d, rule->decay),
-                  weight_range(d, rule->alpha_bias)},
-        .writes = {[2] = ring_of(d, rule->ring), [6] = floats_of(d, s->out).range},
-        .banks = &states,
-        .writes_banks = true,
-        .work = 4.0 * d->rows * c->heads * c->key_size * c->value_size};
-    dispatch(d, &call, &args, sizeof args);
-    if (!whole)
-        DISPATCH(d, args, &shader_delta_finish, .grid = {d->rows, DIVIDE_UP(c->heads, 8)}, .threads = 8 * 32,
-                 .constants = {rule->ring->taps, c->value_size},
-                 .reads = {call.reads[0], call.reads[1], [3] = call.reads[3], call.reads[4], call.reads[5]},
-                 .writes = {[2] = call.writes[2], [6] = call.writes[6]});
+    dispatch_call call = {.grid = {c->heads, d->shape.spans},
+                          .constants = {rule->ring->taps, c->value_size, c->key_size},
+                          .reads = {rows_range(d), spans_range(d), [3] = floats_of(d, rule->qkv).range,
+                                    floats_of(d, rule->gate).range,
+                                    weight_range(d, rule->norm.gain), [7] = floats_of(d, rule->alpha).range,
+                                    floats_of(d, rule->beta).range, weight_range(d, rule->taps),
+                                    weight_range(d, rule->decay), weight_range(d, rule->alpha_bias)},
+                          .writes = {[2] = ring_of(d, rule->ring), [6] = floats_of(d, s->out).range},
+                          .banks = &states,
+                          .writes_banks = true,
+                          .work = 4.0 * d->rows * c->heads * c->key_size * c->value_size};
+    range prepared = d->rows > EXACT_ROWS ? take_floats(d, d->rows, args.prepared_pitch).range : (range){0};
+    if (MIN(d->shape.longest_span, d->rows) <= EXACT_ROWS)
+        run_short_spans(d, c, call, &args);
+    else
+        run_long_spans(d, c, &call, args, prepared);
 }

@@ -65,10 +65,10 @@ static void write_message(program *p, const batch *work, const run_shape *shape,
     }
 }
 
-static const segment *segments_of(const recorded_run *run, size_t *count)
+static segment *segments_of(const recorded_run *run, size_t *count)
 {
     *count = run->segments.length / sizeof(segment);
-    return (const void *)run->segments.data;
+    return (void *)run->segments.data;
 }
 
 static void forget_run(recorded_run *run)
@@ -111,7 +111,7 @@ static const recorded_run *run_for(program *p, const run_shape *shape, error *er
 
 static bool add_step_times(const segment *s, double *step_us, error *err)
 {
-    for (int i = s->first_step; i < s->end_step; i++) {
+    for (int i = s->first_step; i < s->end_step && !s->is_left_out; i++) {
         double us = 0;
         if (!list_read_stamp(s->list, i - s->first_step, &us))
             return FAIL(err, HEARTH_UNSUPPORTED, "this device cannot time its steps");
@@ -123,7 +123,7 @@ static bool add_step_times(const segment *s, double *step_us, error *err)
 static bool play(program *p, const recorded_run *run, const batch *work, error *err)
 {
     size_t count = 0;
-    const segment *segments = segments_of(run, &count);
+    segment *segments = segments_of(run, &count);
     if (p->tiers && !tiers_play(p, segments, count, &run->shape, err))
         return false;
     for (size_t i = 0; !p->tiers && i < count; i++)

@@ -143,12 +143,10 @@ static void write_reply(dispatcher *d)
 
 static void dispatch_step(dispatcher *d, const step *s)
 {
-    bool has_tiers = s->kind == STEP_EXPERTS && d->program->tiers;
-    if (has_tiers)
-        tiers_record_question(d, s);
-    kinds[s->kind].dispatch(d, s);
-    if (has_tiers)
-        tiers_record_cpu_sum(d, s);
+    if (s->kind == STEP_EXPERTS && d->program->tiers)
+        tiers_record_experts(d, s);
+    else
+        kinds[s->kind].dispatch(d, s);
 }
 
 void steps_record(const program *p, const run_shape *shape, recording *r)
@@ -159,6 +157,8 @@ void steps_record(const program *p, const run_shape *shape, recording *r)
     r->embedded_at = r->message.embedded_at;
     segment_begin(&d, steps.first);
     read_message(&d);
+    if (p->tiers)
+        tiers_record_start(&d);
     for (bool was_joined = false; d.step < steps.end; d.step++) {
         const step *s = p->plan->steps + d.step;
         bool joins = !p->tiers && dispatch_joined && run_route_joins_next(p->plan, d.step);

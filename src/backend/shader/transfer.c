@@ -4,14 +4,14 @@
 
 enum { STAGE_BYTES = 8 << 20 };
 
-bool transfer_open(transfer *t, device *d, error *err)
+bool transfer_open(transfer *t, device *d, queue_kind queue, error *err)
 {
     t->device = d;
     for (int i = 0; i < 2; i++) {
         t->stages[i] = buffer_open(d, MEMORY_HOST, STAGE_BYTES, err);
         if (!t->stages[i])
             return false;
-        t->lists[i] = list_open(d, 0);
+        t->lists[i] = list_open(d, queue, 0);
     }
     return device_is_well(d, err);
 }

@@ -14,7 +14,7 @@ typedef struct transfer {
     size_t used_bytes;
 } transfer;
 
-bool transfer_open(transfer *t, device *d, error *err);
+bool transfer_open(transfer *t, device *d, queue_kind queue, error *err);
 void transfer_close(transfer *t); /* accepts a zeroed one */
 
 /* Takes the bytes at once. They have arrived for all that is submitted after the next flush.

@@ -4,14 +4,11 @@
  * for the whole group. By row, its queries are heads of one row: the splits then follow that row's own position, and
  * its result does not depend on other rows. Otherwise they are a stretch of a span's rows and heads. */
 
-READS(0, row, rows);
-READS(1, int, pages);
-READS(2, span, spans);
-READS(6, uvec4, queries);
-WRITES(7, float, parts);
-READS_BANKS(uint, words);
-READS_BANKS(uvec2, pairs);
-READS_BANKS(uvec4, quads);
+CONSTANT(9, BY_ROW);
+
+READS(SLOT_SPANS, span, spans);
+READS(SLOT_QUERIES, uvec4, queries);
+WRITES(SLOT_PARTS, float, parts);
 
 /* Query n is head (first_query + n) % sharing of row first_row + (first_query + n) / sharing. */
 struct attend_job {
@@ -23,7 +20,7 @@ struct attend_job {
 
 int rows_after_first(int n)
 {
-    return int(uint(job.first_query + n) / uint(job.sharing));
+    return BY_ROW != 0 ? 0 : int(uint(job.first_query + n) / uint(job.sharing));
 }
 
 int row_of_query(int n)
@@ -50,15 +47,15 @@ bool sees(int index, int cell)
 void find_queries(int capacity)
 {
     int block = args.last_block - GROUP.x;
-    job.sharing = args.heads / args.pages.heads;
+    job.sharing = args.sharing;
     job.first_row = job.first_query = job.queries = 0;
-    if (args.by_row != 0) {
+    if (BY_ROW != 0) {
         int blocks = divide_up(job.sharing, capacity);
-        job.first_row = block / blocks;
-        job.first_query = block % blocks * capacity;
+        job.first_row = int(uint(block) / uint(blocks));
+        job.first_query = (block - job.first_row * blocks) * capacity;
         job.queries = min(capacity, job.sharing - job.first_query);
     }
-    for (int s = 0; s < args.span_count && job.queries == 0; s++) {
+    for (int s = 0; BY_ROW == 0 && s < args.span_count && job.queries == 0; s++) {
         int count = spans[s].count * job.sharing;
         if (block * capacity < count) {
             job.first_row = spans[s].first + block * capacity / job.sharing;
@@ -69,18 +66,17 @@ void find_queries(int capacity)
     }
 }
 
-/* False if there is nothing to do, which a total of 0 then tells the merge. A tile is a page. */
-bool begin_job(int capacity)
+/* After find_queries. False if there is nothing to do, which a total of 0 then tells the merge. A tile is a page. */
+bool find_tiles()
 {
-    find_queries(capacity);
-    if (job.queries == 0)
+    if (BY_ROW == 0 && job.queries == 0)
         return false;
-    job.table = rows[job.first_row].sequence * args.pages.table_length;
+    job.table = rows[job.first_row].sequence * args.table_length;
     job.first_index = rows[job.first_row].index;
     job.low = args.window > 0 ? max(0, job.first_index - args.window + 1) : 0;
     job.high = index_of_query(job.queries - 1);
     int first = job.low / PAGE_CELLS, end = job.high / PAGE_CELLS + 1;
-    int each = max(LEAST_TILES, divide_up(end - first, args.splits));
+    int each = max(LEAST_TILES, int(uint(end - first + args.splits - 1) / uint(args.splits)));
     job.first_tile = first + GROUP.z * each;
     job.end_tile = min(end, job.first_tile + each);
     if (job.first_tile < job.end_tile)

@@ -3,16 +3,15 @@
 /* Flash attention for prompts on matrix units, a page at a time. Keys and values of any type pass through shared
  * memory as f16, in stages of 64 cells by 64 numbers, each loaded while the one before it is used. A subgroup takes
  * all queries, and its own cells of a stage of keys or its own numbers of a stage of values.
- * The plain build is empty: attend.comp does this work without matrix units. */
+ * The plain build is empty: attend.glsl does this work without matrix units. */
 #include "common.glsl"
 #ifndef HAS_MATRIX
 void main()
 {
 }
 #else
-#include "attend_args.h"
+#include "heads.glsl"
 
-ARGS(attend_args);
 #include "cells.glsl"
 #include "attend_result.glsl"
 #include "attend_job.glsl"
@@ -221,7 +220,8 @@ void finish()
 
 void main()
 {
-    if (!begin_job(QUERIES))
+    find_queries(QUERIES);
+    if (!find_tiles())
         return;
     int page = page_of_tile(job.first_tile), index = index_of_query(QUERY);
     for (int i = THREAD; i < QUERIES * QUERY_PITCH; i += THREADS)

@@ -1,8 +1,7 @@
 /* How a query's sums become its result: the same arithmetic with a merge and without, so that the bits agree. */
 
-READS(3, float, gates);
-READS(4, float, sinks);
-WRITES(5, float, result);
+READS(SLOT_SINKS, float, sinks);
+WRITES(SLOT_RESULT, float, result);
 
 /* One split's part of a query's result: its weighted sums, its top score, its total weight, and padding. */
 const int PART_SIZE = VALUE_SIZE + 4;
@@ -22,7 +21,7 @@ float share_of(float score, float top)
 float softmax_factor(int head, float top, float total)
 {
     precise float whole = total;
-    if (args.has_sinks != 0)
+    if (WITH(SINKS))
         whole += exp2(min(sinks[head] * 1.4426950409 - top, 120.0));
     precise float factor = 1.0 / whole;
     return factor;
@@ -30,14 +29,11 @@ float softmax_factor(int head, float top, float total)
 
 float gate_of(int row_number, int head, int i)
 {
-    if (args.gated == 0)
-        return 1.0;
-    precise float gate = sigmoid(gates[row_number * args.gate_pitch + args.gate_offset + head * args.gate_stride + i]);
-    return gate;
+    return WITH(GATES) ? q[query_at(row_number, head) + KEY_SIZE + i] : 0.0;
 }
 
 void write_result(int row_number, int head, int i, float sum, float factor, float gate)
 {
-    precise float y = sum * factor * gate;
+    precise float y = sum * factor * (WITH(GATES) ? sigmoid(gate) : 1.0);
     result[row_number * args.out_pitch + args.out_offset + head * VALUE_SIZE + i] = y;
 }

@@ -1,15 +1,23 @@
-/* The layout of a paged cache, which caches.c converts from the stored form. Needs `args.pages`.
+/* The layout of a paged cache, which caches.c converts from the stored form.
  *
  * A page is each head's run of keys and then each head's run of values. A run is made of pieces of 8 numbers. Keys are
  * in the order [piece][cell] and values in the order [cell][piece], so that neighbouring threads read neighbouring
  * pieces in both products and neither needs a sum over threads. In a quantized run the scales follow all the codes,
  * in the same order. Codes have no sign, and a piece of Q4_0 has number i in bits 4i and up. */
 
-CONSTANT(0, KEY_SIZE);
-CONSTANT(1, VALUE_SIZE);
 CONSTANT(2, KEY_TYPE);
 CONSTANT(3, VALUE_TYPE);
 CONSTANT(4, LATENT);
+
+#ifdef STORES_CELLS
+SHARES_BANKS(uint, words);
+SHARES_BANKS(uvec2, pairs);
+SHARES_BANKS(uvec4, quads);
+#else
+READS_BANKS(uint, words);
+READS_BANKS(uvec2, pairs);
+READS_BANKS(uvec4, quads);
+#endif
 
 const int F32 = 0, F16 = 1, Q4_0 = 2, Q8_0 = 8, BF16 = 30;
 const int KEY_PIECES = KEY_SIZE / 8, VALUE_PIECES = VALUE_SIZE / 8;
@@ -22,16 +30,17 @@ struct run {
 
 run key_run(int page, int head)
 {
-    int at = page % args.pages.pages_per_bank * args.pages.page_size + head * args.pages.key_run;
-    return run(page / args.pages.pages_per_bank, at, KEY_TYPE, KEY_PIECES, true);
+    int bank = int(uint(page) / uint(args.pages_per_bank));
+    int at = (page - bank * args.pages_per_bank) * args.page_size + head * args.key_run;
+    return run(bank, at, KEY_TYPE, KEY_PIECES, true);
 }
 
 run value_run(int page, int head)
 {
     if (LATENT != 0)
         return key_run(page, head);
-    run after_keys = key_run(page, args.pages.heads);
-    return run(after_keys.bank, after_keys.at + head * args.pages.value_run, VALUE_TYPE, VALUE_PIECES, false);
+    run after_keys = key_run(page, args.cache_heads);
+    return run(after_keys.bank, after_keys.at + head * args.value_run, VALUE_TYPE, VALUE_PIECES, false);
 }
 
 int piece_number(run r, int cell, int piece)

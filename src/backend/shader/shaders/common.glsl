@@ -8,7 +8,10 @@
  *   HAS_MATRIX     cooperative matrices of f16 into f32, of the shape in device_traits
  *
  * A plain build must translate to HLSL: it has 32-bit types only, and no pointers or atomics on floats.
- * Everything else that varies is a specialization constant. */
+ * Everything else that varies is a specialization constant.
+ *
+ * In decoding, an instruction's first run in a dispatch is what costs: 6.6 ns on an H100, so that 50 of them take as
+ * long as a load. There a loop beats unrolled code, and subgroups that run different code side by side beat both. */
 #extension GL_EXT_control_flow_attributes : require
 #ifdef HAS_SUBGROUPS
 #extension GL_KHR_shader_subgroup_arithmetic : require
@@ -49,6 +52,9 @@ layout(constant_id = 102) const int SUBGROUP = 1; /* 1 without HAS_SUBGROUPS */
 /* name[bank].at[i], where `bank` is the same in all threads of the workgroup. */
 #define READS_BANKS(type, name) layout(std430, binding = 12) readonly buffer name##_block { type at[]; } name[16]
 #define WRITES_BANKS(type, name) layout(std430, binding = 12) buffer name##_block { type at[]; } name[16]
+
+/* Threads of the workgroup see what others wrote before memoryBarrierBuffer() and barrier(). */
+#define SHARES_BANKS(type, name) layout(std430, binding = 12) coherent buffer name##_block { type at[]; } name[16]
 
 /* ---- As in plan/ ---- */
 
@@ -147,11 +153,14 @@ int dot4(uint a, uint b, int sum)
 /* Validation layers count these as shared memory even where they are not used. */
 #ifndef WITHOUT_TEAMS
 shared float team_floats[THREADS];
-shared vec4 team_fours[THREADS];
-shared uint team_words[THREADS];
 
 TEAM_REDUCTION(float, team_floats, team_sum, TEAM_ADD, subgroupAdd)
 TEAM_REDUCTION(float, team_floats, team_max, max, subgroupMax)
+#endif
+#if !defined(WITHOUT_TEAMS) && !defined(ONLY_FLOAT_TEAMS)
+shared vec4 team_fours[THREADS];
+shared uint team_words[THREADS];
+
 TEAM_REDUCTION(vec4, team_fours, team_sum, TEAM_ADD, subgroupAdd)
 TEAM_REDUCTION(vec4, team_fours, team_max, max, subgroupMax)
 TEAM_REDUCTION(uint, team_words, team_max, max, subgroupMax)

@@ -1,27 +1,34 @@
 #version 450
 // builds: plain subgroups
-/* After a scan: norms and gates its results in place, and fills the ring, which the scan's workgroups were all still
- * reading. Grid: (row, run of heads). */
-#include "common.glsl"
-#include "recurrent_args.h"
+/* After a scan: norms and gates its results in place, and fills the ring, which delta_prepare was still reading.
+ * Grid: (row, run of heads). */
+#include "delta.glsl"
 
-ARGS(delta_args);
-#include "delta_result.glsl"
+CONSTANT(3, EACH); /* channels of a thread */
+
+const int LANE_VALUES = (VALUE_SIZE + DELTA_LANES - 1) / DELTA_LANES;
 
 void main()
 {
-    int row_number = GROUP.x, head = (GROUP.y * THREADS + THREAD) / 32, runs = divide_up(args.heads * 32, THREADS);
-    bool wanted = head < args.heads;
+    int row_number = GROUP.x, head = (GROUP.y * THREADS + THREAD) / DELTA_LANES;
+    row own = rows[row_number];
     int at = result_at(row_number, head);
-    vec4 raw;
-    [[unroll]] for (int i = 0; i < 4; i++)
-        raw[i] = wanted ? result[at + finished_value(i)] : 0.0;
-    finish_head(wanted, at, raw, load_gains(), load_gates(row_number, min(head, args.heads - 1)));
+    float raw[LANE_VALUES], gate[LANE_VALUES], squares = 0.0;
+    [[unroll]] for (int n = 0; n < LANE_VALUES; n++) {
+        int i = n * DELTA_LANES + LANE;
+        raw[n] = head < args.heads && i < VALUE_SIZE ? result[at + i] : 0.0;
+        gate[n] = gate_of(row_number, min(head, args.heads - 1), min(i, VALUE_SIZE - 1));
+        squares += raw[n] * raw[n];
+    }
+    float factor = norm_factor(squares);
+    [[unroll]] for (int n = 0; n < LANE_VALUES; n++)
+        if (head < args.heads && n * DELTA_LANES + LANE < VALUE_SIZE)
+            result[at + n * DELTA_LANES + LANE] = raw[n] * factor * gate[n];
 
-    span whole = span_of_row(row_number, args.span_count);
-    if (row_number + RING_LINES < whole.first + whole.count)
+    if (row_number + RING_LINES < args.rows && rows[row_number + RING_LINES].sequence == own.sequence)
         return;
-    int line = ring_line(rows[row_number].sequence, rows[row_number].index, args.channels);
-    for (int channel = GROUP.y * THREADS + THREAD; channel < args.channels; channel += runs * THREADS)
-        ring[line + channel] = source[row_number * args.in_pitch + args.in_offset + channel];
+    int first = GROUP.y * THREADS * EACH + THREAD, line = ring_line(own.sequence, own.index, args.channels);
+    [[unroll]] for (int n = 0; n < EACH; n++)
+        if (first + n * THREADS < args.channels)
+            ring[line + first + n * THREADS] = input_of(row_number, first + n * THREADS);
 }

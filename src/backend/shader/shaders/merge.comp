@@ -3,14 +3,13 @@
 /* Joins the parts of a query's result. LANES threads share four values and take the splits by turns.
  * Grid: (head, row, run of values). */
 #include "common.glsl"
-#include "attend_args.h"
 
-ARGS(attend_args);
-CONSTANT(0, VALUE_SIZE);
-CONSTANT(1, LANES);
+#include "heads.glsl"
+
+CONSTANT(2, LANES);
 #include "attend_result.glsl"
 
-READS(7, vec4, parts);
+READS(SLOT_PARTS, vec4, parts);
 
 const int QUADS = THREADS / LANES;
 

@@ -1,7 +1,9 @@
 /* The arguments of the shaders that recurrent.c dispatches. C and GLSL. */
 
-#define CONV_ROWS 8    /* that a workgroup of short_conv takes */
-#define DELTA_SLICE 32 /* values of a head that share a record of the log */
+#define CONV_ROWS 8     /* that a workgroup of short_conv takes */
+#define DELTA_SLICE 32  /* values of a head that share a record of the log */
+#define DELTA_LANES 32  /* threads that share a row of a head, outside the recurrence */
+#define DELTA_FACTORS 8 /* floats for each row of a head */
 
 struct conv_args {
     int in_offset, in_pitch, out_offset, out_pitch;
@@ -19,7 +21,8 @@ struct delta_args {
     int in_offset, in_pitch, out_offset, out_pitch;
     int channels, ring_size;
     int gate_offset, gate_pitch, alpha_offset, alpha_pitch, beta_offset, beta_pitch;
-    int heads, key_heads, span_count, has_bias, has_gain;
+    int heads, key_heads, rows, has_bias, has_gain;
     int states_per_bank, state_size; /* of sequences; the second in floats, with the log */
+    int prepared_pitch;
     float epsilon;
 };

@@ -8,7 +8,7 @@ const int RING_LINES = TAPS + MAX_TENTATIVE;
 
 int ring_line(int sequence, int index, int channels)
 {
-    return sequence * args.ring_size + index % RING_LINES * channels;
+    return sequence * args.ring_size + int(uint(index) % uint(RING_LINES)) * channels;
 }
 
 span span_of_row(int row_number, int span_count)

@@ -9,7 +9,7 @@
 
 #define DEFINE_CALL(name) PFN_##name name;
 VULKAN_CALLS(DEFINE_CALL)
-PFN_vkGetMemoryHostPointerPropertiesEXT vkGetMemoryHostPointerPropertiesEXT;
+DEFINE_CALL(vkGetMemoryHostPointerPropertiesEXT)
 
 /* VK_KHR_cooperative_matrix, which is newer than the headers of some distributions. */
 #define MATRIX_EXTENSION "VK_KHR_cooperative_matrix"
@@ -129,6 +129,9 @@ static void find_subgroups(adapter *a, const VkPhysicalDeviceVulkan11Properties 
     a->traits.subgroup = MAX(least, MIN(usual, most));
     a->traits.least_subgroup = least;
     a->traits.most_subgroup = most;
+    if (a->sizes_subgroups)
+        a->traits.most_threads = (int)MIN((uint64_t)a->traits.most_threads,
+                                          (uint64_t)a->traits.subgroup * sizes.maxComputeWorkgroupSubgroups);
 }
 
 /* Drivers emulate the instruction where the chip lacks it, and floats are then faster. */
@@ -169,8 +172,9 @@ static void find_matrices(adapter *a)
     }
 }
 
-/* One without graphics if there is one, so that the desktop does not wait behind a prompt. */
-static bool find_queue(adapter *a)
+/* The main one has no graphics if there is such, so that the desktop does not wait behind a prompt. A family that
+ * can do nothing but copy has an engine of its own. */
+static bool find_queues(adapter *a)
 {
     VkQueueFamilyProperties families[16];
     uint32_t count = COUNT_OF(families);
@@ -181,9 +185,12 @@ static bool find_queue(adapter *a)
         if (!(flags & VK_QUEUE_COMPUTE_BIT) || (has_one && flags & VK_QUEUE_GRAPHICS_BIT))
             continue;
         has_one = true;
-        a->queue_family = i;
+        a->families[QUEUE_MAIN] = a->families[QUEUE_COPIES] = i;
         a->stamp_bits = families[i].timestampValidBits;
     }
+    for (uint32_t i = 0; i < count; i++)
+        if ((families[i].queueFlags & ~(VkFlags)VK_QUEUE_SPARSE_BINDING_BIT) == VK_QUEUE_TRANSFER_BIT)
+            a->families[QUEUE_COPIES] = i;
     return has_one;
 }
 
@@ -197,7 +204,7 @@ static bool examine(adapter *a, error *why)
     VkPhysicalDeviceVulkan11Features first = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES};
     VkPhysicalDeviceVulkan12Features second = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES, &first};
     ask_properties(a, &basic);
-    if (!ask_features(a, &second).shaderStorageBufferArrayDynamicIndexing || !find_queue(a) ||
+    if (!ask_features(a, &second).shaderStorageBufferArrayDynamicIndexing || !find_queues(a) ||
         limits->maxPerStageDescriptorStorageBuffers < SLOTS + MOST_BANKS ||
         MIN(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]) < 256)
         return FAIL(why, HEARTH_DEVICE, "%.100s cannot index %d buffers in workgroups of 256", a->properties.deviceName,
@@ -343,13 +350,16 @@ VkResult adapter_start(const adapter *a, unsigned features, VkDevice *handle)
             chain(&second, extensions[i].features);
     }
     float priority = 1;
-    VkDeviceQueueCreateInfo queue = {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO, .queueFamilyIndex = a->queue_family,
-                                     .queueCount = 1, .pQueuePriorities = &priority};
+    VkDeviceQueueCreateInfo queues[QUEUE_COUNT];
+    for (int i = 0; i < QUEUE_COUNT; i++)
+        queues[i] =
+            (VkDeviceQueueCreateInfo){VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO, .queueFamilyIndex = a->families[i],
+                                      .queueCount = 1, .pQueuePriorities = &priority};
     VkPhysicalDeviceFeatures core = {.shaderStorageBufferArrayDynamicIndexing = VK_TRUE};
     VkDeviceCreateInfo info = {VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
                                &second,
-                               .queueCreateInfoCount = 1,
-                               .pQueueCreateInfos = &queue,
+                               .queueCreateInfoCount = adapter_family_count(a),
+                               .pQueueCreateInfos = queues,
                                .enabledExtensionCount = count,
                                .ppEnabledExtensionNames = names,
                                .pEnabledFeatures = &core};

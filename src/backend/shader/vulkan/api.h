@@ -29,16 +29,21 @@
 
 #define DECLARE_CALL(name) extern PFN_##name name;
 VULKAN_CALLS(DECLARE_CALL)
-extern PFN_vkGetMemoryHostPointerPropertiesEXT vkGetMemoryHostPointerPropertiesEXT;
+DECLARE_CALL(vkGetMemoryHostPointerPropertiesEXT)
 
 /* A physical device that can run the shaders. */
 typedef struct adapter {
     VkPhysicalDevice handle;
     VkPhysicalDeviceProperties properties;
-    device_traits traits; /* with every feature that it has */
-    uint32_t queue_family, stamp_bits;
+    device_traits traits;                       /* with every feature that it has */
+    uint32_t families[QUEUE_COUNT], stamp_bits; /* the families may be the same */
     bool has_budget, sizes_subgroups;
 } adapter;
+
+static inline uint32_t adapter_family_count(const adapter *a)
+{
+    return a->families[QUEUE_COPIES] == a->families[QUEUE_MAIN] ? 1 : QUEUE_COUNT;
+}
 
 /* adapters.c. Any thread may call. */
 const adapter *adapter_at(int index);
@@ -47,7 +52,7 @@ VkResult adapter_start(const adapter *a, unsigned features, VkDevice *handle);
 
 typedef struct made_pipeline {
     pipeline_key key;
-    VkPipeline handle;
+    VkPipeline handle; /* null until it is made */
 } made_pipeline;
 
 /* Ranges of a buffer that stand in for those that a dispatch leaves out. Each is written once between two barriers at
@@ -57,18 +62,20 @@ enum { SPARE_RANGES = 4096 };
 struct device {
     const adapter *adapter;
     VkDevice handle;
-    VkQueue queue;
+    VkQueue queues[QUEUE_COUNT];
     VkPhysicalDeviceMemoryProperties memory;
     VkDescriptorSetLayout set_layout;
     VkPipelineLayout layout;
     buffer *spare;
 
     VkPipelineCache cache;
+    atomic_bool is_shared;
+    monitor *compiling;                /* the lock of the pipelines */
     bytes pipelines;                   /* of made_pipeline */
-    size_t made_count;                 /* the rest are expected */
+    size_t begun_count;                /* the rest are expected */
     size_t stored_count, stored_bytes; /* when the cache was last written */
 
-    monitor *lock; /* of the queue and the failure */
+    monitor *lock; /* of the queues and the failure */
     atomic_bool failed;
     error failure;
 };

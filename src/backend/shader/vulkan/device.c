@@ -41,9 +41,11 @@ bool device_is_well(device *d, error *err)
 static bool start(device *d, unsigned features, error *err)
 {
     d->lock = monitor_open(err);
-    if (!d->lock || !vulkan_check(adapter_start(d->adapter, features, &d->handle), "opening the device", err))
+    d->compiling = d->lock ? monitor_open(err) : NULL;
+    if (!d->compiling || !vulkan_check(adapter_start(d->adapter, features, &d->handle), "opening the device", err))
         return false;
-    vkGetDeviceQueue(d->handle, d->adapter->queue_family, 0, &d->queue);
+    for (int i = 0; i < QUEUE_COUNT; i++)
+        vkGetDeviceQueue(d->handle, d->adapter->families[i], 0, d->queues + i);
     VkPhysicalDeviceMemoryProperties2 memory = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2};
     vkGetPhysicalDeviceMemoryProperties2(d->adapter->handle, &memory);
     d->memory = memory.memoryProperties;
@@ -60,10 +62,7 @@ device *device_open(int index, unsigned allowed, device_info *info, device_trait
     }
     d->adapter = adapter_at(index);
     *traits = d->adapter->traits;
-    traits->features &= allowed;
-    if (!(traits->features & FEATURE_SUBGROUPS))
-        traits->subgroup = traits->least_subgroup = traits->most_subgroup = 1;
-    if (!start(d, traits->features, err)) {
+    if (!start(d, traits->features & allowed, err)) {
         device_close(d);
         return NULL;
     }
@@ -81,8 +80,14 @@ void device_close(device *d)
         buffer_close(d->spare);
         vkDestroyDevice(d->handle, NULL);
     }
+    monitor_close(d->compiling);
     monitor_close(d->lock);
     free(d);
+}
+
+void device_share(device *d)
+{
+    d->is_shared = true;
 }
 
 size_t device_free_bytes(device *d)
@@ -141,6 +146,9 @@ static VkResult create(buffer *b, memory_kind kind, size_t byte_count, void *hos
     VkBufferCreateInfo info = {VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, host ? &external : NULL, .size = byte_count,
                                .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
                                         VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+    info.queueFamilyIndexCount = adapter_family_count(d->adapter);
+    info.pQueueFamilyIndices = d->adapter->families;
+    info.sharingMode = info.queueFamilyIndexCount > 1 ? VK_SHARING_MODE_CONCURRENT : VK_SHARING_MODE_EXCLUSIVE;
     VkResult result = vkCreateBuffer(d->handle, &info, NULL, &b->handle);
     if (result < 0)
         return result;

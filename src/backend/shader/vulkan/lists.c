@@ -14,6 +14,7 @@ enum {
 
 struct command_list {
     device *owner;
+    queue_kind queue;
     VkCommandPool pool;
     VkCommandBuffer commands;
     VkFence fence;
@@ -36,8 +37,11 @@ static bool check(const command_list *list, VkResult result)
 
 static void barrier(command_list *list, VkFlags from, VkFlags written, VkFlags to, VkFlags accesses)
 {
-    VkMemoryBarrier memory = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, written, accesses};
-    vkCmdPipelineBarrier(list->commands, from, to, 0, 1, &memory, 0, NULL, 0, NULL);
+    bool only_copies = list->queue == QUEUE_COPIES;
+    VkFlags stages = only_copies ? ~(VkFlags)VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT : ~0u;
+    VkFlags kinds = only_copies ? ~(VkFlags)(VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT) : ~0u;
+    VkMemoryBarrier memory = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, written & kinds, accesses & kinds};
+    vkCmdPipelineBarrier(list->commands, from & stages, to & stages, 0, 1, &memory, 0, NULL, 0, NULL);
     list->spares_used = 0;
 }
 
@@ -54,7 +58,7 @@ static bool create(command_list *list, uint32_t stamps)
 {
     const device *d = list->owner;
     VkCommandPoolCreateInfo pool = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
-                                    .queueFamilyIndex = d->adapter->queue_family};
+                                    .queueFamilyIndex = d->adapter->families[list->queue]};
     VkFenceCreateInfo fence = {VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};
     if (!check(list, vkCreateCommandPool(d->handle, &pool, NULL, &list->pool)) ||
         !check(list, vkCreateFence(d->handle, &fence, NULL, &list->fence)))
@@ -73,7 +77,7 @@ static bool create(command_list *list, uint32_t stamps)
     return true;
 }
 
-command_list *list_open(device *d, int stamps)
+command_list *list_open(device *d, queue_kind queue, int stamps)
 {
     command_list *list = d->failed ? NULL : calloc(1, sizeof *list);
     if (!list) {
@@ -81,6 +85,7 @@ command_list *list_open(device *d, int stamps)
         return NULL;
     }
     list->owner = d;
+    list->queue = queue;
     if (create(list, (uint32_t)stamps))
         return list;
     list_close(list);
@@ -213,7 +218,7 @@ void list_submit(command_list *list)
     device *d = list->owner;
     VkSubmitInfo info = {VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &list->commands};
     monitor_lock(d->lock);
-    VkResult result = vkQueueSubmit(d->queue, 1, &info, list->fence);
+    VkResult result = vkQueueSubmit(d->queues[list->queue], 1, &info, list->fence);
     monitor_unlock(d->lock);
     list->is_running = device_check(d, result, "submitting work");
 }
