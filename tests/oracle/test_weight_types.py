@@ -4,6 +4,7 @@ import gguf
 import numpy as np
 import pytest
 from oracle.gguf_files import read_keys, run, thin_llama, write
+from support.weight_types import known_to_package
 
 Type = gguf.GGMLQuantizationType
 
@@ -15,15 +16,6 @@ NOT_WRITTEN = ["NVFP4", "Q2_0", "F8_E4M3"]  # by the llama-quantize that CI inst
 def hearth_values(hearth, path) -> dict[str, np.ndarray]:
     hearth("convert", path, path.with_suffix(".f32"), "F32", "-t", 1)
     return {tensor.name: tensor.data for tensor in gguf.GGUFReader(path.with_suffix(".f32")).tensors}
-
-
-def known_to_package(name: str):
-    try:
-        kind = Type[name]
-        gguf.dequantize(np.zeros(gguf.GGML_QUANT_SIZES[kind][1], np.uint8), kind)
-    except (KeyError, NotImplementedError):
-        pytest.skip(f"this gguf package cannot decode {name}: set LLAMA_CPP_SOURCE to a newer llama.cpp")
-    return kind
 
 
 @pytest.mark.parametrize("name", PLAIN + WITH_CODEBOOK + NOT_WRITTEN)

@@ -11,6 +11,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
+from support.weight_types import known_to_package
 
 from tools.synth import PRESETS, TYPES, build, reroute, wandering_tokens, write
 from tools.synth.blocks import block_pool
@@ -21,7 +22,7 @@ TINY = [name for name in PRESETS if name.startswith("tiny")]
 
 @pytest.mark.parametrize("kind", TYPES)
 def test_blocks_decode_to_the_deviation_asked_for(kind):
-    known = gguf.GGMLQuantizationType[kind]
+    known = known_to_package(kind)
     row = TYPES[kind]
     assert (row.number, row.block_weights, row.block_bytes) == (known.value, *gguf.GGML_QUANT_SIZES[known])
     blocks = block_pool.__wrapped__(kind, 0.02)[: 200_000 // row.block_weights]

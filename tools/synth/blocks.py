@@ -66,6 +66,33 @@ def shape_mxfp4(blocks: Blocks, rng: np.random.Generator, std: float) -> None:
     blocks[:, 0] = 127 + int(exponent) + (rng.random(len(blocks)) < (4**fraction - 1) / 3)
 
 
+def shape_iq1_m(blocks: Blocks, _: np.random.Generator, std: float) -> None:
+    """The scale is spread over the top nibbles of the last four words."""
+    low, high = f16_bytes(std / 7.21)
+    blocks[:, 49::2] &= 15
+    blocks[:, 49::2] |= np.array([low & 15, low >> 4, high & 15, high >> 4], np.uint8) << 4
+
+
+def e4m3_codes(sizes: NDArray[np.float64], rng: np.random.Generator) -> Blocks:
+    """One of the two E4M3 numbers beside each size, so chosen that on average the square is right."""
+    codes = np.arange(127)
+    values = np.where(codes < 8, codes / 512, (8 + codes % 8) * 2.0 ** (codes // 8 - 10))
+    return (np.interp(sizes**2, values**2, codes) + rng.random(sizes.shape)).astype(np.uint8)
+
+
+def shape_f8(blocks: Blocks, rng: np.random.Generator, std: float) -> None:
+    blocks[:] = blocks & 128 | e4m3_codes(rng.normal(0, std, blocks.shape), rng)
+
+
+def shape_nvfp4(blocks: Blocks, rng: np.random.Generator, std: float) -> None:
+    blocks[:, :4] = e4m3_codes(np.full((len(blocks), 4), std / 2.926), rng)
+
+
+def shape_tq2_0(blocks: Blocks, rng: np.random.Generator, std: float) -> None:
+    shape_scaled(blocks, rng, std, 0.8165, at=64)
+    blocks[:, :64] = sum(rng.integers(0, 3, (len(blocks), 64), np.uint8) << shift for shift in (0, 2, 4, 6))
+
+
 @dataclass(frozen=True)
 class WeightType:
     number: int  # GGUF's
@@ -80,6 +107,7 @@ TYPES = {
     "F32": WeightType(0, 0, 1, 4, partial(shape_floats, form="<f4")),
     "F16": WeightType(1, 1, 1, 2, partial(shape_floats, form="<f2")),
     "BF16": WeightType(30, 32, 1, 2, partial(shape_floats, form="<f4")),
+    "F8_E4M3": WeightType(43, 42, 1, 1, shape_f8),
     "Q4_0": WeightType(2, 2, 32, 18, partial(shape_signed, rms=4.64)),
     "Q4_1": WeightType(3, 3, 32, 20, partial(shape_offset, middle=7.5, spread=4.61)),
     "Q5_0": WeightType(6, 8, 32, 22, partial(shape_signed, rms=9.23)),
@@ -91,6 +119,7 @@ TYPES = {
     "Q5_K": WeightType(13, 16, 256, 176, partial(shape_q45_k, middle=15.5, spread=9.23), "Q8_0"),
     "Q6_K": WeightType(14, 18, 256, 210, partial(shape_scaled, rms=73.9 * 18.5, at=208), "Q8_0"),
     "IQ1_S": WeightType(19, 24, 256, 50, partial(shape_scaled, rms=7.21)),
+    "IQ1_M": WeightType(29, 31, 256, 56, shape_iq1_m),
     "IQ2_XXS": WeightType(16, 19, 256, 66, partial(shape_scaled, rms=53.4)),
     "IQ2_XS": WeightType(17, 20, 256, 74, partial(shape_scaled, rms=56.0)),
     "IQ2_S": WeightType(22, 28, 256, 82, partial(shape_scaled, rms=56.1)),
@@ -99,6 +128,11 @@ TYPES = {
     "IQ4_NL": WeightType(20, 25, 32, 18, partial(shape_signed, rms=67.5)),
     "IQ4_XS": WeightType(23, 30, 256, 136, partial(shape_scaled, rms=1247)),
     "MXFP4": WeightType(39, 38, 32, 17, shape_mxfp4),
+    "NVFP4": WeightType(40, 39, 64, 36, shape_nvfp4),
+    "Q1_0": WeightType(41, 40, 128, 18, partial(shape_scaled, rms=1)),
+    "Q2_0": WeightType(42, 41, 64, 18, partial(shape_signed, rms=1.225)),
+    "TQ1_0": WeightType(34, 36, 256, 54, partial(shape_scaled, rms=0.8165, at=52)),
+    "TQ2_0": WeightType(35, 37, 256, 66, shape_tq2_0),
 }
 
 
