@@ -10,24 +10,33 @@
 #if defined(__x86_64__)
 #include <cpuid.h>
 #include <xmmintrin.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 enum { PATH_BYTES = 1024, HUGE_PAGE_BYTES = 2 << 20 };
 
-machine_level machine_instructions(void)
+bool machine_runs(machine_instructions set)
 {
 #if defined(__x86_64__)
     unsigned a, b, c, d;
     bool f16c = __get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C);
-    if (!f16c || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
-        return MACHINE_PLAIN;
-    if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
-        !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl"))
-        return MACHINE_AVX2;
-    return __builtin_cpu_supports("avx512vnni") ? MACHINE_AVX512_VNNI : MACHINE_AVX512;
-#else
-    return MACHINE_PLAIN;
+    bool avx2 = f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                  __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    if (set == MACHINE_AVX2)
+        return avx2;
+    if (set == MACHINE_AVX_VNNI) /* Clang 14 has no name for it */
+        return avx2 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & 1u << 4);
+    if (set == MACHINE_AVX512)
+        return avx512;
+    if (set == MACHINE_AVX512_VNNI)
+        return avx512 && __builtin_cpu_supports("avx512vnni");
+#elif defined(__aarch64__)
+    if (set == MACHINE_NEON_DOT)
+        return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
 #endif
+    return set == MACHINE_PLAIN;
 }
 
 bool machine_flush_subnormals(bool flush)

@@ -3,16 +3,17 @@
 
 #include "base/common.h"
 
-/* Each includes the ones before it. */
-typedef enum machine_level {
+typedef enum machine_instructions {
     MACHINE_PLAIN,
-    MACHINE_AVX2,   /* with FMA and F16C */
-    MACHINE_AVX512, /* F, BW, DQ and VL */
-    MACHINE_AVX512_VNNI,
-} machine_level;
+    MACHINE_AVX2,        /* with FMA and F16C */
+    MACHINE_AVX_VNNI,    /* with AVX2 */
+    MACHINE_AVX512,      /* F, BW, DQ and VL, with AVX2 */
+    MACHINE_AVX512_VNNI, /* with AVX512 */
+    MACHINE_NEON_DOT,    /* Armv8.2 with dot products */
+} machine_instructions;
 
-/* The highest that both the processor and the operating system support. */
-machine_level machine_instructions(void);
+/* Whether both the processor and the operating system support them. */
+bool machine_runs(machine_instructions set);
 
 void machine_cpu_name(char *name, size_t capacity);
 

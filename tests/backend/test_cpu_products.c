@@ -1,5 +1,5 @@
 /* Every path of the CPU's products, with activations that 8 bits hold exactly. So the bound is that of float
- * rounding, and a single wrong code shows. */
+ * rounding, and a single wrong code shows. For quantized weights all paths give the same bits. */
 #include "backend/cpu/cpu.h"
 
 #include "backend/cpu/program.h"
@@ -18,6 +18,8 @@ typedef struct trial {
     float weights[OUTPUTS][MOST_INPUTS], in[ROWS][MOST_INPUTS];
     packet packets[ROWS][MOST_INPUTS / PACKET_VALUES];
     float sums[ROUND_UP(ROWS, TILE_ROWS)][PANEL];
+    double exact[ROWS * OUTPUTS], sizes[ROWS * OUTPUTS]; /* the sums, and those of their terms' sizes */
+    float first[ROWS * OUTPUTS];                         /* what the first path gave */
 } trial;
 
 /* The first two rows are as large as can be throughout, which is what overflows a sum of 16 bits. */
@@ -37,23 +39,35 @@ static void make_rows(trial *t, const void **rows, uint64_t *seed)
     }
 }
 
+static void sum_exactly(trial *t)
+{
+    for (int i = 0; i < ROWS * OUTPUTS; i++) {
+        t->exact[i] = t->sizes[i] = 0;
+        for (int n = 0; n < t->p.inputs; n++) {
+            double term = (double)t->weights[i % OUTPUTS][n] * t->in[i / OUTPUTS][n];
+            t->exact[i] += term;
+            t->sizes[i] += fabs(term);
+        }
+    }
+}
+
 static void check_sums(trial *t, void (*multiply)(const product *))
 {
-    for (int tiled = 0; tiled < 2; tiled++) {
-        t->p.tiled = tiled;
+    static const int row_counts[] = {ROWS, TILE_ROWS, 1}; /* between them they take tiles of every height */
+    for (size_t way = 0; way < 2 * COUNT_OF(row_counts); way++) {
+        t->p.tiled = way % 2;
+        t->p.rows = row_counts[way / 2];
         memset(t->sums, 0xff, sizeof t->sums);
         multiply(&t->p);
-        for (int i = 0; i < ROWS * OUTPUTS; i++) {
-            double sum = 0, size = 0, got = t->sums[i / OUTPUTS][i % OUTPUTS];
-            for (int n = 0; n < t->p.inputs; n++) {
-                double term = (double)t->weights[i % OUTPUTS][n] * t->in[i / OUTPUTS][n];
-                sum += term;
-                size += fabs(term);
-            }
-            if (!(fabs(got - sum) <= 1e-5 * size))
-                fail_msg("%s %s, %d inputs, packed %d, tiled %d: row %d of line %d is %g, not %g", t->variant,
-                         quant_describe(t->p.type)->name, t->p.inputs, t->p.packed, tiled, i / OUTPUTS, i % OUTPUTS,
-                         got, sum);
+        for (int i = 0; i < t->p.rows * OUTPUTS; i++) {
+            double sum = t->exact[i], got = t->sums[i / OUTPUTS][i % OUTPUTS];
+            if (way == 0 && !t->p.packed)
+                t->first[i] = (float)got;
+            bool same = is_float_type(t->p.type) || got == t->first[i];
+            if (!(fabs(got - sum) <= 1e-5 * t->sizes[i]) || !same)
+                fail_msg("%s %s, %d inputs, packed %d, tiled %d: row %d of line %d is %.9g, not %.9g (first %.9g)",
+                         t->variant, quant_describe(t->p.type)->name, t->p.inputs, t->p.packed, t->p.tiled, i / OUTPUTS,
+                         i % OUTPUTS, got, sum, t->first[i]);
         }
     }
 }
@@ -102,6 +116,7 @@ static void check_type(trial *t, quant_type type, int inputs)
     t->p =
         (product){type, lines, lines + OUTPUTS * line_bytes, line_bytes, inputs, OUTPUTS, rows, ROWS, .sums = t->sums};
     make_rows(t, rows, &seed);
+    sum_exactly(t);
     check_sums(t, is_float_type(type) ? t->k->multiply_floats : t->k->multiply_blocks);
     if (t->k->can_pack(type))
         check_packed(t);

@@ -9,23 +9,20 @@
 
 typedef struct variant {
     const char *name;
-    machine_level level;
+    machine_instructions needs;
     void (*fill)(kernels *k);
+    void (*improve)(kernels *k); /* may be NULL */
 } variant;
 
-#if defined(__x86_64__)
-static void kernels_avx512vnni(kernels *k)
-{
-    kernels_avx512(k);
-    install_blocks_avx512vnni(k);
-}
-#endif
-
+/* The best comes first. */
 static const variant variants[] = {
 #if defined(__x86_64__)
-    {"avx512vnni", MACHINE_AVX512_VNNI, kernels_avx512vnni},
+    {"avx512vnni", MACHINE_AVX512_VNNI, kernels_avx512, install_blocks_avx512vnni},
     {"avx512", MACHINE_AVX512, kernels_avx512},
+    {"avxvnni", MACHINE_AVX_VNNI, kernels_avx2, install_blocks_avxvnni},
     {"avx2", MACHINE_AVX2, kernels_avx2},
+#elif defined(__aarch64__)
+    {"neon", MACHINE_NEON_DOT, kernels_neon},
 #endif
     {"plain", MACHINE_PLAIN, kernels_plain},
 };
@@ -33,9 +30,8 @@ static const variant variants[] = {
 /* Among those that this machine can run; NULL past the last. */
 static const variant *usable_variant(int index)
 {
-    machine_level level = machine_instructions();
     for (size_t i = 0; i < COUNT_OF(variants); i++)
-        if (variants[i].level <= level && index-- == 0)
+        if (machine_runs(variants[i].needs) && index-- == 0)
             return &variants[i];
     return NULL;
 }
@@ -164,6 +160,8 @@ static backend *open_device(const backend_options *options, error *err)
         .close = close_device,
     };
     v->fill(&cpu->kernels);
+    if (v->improve)
+        v->improve(&cpu->kernels);
     cpu->threads = options->threads > 0 ? options->threads : machine.cores;
     cpu->prompt_threads = options->prompt_threads > 0 ? options->prompt_threads : cpu->threads;
     cpu->pool = pool_open(MAX(cpu->threads, cpu->prompt_threads), err);

@@ -31,8 +31,12 @@ typedef struct extent {
  * vector lane meets one group, and with it one scale of the weights. */
 typedef struct packet {
     alignas(ALIGNMENT) uint32_t codes[4][16];
-    float scale[16];
-    float sum[16], block_sum[16]; /* of the group's values as rounded, and of its 32 */
+    float scale[16]; /* with 22 significant bits */
+    float sum[16];   /* of the group's values as rounded */
+    struct {
+        float sum;
+        float lift; /* the scale times -ROUNDER, which is exact (kernels/integer_tiles.h) */
+    } blocks[8];
 } packet;
 
 /* sums[r][o] = line o of the weights times row r. Lines are in the file's layout, or packed. */
@@ -44,7 +48,7 @@ typedef struct product {
     const void *const *in; /* each row's packets, or its floats if the weights are floats */
     int rows;
     bool packed;
-    bool tiled;           /* faster for many rows. Without it there are at most FEW_ROWS, each summed as if alone */
+    bool tiled;           /* faster for many rows. It changes the bits only of float weights' sums */
     float (*sums)[PANEL]; /* with room for a multiple of TILE_ROWS rows */
 } product;
 
@@ -119,7 +123,7 @@ typedef struct state_chunk {
 typedef struct kernels {
     void (*quantize)(packet *out, const float *in, int count); /* count is a multiple of 32 */
     void (*multiply_blocks)(const product *p);
-    void (*multiply_floats)(const product *p);
+    void (*multiply_floats)(const product *p); /* at most FEW_ROWS unless tiled */
 
     /* Packed lines take the same bytes, once their number is rounded up to a multiple of PACKED_LINES. */
     bool (*can_pack)(quant_type type);
@@ -148,12 +152,16 @@ typedef struct kernels {
     /* out[i] = the sum over t of taps[t * tap_stride + i] * in[t][i] */
     void (*convolve)(float *out, const float *const *in, const float *taps, size_t tap_stride, int tap_count,
                      int count);
+
+    int tiled_rows; /* from which `tiled` pays for quantized weights */
 } kernels;
 
-/* Each fills in what its instruction set has. VNNI has only the integer products, and builds on AVX-512. */
+/* Each fills in what its instruction set has. VNNI has only the integer products, and builds on AVX2 or AVX-512. */
 void kernels_plain(kernels *k);
 void kernels_avx2(kernels *k);
 void kernels_avx512(kernels *k);
+void kernels_neon(kernels *k);
+void install_blocks_avxvnni(kernels *k);
 void install_blocks_avx512vnni(kernels *k);
 
 static inline bool is_float_type(quant_type type)

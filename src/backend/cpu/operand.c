@@ -2,10 +2,7 @@
 
 #include <string.h>
 
-enum {
-    TILED_ROWS = 10,            /* from here on, unpacking into panels pays */
-    NARROW_PATCH = PACKED_LINES /* outputs, where whole panels would leave threads idle */
-};
+enum { TILED_ROWS = 10 }; /* from here on, turning floats into panels pays */
 
 static size_t float_stride(const operand *o)
 {
@@ -75,7 +72,7 @@ void operand_load(const operand *o, const step_run *run, value in, norm n)
     run_light_tasks(run, run->rows, o->width, load_row, &(loading){o, run, in, n});
 }
 
-/* A run of few rows is never tiled, so that its rows' bits do not depend on their number. */
+/* For float weights. A run of few rows is never tiled, so that its rows' bits do not depend on their number. */
 static bool is_tiled(const step_run *run, int rows)
 {
     return run->batch->row_count > FEW_ROWS && rows >= TILED_ROWS;
@@ -86,8 +83,9 @@ patch_grid grid_for(const step_run *run, int outputs, int rows, int alongside)
     int wanted = DIVIDE_UP(4 * run->threads, alongside), panels = DIVIDE_UP(outputs, PANEL);
     int down = DIVIDE_UP(rows, ROW_BLOCK);
     patch_grid grid = {outputs, rows, .width = PANEL};
-    if (run->threads > 1 && panels < wanted && !is_tiled(run, rows))
-        grid.width = NARROW_PATCH;
+    bool may_narrow = run->threads > 1 && !is_tiled(run, rows);
+    while (may_narrow && grid.width > PACKED_LINES && DIVIDE_UP(outputs, grid.width) < wanted)
+        grid.width /= 2;
 
     /* Which kernel a row meets must not depend on the threads, so no cut leaves fewer than TILED_ROWS. */
     if (run->threads > 1)
@@ -117,6 +115,7 @@ void multiply_patch(const step_run *run, matrix m, const operand *in, const patc
     size_t line_bytes = weight_line_bytes(m.shape);
     const uint8_t *lines =
         m.packed ? (const uint8_t *)m.packed + (size_t)m.index * packed_matrix_bytes(m.shape) : m.data;
+    const kernels *k = run->kernels;
     product p = {.type = m.shape->type,
                  .lines = lines + (size_t)where->first_output * line_bytes,
                  .end = lines + (size_t)m.shape->outputs * line_bytes,
@@ -126,9 +125,9 @@ void multiply_patch(const step_run *run, matrix m, const operand *in, const patc
                  .in = rows,
                  .rows = where->rows,
                  .packed = m.packed != NULL,
-                 .tiled = is_tiled(run, where->rows),
+                 .tiled =
+                     floats ? is_tiled(run, where->rows) : where->rows >= k->tiled_rows && where->outputs > PANEL / 2,
                  .sums = sums->rows};
-    const kernels *k = run->kernels;
     (floats ? k->multiply_floats : p.packed ? k->multiply_packed : k->multiply_blocks)(&p);
 
     float scale = m.shape->scales ? m.shape->scales[m.index] : 1;

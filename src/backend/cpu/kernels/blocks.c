@@ -1,404 +1,325 @@
-/* Products of 8-bit activations and quantized weights in the file's layout. Sums within a group are exact integers. */
-#include "backend/cpu/kernels/strips.h"
-#include "quant/codebooks.h"
+/* The readers of types whose codes are bits of the file, and products of all types that lie there. */
+#include "backend/cpu/kernels/readers.h"
+#include "backend/cpu/kernels/scales.h"
 
-enum {
-    STRIPS = 4 / QUADS,    /* in a packet */
-    NEAR_PACKETS = 48,     /* activations that stay in the first-level cache while lines go by */
-    PREFETCH_BYTES = 3072, /* how far ahead weights are asked for */
-};
-
-/* ---- Activations ---- */
-
-/* Returns the scale. A NaN or an infinity among the values ends up in it. */
-INLINE float quantize_block(int8_t *codes, const float *in)
+INLINE vbits low_nibbles(vbits bytes)
 {
-    vbits sizes = {0};
-    UNROLLED_FOR (int i = 0; i < 32; i += LANES)
-        sizes = larger_bits(sizes, load_bits(in + i) & 0x7fffffff);
-    float peak = float_from_bits(largest_bits(sizes));
-    vfloat inverse = splat(peak > 1e-30f ? 127 / peak : 0);
-    UNROLLED_FOR (int i = 0; i < 32; i += LANES)
-        store_bytes(codes + i, (vbits)fmadd(load(in + i), inverse, splat(ROUNDER)) - (vbits)splat(ROUNDER));
-    return peak * (1.0f / 127);
+    return bytes & each_byte(15);
 }
 
-static void quantize(packet *out, const float *in, int count)
+INLINE vbits high_nibbles(vbits bytes)
 {
-    for (; count > 0; out++, in += PACKET_VALUES, count -= PACKET_VALUES) {
-        alignas(ALIGNMENT) expanded rounded;
-        if (count < PACKET_VALUES)
-            memset(&rounded, 0, sizeof rounded);
-        for (int b = 0; b < MIN(count, PACKET_VALUES) / 32; b++)
-            rounded.scales[2 * b] = rounded.scales[2 * b + 1] = quantize_block(rounded.codes + 32 * b, in + 32 * b);
-        PARTS_FOR (int part = 0; part < 4; part += QUADS) {
-            strip s = read_expanded((const uint8_t *)&rounded, part);
-            transpose_quads(s.codes);
-            vbits sums = {0};
-            UNROLLED_FOR (int k = 0; k < 4; k++) {
-                store_bits(&out->codes[k][4 * part], s.codes[k]);
-                sums = dot_more(sums, each_byte(1), s.codes[k]);
-            }
-            store(&out->scale[4 * part], s.scale);
-            vfloat sum = s.scale * to_floats(dot_end(sums));
-            store(&out->sum[4 * part], sum);
-            store(&out->block_sum[4 * part], even_lanes(sum) + odd_lanes(sum));
+    return bytes >> 4 & each_byte(15);
+}
+
+/* What each stored nibble is to become. */
+INLINE vbits nibble_table(lanes out, code_format f)
+{
+    vbits same = 0x03020100 + (lane_numbers() & 3) * 0x04040404;
+    return out.as_stored ? same : ready_codes(f, same);
+}
+
+/* `code` in each byte of word k whose flag is set. */
+INLINE vbits where_flagged(vbits flags, int k, uint32_t code)
+{
+    return (vbits)((vbytes)(repeat_byte(flags, k / 2) & flag_bits(k)) == (vbytes)flag_bits(k)) & each_byte(code);
+}
+
+/* The 16 bytes at `offset` are a block's nibbles. They go through `table`, or get `fifth` bits, unless those are NULL.
+ */
+INLINE void put_nibbles(source in, size_t offset, lanes out, int block, const vbits *table, const vbits *fifth)
+{
+    vbits words[4];
+    read_words(in, offset, words);
+    UNROLLED_FOR (int side = 0; side < 2; side++) {
+        vbits codes[4];
+        UNROLLED_FOR (int k = 0; k < 4; k++) {
+            codes[k] = low_nibbles(words[k] >> 4 * side);
+            if (table)
+                codes[k] = pick_bytes(*table, codes[k]);
+            if (fifth)
+                codes[k] |= where_flagged(*fifth, 4 * side + k, 16);
+        }
+        put_codes(out, 2 * block + side, codes);
+    }
+}
+
+/* ---- Blocks of 32 to 128 ---- */
+
+INLINE void read_q4_0(source in, lanes out)
+{
+    for (size_t b = 0, at = 0; b < (size_t)in.blocks; b++, at += sizeof(block_q4_0)) {
+        put_plain_scales(out, (int)b, 1, from_halves(read_one_word(in, at, 0)), 1, 8);
+        put_nibbles(in, at + offsetof(block_q4_0, qs), out, (int)b, NULL, NULL);
+    }
+}
+
+INLINE void read_q4_1(source in, lanes out)
+{
+    for (size_t b = 0, at = 0; b < (size_t)in.blocks; b++, at += sizeof(block_q4_1)) {
+        vbits halves = read_one_word(in, at, 0);
+        put_scale(out, 2 * (int)b, from_halves(halves), from_halves(halves >> 16));
+        put_nibbles(in, at + offsetof(block_q4_1, qs), out, (int)b, NULL, NULL);
+    }
+}
+
+INLINE void read_q5_0(source in, lanes out)
+{
+    for (size_t b = 0, at = 0; b < (size_t)in.blocks; b++, at += sizeof(block_q5_0)) {
+        vbits head[4];
+        read_words(in, at, head);
+        put_plain_scales(out, (int)b, 1, from_halves(head[0]), 1, 16);
+        vbits fifth = head[0] >> 16 | head[1] << 16;
+        put_nibbles(in, at + offsetof(block_q5_0, qs), out, (int)b, NULL, &fifth);
+    }
+}
+
+INLINE void read_q5_1(source in, lanes out)
+{
+    for (size_t b = 0, at = 0; b < (size_t)in.blocks; b++, at += sizeof(block_q5_1)) {
+        vbits head[4];
+        read_words(in, at, head);
+        put_scale(out, 2 * (int)b, from_halves(head[0]), from_halves(head[0] >> 16));
+        put_nibbles(in, at + offsetof(block_q5_1, qs), out, (int)b, NULL, &head[1]);
+    }
+}
+
+INLINE void read_q8_0(source in, lanes out)
+{
+    vbits shift = out.as_stored ? (vbits){0} : ready_codes((code_format){CODES_SIGNED}, (vbits){0});
+    for (size_t b = 0, at = 0; b < (size_t)in.blocks; b++, at += sizeof(block_q8_0)) {
+        put_plain_scales(out, (int)b, 1, from_halves(read_one_word(in, at, 0)), 1, 128);
+        UNROLLED_FOR (int side = 0; side < 2; side++) {
+            vbits words[4];
+            read_words(in, at + offsetof(block_q8_0, qs) + 16 * (size_t)side, words);
+            PUT_CODES(out, 2 * (int)b + side, words[k] ^ shift);
         }
     }
 }
 
-/* ---- Finding the weights ---- */
-
-/* Some packets' worth of every line. */
-typedef struct stretch {
-    const product *p;
-    expander *expand;
-    int first, packets;
-    size_t offset, bytes; /* in a stored line; `bytes` ends with the line */
-    size_t reach;         /* what a reader touches: whole packets, which may run into the next line */
-} stretch;
-
-static stretch stretch_of(const product *p, int first, int most)
+INLINE void read_iq4_nl(source in, lanes out)
 {
-    size_t packet_bytes = quant_bytes(p->type, PACKET_VALUES);
-    stretch s = {p, expander_for(p->type), first, MIN(most, DIVIDE_UP(p->inputs, PACKET_VALUES) - first)};
-    s.offset = (size_t)first * packet_bytes;
-    s.reach = (size_t)s.packets * packet_bytes;
-    s.bytes = MIN(s.reach, p->line_bytes - s.offset);
-    return s;
-}
-
-static const uint8_t *copy_stretch(const stretch *s, const uint8_t *at, expanded *spare)
-{
-    if (s->expand) {
-        for (size_t i = 0; i < s->bytes; i += ALIGNMENT)
-            prefetch(at, 2 * s->p->line_bytes + i);
-        s->expand(spare, at, MIN(s->packets * PACKET_VALUES, s->p->inputs - s->first * PACKET_VALUES));
-    } else {
-        memcpy(spare, at, s->bytes);
-        memset((uint8_t *)spare + s->bytes, 0, s->reach - s->bytes);
-    }
-    return (const uint8_t *)spare;
-}
-
-/* Past the end of a line the activations are zero, so reading on is harmless while the matrix lasts. */
-INLINE const uint8_t *find_stretch(const stretch *s, int line, expanded *spare)
-{
-    const uint8_t *at = s->p->lines + (size_t)line * s->p->line_bytes + s->offset;
-    return s->expand || (size_t)(s->p->end - at) < s->reach ? copy_stretch(s, at, spare) : at;
-}
-
-INLINE strip read_strip(strip_format f, const uint8_t *at, int part)
-{
-    strip s = f.read(at, part);
-    if (is_shifted(f.codes.range))
-        s.offset = s.scale * -128;
-    return s;
-}
-
-/* ---- Few rows: a lane is a group of inputs, and lanes are added at the end of the line ----
- * Bound by memory: each weight is read and unpacked once. Every row count adds in the same order. */
-
-INLINE vfloat add_strip(code_range range, vfloat sum, const strip *s, const packet *in, int part)
-{
-    vbits x[4];
-    UNROLLED_FOR (int k = 0; k < 4; k++)
-        x[k] = load_bits(&in->codes[k][4 * part]);
-    vbits total = dot_words(range, 4, s->codes, x);
-    if (has_offset(range))
-        sum = fmadd(s->offset, load(&in->sum[4 * part]), sum);
-    return fmadd(to_floats(total), s->scale * load(&in->scale[4 * part]), sum);
-}
-
-/* Adds a stretch of lines [first, first + count) to sums[row][line - first]. */
-INLINE void scan_lines(strip_format f, const stretch *s, int first, int count, vfloat (*restrict sums)[LANES])
-{
-    expanded spare[NEAR_PACKETS];
-    const product *p = s->p;
-    int rows = p->rows;
-    size_t ahead = DIVIDE_UP(PREFETCH_BYTES, s->bytes) * p->line_bytes;
-    for (int line = 0; line < count; line++) {
-        const uint8_t *at = find_stretch(s, first + line, spare);
-        const packet *only = p->in[0];
-        vfloat sum = sums[0][line];
-        for (int n = s->first, end = n + s->packets; n < end; n++, at += f.bytes) {
-            UNROLLED_FOR (int i = 0; i < f.bytes; i += ALIGNMENT)
-                prefetch(at, ahead + (size_t)i);
-            PARTS_FOR (int part = 0; part < 4; part += QUADS) {
-                strip w = read_strip(f, at, part);
-                transpose_quads(w.codes);
-                UNROLLED_FOR (int k = 0; k < 4; k++)
-                    w.codes[k] = ready_codes(f.codes, w.codes[k]);
-                sum = add_strip(f.codes.range, sum, &w, only + n, part);
-                for (int r = 1; r < rows; r++)
-                    sums[r][line] = add_strip(f.codes.range, sums[r][line], &w, (const packet *)p->in[r] + n, part);
-            }
-        }
-        sums[0][line] = sum;
+    vbits table = nibble_table(out, (code_format){IQ4_CODES});
+    for (size_t b = 0, at = 0; b < (size_t)in.blocks; b++, at += sizeof(block_iq4_nl)) {
+        put_plain_scales(out, (int)b, 1, from_halves(read_one_word(in, at, 0)), 1, 128);
+        put_nibbles(in, at + offsetof(block_iq4_nl, qs), out, (int)b, &table, NULL);
     }
 }
 
-/* ---- Many rows: a packet's worth of each line is unpacked into a panel, where a lane is an output ---- */
-
-/* The strips of LANES lines, by field: four of codes, the scale and the offset. */
-typedef vbits strip_stack[STRIPS][6][LANES];
-
-INLINE void stack_lines(strip_format f, const stretch *s, int first, int count, strip_stack stack)
+INLINE void read_mxfp4(source in, lanes out)
 {
-    expanded spare;
-    for (int line = 0; line < count; line++) {
-        const uint8_t *at = find_stretch(s, first + line, &spare);
-        PARTS_FOR (int part = 0; part < 4; part += QUADS) {
-            strip w = read_strip(f, at, part);
-            UNROLLED_FOR (int i = 0; i < 4; i++)
-                stack[part / QUADS][i][line] = w.codes[i];
-            stack[part / QUADS][4][line] = (vbits)w.scale;
-            stack[part / QUADS][5][line] = (vbits)w.offset;
+    vbits table = nibble_table(out, (code_format){FP4_CODES(false)});
+    for (size_t b = 0, at = 0; b < (size_t)in.blocks; b++, at += sizeof(block_mxfp4)) {
+        put_mxfp4_scale(out, (int)b, read_one_word(in, at, 0));
+        put_nibbles(in, at + offsetof(block_mxfp4, qs), out, (int)b, &table, NULL);
+    }
+}
+
+INLINE void read_nvfp4(source in, lanes out)
+{
+    vbits table = nibble_table(out, (code_format){FP4_CODES(true)});
+    for (size_t b = 0, at = 0; b < (size_t)in.blocks; b += 2, at += sizeof(block_nvfp4)) {
+        vbits scales = read_one_word(in, at, 0), words[8];
+        read_words(in, at + offsetof(block_nvfp4, qs), words);
+        read_words(in, at + offsetof(block_nvfp4, qs) + 16, words + 4);
+        UNROLLED_FOR (int g = 0; g < 4; g++) {
+            put_nvfp4_scale(out, 2 * (int)b + g, scales >> 8 * g);
+            PUT_CODES(out, 2 * (int)b + g, pick_bytes(table, low_nibbles(words[2 * g + k % 2] >> k / 2 * 4)));
         }
     }
 }
 
-static void turn_stack(panel *to, int first, strip_stack stack, code_format f)
+/* The four fields of a byte, each in a byte of its own. */
+INLINE vbits spread_pairs(vbits byte)
 {
-    for (int part = 0; part < 4; part += QUADS) {
-        for (int field = 0; field < (has_offset(f.range) ? 6 : 5); field++) {
-            vbits v[LANES];
-            UNROLLED_FOR (int i = 0; i < LANES; i++)
-                v[i] = stack[part / QUADS][field][i];
-            transpose(v);
-            if (field < 4) {
-                UNROLLED_FOR (int i = 0; i < LANES; i++)
-                    store_bits(&to->codes[4 * (part + i / 4) + field][i % 4][first], v[i]);
-            } else {
-                float(*factors)[PANEL] = field == 4 ? to->scale : to->offset;
-                UNROLLED_FOR (int i = 0; i < LANES; i++)
-                    store_bits(&factors[4 * part + i][first], v[i]);
-            }
+    byte |= byte << 12;
+    return (byte | byte << 6) & each_byte(3);
+}
+
+INLINE void read_q2_0(source in, lanes out)
+{
+    for (size_t b = 0, at = 0; b < (size_t)in.blocks; b += 2, at += sizeof(block_q2_0)) {
+        put_plain_scales(out, (int)b, 2, from_halves(read_one_word(in, at, 0)), 1, 1);
+        vbits words[4];
+        read_words(in, at + offsetof(block_q2_0, qs), words);
+        for (int g = 0; g < 4; g++)
+            PUT_CODES(out, 2 * (int)b + g, spread_pairs(words[g] >> 8 * k & 255));
+    }
+}
+
+INLINE void read_q1_0(source in, lanes out)
+{
+    for (size_t b = 0, at = 0; b < (size_t)in.blocks; b += 4, at += sizeof(block_q1_0)) {
+        put_plain_scales(out, (int)b, 4, from_halves(read_one_word(in, at, 0)), 2, 1);
+        vbits words[4];
+        read_words(in, at + offsetof(block_q1_0, qs), words);
+        for (int i = 0; i < 4; i++)
+            UNROLLED_FOR (int side = 0; side < 2; side++)
+                PUT_CODES(out, 2 * ((int)b + i) + side, where_flagged(words[i], 4 * side + k, 1));
+    }
+}
+
+/* ---- Blocks of 256. Their runs of 32 bytes are read in two halves, `side` 0 and 1, which give a block's two groups.
+ * ---- */
+
+/* The f16 that ends a block of `size` bytes. */
+INLINE vfloat read_last_half(source in, size_t size)
+{
+    return from_halves(read_one_word(in, size - 16, 3) >> 16);
+}
+
+/* In each byte, `bits` bits move from bit `from` to bit `to`, and the others are cleared. */
+INLINE vbits moved_bits(vbits bytes, int from, int to, int bits)
+{
+    return (from < to ? bytes << (to - from) : bytes >> (from - to)) & each_byte(((1u << bits) - 1) << to);
+}
+
+/* Pairs at `offset`. With `planes`, the block's first 32 bytes have a third bit. */
+INLINE void put_pairs(source in, size_t offset, bool planes, lanes out)
+{
+    for (int side = 0; side < 2; side++) {
+        vbits third[4] = {0}, words[4];
+        if (planes)
+            read_words(in, 16 * (size_t)side, third);
+        for (int run = 0; run < 2; run++) {
+            read_words(in, offset + (size_t)(32 * run + 16 * side), words);
+            UNROLLED_FOR (int b = 0; b < 4; b++)
+                PUT_CODES(out, 8 * run + 2 * b + side,
+                          (words[k] >> 2 * b & each_byte(3)) | moved_bits(third[k], b, 2, 1));
+            UNROLLED_FOR (int k = 0; k < 4; k++)
+                third[k] >>= 4;
         }
     }
 }
 
-typedef vbits tile[TILE_ROWS][TILE_VECTORS];
-
-/* The integer sums of `words` of codes, from group `g` on. */
-INLINE void dot_tile(code_range range, int words, const panel *w, int column, const packet *const *in, int g,
-                     tile totals)
+INLINE void read_q2_k(source in, lanes out)
 {
-    tile chains = {0};
-    UNROLLED_FOR (int word = 0; word < words; word++) {
-        vbits codes[TILE_VECTORS];
-        UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++)
-            codes[v] = load_bits(&w->codes[g + word / 4][word % 4][column + v * LANES]);
-        UNROLLED_FOR (int r = 0; r < TILE_ROWS; r++) {
-            vbits x = splat_bits(in[r]->codes[word % 4][g + word / 4]);
-            UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++) {
-                chains[r][v] = extend_chain(range, word, chains[r][v], codes[v], x);
-                SETTLE(chains[r][v]);
-                if (word + 1 < words && (word + 1) % chain_length(range))
-                    continue;
-                totals[r][v] = dot_end(chains[r][v]) + (word < chain_length(range) ? (vbits){0} : totals[r][v]);
-                SETTLE(totals[r][v]);
-            }
+    vbits scales[4];
+    read_words(in, offsetof(block_q2_k, scales), scales);
+    put_q2_k_scales(out, read_one_word(in, sizeof(block_q2_k) - 16, 3), scales);
+    put_pairs(in, offsetof(block_q2_k, qs), false, out);
+}
+
+INLINE void read_q3_k(source in, lanes out)
+{
+    vbits scales[4];
+    read_words(in, offsetof(block_q3_k, scales) - 4, scales);
+    put_q3_k_scales(out, read_last_half(in, sizeof(block_q3_k)), scales + 1);
+    put_pairs(in, offsetof(block_q3_k, qs), true, out);
+}
+
+/* For Q4_K, and with `planes` for Q5_K. */
+INLINE void put_k_nibbles(source in, size_t offset, bool planes, lanes out)
+{
+    vbits words[4];
+    read_words(in, 0, words);
+    put_q4_k_scales(out, words);
+    for (int side = 0; side < 2; side++) {
+        vbits fifth[4] = {0};
+        if (planes)
+            read_words(in, offsetof(block_q5_k, qh) + 16 * (size_t)side, fifth);
+        for (int run = 0; run < 4; run++) {
+            read_words(in, offset + (size_t)(32 * run + 16 * side), words);
+            PUT_CODES(out, 4 * run + side, low_nibbles(words[k]) | moved_bits(fifth[k], 0, 4, 1));
+            PUT_CODES(out, 4 * run + side + 2, high_nibbles(words[k]) | moved_bits(fifth[k], 1, 4, 1));
+            UNROLLED_FOR (int k = 0; k < 4; k++)
+                fifth[k] >>= 2;
         }
     }
 }
 
-/* A panel times a packet of TILE_ROWS rows. */
-typedef struct tile_work {
-    const panel *w;
-    int outputs, groups;
-    const packet *in[TILE_ROWS], *next[TILE_ROWS];
-    float (*sums)[PANEL];
-} tile_work;
-
-INLINE void add_tiles(code_range range, bool fine, const tile_work *work)
+INLINE void read_q4_k(source in, lanes out)
 {
-    tile_work t = *work;
-    for (int column = 0; column < t.outputs; column += TILE_VECTORS * LANES) {
-        for (int g = 0; g < t.groups; g += fine ? 1 : 2) {
-            tile totals = {0};
-            dot_tile(range, fine ? 4 : 8, t.w, column, t.in, g, totals);
-            UNROLLED_FOR (int r = 0; r < TILE_ROWS; r++) {
-                prefetch(work->next[r], (size_t)g * (sizeof(packet) / 14));
-                vfloat scale = splat(t.in[r]->scale[g]), sum = splat(fine ? t.in[r]->sum[g] : t.in[r]->block_sum[g]);
-                UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++) {
-                    int at = column + v * LANES;
-                    vfloat y = fmadd(to_floats(totals[r][v]), scale * load(&t.w->scale[g][at]), load(&t.sums[r][at]));
-                    store(&t.sums[r][at], has_offset(range) ? fmadd(sum, load(&t.w->offset[g][at]), y) : y);
-                }
-            }
+    put_k_nibbles(in, offsetof(block_q4_k, qs), false, out);
+}
+
+INLINE void read_q5_k(source in, lanes out)
+{
+    put_k_nibbles(in, offsetof(block_q5_k, qs), true, out);
+}
+
+INLINE void read_q6_k(source in, lanes out)
+{
+    vbits words[4], high[4];
+    read_words(in, offsetof(block_q6_k, scales), words);
+    put_q6_k_scales(out, read_last_half(in, sizeof(block_q6_k)), words);
+    for (int i = 0; i < 4; i++) {
+        int run = i / 2, side = i % 2;
+        read_words(in, offsetof(block_q6_k, qh) + 16 * (size_t)i, high);
+        UNROLLED_FOR (int b = 0; b < 2; b++) {
+            read_words(in, (size_t)(64 * run + 32 * b + 16 * side), words);
+            PUT_CODES(out, 8 * run + 2 * b + side, low_nibbles(words[k]) | moved_bits(high[k], 2 * b, 4, 2));
+            PUT_CODES(out, 8 * run + 2 * b + side + 4, high_nibbles(words[k]) | moved_bits(high[k], 2 * b + 4, 4, 2));
         }
     }
 }
 
-typedef void tile_adder(const tile_work *work);
-
-#define TILE_ADDER(name, range, fine)                                                                                  \
-    static void name(const tile_work *work)                                                                            \
-    {                                                                                                                  \
-        add_tiles(range, fine, work);                                                                                  \
-    }
-
-TILE_ADDER(add_4_bits, CODES_4_BITS, false)
-TILE_ADDER(add_4_bits_fine, CODES_4_BITS, true)
-TILE_ADDER(add_5_bits, CODES_5_BITS, false)
-TILE_ADDER(add_6_bits_fine, CODES_6_BITS, true)
-TILE_ADDER(add_signed, CODES_SIGNED, false)
-TILE_ADDER(add_signed_fine, CODES_SIGNED, true)
-
-static tile_adder *const adders[][2] = {
-    [CODES_4_BITS] = {add_4_bits, add_4_bits_fine},
-    [CODES_5_BITS] = {add_5_bits},
-    [CODES_6_BITS] = {NULL, add_6_bits_fine},
-    [CODES_SIGNED] = {add_signed, add_signed_fine},
-};
-
-/* The weights of the next panel, as runs of memory that are asked for a few cache lines at a time. */
-typedef struct lookahead {
-    size_t offset, within; /* of the run, and in it */
-    size_t run_bytes, gap; /* and from one run's start to the next */
-    int lines_left;
-} lookahead;
-
-static lookahead look_past(const product *p, int n)
+INLINE void read_iq4_xs(source in, lanes out)
 {
-    size_t together = p->packed ? LANES : 1, size = together * quant_bytes(p->type, PACKET_VALUES);
-    lookahead a = {.offset = (n + 1) * PACKET_VALUES < p->inputs ? (size_t)(n + 1) * size : PANEL * p->line_bytes,
-                   .run_bytes = ROUND_UP(size, ALIGNMENT),
-                   .gap = together * p->line_bytes};
-    a.lines_left = (int)(a.run_bytes / ALIGNMENT) * (p->packed ? PANEL / LANES : PANEL);
-    return a;
+    vbits table = nibble_table(out, (code_format){IQ4_CODES}), head[4];
+    read_words(in, 0, head);
+    put_iq4_xs_scales(out, head);
+    for (int b = 0; b < 8; b++)
+        put_nibbles(in, offsetof(block_iq4_xs, qs) + 16 * (size_t)b, out, b, &table, NULL);
 }
 
-INLINE void look_ahead(lookahead *a, const product *p, int lines)
+INLINE void read_tq2_0(source in, lanes out)
 {
-    for (; lines > 0 && a->lines_left > 0; lines--, a->lines_left--) {
-        prefetch_far(p->lines, a->offset + a->within + ALIGNMENT - 1);
-        a->within += ALIGNMENT;
-        if (a->within == a->run_bytes) {
-            a->within = 0;
-            a->offset += a->gap;
-        }
-    }
+    put_plain_scales(out, 0, 8, read_last_half(in, sizeof(block_tq2_0)), 1, 1);
+    put_pairs(in, 0, false, out);
 }
 
-void IN_VARIANT(add_panel)(const product *p, code_format f, const panel *w, int n)
+/* ---- Types ---- */
+
+FILLER(q1_0, 2)
+FILLER(q2_0, 4)
+FILLER(q4_0, 8)
+FILLER(q4_1, 8)
+FILLER(q5_0, 8)
+FILLER(q5_1, 8)
+FILLER(q8_0, 8)
+FILLER(q2_k, 1)
+FILLER(q3_k, 1)
+FILLER(q4_k, 1)
+FILLER(q5_k, 1)
+FILLER(q6_k, 1)
+FILLER(iq4_nl, 8)
+FILLER(iq4_xs, 1)
+FILLER(tq2_0, 1)
+FILLER(mxfp4, 8)
+FILLER(nvfp4, 4)
+
+const type_kernels *IN_VARIANT(kernels_for)(quant_type type)
 {
-    int tiles = DIVIDE_UP(p->rows, TILE_ROWS);
-    if (n == 0)
-        memset(p->sums, 0, (size_t)tiles * TILE_ROWS * sizeof p->sums[0]);
-    lookahead ahead = look_past(p, n);
-    int share = DIVIDE_UP(ahead.lines_left, tiles);
-    tile_work t = {w, p->outputs, MIN(PACKET_VALUES, p->inputs - n * PACKET_VALUES) / 16};
-    for (int r = 0; r < p->rows; r += TILE_ROWS) {
-        for (int i = 0; i < TILE_ROWS; i++) {
-            t.in[i] = (const packet *)p->in[MIN(r + i, p->rows - 1)] + n;
-            t.next[i] = r + TILE_ROWS < p->rows ? (const packet *)p->in[MIN(r + TILE_ROWS + i, p->rows - 1)] + n
-                                                : (const packet *)p->in[MIN(i, p->rows - 1)] + n + 1;
-        }
-        t.sums = p->sums + r;
-        look_ahead(&ahead, p, share);
-        adders[f.range][f.fine](&t);
-    }
-}
-
-/* ---- The loops above, once for each reader ---- */
-
-typedef struct type_kernels {
-    void (*scan)(const stretch *s, int first, int count, vfloat (*sums)[LANES]);
-    void (*stack)(const stretch *s, int first, int count, strip_stack stack);
-    code_format format;
-} type_kernels;
-
-#define TYPE_KERNELS(name, bytes, ...)                                                                                 \
-    static void scan_##name(const stretch *s, int first, int count, vfloat(*sums)[LANES])                              \
-    {                                                                                                                  \
-        scan_lines((strip_format){read_##name, bytes, {__VA_ARGS__}}, s, first, count, sums);                          \
-    }                                                                                                                  \
-    static void stack_##name(const stretch *s, int first, int count, strip_stack stack)                                \
-    {                                                                                                                  \
-        stack_lines((strip_format){read_##name, bytes, {__VA_ARGS__}}, s, first, count, stack);                        \
-    }                                                                                                                  \
-    static const type_kernels name##_kernels = {scan_##name, stack_##name, {__VA_ARGS__}};
-
-TYPE_KERNELS(q4_0, 8 * sizeof(block_q4_0), CODES_4_BITS, false)
-TYPE_KERNELS(q4_1, 8 * sizeof(block_q4_1), CODES_4_BITS, false)
-TYPE_KERNELS(q5_0, 8 * sizeof(block_q5_0), CODES_5_BITS, false)
-TYPE_KERNELS(q5_1, 8 * sizeof(block_q5_1), CODES_5_BITS, false)
-TYPE_KERNELS(q8_0, 8 * sizeof(block_q8_0), CODES_SIGNED, false)
-TYPE_KERNELS(iq4_nl, 8 * sizeof(block_iq4_nl), CODES_SIGNED, false, codebook_iq4)
-TYPE_KERNELS(mxfp4, 8 * sizeof(block_mxfp4), CODES_5_BITS, false, codebook_fp4, 12)
-TYPE_KERNELS(q2_k, sizeof(block_q2_k), CODES_4_BITS, true)
-TYPE_KERNELS(q3_k, sizeof(block_q3_k), CODES_4_BITS, true)
-TYPE_KERNELS(q4_k, sizeof(block_q4_k), CODES_4_BITS, false)
-TYPE_KERNELS(q5_k, sizeof(block_q5_k), CODES_5_BITS, false)
-TYPE_KERNELS(q6_k, sizeof(block_q6_k), CODES_6_BITS, true)
-TYPE_KERNELS(iq4_xs, sizeof(block_iq4_xs), CODES_SIGNED, false, codebook_iq4)
-TYPE_KERNELS(tq2_0, sizeof(block_tq2_0), CODES_4_BITS, false)
-TYPE_KERNELS(expanded, sizeof(expanded), CODES_SIGNED, true)
-
-static const type_kernels *kernels_for(quant_type type)
-{
-    static const type_kernels *const table[QUANT_TYPE_LIMIT] = {
-        [QUANT_Q4_0] = &q4_0_kernels,     [QUANT_Q4_1] = &q4_1_kernels,   [QUANT_Q5_0] = &q5_0_kernels,
-        [QUANT_Q5_1] = &q5_1_kernels,     [QUANT_Q8_0] = &q8_0_kernels,   [QUANT_IQ4_NL] = &iq4_nl_kernels,
-        [QUANT_MXFP4] = &mxfp4_kernels,   [QUANT_Q2_K] = &q2_k_kernels,   [QUANT_Q3_K] = &q3_k_kernels,
-        [QUANT_Q4_K] = &q4_k_kernels,     [QUANT_Q5_K] = &q5_k_kernels,   [QUANT_Q6_K] = &q6_k_kernels,
-        [QUANT_IQ4_XS] = &iq4_xs_kernels, [QUANT_TQ2_0] = &tq2_0_kernels,
+    static const type_kernels table[QUANT_TYPE_LIMIT] = {
+        [QUANT_Q1_0] = {fill_q1_0, {CODES_4_BITS}},       [QUANT_Q2_0] = {fill_q2_0, {CODES_4_BITS}},
+        [QUANT_Q4_0] = {fill_q4_0, {CODES_4_BITS}},       [QUANT_Q4_1] = {fill_q4_1, {CODES_4_BITS}},
+        [QUANT_Q5_0] = {fill_q5_0, {CODES_5_BITS}},       [QUANT_Q5_1] = {fill_q5_1, {CODES_5_BITS}},
+        [QUANT_Q8_0] = {fill_q8_0, {CODES_SIGNED}},       [QUANT_Q2_K] = {fill_q2_k, {CODES_4_BITS, true}},
+        [QUANT_Q3_K] = {fill_q3_k, {CODES_4_BITS, true}}, [QUANT_Q4_K] = {fill_q4_k, {CODES_4_BITS}},
+        [QUANT_Q5_K] = {fill_q5_k, {CODES_5_BITS}},       [QUANT_Q6_K] = {fill_q6_k, {CODES_6_BITS, true}},
+        [QUANT_IQ4_NL] = {fill_iq4_nl, {IQ4_CODES}},      [QUANT_IQ4_XS] = {fill_iq4_xs, {IQ4_CODES}},
+        [QUANT_TQ2_0] = {fill_tq2_0, {CODES_4_BITS}},     [QUANT_MXFP4] = {fill_mxfp4, {FP4_CODES(false)}},
+        [QUANT_NVFP4] = {fill_nvfp4, {FP4_CODES(true)}},
     };
-    return expander_for(type) ? &expanded_kernels : table[type];
+    return table[type].fill ? &table[type] : IN_VARIANT(codebook_kernels)(type);
 }
 
-static void multiply_few(const product *p, const type_kernels *k)
+void IN_VARIANT(copy_last_lines)(const product *p, int line, int n, spare_lines spare)
 {
-    int most = NEAR_PACKETS / p->rows;
-    for (int first = 0; first < p->outputs; first += LANES) {
-        vfloat sums[FEW_ROWS][LANES];
-        memset(sums, 0, (size_t)p->rows * sizeof sums[0]);
-        for (int n = 0; n * PACKET_VALUES < p->inputs; n += most) {
-            stretch s = stretch_of(p, n, most);
-            k->scan(&s, first, MIN(LANES, p->outputs - first), sums);
-        }
-        for (int r = 0; r < p->rows; r++)
-            store(&p->sums[r][first], sum_each(sums[r]));
-    }
+    size_t offset = quant_bytes(p->type, (size_t)n * PACKET_VALUES),
+           size = quant_bytes(p->type, 32 * (size_t)blocks_in(p, n));
+    memset(spare, 0, sizeof(spare_lines));
+    for (int i = 0; line + i < p->outputs; i++)
+        memcpy(spare[i], p->lines + (size_t)(line + i) * p->line_bytes + offset, size);
 }
 
-void IN_VARIANT(read_panel)(const product *p, int n, panel *w)
+static void read_ready(const product *p, int line, int n, bundle *out)
 {
-    const type_kernels *k = kernels_for(p->type);
-    stretch s = stretch_of(p, n, 1);
-    for (int first = 0; first < ROUND_UP(p->outputs, TILE_VECTORS * LANES); first += LANES) {
-        strip_stack stack;
-        int count = MIN(LANES, p->outputs - first);
-        if (count < LANES)
-            memset(stack, 0, sizeof stack);
-        k->stack(&s, first, count, stack);
-        turn_stack(w, first, stack, k->format);
-    }
+    IN_VARIANT(kernels_for)(p->type)->fill(p, line, n, out, false);
 }
 
-static void multiply_tiled(const product *p, const type_kernels *k)
+void IN_VARIANT(multiply_blocks)(const product *p)
 {
-    code_format f = k->format;
-    for (int n = 0; n * PACKET_VALUES < p->inputs; n++) {
-        panel w;
-        IN_VARIANT(read_panel)(p, n, &w);
-        vbits *codes = (vbits *)w.codes;
-        for (size_t i = 0; (f.table || is_shifted(f.range)) && i < sizeof w.codes / VECTOR_BYTES; i++)
-            codes[i] = ready_codes(f, codes[i]);
-        IN_VARIANT(add_panel)(p, f, &w, n);
-    }
-}
-
-static void multiply_blocks(const product *p)
-{
-    (p->tiled ? multiply_tiled : multiply_few)(p, kernels_for(p->type));
-}
-
-void IN_VARIANT(install_blocks)(kernels *k)
-{
-    k->quantize = quantize;
-    k->multiply_blocks = multiply_blocks;
-    IN_VARIANT(install_packed)(k);
+    IN_VARIANT(multiply_bundles)(p, IN_VARIANT(kernels_for)(p->type)->format, read_ready);
 }

@@ -5,7 +5,7 @@
 
 /* How large codes get, which says how many of their products fit a sum of 16 bits. Only 8-bit codes are signed,
  * and their offset is zero. */
-typedef enum code_range { CODES_4_BITS, CODES_5_BITS, CODES_6_BITS, CODES_SIGNED } code_range;
+typedef enum code_range { CODES_4_BITS, CODES_5_BITS, CODES_6_BITS, CODES_7_BITS, CODES_SIGNED } code_range;
 
 /* A weight is scale * code + offset. */
 typedef struct code_format {
@@ -15,20 +15,23 @@ typedef struct code_format {
     uint8_t table_bias;
 } code_format;
 
+#define IQ4_CODES CODES_SIGNED, false, codebook_iq4
+#define FP4_CODES(fine) CODES_5_BITS, fine, codebook_fp4, 12
+
 INLINE vbits each_byte(uint32_t byte)
 {
     return splat_bits(byte * 0x01010101u);
 }
 
-/* A wide dot instruction takes signed codes as unsigned ones, with an offset of -128 scales. */
+/* VNNI takes signed codes as unsigned ones, with an offset of -128 scales. */
 INLINE bool is_shifted(code_range range)
 {
-    return DOT_IS_WIDE && range == CODES_SIGNED;
+    return DOT_IS_WIDE && !DOT_IS_SIGNED && range == CODES_SIGNED;
 }
 
 INLINE bool has_offset(code_range range)
 {
-    return DOT_IS_WIDE || range != CODES_SIGNED;
+    return range != CODES_SIGNED || is_shifted(range);
 }
 
 /* From what is stored to what the dot instruction takes. */
@@ -37,14 +40,14 @@ INLINE vbits ready_codes(code_format f, vbits stored)
     uint8_t shift = is_shifted(f.range) ? 128 : 0;
     if (!f.table)
         return stored ^ each_byte(shift);
-    vbytes table = (vbytes)load_quads((const uint8_t *)f.table, (const int[4]){0});
+    vbytes table = (vbytes)load_quads((const uint8_t *)f.table, 0);
     return pick_bytes((vbits)(table + (uint8_t)(f.table_bias + shift)), stored);
 }
 
 /* How many products one chain from dot_start to dot_end can hold. */
 INLINE int chain_length(code_range range)
 {
-    return DOT_IS_WIDE ? 8 : 8 >> range;
+    return DOT_IS_WIDE ? 8 : 8 >> MIN(range, CODES_7_BITS);
 }
 
 INLINE vbits extend_chain(code_range range, int word, vbits chain, vbits weights, vbits in)
@@ -55,29 +58,3 @@ INLINE vbits extend_chain(code_range range, int word, vbits chain, vbits weights
 #endif
     return word % chain_length(range) ? dot_more(chain, weights, in) : dot_start(weights, in);
 }
-
-INLINE vbits dot_words(code_range range, int words, const vbits *weights, const vbits *in)
-{
-    vbits chain = {0}, total = {0};
-    UNROLLED_FOR (int word = 0; word < words; word++) {
-        chain = extend_chain(range, word, chain, weights[word], in[word]);
-        if (word + 1 == words || (word + 1) % chain_length(range) == 0)
-            total += dot_end(chain);
-    }
-    return total;
-}
-
-/* A packet's worth of PANEL lines, by group and word, with a lane for each line.
- * Unless the format is fine, only even groups need a scale and an offset. */
-typedef struct panel {
-    alignas(ALIGNMENT) uint32_t codes[16][4][PANEL];
-    float scale[16][PANEL], offset[16][PANEL];
-} panel;
-
-/* Adds a panel times packet `n` of each row to the product's sums. */
-void IN_VARIANT(add_panel)(const product *p, code_format f, const panel *w, int n);
-
-/* Packet `n` of lines in the file's layout, with their codes as stored. */
-void IN_VARIANT(read_panel)(const product *p, int n, panel *w);
-
-void IN_VARIANT(install_packed)(kernels *k);

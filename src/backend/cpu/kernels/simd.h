@@ -32,8 +32,22 @@ typedef uint8_t vbytes __attribute__((vector_size(VECTOR_BYTES)));
 #include "backend/cpu/kernels/simd_avx512.h"
 #elif VECTOR_BYTES == 32
 #include "backend/cpu/kernels/simd_avx2.h"
+#elif defined(__ARM_FEATURE_DOTPROD)
+#include "backend/cpu/kernels/simd_neon.h"
 #else
 #include "backend/cpu/kernels/simd_plain.h"
+#endif
+
+#if DOT_IS_WIDE
+INLINE vbits dot_start(vbits weights, vbits in)
+{
+    return dot_more((vbits){0}, weights, in);
+}
+
+INLINE vbits dot_end(vbits sums)
+{
+    return sums;
+}
 #endif
 
 INLINE vbits load_bits(const void *from)

@@ -1,30 +1,18 @@
-/* Two quads, in AVX2. simd_plain.h says what each call means. Include simd.h. */
+/* Two quads, in AVX2 with or without AVX-VNNI. simd_plain.h says what each call means. Include simd.h. */
 #pragma once
 
-#include <immintrin.h>
+#include "backend/cpu/kernels/simd_x86.h"
 
 enum { TILE_VECTORS = 2 };
-
-#define PARTS_FOR UNROLLED_FOR
-#define SETTLE(v) __asm__("" : "+v"(v))
 
 INLINE vbits lane_numbers(void)
 {
     return (vbits){0, 1, 2, 3, 4, 5, 6, 7};
 }
 
-INLINE __m128i load_quad(const void *from)
+INLINE vbits load_quads(const uint8_t *at, size_t stride)
 {
-    return _mm_loadu_si128(from);
-}
-
-INLINE vbits load_quads(const uint8_t *base, const int *offsets)
-{
-    if (offsets[1] == offsets[0] + 16)
-        return (vbits)_mm256_loadu_si256((const void *)(base + offsets[0]));
-    if (offsets[1] == offsets[0])
-        return (vbits)_mm256_broadcastsi128_si256(load_quad(base + offsets[0]));
-    return (vbits)_mm256_set_m128i(load_quad(base + offsets[1]), load_quad(base + offsets[0]));
+    return (vbits)_mm256_set_m128i(load_quad(at + stride), load_quad(at));
 }
 
 INLINE vbits widen_bytes(const void *from)
@@ -53,11 +41,6 @@ INLINE vfloat splat_half(uint16_t half)
     return _mm256_cvtph_ps(_mm_set1_epi16((short)half));
 }
 
-INLINE vfloat splat_half_pair(uint32_t pair)
-{
-    return _mm256_cvtph_ps(_mm_set1_epi32((int)pair));
-}
-
 INLINE void store_halves(void *to, vfloat v)
 {
     _mm_storeu_si128(to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
@@ -67,6 +50,25 @@ INLINE void store_bytes(int8_t *to, vbits v)
 {
     __m128i words = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1));
     _mm_storel_epi64((void *)to, _mm_packs_epi16(words, words));
+}
+
+INLINE void look_up(const uint32_t *table, const uint32_t *indices, vbits found[2])
+{
+    __m256 v[2];
+    look_up_eight(table, indices, v);
+    found[0] = (vbits)v[0];
+    found[1] = (vbits)v[1];
+}
+
+INLINE void look_up_pairs(const uint64_t *table, const uint32_t *indices, vbits found[4])
+{
+    __m256 a[2], b[2];
+    look_up_four_pairs(table, indices, a);
+    look_up_four_pairs(table, indices + 2, b);
+    UNROLLED_FOR (int i = 0; i < 2; i++) {
+        found[2 * i] = (vbits)_mm256_shuffle_ps(a[i], b[i], 0x88);
+        found[2 * i + 1] = (vbits)_mm256_shuffle_ps(a[i], b[i], 0xdd);
+    }
 }
 
 INLINE vbits pick_bytes(vbits table, vbits indices)
@@ -92,11 +94,6 @@ INLINE vbits zip_low_pairs(vbits a, vbits b)
 INLINE vbits zip_high_pairs(vbits a, vbits b)
 {
     return (vbits)_mm256_unpackhi_epi64((__m256i)a, (__m256i)b);
-}
-
-INLINE vbits first_lanes(vbits a, vbits b)
-{
-    return (vbits)_mm256_shuffle_ps((vfloat)a, (vfloat)b, 0);
 }
 
 INLINE vfloat even_lanes(vfloat v)
@@ -143,6 +140,21 @@ INLINE uint32_t largest_bits(vbits v)
     return larger_bits(v, (vbits)odd_lanes((vfloat)v))[0];
 }
 
+INLINE vbits negate_where(vbits values, vbits flags, vbits bits)
+{
+    /* The sum is never zero, and is negative just where the flag is set. */
+    vbytes bit = (vbytes)bits, sign = ((vbytes)flags & bit) + (128 - bit) + (bit >> 7);
+    return (vbits)_mm256_sign_epi8((__m256i)values, (__m256i)sign);
+}
+
+#ifdef __AVXVNNI__
+#define DOT_IS_WIDE 1
+
+INLINE vbits dot_more(vbits sums, vbits weights, vbits in)
+{
+    return (vbits)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)weights, (__m256i)in);
+}
+#else
 #define DOT_IS_WIDE 0
 
 INLINE vbits dot_start(vbits weights, vbits in)
@@ -165,3 +177,4 @@ INLINE vbits dot_signed(vbits weights, vbits in)
     __m256i w = (__m256i)weights;
     return dot_start((vbits)_mm256_abs_epi8(w), (vbits)_mm256_sign_epi8((__m256i)in, w));
 }
+#endif

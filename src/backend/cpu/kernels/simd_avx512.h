@@ -1,40 +1,20 @@
 /* Four quads, in AVX-512 with or without VNNI. simd_plain.h says what each call means. Include simd.h. */
 #pragma once
 
-#include <immintrin.h>
+#include "backend/cpu/kernels/simd_x86.h"
 
 enum { TILE_VECTORS = 4 };
-
-#define PARTS_FOR UNROLLED_FOR
-#define SETTLE(v) __asm__("" : "+v"(v))
 
 INLINE vbits lane_numbers(void)
 {
     return (vbits){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 }
 
-INLINE __m128i load_quad(const void *from)
+INLINE vbits load_quads(const uint8_t *at, size_t stride)
 {
-    return _mm_loadu_si128(from);
-}
-
-INLINE vbits load_quads(const uint8_t *base, const int *offsets)
-{
-    if (offsets[1] == offsets[0] + 16 && offsets[2] == offsets[0] + 32 && offsets[3] == offsets[0] + 48)
-        return (vbits)_mm512_loadu_si512(base + offsets[0]);
-    int stride = offsets[1] - offsets[0];
-    if (stride > 16 && stride <= 48 && stride % 4 == 0 && offsets[3] == offsets[0] + 3 * stride) {
-        /* Two quads are in the first 64 bytes, and two in the last. */
-        vbits quad = lane_numbers() >> 2, lanes = (uint32_t)stride / 4 * (quad & 1) + (lane_numbers() & 3);
-        lanes += (quad >> 1) * (28 - (uint32_t)stride / 4);
-        return (vbits)_mm512_permutex2var_epi32(_mm512_loadu_si512(base + offsets[0]), (__m512i)lanes,
-                                                _mm512_loadu_si512(base + offsets[3] - 48));
-    }
-    __m512i v = _mm512_broadcast_i32x4(load_quad(base + offsets[0]));
-    UNROLLED_FOR (int q = 1; q < QUADS; q++)
-        if (offsets[q] != offsets[q - 1])
-            v = _mm512_mask_broadcast_i32x4(v, (__mmask16)(0xffff << 4 * q), load_quad(base + offsets[q]));
-    return (vbits)v;
+    __m512i v = _mm512_inserti32x4(_mm512_castsi128_si512(load_quad(at)), load_quad(at + stride), 1);
+    return (vbits)_mm512_inserti32x4(_mm512_inserti32x4(v, load_quad(at + 2 * stride), 2), load_quad(at + 3 * stride),
+                                     3);
 }
 
 INLINE vbits widen_bytes(const void *from)
@@ -62,11 +42,6 @@ INLINE vfloat splat_half(uint16_t half)
     return _mm512_cvtph_ps(_mm256_set1_epi16((short)half));
 }
 
-INLINE vfloat splat_half_pair(uint32_t pair)
-{
-    return _mm512_cvtph_ps(_mm256_set1_epi32((int)pair));
-}
-
 INLINE void store_halves(void *to, vfloat v)
 {
     _mm256_storeu_si256(to, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
@@ -75,6 +50,32 @@ INLINE void store_halves(void *to, vfloat v)
 INLINE void store_bytes(int8_t *to, vbits v)
 {
     _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)v));
+}
+
+INLINE __m512 join_halves(__m256 low, __m256 high)
+{
+    return _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1);
+}
+
+INLINE void look_up(const uint32_t *table, const uint32_t *indices, vbits found[2])
+{
+    __m256 low[2], high[2];
+    look_up_eight(table, indices, low);
+    look_up_eight(table, indices + 8, high);
+    UNROLLED_FOR (int i = 0; i < 2; i++)
+        found[i] = (vbits)join_halves(low[i], high[i]);
+}
+
+INLINE void look_up_pairs(const uint64_t *table, const uint32_t *indices, vbits found[4])
+{
+    __m256 v[4][2];
+    UNROLLED_FOR (int i = 0; i < 4; i++)
+        look_up_four_pairs(table, indices + i % 2 * 8 + i / 2 * 2, v[i]);
+    UNROLLED_FOR (int i = 0; i < 2; i++) {
+        __m512 a = join_halves(v[0][i], v[1][i]), b = join_halves(v[2][i], v[3][i]);
+        found[2 * i] = (vbits)_mm512_shuffle_ps(a, b, 0x88);
+        found[2 * i + 1] = (vbits)_mm512_shuffle_ps(a, b, 0xdd);
+    }
 }
 
 INLINE vbits pick_bytes(vbits table, vbits indices)
@@ -100,11 +101,6 @@ INLINE vbits zip_low_pairs(vbits a, vbits b)
 INLINE vbits zip_high_pairs(vbits a, vbits b)
 {
     return (vbits)_mm512_unpackhi_epi64((__m512i)a, (__m512i)b);
-}
-
-INLINE vbits first_lanes(vbits a, vbits b)
-{
-    return (vbits)_mm512_shuffle_ps((vfloat)a, (vfloat)b, 0);
 }
 
 INLINE vfloat even_lanes(vfloat v)
@@ -154,22 +150,18 @@ INLINE uint32_t largest_bits(vbits v)
     return _mm512_reduce_max_epu32((__m512i)v);
 }
 
+INLINE vbits negate_where(vbits values, vbits flags, vbits bits)
+{
+    __mmask64 set = _mm512_test_epi8_mask((__m512i)flags, (__m512i)bits);
+    return (vbits)_mm512_mask_sub_epi8((__m512i)values, set, _mm512_setzero_si512(), (__m512i)values);
+}
+
 #ifdef __AVX512VNNI__
 #define DOT_IS_WIDE 1
 
 INLINE vbits dot_more(vbits sums, vbits weights, vbits in)
 {
     return (vbits)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)weights, (__m512i)in);
-}
-
-INLINE vbits dot_start(vbits weights, vbits in)
-{
-    return dot_more((vbits){0}, weights, in);
-}
-
-INLINE vbits dot_end(vbits sums)
-{
-    return sums;
 }
 #else
 #define DOT_IS_WIDE 0

@@ -17,11 +17,12 @@ INLINE vbits lane_numbers(void)
 
 /* ---- Loads, which need no alignment ---- */
 
-/* Quad q is the 16 bytes at base + offsets[q]. */
-INLINE vbits load_quads(const uint8_t *base, const int *offsets)
+/* Quad q is the 16 bytes from at + q * stride. */
+INLINE vbits load_quads(const uint8_t *at, size_t stride)
 {
+    (void)stride;
     vbits v;
-    memcpy(&v, base + offsets[0], sizeof v);
+    memcpy(&v, at, sizeof v);
     return v;
 }
 
@@ -59,12 +60,6 @@ INLINE vfloat splat_half(uint16_t half)
     return f16_to_float(half) - (vfloat){0};
 }
 
-/* The low f16 in even lanes, the high one in odd lanes. */
-INLINE vfloat splat_half_pair(uint32_t pair)
-{
-    return from_halves((vbits){pair, pair >> 16, pair, pair >> 16});
-}
-
 INLINE void store_halves(void *to, vfloat v)
 {
     uint16_t halves[LANES];
@@ -78,6 +73,20 @@ INLINE void store_bytes(int8_t *to, vbits v)
 {
     for (int i = 0; i < LANES; i++)
         to[i] = (int8_t)v[i];
+}
+
+/* Each lane has two indices of 16 bits. found[0] gets the entries of the low ones, and found[1] of the high ones. */
+INLINE void look_up(const uint32_t *table, const uint32_t *indices, vbits found[2])
+{
+    for (int i = 0; i < 2 * LANES; i++)
+        found[i % 2][i / 2] = table[indices[i / 2] >> i % 2 * 16 & 0xffff];
+}
+
+/* The same, where each entry takes two vectors: its low half, and then its high one. */
+INLINE void look_up_pairs(const uint64_t *table, const uint32_t *indices, vbits found[4])
+{
+    for (int i = 0; i < 4 * LANES; i++)
+        found[i % 4][i / 4] = (uint32_t)(table[indices[i / 4] >> (i & 2) * 8 & 0xffff] >> i % 2 * 32);
 }
 
 /* ---- Shuffles ---- */
@@ -112,11 +121,6 @@ INLINE vbits zip_low_pairs(vbits a, vbits b)
 INLINE vbits zip_high_pairs(vbits a, vbits b)
 {
     return (vbits){a[2], a[3], b[2], b[3]};
-}
-
-INLINE vbits first_lanes(vbits a, vbits b)
-{
-    return (vbits){a[0], a[0], b[0], b[0]};
 }
 
 INLINE vfloat even_lanes(vfloat v)
@@ -163,10 +167,18 @@ INLINE uint32_t largest_bits(vbits v)
     return MAX(MAX(v[0], v[1]), MAX(v[2], v[3]));
 }
 
+/* Each byte of `bits` has one bit set. Where `flags` has it too, that byte of `values` is negated. */
+INLINE vbits negate_where(vbits values, vbits flags, vbits bits)
+{
+    vbytes set = (vbytes)((vbytes)(flags & bits) == (vbytes)bits);
+    return (vbits)(((vbytes)values ^ set) - set);
+}
+
 /* ---- Dot products of the four bytes in each lane: unsigned weights by activations from -127 to 127 ----
  * dot_start and dot_more keep two sums of 16 bits, which must not overflow, and dot_end adds those.
- * With DOT_IS_WIDE they keep 32 bits, and there is no dot_signed. */
+ * With DOT_IS_WIDE there is only dot_more, which keeps 32 bits. With DOT_IS_SIGNED too, its weights are signed. */
 #define DOT_IS_WIDE 0
+#define DOT_IS_SIGNED 0
 
 typedef int16_t vshorts __attribute__((vector_size(VECTOR_BYTES)));
 
