@@ -6,6 +6,7 @@ option(HEARTH_WERROR "Treat warnings as errors" OFF)
 option(HEARTH_CUDA "Build the CUDA backend" OFF)
 option(HEARTH_VULKAN "Build the Vulkan backend" OFF)
 option(HEARTH_GPU_EMULATOR "Test the GPU kernels on an emulator (x86-64; takes minutes)" OFF)
+option(HEARTH_SELFTEST_ONLY "Build nothing but the backends' selftest, which needs no libraries" OFF)
 set(HEARTH_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -24,6 +25,15 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 include(cmake/module.cmake)
+
+if(HEARTH_SELFTEST_ONLY)
+    foreach(folder base quant plan backend)
+        add_subdirectory(src/${folder})
+    endforeach()
+    add_executable(selftest tests/backend/driver/selftest.c)
+    target_link_libraries(selftest PRIVATE hearth_backend)
+    return()
+endif()
 
 # In dependency order: a folder includes only those before it.
 foreach(folder base quant format text grammar reply plan model backend experts state sample draft hub engine page server cli)
