@@ -10,6 +10,9 @@ shared float gated[CHUNK * VALUES];
 /* The others sit out the sums of a row, unless those have a barrier. */
 #define HAS_ROW (SUBGROUP < DELTA_LANES || THREAD < max(CHUNK * DELTA_LANES, SUBGROUP))
 
+/* Hides a count from compilers that unroll every loop whose count they know. */
+#define UNKNOWN(count) ((count) | args.rows >> 31)
+
 span mine;
 row start;
 
@@ -58,7 +61,7 @@ void find_factors(int n, bool wanted)
     int which = LANE >> 3, at = n * LINE_QUADS + (THREAD & 7);
     int left = at + (which == KEY_SCALE ? KEYS / 4 : 0), right = at + (which == QUERY_SCALE ? 0 : KEYS / 4);
     precise vec4 sums = vec4(0.0);
-    [[dont_unroll]] for (int i = 0; i < KEYS / 4; i += 8)
+    [[dont_unroll]] for (int i = 0; i < UNKNOWN(KEYS / 4); i += 8)
         sums = fma(mixed[left + i], mixed[right + i], sums);
     precise float sum = (sums.x + sums.y) + (sums.z + sums.w);
     float factor = factor_of(which, team_sum(sum, 8));
@@ -69,10 +72,10 @@ void find_factors(int n, bool wanted)
 void write_answers(int first, int n, bool wanted)
 {
     precise float squares = 0.0;
-    [[dont_unroll]] for (int i = LANE; i < VALUE_SIZE; i += DELTA_LANES)
+    [[dont_unroll]] for (int i = LANE; i < UNKNOWN(VALUE_SIZE); i += DELTA_LANES)
         squares = fma(answers[n * VALUES + i], answers[n * VALUES + i], squares);
     float factor = norm_factor(squares);
-    [[dont_unroll]] for (int i = LANE; wanted && i < VALUE_SIZE; i += DELTA_LANES) {
+    [[dont_unroll]] for (int i = LANE; wanted && i < UNKNOWN(VALUE_SIZE); i += DELTA_LANES) {
         precise float y = answers[n * VALUES + i] * factor * gated[n * VALUES + i];
         result[result_at(mine.first + first + n, HEAD) + i] = y;
     }
