@@ -239,12 +239,56 @@ static void a_filter_that_matches_nothing_is_an_error(void **state)
     b->close(b);
 }
 
+static backend *open_twin(backend *b, const char *variant, error *err)
+{
+    (void)b;
+    if (strcmp(variant, "missing") == 0) {
+        error_set(err, HEARTH_INVALID, "no such set");
+        return NULL;
+    }
+    backend *twin = reference_backend_kind.open(&(backend_options){0}, err);
+    if (twin)
+        twin->own_cases = "combine/,gather/";
+    return twin;
+}
+
+static void add_name(void *context, const selftest_result *result)
+{
+    uint64_t digest = 0;
+    for (const char *c = result->name; *c; c++)
+        digest = digest * 131 + (unsigned char)*c;
+    *(uint64_t *)context += digest;
+}
+
+static void twins_run_each_of_their_cases_once(void **state)
+{
+    (void)state;
+    error err;
+    backend *b = reference_backend_kind.open(&(backend_options){0}, &err);
+    assert_non_null(b);
+    uint64_t alone = 0, shared = 0;
+    selftest_totals expected, totals;
+    assert_true(selftest_run(b, &(selftest_options){"combine/,gather/", 1, add_name, &alone}, &expected, &err));
+
+    b->open_twin = open_twin;
+    assert_true(selftest_run(b, &(selftest_options){NULL, 1, add_name, &shared, "few", 4}, &totals, &err));
+    assert_int_equal(totals.passed, expected.passed);
+    assert_int_equal(shared, alone);
+
+    assert_true(selftest_run(b, &(selftest_options){"embed/F16", .variant = "few", .threads = 4}, &totals, &err));
+    assert_int_equal(totals.passed, 1);
+    assert_false(selftest_run(b, &(selftest_options){.variant = "missing", .threads = 4}, &totals, &err));
+    assert_contains(err.message, "no such set");
+    b->close(b);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_fault_fails_the_cases_that_pass_without_it),
         cmocka_unit_test(it_goes_on_after_a_failure_and_says_why),
         cmocka_unit_test(a_filter_that_matches_nothing_is_an_error),
+        cmocka_unit_test(twins_run_each_of_their_cases_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
