@@ -247,7 +247,7 @@ INLINE void read_q6_k(source in, lanes out)
         int run = i / 2, side = i % 2;
         read_words(in, offsetof(block_q6_k, qh) + 16 * (size_t)i, high);
         UNROLLED_FOR (int b = 0; b < 2; b++) {
-            read_words(in, (size_t)(64 * run + 32 * b + 16 * side), words);
+            read_words(in, 16 * (4 * (size_t)run + 2 * (size_t)b + (size_t)side), words);
             PUT_CODES(out, 8 * run + 2 * b + side, low_nibbles(words[k]) | moved_bits(high[k], 2 * b, 4, 2));
             PUT_CODES(out, 8 * run + 2 * b + side + 4, high_nibbles(words[k]) | moved_bits(high[k], 2 * b + 4, 4, 2));
         }
