@@ -115,7 +115,7 @@ static int ready_crowds(const bank *b)
 }
 
 /* The bank, the crowd and the outputs of a task. */
-static const bank *find_task(const mixing *job, int task, int *expert, patch *where)
+static const bank *find_task(const mixing *job, int task, const crowd **found, patch *where)
 {
     const bank *b = &job->banks[ROUTED];
     if (task >= ready_crowds(b) * b->grid.across) {
@@ -123,11 +123,19 @@ static const bank *find_task(const mixing *job, int task, int *expert, patch *wh
         b = &job->banks[SHARED];
     }
     const crowd *c = &b->crowds[b->done + task / b->grid.across];
-    *expert = c->expert;
+    *found = c;
     *where = grid_patch(&b->grid, task % b->grid.across);
     where->first_row = c->first;
     where->rows = c->count;
     return b;
+}
+
+/* Neighbouring tasks go to one thread, so the next crowd's expert is likely to follow. */
+static matrix matrix_of(const bank *b, const crowd *c, int part, const weight *bias)
+{
+    const void *next = c + 1 < b->crowds + b->ready ? b->addresses[c[1].expert].parts[part] : NULL;
+    return (matrix){expert_part(b->set, part), c->expert, b->addresses[c->expert].parts[part], bias,
+                    b->packed.parts[part],     next};
 }
 
 static void multiply_up(void *context, int task, int worker)
@@ -135,17 +143,13 @@ static void multiply_up(void *context, int task, int worker)
     (void)worker;
     const mixing *job = context;
     const step_run *run = job->run;
-    int expert;
+    const crowd *c;
     patch where;
-    const bank *b = find_task(job, task, &expert, &where);
-    const expert_set *set = b->set;
-    const expert_address *at = &b->addresses[expert];
+    const bank *b = find_task(job, task, &c, &where);
     where.chosen = b->rows + where.first_row;
     patch_sums gate, up;
-    multiply_patch(run, (matrix){set->gate, expert, at->parts[0], set->gate_bias, b->packed.parts[0]}, &job->in, &where,
-                   &gate);
-    multiply_patch(run, (matrix){set->up, expert, at->parts[1], set->up_bias, b->packed.parts[1]}, &job->in, &where,
-                   &up);
+    multiply_patch(run, matrix_of(b, c, 0, b->set->gate_bias), &job->in, &where, &gate);
+    multiply_patch(run, matrix_of(b, c, 1, b->set->up_bias), &job->in, &where, &up);
     for (int i = 0; i < where.rows; i++) {
         float *hidden = operand_floats(&b->hidden, (size_t)where.first_row + (size_t)i) + where.first_output;
         run->kernels->glu(run->step->experts.glu, hidden, gate.rows[i], up.rows[i], where.outputs);
@@ -171,12 +175,11 @@ static void multiply_down(void *context, int task, int worker)
 {
     (void)worker;
     const mixing *job = context;
-    int expert;
+    const crowd *c;
     patch where;
-    const bank *b = find_task(job, task, &expert, &where);
-    matrix down = {b->set->down, expert, b->addresses[expert].parts[2], b->set->down_bias, b->packed.parts[2]};
+    const bank *b = find_task(job, task, &c, &where);
     patch_sums y;
-    multiply_patch(job->run, down, &b->hidden, &where, &y);
+    multiply_patch(job->run, matrix_of(b, c, 2, b->set->down_bias), &b->hidden, &where, &y);
     for (int i = 0; i < where.rows; i++)
         memcpy(result_of(job, b, where.first_row + i) + where.first_output, y.rows[i],
                (size_t)where.outputs * sizeof(float));

@@ -50,6 +50,7 @@ typedef struct product {
     bool packed;
     bool tiled;           /* faster for many rows. It changes the bits only of float weights' sums */
     float (*sums)[PANEL]; /* with room for a multiple of TILE_ROWS rows */
+    const void *next;     /* NULL, or a like matrix that is worth asking for once this one ends */
 } product;
 
 /* One head of a paged cache, for one sequence. Keys and values are padded to a multiple of GRAIN. */

@@ -127,7 +127,8 @@ void multiply_patch(const step_run *run, matrix m, const operand *in, const patc
                  .packed = m.packed != NULL,
                  .tiled =
                      floats ? is_tiled(run, where->rows) : where->rows >= k->tiled_rows && where->outputs > PANEL / 2,
-                 .sums = sums->rows};
+                 .sums = sums->rows,
+                 .next = m.next};
     (floats ? k->multiply_floats : p.packed ? k->multiply_packed : k->multiply_blocks)(&p);
 
     float scale = m.shape->scales ? m.shape->scales[m.index] : 1;

@@ -54,6 +54,7 @@ typedef struct matrix {
     const void *data;
     const weight *bias; /* NULL, or a line for each matrix */
     const void *packed; /* NULL, or the copy of the whole weight to read in place of `data` */
+    const void *next;   /* as in a product */
 } matrix;
 
 /* Some lines of a weight that has one matrix. */

@@ -60,7 +60,7 @@ enum { STREAMS = 4, FILLER_EIGHTHS = 5, LEAST_STRETCH_BYTES = 16 << 10 };
 
 typedef struct share {
     uintptr_t first;
-    size_t apart, piece_bytes; /* no bytes past the matrix's end, or in a product of many rows */
+    size_t apart, piece_bytes; /* no bytes if there is no next stretch, or if the product is tiled */
 } share;
 
 /* For stretches of whole lines. */
@@ -71,10 +71,10 @@ INLINE share share_of(const product *p, int line, int n, size_t packet_bytes)
         lines *= 2;
     size_t within = (size_t)line & (lines - 1), next = ((size_t)line - within + lines) * p->line_bytes;
     size_t done = within * p->line_bytes + (size_t)n * PACKED_LINES * packet_bytes;
-    if (p->tiled || next >= (size_t)(p->end - p->lines))
+    uintptr_t start = next < (size_t)(p->end - p->lines) ? (uintptr_t)p->lines + next : (uintptr_t)p->next;
+    if (p->tiled || !start)
         return (share){(uintptr_t)p};
-    return (share){(uintptr_t)p->lines + next + done / STREAMS, lines * p->line_bytes / STREAMS,
-                   PACKED_LINES * packet_bytes / STREAMS};
+    return (share){start + done / STREAMS, lines * p->line_bytes / STREAMS, PACKED_LINES * packet_bytes / STREAMS};
 }
 
 /* The filler's part that goes with the LANES lines from `lane` on. */
