@@ -94,6 +94,8 @@ typedef struct hearth_selftest_options {
     /* After each case, by one thread at a time. */
     void (*report)(const char *name, bool passed, const char *detail, void *context);
     void *report_context;
+    /* In place of `report`, for a case whose weights the device has no kernels for. It neither passes nor fails. */
+    void (*report_refusal)(const char *name, const char *why, void *context);
 } hearth_selftest_options;
 
 /* Compares every step on a device with the reference. False if a case fails or none runs. */

@@ -20,11 +20,14 @@ typedef struct selftest_options {
      * `report` is then called by one thread at a time, in any order. */
     const char *variant;
     int threads;
+
+    /* In place of `report`, for a case that the backend does not accept. May be NULL. */
+    void (*report_refusal)(void *context, const char *name, const char *why);
 } selftest_options;
 
 typedef struct selftest_totals {
-    int passed, failed;
+    int passed, failed, refused;
 } selftest_totals;
 
-/* Goes on after a case that fails. False only if the test could not start, or no case matches. */
+/* Goes on after a case that fails. False only if the test could not start, or no case ran. */
 bool selftest_run(backend *b, const selftest_options *options, selftest_totals *totals, error *err);

@@ -75,6 +75,15 @@ static void relay_case(void *context, const selftest_result *result)
         test->options.report(name, result->passed, detail, test->options.report_context);
 }
 
+static void relay_refusal(void *context, const char *case_name, const char *why)
+{
+    const selftest_job *test = context;
+    char name[256];
+    snprintf(name, sizeof name, "%s %s", test->device, case_name);
+    if (test->options.report_refusal)
+        test->options.report_refusal(name, why, test->options.report_context);
+}
+
 static bool test_variant(selftest_job *test, const char *device_name, const char *variant, error *err)
 {
     const hearth_selftest_options *o = &test->options;
@@ -82,7 +91,7 @@ static bool test_variant(selftest_job *test, const char *device_name, const char
     backend *device = test->kept ? test->kept : devices_open(test->device, o->threads, o->threads, err);
     if (!device)
         return false;
-    selftest_options cases = {o->filter, o->seed, relay_case, test, variant, o->threads};
+    selftest_options cases = {o->filter, o->seed, relay_case, test, variant, o->threads, relay_refusal};
     selftest_totals totals = {0};
     bool ran = selftest_run(device, &cases, &totals, err);
     if (device->open_twin)

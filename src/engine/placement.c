@@ -158,7 +158,8 @@ static bool count_memory(const placement_wish *wish, placement *p, error *err)
 
     for (const stage *part = p->stages; part < p->stages + p->stage_count; part++) {
         memory_need need = {0};
-        if (!part->device->measure(part->device, part->steps, &part->limits, &need, err))
+        if (!backend_accepts(part->device, part->steps, err) ||
+            !part->device->measure(part->device, part->steps, &part->limits, &need, err))
             return false;
         hearth_memory *use = part->device == wish->device ? &p->uses[0] : on_host;
         use->weight_bytes += need.weight_bytes - part->limits.expert_bytes;

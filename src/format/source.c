@@ -258,7 +258,7 @@ const source_tensor *source_find_tensor(const source *s, const char *name)
 bool source_tensor_measure(source_tensor *t, error *err)
 {
     const quant_info *info = quant_describe(t->type);
-    if (!info)
+    if (!info || !info->decode)
         return FAIL(err, HEARTH_UNSUPPORTED, "tensor %s has type number %u, which Hearth does not read", t->name,
                     (unsigned)t->type);
     if (t->rank < 0 || t->rank > 4)

@@ -63,6 +63,7 @@ struct backend {
     int exact_rows;           /* in runs of up to this many rows, a row's bits do not depend on the rows beside it */
     int prompt_rows;          /* the run length at which prompts are fastest */
     bool int8_activations;    /* products with quantized weights round their inputs to 8 bits */
+    bool runs_trellis;        /* else no plan with an EXL3 weight may reach it: see backend_accepts */
     size_t most_expert_bytes; /* that it takes as a program's `expert_bytes`; 0 for any number */
     const char *own_cases;    /* NULL, or a filter of the selftest: in other cases these kernels only repeat a set */
 
@@ -97,6 +98,16 @@ struct backend {
 
     void (*close)(backend *b); /* after its programs */
 };
+
+/* Ask before `measure` or `compile`. */
+static inline bool backend_accepts(const backend *b, const plan *p, error *err)
+{
+    for (int i = 0; i < p->weight_count && !b->runs_trellis; i++)
+        if (quant_is_trellis(p->weights[i]->type))
+            return FAIL(err, HEARTH_UNSUPPORTED, "%s has no kernels for EXL3 weights: choose another device",
+                        b->device.name);
+    return true;
+}
 
 /* A kind of backend. A module that is loaded at run time exports one as `hearth_backend_kind`. */
 typedef struct backend_kind {

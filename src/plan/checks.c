@@ -83,10 +83,10 @@ bool check_weight(plan_builder *b, const char *role, const weight *w)
     bool sane = in_range(w->inputs, MAX_WIDTH) && in_range(w->outputs, MAX_WIDTH) && in_range(w->matrices, MAX_EXPERTS);
     return check_that(b, sane, "tensor %s has the shape [%d, %d, %d], but the limits are 1 and [%d, %d, %d]", w->name,
                       w->inputs, w->outputs, w->matrices, MAX_WIDTH, MAX_WIDTH, MAX_EXPERTS) &&
-           check_that(b, w->inputs % type->block_values == 0,
+           check_that(b, weight_padded(w, w->inputs) % type->block_values == 0,
                       "tensor %s has lines of %d values, which is no multiple of the %d in a block of %s", w->name,
                       w->inputs, type->block_values, type->name) &&
-           check_that(b, w->matrices == 1 || w->matrix_bytes >= weight_line_bytes(w) * (size_t)w->outputs,
+           check_that(b, w->matrices == 1 || w->matrix_bytes >= weight_matrix_bytes(w),
                       "the matrices of tensor %s overlap", w->name);
 }
 

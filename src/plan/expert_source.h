@@ -26,8 +26,7 @@ static inline const weight *expert_part(const expert_set *set, int part)
 
 static inline size_t expert_part_bytes(const expert_set *set, int part)
 {
-    const weight *w = expert_part(set, part);
-    return weight_line_bytes(w) * (size_t)w->outputs;
+    return weight_matrix_bytes(expert_part(set, part));
 }
 
 /* On a device the parts follow one another in a *slot*. With EXPERT_PARTS, this is the size of the slot.

@@ -3,11 +3,24 @@
 
 #include <math.h>
 
+static bool check_no_trellis(plan_builder *b, const char *role, const weight *w)
+{
+    return check_that(b, !quant_is_trellis(w->type), "tensor %s is %s, which %s cannot be", w->name,
+                      quant_describe(w->type)->name, role);
+}
+
+static bool check_alike(plan_builder *b, const weight *one, const weight *other)
+{
+    return check_that(b, quant_is_trellis(one->type) == quant_is_trellis(other->type),
+                      "tensors %s and %s must both be EXL3, or neither", one->name, other->name);
+}
+
 value plan_embed(plan_builder *b, const embed_step *args)
 {
     step s = {.kind = STEP_EMBED, .embed = *args};
     const weight *table = args->table;
     bool valid = draft_begin(b, "embed") && check_weight(b, "the table", table) &&
+                 check_no_trellis(b, "a table of embeddings", table) &&
                  check_matrices(b, "the table", table, table->inputs, table->outputs, 1) &&
                  check_scale(b, "the scale", &s.embed.scale);
     return valid ? draft_add_step(b, &s, table->inputs) : (value){0};
@@ -21,7 +34,8 @@ static bool check_grouped(plan_builder *b, const project_step *p, int64_t *width
     for (int i = 1; i < MAX_MATRICES; i++)
         plain &= !p->w[i] && !p->bias[i];
     *width = p->in.width + (int64_t)w->matrices * (w->outputs - w->inputs);
-    return check_that(b, plain && p->in.width % w->matrices == 0 && p->in.width / w->matrices >= w->inputs,
+    return check_no_trellis(b, "a matrix for each head", w) &&
+           check_that(b, plain && p->in.width % w->matrices == 0 && p->in.width / w->matrices >= w->inputs,
                       "tensor %s has the shape [%d, %d, %d], which does not fit here, on an input of %d values",
                       w->name, w->inputs, w->outputs, w->matrices, p->in.width);
 }
@@ -49,6 +63,7 @@ static bool check_finish(plan_builder *b, const project_step *p, int64_t width)
     bool has_factors = p->glu ? !p->w[2] && !p->w[1] != !p->up.id : !p->up.id;
     return check_range(b, "the kind of GLU", p->glu, GLU_NONE, GLU_CLAMPED) &&
            check_that(b, has_factors, "a GLU, and nothing else, takes either a second matrix or the value `up`") &&
+           (!p->glu || !p->w[1] || check_alike(b, p->w[0], p->w[1])) &&
            (!p->up.id || check_width(b, "the GLU's other factor", p->up, width)) &&
            check_that(b, isfinite(p->soft_cap) && p->soft_cap >= 0, "the soft cap is %g, but must be above 0",
                       p->soft_cap) &&
@@ -121,6 +136,7 @@ value plan_route(plan_builder *b, const route_step *args)
         return (value){0};
     int experts = r->router->outputs;
     bool valid = check_matrices(b, "the router", r->router, r->in.width, experts, 1) &&
+                 check_no_trellis(b, "a router", r->router) &&
                  check_range(b, "the number of experts", experts, 1, MAX_EXPERTS) &&
                  check_range(b, "the number of experts used", r->used, 1, MIN(experts, MAX_USED)) &&
                  check_range(b, "the kind of score", r->score, SCORE_SOFTMAX, SCORE_SIGMOID) &&
@@ -141,6 +157,7 @@ static bool check_expert_set(plan_builder *b, const expert_set *set, int inputs,
     return check_matrices(b, "an expert's gate", set->gate, inputs, hidden, experts) &&
            check_matrices(b, "an expert's up matrix", set->up, inputs, hidden, experts) &&
            check_matrices(b, "an expert's down matrix", set->down, hidden, outputs, experts) &&
+           check_alike(b, set->gate, set->up) && check_alike(b, set->gate, set->down) &&
            (!set->gate_bias || check_floats(b, "a bias", set->gate_bias, hidden, experts)) &&
            (!set->up_bias || check_floats(b, "a bias", set->up_bias, hidden, experts)) &&
            (!set->down_bias || check_floats(b, "a bias", set->down_bias, outputs, experts));

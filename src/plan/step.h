@@ -1,7 +1,9 @@
 /* The steps that models are written in. A zero field means "off": no weight, no value, a scale of 1.
  * backend/reference/ runs each in plain C and is the specification.
  *
- * Matrices and embedding tables have any type. Every other weight (norms, biases, taps, sinks) is F32. */
+ * Matrices and embedding tables have any type. Every other weight (norms, biases, taps, sinks) is F32.
+ * A trellis type is not for tables, routers or grouped matrices. Both matrices of a GLU, and all three of an expert
+ * set, are of trellis types, which may differ, or none is. */
 #pragma once
 
 #include "plan/cache.h"

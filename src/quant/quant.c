@@ -5,7 +5,7 @@
 
 #include <assert.h>
 
-static const quant_info types[QUANT_TYPE_LIMIT] = {
+static const quant_info types[QUANT_TRELLIS_LIMIT] = {
     [QUANT_F32] = {"F32", 1, 4, decode_f32, encode_f32},
     [QUANT_F16] = {"F16", 1, 2, decode_f16, encode_f16},
     [QUANT_BF16] = {"BF16", 1, 2, decode_bf16, encode_bf16},
@@ -35,11 +35,38 @@ static const quant_info types[QUANT_TYPE_LIMIT] = {
     [QUANT_TQ2_0] = {"TQ2_0", 256, sizeof(block_tq2_0), decode_tq2_0},
     [QUANT_MXFP4] = {"MXFP4", 32, sizeof(block_mxfp4), decode_mxfp4},
     [QUANT_NVFP4] = {"NVFP4", 64, sizeof(block_nvfp4), decode_nvfp4},
+    [QUANT_EXL3_M1] = {"EXL3_M1", 128, 16},
+    [QUANT_EXL3_M1 + 1] = {"EXL3_M2", 128, 32},
+    [QUANT_EXL3_M1 + 2] = {"EXL3_M3", 128, 48},
+    [QUANT_EXL3_M1 + 3] = {"EXL3_M4", 128, 64},
+    [QUANT_EXL3_M1 + 4] = {"EXL3_M5", 128, 80},
+    [QUANT_EXL3_M1 + 5] = {"EXL3_M6", 128, 96},
+    [QUANT_EXL3_M1 + 6] = {"EXL3_M7", 128, 112},
+    [QUANT_EXL3_M1 + 7] = {"EXL3_M8", 128, 128},
+    [QUANT_EXL3_M1H] = {"EXL3_M1H", 128, 24},
+    [QUANT_EXL3_M2H] = {"EXL3_M2H", 128, 40},
+    [QUANT_EXL3_M3H] = {"EXL3_M3H", 128, 56},
+    [QUANT_EXL3_G1] = {"EXL3_G1", 128, 16},
+    [QUANT_EXL3_G1 + 1] = {"EXL3_G2", 128, 32},
+    [QUANT_EXL3_G1 + 2] = {"EXL3_G3", 128, 48},
+    [QUANT_EXL3_G1 + 3] = {"EXL3_G4", 128, 64},
+    [QUANT_EXL3_G1 + 4] = {"EXL3_G5", 128, 80},
+    [QUANT_EXL3_G1 + 5] = {"EXL3_G6", 128, 96},
+    [QUANT_EXL3_G1 + 6] = {"EXL3_G7", 128, 112},
+    [QUANT_EXL3_G1 + 7] = {"EXL3_G8", 128, 128},
+    [QUANT_EXL3_T1] = {"EXL3_T1", 128, 16},
+    [QUANT_EXL3_T1 + 1] = {"EXL3_T2", 128, 32},
+    [QUANT_EXL3_T1 + 2] = {"EXL3_T3", 128, 48},
+    [QUANT_EXL3_T1 + 3] = {"EXL3_T4", 128, 64},
+    [QUANT_EXL3_T1 + 4] = {"EXL3_T5", 128, 80},
+    [QUANT_EXL3_T1 + 5] = {"EXL3_T6", 128, 96},
+    [QUANT_EXL3_T1 + 6] = {"EXL3_T7", 128, 112},
+    [QUANT_EXL3_T1 + 7] = {"EXL3_T8", 128, 128},
 };
 
 const quant_info *quant_describe(uint32_t type)
 {
-    return type < QUANT_TYPE_LIMIT && types[type].name ? &types[type] : NULL;
+    return type < QUANT_TRELLIS_LIMIT && types[type].name ? &types[type] : NULL;
 }
 
 bool quant_name_matches(const char *typed, const char *name)
@@ -52,7 +79,7 @@ bool quant_name_matches(const char *typed, const char *name)
 
 bool quant_find(const char *name, quant_type *type)
 {
-    for (int i = 0; i < QUANT_TYPE_LIMIT; i++) {
+    for (int i = 0; i < QUANT_TRELLIS_LIMIT; i++) {
         if (types[i].name && quant_name_matches(name, types[i].name)) {
             *type = (quant_type)i;
             return true;

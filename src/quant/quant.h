@@ -34,8 +34,23 @@ typedef enum quant_type {
     QUANT_Q1_0 = 41,
     QUANT_Q2_0 = 42,
     QUANT_F8_E4M3 = 43,
-    QUANT_TYPE_LIMIT = 64,
+    QUANT_TYPE_LIMIT = 64, /* of the types above, whose lines are runs of blocks */
+
+    /* EXL3 (trellis.h), as RANMA numbers it: 1 to 8 bits from the first of each codebook, and 1.5, 2.5 and 3.5. */
+    QUANT_EXL3_M1 = 256,
+    QUANT_EXL3_M1H = 264,
+    QUANT_EXL3_M2H = 265,
+    QUANT_EXL3_M3H = 266,
+    QUANT_EXL3_G1 = 272,
+    QUANT_EXL3_T1 = 288,
+    QUANT_TRELLIS_LIMIT = 296,
 } quant_type;
+
+/* No line of such a type can be read alone: its `decode` is NULL, and its block only gives a size. */
+static inline bool quant_is_trellis(quant_type type)
+{
+    return type >= QUANT_EXL3_M1;
+}
 
 /* In both conversions `count` is a multiple of `block_values`, and blocks need no alignment. */
 typedef struct quant_info {
@@ -63,5 +78,6 @@ bool quant_is_searched(quant_type type);
 /* Encodes such a type, counting each value's squared error `importance` times, from 1 to 1000. NULL means all 1. */
 void quant_encode_weighted(quant_type type, const float *values, const float *importance, void *blocks, size_t count);
 
-/* Seeded blocks of any type, for tests: every field varies, and the values have a deviation near `deviation`. */
+/* Seeded blocks of any type below QUANT_TYPE_LIMIT, for tests: every field varies, and the values have a deviation near
+ * `deviation`. */
 void quant_random(quant_type type, void *blocks, size_t count, float deviation, uint64_t *seed);

@@ -227,6 +227,21 @@ static void it_goes_on_after_a_failure_and_says_why(void **state)
     assert_contains(last.message, "no such kernel");
 }
 
+static void a_refused_case_neither_passes_nor_fails(void **state)
+{
+    (void)state;
+    error err;
+    backend *b = reference_backend_kind.open(&(backend_options){0}, &err);
+    assert_non_null(b);
+    b->runs_trellis = false;
+    selftest_totals totals;
+    assert_true(selftest_run(b, &(selftest_options){.filter = "EXL3_T,combine/sum"}, &totals, &err));
+    assert_memory_equal(&totals, (&(selftest_totals){.passed = 1, .refused = 8}), sizeof totals);
+    assert_false(selftest_run(b, &(selftest_options){.filter = "EXL3_T"}, &totals, &err));
+    assert_contains(err.message, "kernels for none");
+    b->close(b);
+}
+
 static void a_filter_that_matches_nothing_is_an_error(void **state)
 {
     (void)state;
@@ -287,6 +302,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_fault_fails_the_cases_that_pass_without_it),
         cmocka_unit_test(it_goes_on_after_a_failure_and_says_why),
+        cmocka_unit_test(a_refused_case_neither_passes_nor_fails),
         cmocka_unit_test(a_filter_that_matches_nothing_is_an_error),
         cmocka_unit_test(twins_run_each_of_their_cases_once),
     };

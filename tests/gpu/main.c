@@ -37,6 +37,8 @@ int main(int argc, char **argv)
         return 1;
     }
     b->close(b);
+    if (totals.refused)
+        printf("%d not run for lack of kernels\n", totals.refused);
     printf("%d passed, %d failed\n", totals.passed, totals.failed);
     return totals.failed != 0;
 }

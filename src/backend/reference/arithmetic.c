@@ -97,8 +97,39 @@ void grid_norm(grid g, norm n, int width)
             math_norm(grid_row(g, r) + first, width, n);
 }
 
+static bool multiply_trellis(const run_view *run, const weight *w, int matrix, grid x, grid y, int first)
+{
+    grid turned = grid_zeros(run, x.rows, weight_padded(w, w->inputs));
+    grid lines = grid_zeros(run, TRELLIS_BLOCK, turned.width);
+    size_t code_count = TRELLIS_BLOCK * (size_t)turned.width;
+    float *codes = arena_alloc(run->scratch, code_count, sizeof *codes);
+    if (!turned.data || !lines.data || !codes)
+        return false;
+    for (int r = 0; r < x.rows; r++) {
+        for (int i = 0; i < w->inputs; i++)
+            grid_row(turned, r)[i] = grid_row(x, r)[i] * f16_to_float(weight_in_scales(w, matrix)[i]);
+        trellis_rotate(grid_row(turned, r), (size_t)turned.width);
+    }
+    for (int start = 0; start < w->outputs; start += TRELLIS_BLOCK) {
+        trellis_decode_band(trellis_form_of(w->type), weight_line(w, matrix, start), turned.width, codes);
+        for (size_t i = 0; i < code_count; i++)
+            lines.data[i] = codes[i];
+        for (int r = 0; r < x.rows; r++) {
+            double sums[TRELLIS_BLOCK];
+            for (int o = 0; o < TRELLIS_BLOCK; o++)
+                sums[o] = math_dot(grid_row(lines, o), grid_row(turned, r), turned.width);
+            trellis_rotate(sums, TRELLIS_BLOCK);
+            for (int o = start; o < MIN(start + TRELLIS_BLOCK, w->outputs); o++)
+                grid_row(y, r)[first + o] = sums[o - start] * f16_to_float(weight_out_scales(w, matrix)[o]);
+        }
+    }
+    return true;
+}
+
 bool grid_multiply(const run_view *run, const weight *w, int matrix, grid x, grid y, int first)
 {
+    if (quant_is_trellis(w->type))
+        return multiply_trellis(run, w, matrix, x, y, first);
     enum { LINES = 16 }; /* decoded together, so that a row of `x` is fetched once for all of them */
     float *decoded = arena_alloc(run->scratch, (size_t)w->inputs, sizeof *decoded);
     grid lines = grid_zeros(run, LINES, w->inputs);

@@ -287,6 +287,7 @@ static backend *open_backend(const backend_options *options, error *err)
     }
     *b = (backend){
         .device = describe(),
+        .runs_trellis = true,
         .exact_rows = 512, /* or any other number */
         .prompt_rows = 128,
         .measure = measure,

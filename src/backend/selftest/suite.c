@@ -101,13 +101,17 @@ void trial_end(trial *t, value out)
         p = plan_part(p, t->first_step, t->end_step, &t->memory, &t->err);
 
     selftest_result result = {.name = t->name};
-    result.passed = p && judge_trial(t, p, &result);
+    bool refused = p && !backend_accepts(t->tested, p, &t->err);
+    result.passed = p && !refused && judge_trial(t, p, &result);
     result.detail = result.passed ? "" : t->err.message;
     testing *all = s->all;
     monitor_lock(all->lock);
     all->totals.passed += result.passed;
-    all->totals.failed += !result.passed;
-    if (all->options->report)
+    all->totals.failed += !result.passed && !refused;
+    all->totals.refused += refused;
+    if (refused && all->options->report_refusal)
+        all->options->report_refusal(all->options->context, t->name, t->err.message);
+    if (!refused && all->options->report)
         all->options->report(all->options->context, &result);
     monitor_unlock(all->lock);
     arena_free(&t->memory);
@@ -127,6 +131,7 @@ static void walk(void *context)
         cases_recurrent(&s);
         cases_attention(&s);
         cases_mixture(&s);
+        cases_trellis(&s);
         cases_dense(&s);
         s.reference->close(s.reference);
     } else {
@@ -154,6 +159,9 @@ bool selftest_run(backend *b, const selftest_options *options, selftest_totals *
         thread_join(helpers[i]);
     monitor_close(all.lock);
     *totals = all.totals;
-    return !all.is_broken && (totals->passed + totals->failed > 0 ||
-                              FAIL(err, HEARTH_INVALID, "no case has \"%.100s\" in its name", options->filter));
+    if (all.is_broken || totals->passed + totals->failed > 0)
+        return !all.is_broken;
+    if (totals->refused)
+        return FAIL(err, HEARTH_UNSUPPORTED, "%s has kernels for none of these cases", b->device.name);
+    return FAIL(err, HEARTH_INVALID, "no case has \"%.100s\" in its name", options->filter);
 }

@@ -38,13 +38,42 @@ static const weight *add_weight(trial *t, weight shape, void **data)
     }
     *w = shape;
     w->name = "selftest";
-    w->matrix_bytes = weight_line_bytes(w) * (size_t)w->outputs;
+    w->matrix_bytes = weight_matrix_bytes(w);
     w->data = *data;
+    return w;
+}
+
+/* F16 of either sign, whose sizes lie around `size`. */
+static const uint16_t *side_scales(trial *t, int length, int matrices, float size)
+{
+    void *data = NULL;
+    const weight *w = add_weight(t, (weight){NULL, QUANT_F16, ROUND_UP(length, TRELLIS_BLOCK), matrices, 1}, &data);
+    uint16_t *scales = data;
+    for (int i = 0; w && i < w->inputs * matrices; i++) {
+        float scale = size * (0.5f + (float)random_unit(&t->seed));
+        scales[i] = f16_from_float(random_bits(&t->seed) & 1 ? scale : -scale);
+    }
+    return scales;
+}
+
+/* Any bits are a trellis. */
+static const weight *trellis_matrices(trial *t, weight shape)
+{
+    float size = 1 / sqrtf((float)shape.inputs) / trellis_codebook_size(trellis_form_of(shape.type).codebook);
+    shape.in_scales = side_scales(t, shape.inputs, shape.matrices, size);
+    shape.out_scales = side_scales(t, shape.outputs, shape.matrices, 0.92f);
+    void *data = NULL;
+    const weight *w = add_weight(t, shape, &data);
+    uint64_t *words = data;
+    for (size_t i = 0; w && i < weight_bytes(w) / sizeof *words; i++)
+        words[i] = random_bits(&t->seed);
     return w;
 }
 
 const weight *trial_matrices(trial *t, quant_type type, int inputs, int outputs, int matrices)
 {
+    if (quant_is_trellis(type))
+        return trellis_matrices(t, (weight){NULL, type, inputs, outputs, matrices});
     void *data = NULL;
     const weight *scales = t->scaled ? trial_floats(t, matrices, 1, 0.5f, 1.5f) : NULL;
     weight shape = {NULL, type, inputs, outputs, matrices, .scales = scales ? scales->data : NULL};

@@ -146,3 +146,4 @@ void cases_mixture(suite *s);
 void cases_attention(suite *s);
 void cases_recurrent(suite *s);
 void cases_layers(suite *s);
+void cases_trellis(suite *s);
