@@ -133,25 +133,25 @@ INLINE void ask_ahead(code_layout l, const tile *t, size_t block)
             prefetch(t->ahead[i], block * t->ahead_step + line * ALIGNMENT);
 }
 
-/* Adds one block. The tile's sums are in `held`, or in memory if that is NULL. */
-INLINE void add_block(code_layout l, int rows, const tile *t, size_t block, vfloat (*held)[MOST_VECTORS])
+/* Adds a block, or half of a fine one. The tile's sums are in `held`, or in memory if that is NULL. */
+INLINE void add_part(code_layout l, int rows, const tile *t, size_t block, int half, vfloat (*held)[MOST_VECTORS])
 {
-    UNROLLED_FOR (int half = 0; half < 1 + l.format.fine; half++) {
-        tile_sums totals = {0};
-        dot_tile(l, rows, t, block, half, totals);
-        UNROLLED_FOR (int r = 0; r < rows; r++) {
-            UNROLLED_FOR (int v = 0; v < tile_vectors(l); v++) {
-                float *at = t->sums + r * PANEL + v * LANES;
-                const bundle *by = t->scaled_by + v * LANES / PACKED_LINES;
-                vfloat sum = add_total(l.format, held ? held[r][v] : load(at), totals[r][v], t->in[r], by,
-                                       v * LANES % PACKED_LINES, block, half);
-                if (held)
-                    held[r][v] = sum;
-                else
-                    store(at, sum);
-            }
+    tile_sums totals = {0};
+    dot_tile(l, rows, t, block, half, totals);
+    UNROLLED_FOR (int r = 0; r < rows; r++) {
+        UNROLLED_FOR (int v = 0; v < tile_vectors(l); v++) {
+            float *at = t->sums + r * PANEL + v * LANES;
+            const bundle *by = t->scaled_by + v * LANES / PACKED_LINES;
+            vfloat sum = add_total(l.format, held ? held[r][v] : load(at), totals[r][v], t->in[r], by,
+                                   v * LANES % PACKED_LINES, block, half);
+            if (held)
+                held[r][v] = sum;
+            else
+                store(at, sum);
         }
     }
+    if (!held) /* or values that both halves use would be kept in registers that there are not */
+        __asm__("" ::: "memory");
 }
 
 /* The sums of a small tile stay in registers. */
@@ -165,7 +165,8 @@ INLINE void add_tile(code_layout l, int rows, const tile *work)
             sums[r][v] = load(t.sums + r * PANEL + v * LANES);
     for (size_t block = 0; block < (size_t)t.blocks; block++) {
         ask_ahead(l, &t, block);
-        add_block(l, rows, &t, block, held ? sums : NULL);
+        UNROLLED_FOR (int half = 0; half < 1 + l.format.fine; half++)
+            add_part(l, rows, &t, block, half, held ? sums : NULL);
     }
     UNROLLED_FOR (int r = 0; r < rows * held; r++)
         UNROLLED_FOR (int v = 0; v < tile_vectors(l); v++)
