@@ -3,7 +3,35 @@
 
 enum { PANEL_DEPTH = 64 }; /* inputs in a panel, which must leave room in the first-level cache */
 
-void IN_VARIANT(add_float_tile)(const float_tile *t)
+/* Adds the products of `grains` grains, lane by lane, to sums[line * row_count + row]. Both counts are constants.
+ * Memory `ahead` bytes past each line is asked for on the way. */
+INLINE void dot_grains(quant_type type, const uint8_t *const *lines, int line_count, const float *const *rows,
+                       int row_count, int grains, size_t ahead, vfloat *sums)
+{
+    for (size_t g = 0; g < (size_t)grains; g++) {
+        UNROLLED_FOR (int l = 0; l < line_count; l++) {
+            const uint8_t *at = lines[l] + g * grain_bytes(type);
+            UNROLLED_FOR (size_t i = 0; i < grain_bytes(type); i += ALIGNMENT)
+                prefetch(at, ahead + i);
+        }
+        UNROLLED_FOR (int v = 0; v < GRAIN_VECTORS; v++) {
+            UNROLLED_FOR (int l = 0; l < line_count; l++) {
+                vfloat w = load_grain(type, lines[l] + g * grain_bytes(type), v);
+                UNROLLED_FOR (int r = 0; r < row_count; r++)
+                    sums[l * row_count + r] = fmadd(w, load(rows[r] + g * GRAIN + v * LANES), sums[l * row_count + r]);
+            }
+        }
+    }
+}
+
+/* sums[r][column] += the sum over k < depth of rows[r][k] * panel[k][column], for TILE_ROWS rows. */
+typedef struct float_tile {
+    const float *rows[TILE_ROWS];
+    int depth, columns;
+    float (*panel)[PANEL], (*sums)[PANEL];
+} float_tile;
+
+static void add_tile(const float_tile *t)
 {
     for (int column = 0; column < t->columns; column += TILE_VECTORS * LANES) {
         vfloat sums[TILE_ROWS][TILE_VECTORS];
@@ -15,7 +43,7 @@ void IN_VARIANT(add_float_tile)(const float_tile *t)
             UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++)
                 w[v] = load(&t->panel[k][column + v * LANES]);
             UNROLLED_FOR (int r = 0; r < TILE_ROWS; r++) {
-                vfloat x = splat(t->rows[r][k * t->step]);
+                vfloat x = splat(t->rows[r][k]);
                 UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++)
                     sums[r][v] = fmadd(w[v], x, sums[r][v]);
             }
@@ -88,7 +116,7 @@ INLINE void turn_grain(quant_type type, const product *p, int first_line, int in
 
 static void add_panel(const product *p, int input, int depth, float (*panel)[PANEL])
 {
-    float_tile t = {.step = 1, .depth = depth, .columns = p->outputs, .panel = panel};
+    float_tile t = {.depth = depth, .columns = p->outputs, .panel = panel};
     for (int r = 0; r < p->rows; r += TILE_ROWS) {
         for (int i = 0; i < TILE_ROWS; i++) {
             t.rows[i] = (const float *)p->in[MIN(r + i, p->rows - 1)] + input;
@@ -97,7 +125,7 @@ static void add_panel(const product *p, int input, int depth, float (*panel)[PAN
                 prefetch(next + k, 0);
         }
         t.sums = p->sums + r;
-        IN_VARIANT(add_float_tile)(&t);
+        add_tile(&t);
     }
 }
 

@@ -50,34 +50,3 @@ INLINE vfloat load_grain(quant_type type, const uint8_t *at, int v)
         return to_floats((widen_bytes(q4->qs + i % 16) >> i / 16 * 4 & 15) - 8) * splat_half(q4->d);
     }
 }
-
-/* Adds the products of `grains` grains, lane by lane, to sums[line * row_count + row]. Both counts are constants.
- * Memory `ahead` bytes past each line is asked for on the way. */
-INLINE void dot_grains(quant_type type, const uint8_t *const *lines, int line_count, const float *const *rows,
-                       int row_count, int grains, size_t ahead, vfloat *sums)
-{
-    for (size_t g = 0; g < (size_t)grains; g++) {
-        UNROLLED_FOR (int l = 0; l < line_count; l++) {
-            const uint8_t *at = lines[l] + g * grain_bytes(type);
-            UNROLLED_FOR (size_t i = 0; i < grain_bytes(type); i += ALIGNMENT)
-                prefetch(at, ahead + i);
-        }
-        UNROLLED_FOR (int v = 0; v < GRAIN_VECTORS; v++) {
-            UNROLLED_FOR (int l = 0; l < line_count; l++) {
-                vfloat w = load_grain(type, lines[l] + g * grain_bytes(type), v);
-                UNROLLED_FOR (int r = 0; r < row_count; r++)
-                    sums[l * row_count + r] = fmadd(w, load(rows[r] + g * GRAIN + v * LANES), sums[l * row_count + r]);
-            }
-        }
-    }
-}
-
-/* sums[r][column] += the sum over k < depth of rows[r][k * step] * panel[k][column], for TILE_ROWS rows. */
-typedef struct float_tile {
-    const float *rows[TILE_ROWS];
-    size_t step;
-    int depth, columns;
-    float (*panel)[PANEL], (*sums)[PANEL];
-} float_tile;
-
-void IN_VARIANT(add_float_tile)(const float_tile *t);

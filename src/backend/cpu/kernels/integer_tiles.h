@@ -182,7 +182,8 @@ typedef void (*const tile_adders[TILE_ROWS])(const tile *t);
         add_tile(layout, rows, t);                                                                                     \
     }
 
-#if VECTOR_BYTES == 16 && !DOT_IS_WIDE /* taller ones would not fit the registers */
+/* Tall tiles do not fit the registers of `plain`, and with a sanitizer they would be most of the build's time. */
+#if (VECTOR_BYTES == 16 && !DOT_IS_WIDE) || defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 enum { TALLEST_TILE = 2 };
 #define TILE_ADDERS(name, layout)                                                                                      \
     TILE_ADDER(name, 1, layout)                                                                                        \
