@@ -156,6 +156,9 @@ static bool prepare(converter *c, error *err)
     c->input = mix ? source_open(c->options.input, err) : NULL;
     if (!c->input || !check_model(c, mix, err))
         return false;
+    for (size_t i = 0; i < source_tensor_count(c->input); i++)
+        if (quant_is_trellis(source_tensor_at(c->input, i)->type))
+            return FAIL(err, HEARTH_UNSUPPORTED, "%s has EXL3 weights, which take no other type", c->options.input);
     if (file_is_same(c->options.input, c->options.output))
         return FAIL(err, HEARTH_INVALID, "%s is the input too; choose another name for the output", c->options.output);
     c->layout = convert_mix_apply(mix, c->input, err);

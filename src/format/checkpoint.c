@@ -50,7 +50,9 @@ static void refuse_what_differs(checkpoint *c, const json_t *whole)
 {
     const json_t *quantization = config_field(whole, "quantization_config");
     const char *method = json_string_value(config_field(quantization, "quant_method"));
-    if (quantization && !config_is(quantization, "quant_method", "mxfp4"))
+    if (config_is(quantization, "quant_method", "exl3"))
+        checkpoint_add_trellis_keys(c, quantization);
+    else if (quantization && !config_is(quantization, "quant_method", "mxfp4"))
         checkpoint_fail(c, HEARTH_UNSUPPORTED, "the weights are quantized (%.40s); use the float checkpoint or a GGUF",
                         method ? method : "by an unnamed method");
 

@@ -37,6 +37,7 @@ static bool is_outside_text_model(const char *name)
 
 typedef struct match {
     const char *ending;
+    bool is_trellis;
     int expert;                          /* -1 if the rule has no '#' */
     const char *number_at, *number_past; /* where the name has the expert's number */
 } match;
@@ -55,8 +56,9 @@ static bool rule_matches(const tensor_rule *rule, const char *name, match *found
             return false;
         }
     }
-    found->ending = name;
-    return !*name || strcmp(name, ".weight") == 0 || strcmp(name, ".bias") == 0;
+    found->is_trellis = strcmp(name, ".trellis") == 0;
+    found->ending = found->is_trellis ? ".weight" : name;
+    return !*name || found->is_trellis || strcmp(name, ".weight") == 0 || strcmp(name, ".bias") == 0;
 }
 
 static int expert_count(checkpoint *c)
@@ -100,8 +102,15 @@ static void apply_rule(checkpoint *c, const tensor_rule *rule, const safetensor 
         snprintf(name, sizeof name, "blk.%d.%s%s", layer, rule->to, found->ending);
     else
         snprintf(name, sizeof name, "%s%s", rule->to, found->ending);
+    tensor_change change = rule->change;
+    if (c->is_trellis &&
+        change == CHANGE_PAIR_UP) { /* lines of a trellis cannot move, so RoPE pairs them as they lie */
+        checkpoint_set_text(c, "rope.style", "neox");
+        change = CHANGE_NONE;
+    }
     if (!c->failed)
-        checkpoint_add_changed(c, name, parts, part_count, rule->change);
+        (found->is_trellis && c->is_trellis ? checkpoint_add_trellis : checkpoint_add_changed)(c, name, parts,
+                                                                                               part_count, change);
 }
 
 static bool apply_rules(checkpoint *c, const tensor_rule *rules, const safetensor *stored, int layer, const char *name)
@@ -175,6 +184,8 @@ static void add_tensor(checkpoint *c, const safetensor *stored)
     int layer = take_layer(c, &name);
     bool drafts = is_in_mtp_block(c, stored, layer);
     if (layer < 0 ? is_outside_text_model(name) : drafts && (layer > c->layers || !c->has_mtp_block))
+        return;
+    if (checkpoint_is_beside_trellis(c, stored))
         return;
     if (layer >= c->layers && !drafts)
         checkpoint_fail(c, HEARTH_INVALID, "config.json has too few layers for tensor %s", stored->name);

@@ -4,6 +4,7 @@
 #include "base/arena.h"
 #include "format/checkpoint.h"
 #include "format/safetensors.h"
+#include "quant/trellis.h"
 
 #include <jansson.h>
 
@@ -60,9 +61,11 @@ struct checkpoint {
     safetensors *tensors;
     arena *memory; /* lives as long as `out` */
     int layers;
-    bool has_mtp_block;       /* it becomes one more block, after the layers */
-    int head_size, rope_size; /* `more_keys` may change these */
-    double yarn_damping;      /* and this: the family's keys divide YaRN's magnitude by 1 + damping * ln(factor) */
+    bool has_mtp_block;        /* it becomes one more block, after the layers */
+    int head_size, rope_size;  /* `more_keys` may change these */
+    double yarn_damping;       /* and this: the family's keys divide YaRN's magnitude by 1 + damping * ln(factor) */
+    bool is_trellis;           /* ExLlamaV3 has quantized it, */
+    trellis_codebook codebook; /* with this codebook */
     error *err;
     bool failed;
 };
@@ -105,4 +108,23 @@ void checkpoint_add_tensors(checkpoint *c);
 
 /* Adds the tensor `name`, made from one stored tensor or from one for each expert. `parts` is in `c->memory`. */
 void checkpoint_add_changed(checkpoint *c, const char *name, const safetensor *const *parts, int part_count,
+                            tensor_change change);
+
+/* For each run of TRELLIS_BLOCK inputs or outputs, the stored run that it is. */
+typedef struct block_order {
+    size_t count, *from;
+} block_order;
+
+/* Given the stored counts, fills both in. False if the change does more than to move whole runs. */
+bool checkpoint_move_blocks(checkpoint *c, tensor_change change, block_order *inputs, block_order *outputs);
+
+/* ---- checkpoint_trellis.c ---- */
+
+void checkpoint_add_trellis_keys(checkpoint *c, const json_t *settings);
+
+/* Whether `t` is one of those that checkpoint_add_trellis reads beside KEY.trellis. */
+bool checkpoint_is_beside_trellis(checkpoint *c, const safetensor *t);
+
+/* As checkpoint_add_changed, for parts named KEY.trellis. */
+void checkpoint_add_trellis(checkpoint *c, const char *name, const safetensor *const *parts, int part_count,
                             tensor_change change);

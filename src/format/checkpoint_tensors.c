@@ -228,6 +228,26 @@ static bool apply_change(checkpoint *c, recipe *r, tensor_change change)
     return false;
 }
 
+static bool order_blocks(checkpoint *c, const axis *a, block_order *order)
+{
+    order->count = a->count / TRELLIS_BLOCK;
+    order->from = arena_alloc(c->memory, order->count + 1, sizeof *order->from);
+    if (!order->from)
+        checkpoint_fail(c, HEARTH_NO_MEMORY, "out of memory");
+    for (size_t block = 0; order->from && block < order->count; block++)
+        order->from[block] = stored_index(a, block * TRELLIS_BLOCK) / TRELLIS_BLOCK;
+    return (a->count | a->first | a->swap_from | a->unit) % TRELLIS_BLOCK == 0;
+}
+
+bool checkpoint_move_blocks(checkpoint *c, tensor_change change, block_order *inputs, block_order *outputs)
+{
+    recipe r = {.matrices = 1,
+                .lines = whole_axis(outputs->count * TRELLIS_BLOCK),
+                .columns = whole_axis(inputs->count * TRELLIS_BLOCK)};
+    return change < CHANGE_LATENT_KEYS && apply_change(c, &r, change) && !r.as_floats &&
+           order_blocks(c, &r.columns, inputs) && order_blocks(c, &r.lines, outputs);
+}
+
 static recipe plain_recipe(const safetensor *const *parts, int part_count)
 {
     const safetensor *t = parts[0];

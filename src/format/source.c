@@ -258,7 +258,7 @@ const source_tensor *source_find_tensor(const source *s, const char *name)
 bool source_tensor_measure(source_tensor *t, error *err)
 {
     const quant_info *info = quant_describe(t->type);
-    if (!info || !info->decode)
+    if (!info)
         return FAIL(err, HEARTH_UNSUPPORTED, "tensor %s has type number %u, which Hearth does not read", t->name,
                     (unsigned)t->type);
     if (t->rank < 0 || t->rank > 4)
@@ -273,6 +273,9 @@ bool source_tensor_measure(source_tensor *t, error *err)
     if (t->shape[0] % info->block_values)
         return FAIL(err, HEARTH_INVALID, "tensor %s is %" PRId64 " wide, but %s needs a multiple of %d", t->name,
                     t->shape[0], info->name, info->block_values);
+    if (quant_is_trellis(t->type) && t->shape[1] % info->block_values)
+        return FAIL(err, HEARTH_INVALID, "tensor %s has %" PRId64 " lines, but %s needs a multiple of %d", t->name,
+                    t->shape[1], info->name, info->block_values);
     t->bytes = quant_bytes(t->type, count);
     return true;
 }

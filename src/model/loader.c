@@ -1,5 +1,7 @@
 #include "model/loader.h"
 
+#include "format/trellis_keys.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -113,19 +115,36 @@ static bool ends_with(const char *text, const char *end)
 void loader_full_name(const loader *l, const char *name, char full[NAME_BYTES])
 {
     if ((l->layer >= 0 && l->layer < l->model->layers) || l->in_mtp_block)
-        snprintf(full, NAME_BYTES, "blk.%d.%s", l->layer, name);
+        snprintf(full, NAME_BYTES, "blk.%d.%.100s", l->layer, name);
     else
         snprintf(full, NAME_BYTES, "%s", name);
 }
 
+static tensor_use *find_full(loader *l, const char *full)
+{
+    tensor_use wanted = {.tensor = &(source_tensor){.name = full}};
+    return plan_failed(l->plan) ? NULL : bsearch(&wanted, l->tensors, l->tensor_count, sizeof wanted, compare_names);
+}
+
 static tensor_use *find_use(loader *l, const char *name)
 {
-    if (plan_failed(l->plan))
-        return NULL;
     char full[NAME_BYTES];
     loader_full_name(l, name, full);
-    tensor_use wanted = {.tensor = &(source_tensor){.name = full}};
-    return bsearch(&wanted, l->tensors, l->tensor_count, sizeof wanted, compare_names);
+    return find_full(l, full);
+}
+
+/* The scales on one side of a trellis. */
+static tensor_use *find_side(loader *l, const source_tensor *tiles, bool of_outputs)
+{
+    char name[TRELLIS_NAME_BYTES];
+    source_tensor wanted = trellis_side_tensor(tiles, of_outputs, name);
+    tensor_use *use = find_full(l, name);
+    if (!use)
+        plan_fail(l->plan, HEARTH_INVALID, "tensor %s is missing", name);
+    else if (use->tensor->type != wanted.type || memcmp(use->tensor->shape, wanted.shape, sizeof wanted.shape) != 0)
+        plan_fail(l->plan, HEARTH_INVALID, "tensor %s must be %lld x %lld values of F16", name,
+                  (long long)wanted.shape[0], (long long)wanted.shape[1]);
+    return plan_failed(l->plan) ? NULL : use;
 }
 
 bool loader_has(loader *l, const char *name)
@@ -138,6 +157,11 @@ void loader_skip(loader *l, const char *name)
     tensor_use *use = find_use(l, name);
     if (use)
         use->skipped = true;
+    for (int of_outputs = 0; use && quant_is_trellis(use->tensor->type) && of_outputs < 2; of_outputs++) {
+        tensor_use *side = find_side(l, use->tensor, of_outputs);
+        if (side)
+            side->skipped = true;
+    }
 }
 
 static tensor_use *find_shaped(loader *l, const char *name, int inputs, int outputs, int matrices)
@@ -152,7 +176,9 @@ static tensor_use *find_shaped(loader *l, const char *name, int inputs, int outp
     const int64_t *shape = use->tensor->shape;
     if (outputs == ANY_SIZE)
         outputs = (int)MAX(1, MIN(shape[1], MAX_VOCABULARY));
-    if (shape[0] == inputs && shape[1] == outputs && shape[2] == matrices && shape[3] == 1 && use->tensor->bytes)
+    const weight *kind = &(weight){.type = use->tensor->type};
+    if (shape[0] == weight_padded(kind, inputs) && shape[1] == weight_padded(kind, outputs) && shape[2] == matrices &&
+        shape[3] == 1 && use->tensor->bytes)
         return use;
     plan_fail(l->plan, HEARTH_INVALID, "tensor %s is %lld x %lld x %lld, but the model's keys call for %d x %d x %d",
               use->tensor->name, (long long)shape[0], (long long)shape[1], (long long)shape[2] * shape[3], inputs,
@@ -195,21 +221,48 @@ static const float *load_scales(loader *l, const char *name, int matrices)
     return scales ? scales->data : NULL;
 }
 
+static const uint16_t *load_side(loader *l, const source_tensor *tiles, bool of_outputs)
+{
+    tensor_use *use = find_side(l, tiles, of_outputs);
+    if (use)
+        use->loaded = weight_of(l, use);
+    return use && use->loaded ? use->loaded->data : NULL;
+}
+
+static void complete_trellis(loader *l, const tensor_use *use, weight *w)
+{
+    static const char *const keys[] = {TRELLIS_VERSION_KEY, TRELLIS_CODEBOOK_KEY};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (!source_find_key(use->file, keys[i]))
+            plan_fail(l->plan, HEARTH_UNSUPPORTED, "tensor %s has type number %u, which is EXL3 only with the key %s",
+                      w->name, (unsigned)w->type, keys[i]);
+    w->in_scales = load_side(l, use->tensor, false);
+    w->out_scales = load_side(l, use->tensor, true);
+}
+
 const weight *load_matrices(loader *l, const char *name, int inputs, int outputs, int matrices)
 {
     tensor_use *use = find_shaped(l, name, inputs, outputs, matrices);
     if (!use || use->loaded)
         return use ? use->loaded : NULL;
     weight *w = weight_of(l, use);
-    if (w)
+    if (w && quant_is_trellis(w->type)) {
+        w->inputs = inputs;
+        w->outputs = outputs == ANY_SIZE ? w->outputs : outputs;
+        complete_trellis(l, use, w);
+    } else if (w) {
         w->scales = load_scales(l, name, matrices);
-    return use->loaded = w;
+    }
+    return use->loaded = plan_failed(l->plan) ? NULL : w;
 }
 
 const weight *load_table(loader *l, const char *name, int width, int lines)
 {
     tensor_use *use = find_shaped(l, name, width, lines, 1);
-    if (use && !use->loaded)
+    if (use && quant_is_trellis(use->tensor->type))
+        plan_fail(l->plan, HEARTH_UNSUPPORTED, "tensor %s is %s, which only the matrix of a product can be",
+                  use->tensor->name, quant_describe(use->tensor->type)->name);
+    else if (use && !use->loaded)
         use->loaded = weight_of(l, use);
     return use ? use->loaded : NULL;
 }
@@ -260,6 +313,18 @@ norm load_norm(loader *l, const char *name, int width)
     return (norm){.epsilon = l->epsilon, .gain = load_floats(l, name, width, 1)};
 }
 
+static void cut_out_scales(loader *l, const weight *whole, int first, weight *part)
+{
+    if (first % TRELLIS_BLOCK)
+        plan_fail(l->plan, HEARTH_UNSUPPORTED, "tensor %s cannot be EXL3: this model needs it cut within a block",
+                  whole->name);
+    size_t length = (size_t)weight_padded(part, part->outputs);
+    uint16_t *scales = whole->data ? loader_alloc(l, (size_t)part->matrices, length * sizeof *scales) : NULL;
+    for (int m = 0; scales && m < part->matrices; m++)
+        memcpy(scales + (size_t)m * length, weight_out_scales(whole, m) + first, length * sizeof *scales);
+    part->out_scales = scales;
+}
+
 const weight *load_part(loader *l, const weight *whole, int first, int count)
 {
     weight *part = whole ? loader_alloc(l, 1, sizeof *part) : NULL;
@@ -271,6 +336,8 @@ const weight *load_part(loader *l, const weight *whole, int first, int count)
         part->matrix_bytes = weight_bytes(part);
     if (whole->data)
         part->data = weight_line(whole, 0, first);
+    if (quant_is_trellis(whole->type))
+        cut_out_scales(l, whole, first, part);
     return part;
 }
 

@@ -73,7 +73,8 @@ void loader_skip(loader *l, const char *name);
 /* For embeddings and other weights that cannot take scales. */
 const weight *load_table(loader *l, const char *name, int width, int lines);
 
-/* With the scales in NAME.scale, unless the family has already loaded that tensor for another use. */
+/* With the scales in NAME.scale, unless the family has already loaded that tensor for another use; or, for a trellis,
+ * with NAME.rot_in and NAME.rot_out. */
 const weight *load_matrix(loader *l, const char *name, int inputs, int outputs);
 const weight *load_matrices(loader *l, const char *name, int inputs, int outputs, int matrices);
 
@@ -83,7 +84,7 @@ const weight *load_optional_floats(loader *l, const char *name, int length, int 
 
 norm load_norm(loader *l, const char *name, int width);
 
-/* Outputs [first, first + count) of each matrix of `whole`, which has that many. Copies nothing. */
+/* Outputs [first, first + count) of each matrix of `whole`, which has that many. Copies no line. */
 const weight *load_part(loader *l, const weight *whole, int first, int count);
 
 /* A weight for the caller to compute, whose `*data` is NULL if only shapes are wanted. Borrows the name. */

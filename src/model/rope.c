@@ -121,6 +121,18 @@ static void report_idle_options(const rope_options *asked, const rope_options *o
         log_line(LOG_NOTICE, "a RoPE scale has no effect with --rope-scaling none");
 }
 
+/* A file says "neox" if the lines of its queries and keys were left in the checkpoint's order. */
+static bool pairs_are_adjacent(loader *l, const rope_style *style)
+{
+    const char *named = load_text(l, "rope.style", NULL);
+    if (named && strcmp(named, "neox") != 0)
+        plan_fail(l->plan, HEARTH_UNSUPPORTED, "the RoPE style '%.40s' is not supported", named);
+    if (named && style->adjacent && l->options->adapter_count)
+        plan_fail(l->plan, HEARTH_UNSUPPORTED,
+                  "adapters do not fit this file, whose queries and keys are in another order");
+    return style->adjacent && !named;
+}
+
 rope rope_load(loader *l, const rope_style *style)
 {
     rope_options o = settle(l);
@@ -134,7 +146,7 @@ rope rope_load(loader *l, const rope_style *style)
     sized.smooth_ramp = !load_flag(l, "rope.scaling.yarn_truncate", !style->smooth_ramp);
     sized.size = load_count_or(l, "rope.dimension_count", style->size, MAX_HEAD_SIZE);
     return (rope){.frequencies = frequency_table(l, &o, &sized, load_divisors(l, &o, sized.size / 2)),
-                  .adjacent = style->adjacent,
+                  .adjacent = pairs_are_adjacent(l, style),
                   .magnitude = magnitude(l, &o, style)};
 }
 

@@ -20,7 +20,7 @@ ROOT = Path(__file__).resolve().parents[2]
 TINY = [name for name in PRESETS if name.startswith("tiny")]
 
 
-@pytest.mark.parametrize("kind", TYPES)
+@pytest.mark.parametrize("kind", [kind for kind in TYPES if not kind.startswith("EXL3")])
 def test_blocks_decode_to_the_deviation_asked_for(kind):
     known = known_to_package(kind)
     row = TYPES[kind]

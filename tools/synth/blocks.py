@@ -135,6 +135,21 @@ TYPES = {
     "TQ2_0": WeightType(35, 37, 256, 66, shape_tq2_0),
 }
 
+TRELLIS_BLOCK = 128
+CODEBOOKS = {"M": ("mul1", 256, 1.0), "G": ("mcg", 272, 1.244), "T": ("3inst", 288, 1.244)}  # first type, deviation
+
+
+def shape_trellis(_blocks: Blocks, _rng: np.random.Generator, _std: float) -> None:
+    """Any bits are a trellis. Its deviation comes from the scales beside it."""
+
+
+TRELLIS_TYPES = {
+    f"EXL3_{letter}{bits}": WeightType(first + bits - 1, 0, TRELLIS_BLOCK, 16 * bits, shape_trellis)
+    for letter, (_, first, _) in CODEBOOKS.items()
+    for bits in range(1, 9)
+} | {f"EXL3_M{bits}H": WeightType(263 + bits, 0, TRELLIS_BLOCK, 16 * bits + 8, shape_trellis) for bits in (1, 2, 3)}
+TYPES |= TRELLIS_TYPES
+
 
 @cache
 def block_pool(kind: str, std: float) -> Blocks:

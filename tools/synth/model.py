@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from .blocks import TYPES, Blocks
+from .blocks import CODEBOOKS, TRELLIS_BLOCK, TRELLIS_TYPES, TYPES, Blocks
 
 Key = str | bool | int | float | list[str] | list[bool] | list[int]
 Shape = tuple[int, ...]
@@ -58,10 +58,24 @@ class Model:
         self.floats(f"{name}.weight", (size or self.width,), gain, 0.1 * gain)
 
     def matrix(self, name: str, shape: Shape, kind: str = "Q4_K", gain: float = 1.0) -> None:
-        kind = self.only_type or kind
+        if self.only_type not in TRELLIS_TYPES:
+            kind = self.only_type or kind
+        elif name.endswith(("token_embd", "ssm_alpha", "ssm_beta")):
+            kind = kind if name.endswith("token_embd") else "F16"
+        else:
+            self.trellis(name, shape, self.only_type[:6] + "6" if name == "output" else self.only_type, gain)
+            return
         if shape[0] % TYPES[kind].block_weights:
             kind = TYPES[kind].narrow
         self.tensors.append(Tensor(f"{name}.weight", shape, kind, gain / math.sqrt(shape[0])))
+
+    def trellis(self, name: str, shape: Shape, kind: str, gain: float) -> None:
+        codebook, _, deviation = CODEBOOKS[kind[5]]
+        self.keys |= {"quantize.exl3.version": "synthetic", "quantize.exl3.codebook": codebook}
+        inputs, outputs = (size + -size % TRELLIS_BLOCK for size in shape[:2])
+        self.tensors.append(Tensor(f"{name}.weight", (inputs, outputs, *shape[2:]), kind, 1.0))
+        self.tensors.append(Tensor(f"{name}.rot_in", (inputs, *shape[2:]), "F16", 1 / math.sqrt(shape[0])))
+        self.tensors.append(Tensor(f"{name}.rot_out", (outputs, *shape[2:]), "F16", gain / deviation))
 
     def router(self, layer: int, experts: int) -> None:
         """Rows of unequal length: longer rows win the top-k more often."""
@@ -130,4 +144,6 @@ class Model:
         used = self.keys.get(f"{self.arch}.expert_used_count", 0)
         assert isinstance(used, int)
         read = (tensor for tensor in self.tensors if tensor.name not in unread)
-        return sum(t.bytes // t.shape[2] * used if len(t.shape) == 3 else t.bytes for t in read)
+        return sum(
+            t.bytes // t.shape[-1] * used if "_exps.rot_" in t.name or len(t.shape) == 3 else t.bytes for t in read
+        )

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from .blocks import TYPES
+from .blocks import TRELLIS_TYPES, TYPES
 from .families import gemma4, gemma4e, lfm2moe, llama, qwen35
 from .model import Model
 from .topics import add_topics
@@ -111,6 +111,8 @@ def build(
     m.keys = {"general.architecture": p.arch, "general.name": name, "general.file_type": file_type}
     m.set(block_count=p.layers, embedding_length=p.width, context_length=262144, attention__layer_norm_rms_epsilon=1e-6)
     p.fill(m)
+    if only_type in TRELLIS_TYPES:
+        del m.keys["general.file_type"]
     if topics:
         add_topics(m, p.topic_spread, seed)
     m.keys |= tokenizer_keys(p.vocab)
