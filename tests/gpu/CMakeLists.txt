@@ -15,5 +15,5 @@ target_compile_options(test_gpu_emulated PRIVATE
 target_link_libraries(test_gpu_emulated PRIVATE hearth_backend)
 # With the shared memory of most consumer cards, and with the 64 KiB of compute capability 7.5.
 add_test(NAME gpu_emulated COMMAND test_gpu_emulated)
-add_test(NAME gpu_emulated_small COMMAND test_gpu_emulated Q8_0,layer,experts/fused 64)
+add_test(NAME gpu_emulated_small COMMAND test_gpu_emulated Q8_0,layer,experts/fused,EXL3_M8 64)
 set_tests_properties(gpu_emulated gpu_emulated_small PROPERTIES SKIP_RETURN_CODE 77)

@@ -192,6 +192,16 @@ DEVICE uint32_t blend(uint32_t mask, uint32_t a, uint32_t b)
     return (a & mask) | (b & ~mask);
 }
 
+DEVICE uint32_t mask_and_flip(uint32_t word, uint32_t mask, uint32_t flip)
+{
+    return (word & mask) ^ flip;
+}
+
+DEVICE uint32_t add_bytes(uint32_t word, uint32_t sum)
+{
+    return sum + (word & 255) + (word >> 8 & 255) + (word >> 16 & 255) + (word >> 24);
+}
+
 DEVICE int count_bits(uint32_t word)
 {
     return __builtin_popcount(word);
@@ -226,6 +236,11 @@ DEVICE float low_half(uint32_t pair)
 DEVICE float high_half(uint32_t pair)
 {
     return widen(pair)[1];
+}
+
+DEVICE uint32_t halves_add(uint32_t a, uint32_t b)
+{
+    return narrow(widen(a) + widen(b));
 }
 
 DEVICE uint32_t halves_subtract(uint32_t a, uint32_t b)

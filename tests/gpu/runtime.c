@@ -24,7 +24,7 @@ struct gpu_graph {
 
 typedef struct recorded_launch {
     gpu_launch launch;
-    uint64_t args[128];
+    uint64_t args[160];
 } recorded_launch;
 
 /* A graph runs on a thread of its own, since it may wait for the host. All else is done at once. */

@@ -2,13 +2,14 @@
  * and up, and down with the mix; the last two each choose the experts for themselves, which is quicker than waiting
  * for a kernel that does. A few rows have such a kernel, which also groups them by expert. Many rows are sorted by
  * expert and go through gemm. */
-#include "backend/gpu/tiers.h"
+#include "backend/gpu/trellis.h"
 
 static const gpu_matrix no_matrix;
 
 /* An experts step on its way to the device. */
 typedef struct expert_layer {
     const experts_step *step;
+    expert_set shared; /* the step's, unless it is EXL3 */
     product_input in;
     gpu_routing routing;
     gpu_target shared_hidden, shared_logit;
@@ -57,7 +58,7 @@ void launch_route(launcher *l, const step *s)
 static void launch_first_products(launcher *l, expert_layer *layer, const weight *router, gpu_target products)
 {
     const experts_step *e = layer->step;
-    gpu_matrix gate = matrix_of(l, e->shared.gate, NULL), up = matrix_of(l, e->shared.up, NULL);
+    gpu_matrix gate = matrix_of(l, layer->shared.gate, NULL), up = matrix_of(l, layer->shared.up, NULL);
     if (!uses_matvec(l)) {
         if (router)
             multiply(l, &layer->in, router, products);
@@ -106,8 +107,8 @@ static void launch_few_rows(launcher *l, const expert_layer *layer)
     if (layer->shared_hidden.data)
         down.shared_piece = -(int)(((uintptr_t)hidden.halves.data - (uintptr_t)layer->shared_hidden.data) / 16);
     down.shared_logit = as_floats(layer->shared_logit);
-    matvec_add_part(&down, matrix_of(l, set->down, set->down_bias), matrix_of(l, layer->step->shared.down, NULL),
-                    layer->out, 0);
+    matvec_add_part(&down, matrix_of(l, set->down, set->down_bias), matrix_of(l, layer->shared.down, NULL), layer->out,
+                    0);
     launch_matvec(l, &down, 1);
 }
 
@@ -120,24 +121,38 @@ static void multiply_experts(launcher *l, gemm_args *up, gemm_args *down, int mo
     launch_gemm(l, down, most_blocks, 1);
 }
 
+sort_args launch_sort(launcher *l, const gpu_routing *routing)
+{
+    int pairs = l->rows * routing->used;
+    sort_args sort = {.routing = *routing, .rows = l->rows};
+    sort.place = take_scratch(l, (size_t)pairs * sizeof(int));
+    sort.row_at = take_scratch(l, (size_t)pairs * sizeof(int));
+    sort.block_count = take_scratch(l, sizeof(int));
+    sort.blocks = take_scratch(l, (size_t)most_expert_blocks(pairs, routing->experts) * sizeof(gemm_block));
+    LAUNCH(l, sort, &kernel_sort, {1}, SORT_THREADS, 2 * MAX_EXPERTS * sizeof(int));
+    return sort;
+}
+
+/* Without data if there is no shared expert. */
+static gpu_floats launch_shared_down(launcher *l, const expert_layer *layer)
+{
+    const weight *down = layer->shared.down;
+    if (!down)
+        return (gpu_floats){0};
+    gpu_target result = take_floats(l, l->rows, down->outputs);
+    multiply(l, &(product_input){.halves = layer->shared_hidden, .single = layer->in.single}, down, result);
+    return as_floats(result);
+}
+
 static void launch_many_rows(launcher *l, const expert_layer *layer)
 {
     const expert_set *set = &layer->step->routed;
     int pairs = l->rows * layer->routing.used, width = set->down->outputs;
-    int most_blocks = MIN(pairs, pairs / GEMM_ROWS + layer->routing.experts);
+    int most_blocks = most_expert_blocks(pairs, layer->routing.experts);
     mix_args mix = {.routing = layer->routing, .finish = layer->finish, .width = width, .out = layer->out};
-    if (layer->step->shared.down) {
-        gpu_target shared = take_floats(l, l->rows, width);
-        multiply(l, &(product_input){.halves = layer->shared_hidden}, layer->step->shared.down, shared);
-        mix.shared = as_floats(shared);
-        mix.shared_logit = as_floats(layer->shared_logit);
-    }
-    sort_args sort = {.routing = layer->routing, .rows = l->rows};
-    sort.place = take_scratch(l, (size_t)pairs * sizeof(int));
-    sort.row_at = take_scratch(l, (size_t)pairs * sizeof(int));
-    sort.block_count = take_scratch(l, sizeof(int));
-    sort.blocks = take_scratch(l, (size_t)most_blocks * sizeof(gemm_block));
-    LAUNCH(l, sort, &kernel_sort, {1}, SORT_THREADS, 2 * MAX_EXPERTS * sizeof(int));
+    mix.shared = launch_shared_down(l, layer);
+    mix.shared_logit = as_floats(layer->shared_logit);
+    sort_args sort = launch_sort(l, &layer->routing);
 
     gemm_args up = {.w = matrix_of(l, set->gate, set->gate_bias),
                     .up = matrix_of(l, set->up, set->up_bias),
@@ -177,11 +192,15 @@ void launch_experts(launcher *l, const step *route, const step *s)
     expert_layer layer = {
         .step = e, .finish = {.scale = e->scale, .add = floats_of(l, e->add)}, .out = target_of(l, s->out)};
     layer.launches_before = l->launches;
-    int hidden_strips = e->routes.width / 2 * DIVIDE_UP(e->routed.down->inputs, STRIP) +
-                        (e->shared.down ? DIVIDE_UP(e->shared.down->inputs, STRIP) : 0);
-    layer.in = prepare_input(l, e->in, e->norm, hidden_strips);
-    if (e->shared.gate)
-        layer.shared_hidden = take_halves(l, l->rows, e->shared.gate->outputs);
+    bool trellis = is_trellis(e->routed.gate);
+    if (!is_trellis(e->shared.gate))
+        layer.shared = e->shared;
+    int hidden_strips = (trellis ? 0 : e->routes.width / 2 * DIVIDE_UP(e->routed.down->inputs, STRIP)) +
+                        (layer.shared.down ? DIVIDE_UP(layer.shared.down->inputs, STRIP) : 0);
+    if (!trellis || layer.shared.gate || e->shared_gate || (route && same_input(&route->route, e)))
+        layer.in = prepare_input(l, e->in, e->norm, hidden_strips);
+    if (layer.shared.gate)
+        layer.shared_hidden = take_halves(l, l->rows, layer.shared.gate->outputs);
     if (e->shared_gate)
         layer.shared_logit = take_floats(l, l->rows, 1);
 
@@ -194,7 +213,10 @@ void launch_experts(launcher *l, const step *route, const step *s)
         }
         launch_first_products(l, &layer, same_input(r, e) ? r->router : NULL, products);
         layer.routing = routing_of(l, r, products);
-        if (!uses_matvec(l) || (l->p->tiers && l->rows > FEW_ROWS)) {
+        bool chosen_later = l->p->tiers ? l->rows <= FEW_ROWS
+                            : trellis   ? trellis_chooses_experts(l, &layer.routing)
+                                        : uses_matvec(l);
+        if (!chosen_later) {
             gpu_target routes = take_floats(l, l->rows, 2 * r->used);
             choose(l, layer.routing, routes);
             layer.routing.routes = as_floats(routes);
@@ -205,9 +227,16 @@ void launch_experts(launcher *l, const step *route, const step *s)
         layer.routing =
             (gpu_routing){floats_of(l, e->routes), .experts = e->routed.gate->matrices, .used = e->routes.width / 2};
     }
+    if (!trellis && is_trellis(e->shared.gate)) {
+        layer.finish.add = launch_trellis_shared(l, e, as_floats(layer.shared_logit));
+        layer.shared_logit = (gpu_target){0};
+    }
     ask_args asked = l->p->tiers ? launch_ask(l, s, &layer.routing) : (ask_args){0};
     layer.streamed = is_streamed(l, s) && !l->dry ? tiers_layer_of(l->p->tiers, s) : NULL;
-    if (uses_matvec(l))
+    if (trellis)
+        launch_trellis_experts(l, &(trellis_mixture){e, layer.routing, launch_shared_down(l, &layer),
+                                                     as_floats(layer.shared_logit), layer.out, layer.streamed});
+    else if (uses_matvec(l))
         launch_few_rows(l, &layer);
     else
         launch_many_rows(l, &layer);

@@ -56,6 +56,10 @@ static inline bool uses_graph(const run_shape *shape)
 /* Partial sums of a split product or attention stay within this, so that the room they need grows with the rows. */
 enum { SPLIT_BUDGET_BYTES = 16 << 20 };
 
+enum { MOST_UNPACKED_VALUES = 64 << 20 }; /* at a time, for the BLAS */
+
+enum { DRIVER_SHARED_BYTES = 1024 }; /* beside each block's own */
+
 /* `args` begins with its stamp, which this fills in. */
 void launch_kernel(launcher *l, gpu_launch launch, void *args, size_t args_bytes);
 #define LAUNCH(l, args, ...) launch_kernel(l, (gpu_launch){__VA_ARGS__}, &(args), sizeof(args))
@@ -73,6 +77,7 @@ size_t halves_bytes(int rows, int width);
 
 gpu_floats floats_of(const launcher *l, value v);
 gpu_target target_of(const launcher *l, value v);
+const placed_weight *place_of(const launcher *l, const weight *w);
 const float *vector_of(const launcher *l, const weight *w);
 gpu_norm norm_of(const launcher *l, norm n, int whole_width);
 gpu_matrix matrix_of(const launcher *l, const weight *w, const weight *bias);
@@ -118,6 +123,13 @@ void launch_matvec(launcher *l, matvec_args *args, int matrices);
 /* experts.c. With a `route`, that step is run too, and its result is never written. */
 void launch_route(launcher *l, const step *s);
 void launch_experts(launcher *l, const step *route, const step *s);
+sort_args launch_sort(launcher *l, const gpu_routing *routing);
+
+/* That sorting makes. */
+static inline int most_expert_blocks(int pairs, int experts)
+{
+    return MIN(pairs, pairs / GEMM_ROWS + experts);
+}
 
 /* attention.c, recurrent.c */
 bool attention_fits(const gpu_properties *device, const cache *c);

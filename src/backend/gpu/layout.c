@@ -1,6 +1,6 @@
 /* Checks a plan against what the kernels can do, and gives everything its place in one allocation:
  * weights, then caches, then the buffers of a run. */
-#include "backend/gpu/tiers.h"
+#include "backend/gpu/trellis.h"
 
 enum { MOST_DELTA_TAPS = 4, MOST_EXPERT_GROUPS = WARP, MOST_GRID_SIDE = 65535 };
 
@@ -97,7 +97,7 @@ static void place_weights(program *p)
         where->at = program_place(p, where->in_tiers ? 0 : weight_bytes(w) + rest_of_tile + WEIGHT_SLACK);
         where->table_at =
             program_place(p, where->has_table && !where->in_tiers ? (size_t)w->matrices * sizeof(void *) : 0);
-        where->scales_at = program_place(p, w->scales ? (size_t)w->matrices * sizeof(float) : 0);
+        where->scales_at = program_place(p, scales_bytes(w));
     }
 }
 
@@ -141,7 +141,8 @@ static void choose_formats(program *p)
             int id = parts.values[i].id;
             p->value_is_half[id] &= product_step && product_step->in.width == steps->values[id].width &&
                                     product_step->norm.epsilon == 0 && product_step->w[0]->matrices == 1 &&
-                                    product_step->add.id != id && product_step->up.id != id;
+                                    !has_trellis(product_step) && product_step->add.id != id &&
+                                    product_step->up.id != id;
         }
         p->value_is_half[s->out.id] = s->kind != STEP_EMBED && s->kind != STEP_GATHER && s->kind != STEP_ROUTE &&
                                       !(s->kind == STEP_EXPERTS && p->tiers) &&

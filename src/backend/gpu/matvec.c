@@ -195,10 +195,10 @@ static const gpu_kernel *kernel_for(const matvec_args *args)
     return (args->mode == MATVEC_DENSE && args->rows > 8 ? kernel_matvec_16 : kernels[args->single][args->mode]) + set;
 }
 
-/* Shared memory for one of a processor's two blocks. The driver keeps a kilobyte. */
+/* Shared memory for one of a processor's two blocks. */
 static int half_of_processor(const gpu_properties *device)
 {
-    return device->shared_per_processor / 2 - 1024;
+    return device->shared_per_processor / 2 - DRIVER_SHARED_BYTES;
 }
 
 /* Returns the bytes of a block. */

@@ -48,7 +48,7 @@ gpu_target target_of(const launcher *l, value v)
     return (gpu_target){data, float_pitch(v.width), FORMAT_FLOAT};
 }
 
-static const placed_weight *place_of(const launcher *l, const weight *w)
+const placed_weight *place_of(const launcher *l, const weight *w)
 {
     return l->p->weights + plan_weight_index(l->p->plan, w);
 }

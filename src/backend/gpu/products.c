@@ -1,8 +1,6 @@
 /* Dense products, by one of three ways: matvec for a few rows, gemm for more, and for long prompts the BLAS on weights
  * that are unpacked for the occasion. */
-#include "backend/gpu/launch.h"
-
-enum { MOST_UNPACKED_VALUES = 64 << 20 }; /* at a time, for the BLAS */
+#include "backend/gpu/trellis.h"
 
 product_input prepare_input(launcher *l, value in, norm n, int other_strips)
 {
@@ -184,12 +182,21 @@ void launch_project(launcher *l, const step *s)
         launch_grouped(l, s);
         return;
     }
+    if (trellis_joins_next(l, s)) {
+        launch_trellis_pair(l, s);
+        return;
+    }
+    int most_outputs = s->out.id == l->p->plan->outputs[0].id && uses_matvec(l) ? l->shape.pick_among : 0;
+    if (has_trellis(p)) {
+        launch_trellis_project(l, p, target_of(l, s->out), most_outputs);
+        return;
+    }
     product what = {.finish = {p->glu, p->scale, p->soft_cap, floats_of(l, p->up), floats_of(l, p->add)},
                     .out = target_of(l, s->out)};
     for (; what.count < MAX_MATRICES && p->w[what.count]; what.count++)
         what.w[what.count] = matrix_of(l, p->w[what.count], p->bias[what.count]);
-    if (l->shape.pick_among && s->out.id == l->p->plan->outputs[0].id && uses_matvec(l))
-        what.w[0].outputs = l->shape.pick_among;
+    if (most_outputs)
+        what.w[0].outputs = most_outputs;
     product_input in = prepare_input(l, p->in, p->norm, 0);
     launch_product(l, &in, &what);
 }

@@ -19,6 +19,19 @@ typedef struct placed_weight {
     bool on_host;   /* an embedding table that nothing else reads: each run sends the lines that it needs */
 } placed_weight;
 
+/* At `scales_at`, an EXL3 weight has the factors of its inputs and then those of its outputs. */
+static inline size_t in_scales_bytes(const weight *w)
+{
+    return quant_is_trellis(w->type) ? (size_t)w->matrices * (size_t)weight_padded(w, w->inputs) * 2 : 0;
+}
+
+static inline size_t scales_bytes(const weight *w)
+{
+    if (quant_is_trellis(w->type))
+        return in_scales_bytes(w) + (size_t)w->matrices * (size_t)weight_padded(w, w->outputs) * 2;
+    return w->scales ? (size_t)w->matrices * sizeof(float) : 0;
+}
+
 typedef struct placed_cache {
     size_t at;
     size_t second_at; /* the values of a paged cache, the log of a matrix state */

@@ -56,8 +56,8 @@ static void clear(const chunk *c, size_t at, size_t end)
 
 static size_t fill_weight(const program *p, const chunk *c, const weight *w, const placed_weight *where)
 {
-    size_t matrix_bytes = weight_line_bytes(w) * (size_t)w->outputs, copied = 0;
-    size_t end = where->scales_at + (size_t)w->matrices * sizeof(float);
+    size_t matrix_bytes = weight_matrix_bytes(w), copied = 0;
+    size_t end = where->scales_at + scales_bytes(w);
     if (where->on_host || where->at >= c->at + c->bytes || end <= c->at)
         return 0;
     if (!where->in_tiers)
@@ -69,8 +69,10 @@ static size_t fill_weight(const program *p, const chunk *c, const weight *w, con
         if (where->has_table)
             fill(c, where->table_at + (size_t)m * sizeof address, &address, sizeof address, false);
     }
-    if (w->scales)
-        fill(c, where->scales_at, w->scales, (size_t)w->matrices * sizeof(float), false);
+    size_t first_bytes = in_scales_bytes(w);
+    fill(c, where->scales_at, w->in_scales, first_bytes, false);
+    fill(c, where->scales_at + first_bytes, first_bytes ? (const void *)w->out_scales : w->scales,
+         scales_bytes(w) - first_bytes, false);
     return copied;
 }
 

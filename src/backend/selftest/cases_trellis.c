@@ -27,6 +27,7 @@ static const product_form product_forms[] = {
     {"glu-of-mixed-widths", 160, {136, 136}, {M(3), T(4)}, GLU_GELU, .finish = true},
     {"glu-with-value", 128, {128}, {G(3)}, GLU_GELU},
     {"long-lines", 2816, {128}, {M(3)}, .rows = 2},
+    {"longer-lines", 10368, {128}, {M(4)}, .norm = true},
     {"many-lines", 128, {2500}, {M(6)}, .rows = 3},
     {"rows=4", 384, {128}, {G(4)}, .rows = 4},
     {"rows=8", 384, {128}, {M(2)}, .rows = 8},
@@ -69,6 +70,25 @@ static void product_case(suite *s, const product_form *f, bool exact)
     trial_end(t, plan_project(t->builder, &args));
 }
 
+/* A backend may run the two steps as one. */
+static void feed_forward_case(suite *s, const char *name, bool exact, int rows)
+{
+    enum { WIDTH = 160, HIDDEN = 352 };
+    trial *t = trial_begin(s, "%strellis/project/%s", exact ? "exact/" : "", name);
+    if (!t)
+        return;
+    project_step first = {trial_input(t, WIDTH, 1), trial_norm(t, WIDTH), .glu = GLU_SILU};
+    for (int i = 0; i < 2; i++) {
+        first.w[i] = trial_matrix(t, M(3 + i), WIDTH, HIDDEN);
+        first.bias[i] = trial_bias(t, HIDDEN);
+    }
+    project_step second = {plan_project(t->builder, &first), .scale = 1.3f, .add = first.in};
+    second.w[0] = trial_matrix(t, M(4), HIDDEN, WIDTH);
+    second.bias[0] = trial_bias(t, WIDTH);
+    add_runs(t, exact, rows);
+    trial_end(t, plan_project(t->builder, &second));
+}
+
 typedef struct mixture_form {
     const char *name;
     int width, hidden;
@@ -77,6 +97,7 @@ typedef struct mixture_form {
     quant_type shared_types[3];
     bool biases, exact;
     int rows;
+    int experts; /* 4 if 0 */
 } mixture_form;
 
 static const mixture_form mixture_forms[] = {
@@ -85,6 +106,7 @@ static const mixture_form mixture_forms[] = {
     {"padded-with-biases", 160, 96, {G(2), T(4), QUANT_EXL3_M2H}, .biases = true},
     {"shared-of-other-types", 128, 128, {M(2), M(2), M(2)}, 96, {QUANT_Q8_0, QUANT_Q8_0, QUANT_F16}},
     {"only-shared", 128, 64, {QUANT_Q8_0, QUANT_Q8_0, QUANT_Q8_0}, 128, {M(4), M(4), M(4)}},
+    {"sparse", 128, 128, {M(4), M(4), M(3)}, 128, {M(4), M(4), M(4)}, .exact = true, .experts = 16},
     {"rows=70", 128, 256, {M(4), M(4), M(4)}, .rows = 70},
 };
 
@@ -121,13 +143,14 @@ static void mixture_case(suite *s, const mixture_form *f, bool exact)
     if (!t)
         return;
     add_runs(t, exact, f->rows);
-    trial_end(t, add_experts(t, f, trial_input(t, f->width, 1), 4));
+    trial_end(t, add_experts(t, f, trial_input(t, f->width, 1), f->experts ? f->experts : 4));
 }
 
 /* For a GPU, 66 rows are a wide run. */
 static void tiers_case(suite *s, trial_tiers tiers)
 {
-    static const mixture_form layers[] = {{"", 128, 128, {M(3), M(3), M(4)}}, {"", 128, 96, {M(2), G(2), M(2)}}};
+    static const mixture_form layers[] = {{"", 128, 128, {M(3), M(3), M(4)}, 128, {M(4), M(4), M(4)}},
+                                          {"", 128, 96, {M(2), G(2), M(2)}}};
     static const int rows[] = {1, 1, 9, 1, 66, 1};
     trial *t = trial_begin(s, "trellis/tiers/%s", tiers == TIERS_WITH_CPU ? "with-cpu" : "in-place");
     if (!t)
@@ -148,6 +171,9 @@ void cases_trellis(suite *s)
     for (const product_form *f = product_forms; f < product_forms + COUNT_OF(product_forms); f++)
         for (int exact = 0; exact <= f->exact; exact++)
             product_case(s, f, exact);
+    feed_forward_case(s, "feed-forward", false, 0);
+    feed_forward_case(s, "feed-forward", true, 0);
+    feed_forward_case(s, "feed-forward/rows=260", false, 260);
     for (const mixture_form *f = mixture_forms; f < mixture_forms + COUNT_OF(mixture_forms); f++)
         for (int exact = 0; exact <= f->exact; exact++)
             mixture_case(s, f, exact);

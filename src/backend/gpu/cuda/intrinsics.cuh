@@ -198,6 +198,20 @@ DEVICE uint32_t blend(uint32_t mask, uint32_t a, uint32_t b)
     return result;
 }
 
+/* (word & mask) ^ flip, likewise. */
+DEVICE uint32_t mask_and_flip(uint32_t word, uint32_t mask, uint32_t flip)
+{
+    uint32_t result;
+    asm("lop3.b32 %0, %1, %2, %3, 0x6a;" : "=r"(result) : "r"(word), "r"(mask), "r"(flip));
+    return result;
+}
+
+/* `sum` plus the four bytes of `word`. */
+DEVICE uint32_t add_bytes(uint32_t word, uint32_t sum)
+{
+    return __dp4a(word, 0x01010101u, sum);
+}
+
 DEVICE int count_bits(uint32_t word)
 {
     return __popc(word);
@@ -230,6 +244,13 @@ DEVICE float low_half(uint32_t pair)
 DEVICE float high_half(uint32_t pair)
 {
     return __high2float(*(__half2 *)&pair);
+}
+
+DEVICE uint32_t halves_add(uint32_t a, uint32_t b)
+{
+    uint32_t result;
+    asm("add.rn.f16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+    return result;
 }
 
 DEVICE uint32_t halves_subtract(uint32_t a, uint32_t b)

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MAX_KERNELS = 96 };
+enum { MAX_KERNELS = 128 };
 
 struct gpu_queue {
     int device, shared_per_block;

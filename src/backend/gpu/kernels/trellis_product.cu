@@ -1,0 +1,248 @@
+/* The bare sums of EXL3 products. A block multiplies one split of one band by the items of one job, a run at a time,
+ * through a ring of stages in shared memory. Each warp has one tile of every slab, with its outputs as the tensor
+ * cores' 16 lines and the items as their columns, so no sum depends on the items beside it. */
+#include "backend/gpu/kernels/trellis_codes.cuh"
+#include "backend/gpu/kernels/trellis_rotation.cuh"
+
+static_assert((int)TRELLIS_THREADS == (int)ROW_THREADS && (int)TRELLIS_RUN_SLABS == (int)TRELLIS_SLAB_TILES,
+              "a block rotates an input, and each warp fetches one slab of a run");
+
+DEVICE int slab_bytes_of(trellis_form form)
+{
+    return trellis_tile_bytes(form) * TRELLIS_SLAB_TILES;
+}
+
+/* With COLUMNS of 1 a job is one item, whose input the block rotates itself and keeps after the stages. */
+template <int COLUMNS>
+struct band_product {
+    static constexpr bool ALONE = COLUMNS == 1;
+    static constexpr int GROUPS = (COLUMNS + 7) / 8, ABREAST = ALONE ? 1 : 2;
+    const trellis_args &a;
+    const trellis_part &part;
+    int band, split, number, first_run, runs;
+    gemm_block job;
+    const uint8_t *next_slab; /* the lane's first piece of it */
+    float sums[GROUPS][4] = {};
+
+    MEMBER band_product(const trellis_args &args, const trellis_part &own) : a(args), part(own)
+    {
+        unsigned block = blockIdx.x - part.first_block, rest = block / part.bands;
+        band = (int)(block - rest * part.bands);
+        number = (int)(rest / part.splits);
+        split = (int)rest - number * part.splits;
+        first_run = split * part.split_runs;
+        runs = min(part.split_runs, part.runs - first_run);
+    }
+
+    MEMBER void fetch_codes(uint8_t *stage, trellis_form form)
+    {
+        int slab_bytes = slab_bytes_of(form);
+        uint8_t *to = stage + warp_index() * trellis_slab_pitch(form.half_bits) + lane_index() * 16;
+#pragma unroll
+        for (int at = 0; at < 4 * WARP * 16; at += WARP * 16)
+            if (at + WARP * 16 <= slab_bytes || (at < slab_bytes && lane_index() * 16 < slab_bytes - at))
+                copy_async(to + at, next_slab + at);
+        next_slab += TRELLIS_RUN_SLABS * slab_bytes;
+    }
+
+    MEMBER void fetch_items(uint8_t *stage, int run) const
+    {
+        constexpr int PIECES = TRELLIS_RUN_BYTES / 16;
+        int piece = thread_index() % PIECES;
+#pragma unroll
+        for (int first = 0; first < COLUMNS; first += TRELLIS_THREADS / PIECES) {
+            int item = first + thread_index() / PIECES;
+            size_t from = ((size_t)(job.first + item) * part.runs + first_run + run) * PIECES + piece;
+            if (item < job.count)
+                copy_async(stage + a.items_at + item * TRELLIS_ITEM_PITCH + piece * 16,
+                           (const uint4 *)part.rotated + from);
+        }
+    }
+
+    /* Always makes a group of copies for each stage, so that waiting can count them. */
+    MEMBER void begin()
+    {
+        const uint8_t *matrix = part.w.table ? part.w.table[job.expert] : part.w.data;
+        size_t slab = ((size_t)band * part.runs + first_run) * TRELLIS_RUN_SLABS + warp_index();
+        next_slab = matrix + slab * slab_bytes_of(part.form) + lane_index() * 16;
+#pragma unroll 1
+        for (int run = 0; run < a.stages; run++) {
+            if (run < runs)
+                fetch_codes(shared_memory() + run * a.stage_bytes, part.form);
+            copies_commit();
+        }
+    }
+
+    template <bool PLAIN>
+    MEMBER void begin_alone()
+    {
+        bool follows_router = !PLAIN && part.routed && part.gate == FROM_INPUT;
+        bool waits_last = a.input_is_old && !follows_router;
+        if (follows_router)
+            await_inputs(a.stamp);
+        trellis_item item = PLAIN ? trellis_item{} : item_of(a, part, number);
+        input_rotator rotator = {a, part, item, first_run, first_run + runs, !PLAIN && part.gate != FROM_INPUT};
+        job = {item.matrix, item.place, 1};
+        rotator.prefetch_factors();
+        begin();
+        if (!follows_router && !waits_last)
+            await_inputs(a.stamp);
+        float *scratch = (float *)(shared_memory() + a.items_at) - TRELLIS_THREADS / WARP;
+        rotator.run((uint16_t *)(shared_memory() + a.items_at), scratch);
+        if (waits_last)
+            await_inputs(a.stamp);
+    }
+
+    /* False if the block has no job. */
+    MEMBER bool begin_many()
+    {
+        job = {0, number * GEMM_ROWS, min((int)GEMM_ROWS, part.items - number * GEMM_ROWS)};
+        if (part.routed) {
+            job = number < *a.job_count ? a.jobs[number] : gemm_block{};
+            if (job.expert < a.first_expert || job.expert >= a.end_expert)
+                job.count = 0;
+        }
+        if (job.count)
+            begin();
+        await_inputs(a.stamp);
+        if (!job.count)
+            return false;
+#pragma unroll 1
+        for (int run = 0; run < min(a.stages, runs); run++)
+            fetch_items(shared_memory() + run * a.stage_bytes, run);
+        copies_commit();
+        copies_wait<0>();
+        return true;
+    }
+
+    MEMBER void wait_for_oldest() const
+    {
+        static_assert(TRELLIS_MAX_STAGES == 4, "one case for each depth");
+        if (a.stages == 4)
+            copies_wait<3>();
+        else if (a.stages == 3)
+            copies_wait<2>();
+        else if (a.stages == 2)
+            copies_wait<1>();
+        else
+            copies_wait<0>();
+        sync_block();
+    }
+
+    /* `x` has the 16 inputs of the lane's slab, for item g. Idle columns multiply whatever is there. */
+    MEMBER void multiply(const lane_codes &codes, const uint8_t *x)
+    {
+#pragma unroll
+        for (int group = 0; group < GROUPS; group += ABREAST) {
+            if (group && group * 8 >= job.count)
+                break;
+            uint32_t inputs[ABREAST][8];
+#pragma unroll
+            for (int n = 0; n < 2 * ABREAST; n++)
+                load_words<4>(inputs[n / 2] + n % 2 * 4, x + (group + n / 2) * 8 * TRELLIS_ITEM_PITCH + n % 2 * 16);
+#pragma unroll
+            for (int n = 0; n < 4 * ABREAST; n++) {
+                int side = n % ABREAST, pair = n / ABREAST * 2;
+                const uint32_t *own = codes + pair % 4 * 4 + pair / 4;
+                mma(sums[group + side], own[0], own[2], own[4], own[6], inputs[side][pair], inputs[side][pair + 1]);
+            }
+        }
+    }
+
+    /* HALF_BITS is 0 for any form, or that width of mul1. */
+    template <int HALF_BITS>
+    MEMBER void multiply_runs()
+    {
+        constexpr int UNROLLED = HALF_BITS ? 2 : 1;
+        trellis_form form = HALF_BITS ? trellis_form{CODEBOOK_MUL1, HALF_BITS} : part.form;
+        lane_window window(form);
+        int g = lane_index() / 4, t = lane_index() % 4, pitch = trellis_slab_pitch(form.half_bits);
+        int tile_at = t * pitch + warp_index() * trellis_tile_bytes(form);
+        int x_at = a.items_at + (ALONE ? 0 : g * TRELLIS_ITEM_PITCH) + t * TRELLIS_SIDE * 2;
+        int stage_at = 0;
+#pragma unroll 1
+        for (int run = 0; run < runs; run++) {
+            uint8_t *stage = shared_memory() + stage_at;
+            const uint8_t *x = (ALONE ? shared_memory() + run * TRELLIS_RUN_BYTES : stage) + x_at;
+            wait_for_oldest();
+#pragma unroll UNROLLED
+            for (int slab = 0; slab < TRELLIS_RUN_SLABS; slab += QUAD_SLABS) {
+                lane_codes codes;
+                decode_tile(form, stage + tile_at + slab * pitch, window, codes);
+                multiply(codes, x + slab * TRELLIS_SIDE * 2);
+            }
+            if (run + a.stages < runs) {
+                sync_block();
+                fetch_codes(stage, form);
+                if (!ALONE)
+                    fetch_items(stage, run + a.stages);
+            }
+            copies_commit();
+            stage_at = stage_at + a.stage_bytes == a.stages * a.stage_bytes ? 0 : stage_at + a.stage_bytes;
+        }
+    }
+
+    MEMBER void store_sums() const
+    {
+        int first = lane_index() % 4 * 2,
+            output = band * TRELLIS_BLOCK + warp_index() * TRELLIS_SIDE + lane_index() / 4;
+        float *to = part.sums + ((size_t)split * part.items + job.first + first) * part.pitch + output;
+#pragma unroll
+        for (int n = 0; n < 4 * GROUPS; n++) {
+            int item = n / 4 * 8 + n % 2;
+            if (first + item < job.count)
+                to[item * part.pitch + n % 4 / 2 * 8] = sums[n / 4][n % 4];
+        }
+    }
+};
+
+/* PLAIN is for one row, where no part is routed or takes a GLU. */
+template <int COLUMNS, bool PLAIN = false>
+DEVICE void trellis_product(const trellis_args &a)
+{
+    int own = a.first_part;
+#pragma unroll 1
+    while (own + 1 < a.end_part && (int)blockIdx.x >= a.parts[own + 1].first_block)
+        own++;
+    band_product<COLUMNS> block(a, a.parts[own]);
+    if constexpr (COLUMNS == 1)
+        block.template begin_alone<PLAIN>();
+    else if (!block.begin_many())
+        return;
+
+    /* The usual forms have loops of their own, in which the shifts overlap the multiplications. */
+    int usual = COLUMNS <= FEW_ROWS && block.part.form.codebook == CODEBOOK_MUL1 ? block.part.form.half_bits : 0;
+    if (usual == 8)
+        block.template multiply_runs<8>();
+    else if (usual == 6)
+        block.template multiply_runs<6>();
+    else
+        block.template multiply_runs<0>();
+    block.store_sums();
+}
+
+/* Grid: (run, band). */
+DEVICE void trellis_unpack(const trellis_unpack_args &a)
+{
+    await_inputs(a.stamp);
+    size_t slabs = (size_t)gridDim.x * TRELLIS_RUN_SLABS;
+    size_t line = blockIdx.y * TRELLIS_BLOCK + warp_index() * TRELLIS_SIDE + lane_index() / 4;
+#pragma unroll 1
+    for (int within = lane_index() % 4; within < TRELLIS_RUN_SLABS; within += QUAD_SLABS) {
+        size_t slab = blockIdx.x * TRELLIS_RUN_SLABS + within;
+        size_t tile = (blockIdx.y * slabs + slab) * TRELLIS_SLAB_TILES + warp_index();
+        lane_codes codes;
+        decode_tile(a.form, a.data + tile * trellis_tile_bytes(a.form), lane_window(a.form), codes);
+#pragma unroll
+        for (int n = 0; n < 4; n++) {
+            uint4 *to = (uint4 *)(a.out + ((line + n / 2 * 8) * slabs + slab) * TRELLIS_SIDE);
+            to[n % 2] = {codes[n], codes[4 + n], codes[8 + n], codes[12 + n]};
+        }
+    }
+}
+
+KERNEL(trellis_single, trellis_args, TRELLIS_THREADS, 4, trellis_product<1, true>)
+KERNEL(trellis_alone, trellis_args, TRELLIS_THREADS, 4, trellis_product<1>)
+KERNEL(trellis_16, trellis_args, TRELLIS_THREADS, 4, trellis_product<FEW_ROWS>)
+KERNEL(trellis_64, trellis_args, TRELLIS_THREADS, 2, trellis_product<GEMM_ROWS>)
+KERNEL(trellis_unpack, trellis_unpack_args, TRELLIS_THREADS, 4, trellis_unpack)

@@ -1,0 +1,351 @@
+#include "backend/gpu/trellis.h"
+
+enum {
+    FEW_BLOCKS = 4, /* on a processor, for up to FEW_ROWS rows */
+    MANY_BLOCKS = 2,
+    MOST_SPLITS = 16,
+    LEAST_SPLIT_RUNS = 2,
+    MOST_SPLIT_RUNS = 32, /* for up to FEW_ROWS rows: a block may keep its input */
+};
+
+bool has_trellis(const project_step *p)
+{
+    bool found = false;
+    for (int i = 0; i < MAX_MATRICES; i++)
+        found |= is_trellis(p->w[i]);
+    return found;
+}
+
+static trellis_part *add_part(const launcher *l, trellis_args *args, const weight *w, const weight *bias, int items)
+{
+    trellis_part *part = args->parts + args->end_part++;
+    *part = (trellis_part){.w = matrix_of(l, w, bias),
+                           .runs = DIVIDE_UP(w->inputs, TRELLIS_BLOCK),
+                           .bands = DIVIDE_UP(w->outputs, TRELLIS_BLOCK),
+                           .gate = FROM_INPUT,
+                           .items = items};
+    if (!is_trellis(w))
+        return part;
+    part->form = trellis_form_of(w->type);
+    part->in_scales = program_address(l->p, place_of(l, w)->scales_at);
+    part->out_scales = program_address(l->p, place_of(l, w)->scales_at + in_scales_bytes(w));
+    part->routed = part->w.table != NULL;
+    part->pitch = part->bands * TRELLIS_BLOCK;
+    return part;
+}
+
+static void set_results(trellis_part *part, gpu_floats made, int column)
+{
+    part->sums = (float *)(uintptr_t)made.data + column;
+    part->pitch = made.pitch;
+}
+
+/* Splits the inputs so that the blocks just fill the device. Within each range of the dry runs that follows from the
+ * shapes alone: so do the order of the sums, and the room for each row. */
+static void take_sums(launcher *l, trellis_args *args)
+{
+    int slots = l->p->device->properties.processors * (l->rows <= FEW_ROWS ? FEW_BLOCKS : MANY_BLOCKS), bands = 0;
+    for (const trellis_part *part = args->parts + args->first_part; part < args->parts + args->end_part; part++)
+        bands += part->out_scales ? part->bands * (part->items / l->rows) : 0;
+    int splits = MIN(MAX(1, slots / MAX(1, bands) / (uses_matvec(l) ? 1 : MOST_GEMM_ROWS / GEMM_ROWS)), MOST_SPLITS);
+    if (l->rows > (args->routing.used ? FEW_ROWS : MOST_GEMM_ROWS))
+        splits = 1;
+    for (trellis_part *part = args->parts + args->first_part; part < args->parts + args->end_part; part++) {
+        if (!part->out_scales)
+            continue;
+        int runs = MAX(DIVIDE_UP(part->runs, splits), LEAST_SPLIT_RUNS);
+        part->splits = DIVIDE_UP(part->runs, l->rows <= FEW_ROWS ? MIN(runs, MOST_SPLIT_RUNS) : runs);
+        part->split_runs = DIVIDE_UP(part->runs, part->splits);
+        part->sums = take_scratch(l, (size_t)part->splits * (size_t)part->items * (size_t)part->pitch * sizeof(float));
+    }
+}
+
+static void take_rotated(launcher *l, trellis_args *args)
+{
+    for (trellis_part *part = args->parts + args->first_part; part < args->parts + args->end_part; part++)
+        part->rotated = take_scratch(l, (size_t)part->items * (size_t)part->runs * TRELLIS_RUN_BYTES);
+}
+
+static void launch_rotate(launcher *l, trellis_args *args)
+{
+    int items = 0, runs = 0;
+    for (const trellis_part *part = args->parts + args->first_part; part < args->parts + args->end_part; part++)
+        items = MAX(items, part->items), runs = MAX(runs, part->runs);
+    int shares = items <= MATVEC_ROWS ? DIVIDE_UP(runs, ROW_THREADS / WARP) : 1;
+    LAUNCH(l, *args, &kernel_trellis_rotate, {items, args->end_part - args->first_part, shares}, ROW_THREADS,
+           WARP * sizeof(float));
+}
+
+/* `columns` is the most items in a job: 1, FEW_ROWS or GEMM_ROWS. */
+static void launch_sums(launcher *l, trellis_args *args, int columns)
+{
+    const gpu_properties *device = &l->p->device->properties;
+    int blocks = 0, half_bits = 0, runs = 0;
+    for (trellis_part *part = args->parts + args->first_part; part < args->parts + args->end_part; part++) {
+        int jobs = columns == 1   ? part->items
+                   : part->routed ? most_expert_blocks(part->items, args->routing.experts)
+                                  : DIVIDE_UP(part->items, GEMM_ROWS);
+        part->first_block = blocks;
+        blocks += part->bands * part->splits * jobs;
+        half_bits = MAX(half_bits, part->form.half_bits);
+        runs = MAX(runs, part->split_runs);
+    }
+    int codes_bytes = TRELLIS_RUN_SLABS * trellis_slab_pitch(half_bits), scratch_bytes = WARP * sizeof(float);
+    int fixed = columns == 1 ? scratch_bytes + runs * TRELLIS_RUN_BYTES : 0;
+    int room = device->shared_per_processor / (columns <= FEW_ROWS ? FEW_BLOCKS : MANY_BLOCKS) - DRIVER_SHARED_BYTES;
+    args->stage_bytes = codes_bytes + (columns == 1 ? 0 : columns * TRELLIS_ITEM_PITCH);
+    args->stages = MIN(MAX(2, (room - fixed) / args->stage_bytes), MIN(runs, TRELLIS_MAX_STAGES));
+    args->stages = MIN(args->stages, (device->shared_per_block - fixed) / args->stage_bytes);
+    args->items_at = columns == 1 ? args->stages * args->stage_bytes + scratch_bytes : codes_bytes;
+    bool plain = !args->routing.used && args->parts[args->first_part].gate == FROM_INPUT;
+    const gpu_kernel *kernel = columns == GEMM_ROWS  ? &kernel_trellis_64
+                               : columns == FEW_ROWS ? &kernel_trellis_16
+                               : plain               ? &kernel_trellis_single
+                                                     : &kernel_trellis_alone;
+    LAUNCH(l, *args, kernel, {blocks}, TRELLIS_THREADS, args->stages * args->stage_bytes + fixed);
+    l->crowded = false;
+}
+
+static void multiply_by_blas(launcher *l, const trellis_part *part)
+{
+    int inputs = part->runs * TRELLIS_BLOCK;
+    int batches = DIVIDE_UP(part->bands, MAX(1, MOST_UNPACKED_VALUES / TRELLIS_BLOCK / inputs));
+    int most = DIVIDE_UP(part->bands, batches);
+    size_t used = l->scratch_used;
+    uint16_t *unpacked = take_scratch(l, (size_t)most * TRELLIS_BLOCK * (size_t)inputs * 2);
+    for (int first = 0; first < part->bands; first += most) {
+        int bands = MIN(most, part->bands - first), output = first * TRELLIS_BLOCK;
+        trellis_unpack_args args = {NULL, part->w.data + (size_t)output * (size_t)part->w.line_bytes, part->form,
+                                    unpacked};
+        LAUNCH(l, args, &kernel_trellis_unpack, {part->runs, bands}, TRELLIS_THREADS);
+        gpu_product p = {unpacked, part->rotated, part->sums + output, inputs, bands * TRELLIS_BLOCK,
+                         l->rows,  part->pitch};
+        if (!l->dry)
+            gpu_multiply(l->p->device->queue, &p);
+    }
+    l->scratch_used = used;
+}
+
+static int columns_for(const launcher *l)
+{
+    return l->rows <= FEW_ROWS ? FEW_ROWS : GEMM_ROWS;
+}
+
+/* The sums of parts that are not routed. */
+static void multiply_dense(launcher *l, trellis_args *args)
+{
+    if (l->rows == 1) {
+        launch_sums(l, args, 1);
+        return;
+    }
+    size_t used = l->scratch_used;
+    take_rotated(l, args);
+    launch_rotate(l, args);
+    if (l->rows <= MOST_GEMM_ROWS)
+        launch_sums(l, args, columns_for(l));
+    for (int i = args->first_part; i < args->end_part && l->rows > MOST_GEMM_ROWS; i++)
+        multiply_by_blas(l, args->parts + i);
+    l->scratch_used = used;
+}
+
+static void launch_finish(launcher *l, trellis_args *args)
+{
+    int bands = 0, end = args->finish.glu ? args->first_part + 1 : args->end_part;
+    for (int i = args->first_part; i < end; i++)
+        bands += args->parts[i].bands;
+    LAUNCH(l, *args, &kernel_trellis_finish, {DIVIDE_UP(bands, TRELLIS_FINISH_THREADS / WARP), l->rows},
+           TRELLIS_FINISH_THREADS);
+}
+
+/* The step's matrices of other types, side by side and with their biases. */
+static gpu_floats multiply_others(launcher *l, const project_step *p)
+{
+    product others = {.finish.scale = 1};
+    int width = 0;
+    for (int i = 0; i < MAX_MATRICES && p->w[i]; i++) {
+        if (is_trellis(p->w[i]))
+            continue;
+        others.w[others.count++] = matrix_of(l, p->w[i], p->bias[i]);
+        width += p->w[i]->outputs;
+    }
+    if (!width)
+        return (gpu_floats){0};
+    others.out = take_floats(l, l->rows, width);
+    product_input in = prepare_input(l, p->in, p->norm, 0);
+    launch_product(l, &in, &others);
+    return as_floats(others.out);
+}
+
+void launch_trellis_project(launcher *l, const project_step *p, gpu_target out, int most_outputs)
+{
+    gpu_floats others = multiply_others(l, p);
+    trellis_args args = {.in = floats_of(l, p->in),
+                         .norm = norm_of(l, p->norm, p->in.width),
+                         .input_is_old = others.data != NULL,
+                         .finish = {p->glu, p->scale, p->soft_cap, floats_of(l, p->up), floats_of(l, p->add)},
+                         .out = out};
+    int columns[MAX_MATRICES] = {0};
+    for (int i = 1; i < MAX_MATRICES && p->w[i]; i++)
+        columns[i] = columns[i - 1] + p->w[i - 1]->outputs;
+    for (int i = 0; i < MAX_MATRICES; i++)
+        if (is_trellis(p->w[i]))
+            add_part(l, &args, p->w[i], p->bias[i], l->rows)->column = columns[i];
+    take_sums(l, &args);
+    if (most_outputs && !p->w[1])
+        args.parts[0].bands = DIVIDE_UP(most_outputs, TRELLIS_BLOCK);
+    multiply_dense(l, &args);
+
+    for (int i = 0, column = 0; i < MAX_MATRICES && p->w[i]; i++) {
+        if (is_trellis(p->w[i]))
+            continue;
+        trellis_part *part = add_part(l, &args, p->w[i], NULL, l->rows);
+        part->column = columns[i];
+        set_results(part, others, column);
+        column += p->w[i]->outputs;
+    }
+    launch_finish(l, &args);
+}
+
+static void add_gate_and_up(const launcher *l, trellis_args *args, const expert_set *set, int items)
+{
+    add_part(l, args, set->gate, set->gate_bias, items);
+    add_part(l, args, set->up, set->up_bias, items);
+}
+
+/* Gate and up are finished on the way to down. */
+static void feed_forward(launcher *l, trellis_args *args, const expert_set *set)
+{
+    add_gate_and_up(l, args, set, l->rows);
+    take_sums(l, args);
+    multiply_dense(l, args);
+    args->first_part = args->end_part;
+    add_part(l, args, set->down, set->down_bias, l->rows)->gate = 0;
+    take_sums(l, args);
+    multiply_dense(l, args);
+    launch_finish(l, args);
+}
+
+bool trellis_joins_next(const launcher *l, const step *s)
+{
+    const project_step *first = &s->project, *second = &s[1].project;
+    if (l->p->plan->values[s->out.id].last_use != l->step + 1 || l->step + 1 == l->p->plan->step_count ||
+        s[1].kind != STEP_PROJECT)
+        return false;
+    return first->glu && is_trellis(first->w[1]) && first->scale == 1 && first->soft_cap == 0 && !first->add.id &&
+           is_trellis(second->w[0]) && !second->w[1] && !second->glu && second->norm.epsilon == 0 &&
+           second->in.id == s->out.id && second->in.width == s->out.width && second->add.id != s->out.id;
+}
+
+void launch_trellis_pair(launcher *l, const step *s)
+{
+    const project_step *first = &s->project, *second = &s[1].project;
+    trellis_args args = {
+        .in = floats_of(l, first->in),
+        .norm = norm_of(l, first->norm, first->in.width),
+        .glu = (int)first->glu,
+        .finish = {.scale = second->scale, .soft_cap = second->soft_cap, .add = floats_of(l, second->add)},
+        .out = target_of(l, s[1].out)};
+    feed_forward(
+        l, &args,
+        &(expert_set){first->w[0], first->w[1], second->w[0], first->bias[0], first->bias[1], second->bias[0]});
+    l->step++;
+}
+
+/* ---- Experts ---- */
+
+static trellis_args args_of_experts(const launcher *l, const experts_step *e, gpu_floats shared_logit, gpu_target out)
+{
+    return (trellis_args){.in = floats_of(l, e->in),
+                          .norm = norm_of(l, e->norm, e->in.width),
+                          .glu = (int)e->glu,
+                          .finish = {.scale = e->scale, .add = floats_of(l, e->add)},
+                          .shared_logit = shared_logit,
+                          .out = out};
+}
+
+gpu_floats launch_trellis_shared(launcher *l, const experts_step *e, gpu_floats logit)
+{
+    trellis_args args = args_of_experts(l, e, logit, take_floats(l, l->rows, e->shared.down->outputs));
+    feed_forward(l, &args, &e->shared);
+    return as_floats(args.out);
+}
+
+/* While few rows share an expert, each item has its own blocks, which spares four kernels. */
+static bool items_go_alone(const launcher *l, const gpu_routing *routing)
+{
+    return l->rows == 1 || (l->rows <= FEW_ROWS && 2 * l->rows * routing->used <= routing->experts);
+}
+
+bool trellis_chooses_experts(const launcher *l, const gpu_routing *routing)
+{
+    return items_go_alone(l, routing) && is_usual_routing(routing);
+}
+
+/* The parts of the shared expert, which follow the `routed` ones, go with the first range of experts. */
+static trellis_args for_experts(const trellis_args *all, expert_chunk some, int routed)
+{
+    trellis_args args = *all;
+    args.first_expert = some.first, args.end_expert = some.end;
+    if (some.first)
+        args.end_part = args.first_part + routed;
+    return args;
+}
+
+static void multiply_some(launcher *l, const trellis_args *all_up, const trellis_args *all_down, expert_chunk some)
+{
+    trellis_args up = for_experts(all_up, some, 2), down = for_experts(all_down, some, 1);
+    l->next_waits = l->p->tiers != NULL; /* for the copies too */
+    launch_sums(l, &up, columns_for(l));
+    launch_rotate(l, &down);
+    launch_sums(l, &down, columns_for(l));
+}
+
+static void multiply_sorted(launcher *l, const trellis_mixture *m, trellis_args *up, trellis_args *down)
+{
+    take_rotated(l, up);
+    take_rotated(l, down);
+    launch_rotate(l, up);
+    expert_chunk some = {0};
+    if (!m->streamed)
+        multiply_some(l, up, down, (expert_chunk){.end = m->routing.experts});
+    while (m->streamed && stream_next(l->p->tiers, m->streamed, &some))
+        multiply_some(l, up, down, some);
+}
+
+void launch_trellis_experts(launcher *l, const trellis_mixture *m)
+{
+    const experts_step *e = m->step;
+    bool alone = items_go_alone(l, &m->routing), with_shared = is_trellis(e->shared.gate);
+    int items = l->rows * m->routing.used;
+    trellis_args up = args_of_experts(l, e, m->shared_logit, m->out);
+    up.routing = m->routing;
+    up.end_expert = m->routing.experts;
+    up.zeros = l->p->tiers ? program_address(l->p, l->p->tiers->zeros_at) : NULL;
+    if (!alone) {
+        sort_args sorted = launch_sort(l, &m->routing);
+        up.place = sorted.place, up.jobs = sorted.blocks, up.job_count = sorted.block_count;
+    }
+    add_gate_and_up(l, &up, &e->routed, items);
+    if (with_shared)
+        add_gate_and_up(l, &up, &e->shared, l->rows);
+    take_sums(l, &up);
+
+    trellis_args down = up;
+    down.first_part = down.end_part;
+    add_part(l, &down, e->routed.down, e->routed.down_bias, items)->gate = 0;
+    if (with_shared)
+        add_part(l, &down, e->shared.down, NULL, l->rows)->gate = 2;
+    take_sums(l, &down);
+
+    if (alone) {
+        launch_sums(l, &up, 1);
+        launch_sums(l, &down, 1);
+    } else {
+        multiply_sorted(l, m, &up, &down);
+    }
+    if (m->shared.data)
+        set_results(add_part(l, &down, e->shared.down, NULL, l->rows), m->shared, 0);
+    int threads = (m->routing.used + (e->shared.down != NULL)) * WARP;
+    LAUNCH(l, down, &kernel_trellis_mix, {down.parts[down.first_part].bands, l->rows}, threads,
+           threads * 4 * (int)sizeof(float));
+}
