@@ -1,7 +1,10 @@
 /* Products of float weights and float activations. */
 #include "backend/cpu/kernels/floats.h"
 
-enum { PANEL_DEPTH = 64 }; /* inputs in a panel, which must leave room in the first-level cache */
+enum {
+    PANEL_DEPTH = 64, /* inputs in a panel, which must leave room in the first-level cache */
+    AHEAD_BYTES = 512,
+};
 
 /* Adds the products of `grains` grains, lane by lane, to sums[line * row_count + row]. Both counts are constants.
  * Memory `ahead` bytes past each line is asked for on the way. */
@@ -68,18 +71,20 @@ static const uint8_t *padded_tail(const product *p, const uint8_t *line, size_t 
     return memcpy(spare, line + offset, p->line_bytes - offset);
 }
 
-/* One chain of additions for each lane, line and row, however many of them run side by side. */
+/* One chain of additions for each lane, line and row, however many of them run side by side. The lines are far apart,
+ * so that each goes on a long stream of memory. */
 INLINE void dot_lines(quant_type type, const product *p, int line, int line_count, int row, int row_count)
 {
     const uint8_t *lines[4];
     const float *rows[4];
     vfloat sums[LANES] = {0};
+    int apart = DIVIDE_UP(p->outputs, line_count);
     UNROLLED_FOR (int l = 0; l < line_count; l++)
-        lines[l] = line_at(p, line + l);
+        lines[l] = line_at(p, line + l * apart);
     UNROLLED_FOR (int r = 0; r < row_count; r++)
         rows[r] = p->in[MIN(row + r, p->rows - 1)];
     int grains = p->inputs / GRAIN;
-    dot_grains(type, lines, line_count, rows, row_count, grains, (size_t)line_count * p->line_bytes, sums);
+    dot_grains(type, lines, line_count, rows, row_count, grains, AHEAD_BYTES, sums);
     if (p->inputs % GRAIN) {
         uint8_t spare[4][4 * GRAIN];
         UNROLLED_FOR (int l = 0; l < line_count; l++)
@@ -91,7 +96,7 @@ INLINE void dot_lines(quant_type type, const product *p, int line, int line_coun
     vfloat totals = sum_each(sums);
     UNROLLED_FOR (int l = 0; l < line_count; l++)
         UNROLLED_FOR (int r = 0; r < row_count; r++)
-            p->sums[row + r][line + l] = totals[l * row_count + r];
+            p->sums[row + r][line + l * apart] = totals[l * row_count + r];
 }
 
 /* A grain of LANES lines becomes GRAIN rows of the panel. */
@@ -147,10 +152,10 @@ INLINE void multiply_type(quant_type type, const product *p)
     if (p->tiled) {
         multiply_tiled(type, p);
     } else if (p->rows == 1) {
-        for (int line = 0; line < p->outputs; line += 4)
+        for (int line = 0; 4 * line < p->outputs; line++)
             dot_lines(type, p, line, 4, 0, 1);
     } else {
-        for (int line = 0; line < p->outputs; line += QUADS)
+        for (int line = 0; QUADS * line < p->outputs; line++)
             for (int row = 0; row < p->rows; row += TILE_ROWS)
                 dot_lines(type, p, line, QUADS, row, TILE_ROWS);
     }
