@@ -149,6 +149,7 @@ static backend *open_device(const backend_options *options, error *err)
         .exact_rows = FEW_ROWS,
         .prompt_rows = 512,
         .int8_activations = true,
+        .runs_trellis = true,
         .measure = cpu_measure,
         .compile = cpu_compile,
         .run = cpu_run,

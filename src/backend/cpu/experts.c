@@ -152,7 +152,7 @@ static void multiply_up(void *context, int task, int worker)
     multiply_patch(run, matrix_of(b, c, 1, b->set->up_bias), &job->in, &where, &up);
     for (int i = 0; i < where.rows; i++) {
         float *hidden = operand_floats(&b->hidden, (size_t)where.first_row + (size_t)i) + where.first_output;
-        run->kernels->glu(run->step->experts.glu, hidden, gate.rows[i], up.rows[i], where.outputs);
+        run->kernels->glu(run->step->experts.glu, hidden, patch_row(&gate, i), patch_row(&up, i), where.outputs);
     }
 }
 
@@ -181,7 +181,7 @@ static void multiply_down(void *context, int task, int worker)
     patch_sums y;
     multiply_patch(job->run, matrix_of(b, c, 2, b->set->down_bias), &b->hidden, &where, &y);
     for (int i = 0; i < where.rows; i++)
-        memcpy(result_of(job, b, where.first_row + i) + where.first_output, y.rows[i],
+        memcpy(result_of(job, b, where.first_row + i) + where.first_output, patch_row(&y, i),
                (size_t)where.outputs * sizeof(float));
 }
 
@@ -221,7 +221,8 @@ static void run_phase(mixing *job, bool down)
     int crowds = ready_crowds(&job->banks[ROUTED]) + ready_crowds(&job->banks[SHARED]), tasks = 0;
     for (bank *b = job->banks; b < job->banks + COUNT_OF(job->banks) && b->set; b++) {
         int rows = MIN(job->run->rows, FEW_ROWS);
-        b->grid = grid_for(job->run, (down ? b->set->down : b->set->gate)->outputs, rows, MAX(crowds, 1));
+        const weight *w = down ? b->set->down : b->set->gate;
+        b->grid = grid_for(job->run, w, w->outputs, rows, MAX(crowds, 1));
         tasks += ready_crowds(b) * b->grid.across;
     }
     run_tasks(job->run, tasks, down ? multiply_down : multiply_up, job);

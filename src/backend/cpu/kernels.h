@@ -53,6 +53,19 @@ typedef struct product {
     const void *next;     /* NULL, or a like matrix that is worth asking for once this one ends */
 } product;
 
+enum { TRELLIS_ROWS = 256 };
+
+/* The whole product with one band of a trellis weight (plan/weight.h), for up to TRELLIS_ROWS rows. */
+typedef struct trellis_product {
+    trellis_form form;
+    const uint8_t *band;
+    const uint16_t *in_scales, *out_scales; /* the second from the band's first output */
+    int inputs;                             /* not padded */
+    const void *const *in;                  /* each row's floats */
+    int rows;
+    float *sums; /* TRELLIS_BLOCK for each row */
+} trellis_product;
+
 /* One head of a paged cache, for one sequence. Keys and values are padded to a multiple of GRAIN. */
 typedef struct head_view {
     quant_type key_type, value_type;
@@ -125,6 +138,7 @@ typedef struct kernels {
     void (*quantize)(packet *out, const float *in, int count); /* count is a multiple of 32 */
     void (*multiply_blocks)(const product *p);
     void (*multiply_floats)(const product *p); /* at most FEW_ROWS unless tiled */
+    void (*multiply_trellis)(const trellis_product *p);
 
     /* Packed lines take the same bytes, once their number is rounded up to a multiple of PACKED_LINES. */
     bool (*can_pack)(quant_type type);

@@ -14,13 +14,18 @@ static size_t packet_stride(const operand *o)
     return DIVIDE_UP((size_t)o->width, PACKET_VALUES);
 }
 
+static bool takes_floats(const weight *w)
+{
+    return is_float_type(w->type) || quant_is_trellis(w->type);
+}
+
 void operand_meets(operand *o, const weight *w)
 {
     if (!w)
         return;
     o->width = w->inputs;
-    o->has_floats |= is_float_type(w->type);
-    o->has_packets |= !is_float_type(w->type);
+    o->has_floats |= takes_floats(w);
+    o->has_packets |= !takes_floats(w);
 }
 
 void operand_carve(operand *o, carver *scratch, size_t rows)
@@ -78,12 +83,13 @@ static bool is_tiled(const step_run *run, int rows)
     return run->batch->row_count > FEW_ROWS && rows >= TILED_ROWS;
 }
 
-patch_grid grid_for(const step_run *run, int outputs, int rows, int alongside)
+patch_grid grid_for(const step_run *run, const weight *w, int outputs, int rows, int alongside)
 {
-    int wanted = DIVIDE_UP(4 * run->threads, alongside), panels = DIVIDE_UP(outputs, PANEL);
+    int widest = quant_is_trellis(w->type) ? TRELLIS_BLOCK : PANEL;
+    int wanted = DIVIDE_UP(4 * run->threads, alongside), panels = DIVIDE_UP(outputs, widest);
     int down = DIVIDE_UP(rows, ROW_BLOCK);
-    patch_grid grid = {outputs, rows, .width = PANEL};
-    bool may_narrow = run->threads > 1 && !is_tiled(run, rows);
+    patch_grid grid = {outputs, rows, .width = widest};
+    bool may_narrow = !quant_is_trellis(w->type) && run->threads > 1 && !is_tiled(run, rows);
     while (may_narrow && grid.width > PACKED_LINES && DIVIDE_UP(outputs, grid.width) < wanted)
         grid.width /= 2;
 
@@ -104,14 +110,24 @@ patch grid_patch(const patch_grid *grid, int index)
     return p;
 }
 
-void multiply_patch(const step_run *run, matrix m, const operand *in, const patch *where, patch_sums *sums)
+static void multiply_band(const kernels *k, matrix m, const void *const *rows, const patch *where, patch_sums *sums)
+{
+    _Static_assert((int)ROW_BLOCK <= (int)TRELLIS_ROWS, "a patch is one product");
+    const weight *w = m.shape;
+    trellis_product p = {.form = trellis_form_of(w->type),
+                         .band = (const uint8_t *)m.data + (size_t)where->first_output * weight_line_bytes(w),
+                         .in_scales = weight_in_scales(w, m.index),
+                         .out_scales = weight_out_scales(w, m.index) + where->first_output,
+                         .inputs = w->inputs,
+                         .in = rows,
+                         .rows = where->rows,
+                         .sums = sums->band};
+    k->multiply_trellis(&p);
+}
+
+static void multiply_lines(const step_run *run, matrix m, const void *const *rows, const patch *where, patch_sums *sums)
 {
     bool floats = is_float_type(m.shape->type);
-    const void *rows[ROW_BLOCK];
-    for (int i = 0; i < where->rows; i++) {
-        size_t r = (size_t)(where->chosen ? where->chosen[i] : where->first_row + i);
-        rows[i] = floats ? (void *)operand_floats(in, r) : in->packets + r * packet_stride(in);
-    }
     size_t line_bytes = weight_line_bytes(m.shape);
     const uint8_t *lines =
         m.packed ? (const uint8_t *)m.packed + (size_t)m.index * packed_matrix_bytes(m.shape) : m.data;
@@ -130,12 +146,27 @@ void multiply_patch(const step_run *run, matrix m, const operand *in, const patc
                  .sums = sums->rows,
                  .next = m.next};
     (floats ? k->multiply_floats : p.packed ? k->multiply_packed : k->multiply_blocks)(&p);
+}
+
+void multiply_patch(const step_run *run, matrix m, const operand *in, const patch *where, patch_sums *sums)
+{
+    const kernels *k = run->kernels;
+    const void *rows[ROW_BLOCK];
+    for (int i = 0; i < where->rows; i++) {
+        size_t r = (size_t)(where->chosen ? where->chosen[i] : where->first_row + i);
+        rows[i] = takes_floats(m.shape) ? (void *)operand_floats(in, r) : in->packets + r * packet_stride(in);
+    }
+    sums->is_band = quant_is_trellis(m.shape->type);
+    if (sums->is_band)
+        multiply_band(k, m, rows, where, sums);
+    else
+        multiply_lines(run, m, rows, where, sums);
 
     float scale = m.shape->scales ? m.shape->scales[m.index] : 1;
     const float *bias = m.bias ? (const float *)weight_line(m.bias, 0, m.index) + where->first_output : NULL;
     for (int i = 0; i < where->rows; i++) {
         if (bias)
-            k->add_scaled(sums->rows[i], bias, sums->rows[i], scale, where->outputs);
+            k->add_scaled(patch_row(sums, i), bias, patch_row(sums, i), scale, where->outputs);
         else if (m.shape->scales)
             k->scale(sums->rows[i], sums->rows[i], scale, NULL, where->outputs);
     }

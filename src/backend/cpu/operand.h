@@ -39,13 +39,22 @@ typedef struct patch_grid {
     int across, count;
 } patch_grid;
 
-/* `alongside` says how many such products share the threads. */
-patch_grid grid_for(const step_run *run, int outputs, int rows, int alongside);
+/* For the first `outputs` of `w`. `alongside` says how many such products share the threads. */
+patch_grid grid_for(const step_run *run, const weight *w, int outputs, int rows, int alongside);
 patch grid_patch(const patch_grid *grid, int index);
 
 typedef struct patch_sums {
-    alignas(ALIGNMENT) float rows[ROW_BLOCK][PANEL];
+    bool is_band; /* of a trellis */
+    union {
+        alignas(ALIGNMENT) float rows[ROW_BLOCK][PANEL];
+        float band[ROW_BLOCK * TRELLIS_BLOCK];
+    };
 } patch_sums;
+
+static inline float *patch_row(patch_sums *sums, int i)
+{
+    return sums->is_band ? sums->band + (size_t)i * TRELLIS_BLOCK : sums->rows[i];
+}
 
 /* One matrix of a weight, wherever it lies. */
 typedef struct matrix {

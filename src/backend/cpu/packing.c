@@ -31,7 +31,7 @@ static size_t *size_copies(const cpu_device *cpu, const plan *p, arena *memory)
         const weight *list[MAX_MATRICES];
         list_dense(s, list);
         for (int i = 0; i < MAX_MATRICES && s->kind != STEP_EMBED; i++)
-            if (list[i] && cpu->kernels.can_pack(list[i]->type))
+            if (list[i] && !quant_is_trellis(list[i]->type) && cpu->kernels.can_pack(list[i]->type))
                 sizes[plan_weight_index(p, list[i])] =
                     ROUND_UP(packed_matrix_bytes(list[i]) * (size_t)list[i]->matrices, ALIGNMENT);
     }

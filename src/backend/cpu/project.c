@@ -54,7 +54,7 @@ static void project_plain(void *context, int task, int worker)
     patch_sums y;
     multiply_patch(job->run, matrix_of(job->run, index), &job->in, &where, &y);
     for (int i = 0; i < where.rows; i++)
-        finish_row(job->run, where.first_row + i, column + where.first_output, y.rows[i], where.outputs);
+        finish_row(job->run, where.first_row + i, column + where.first_output, patch_row(&y, i), where.outputs);
 }
 
 static void project_gated(void *context, int task, int worker)
@@ -69,9 +69,9 @@ static void project_gated(void *context, int task, int worker)
     if (p->w[1])
         multiply_patch(run, matrix_of(run, 1), &job->in, &where, &up);
     for (int i = 0, r = where.first_row; i < where.rows; i++, r++) {
-        const float *factor = p->w[1] ? up.rows[i] : value_row(run, p->up, r) + where.first_output;
-        run->kernels->glu(p->glu, gate.rows[i], gate.rows[i], factor, where.outputs);
-        finish_row(run, r, where.first_output, gate.rows[i], where.outputs);
+        const float *factor = p->w[1] ? patch_row(&up, i) : value_row(run, p->up, r) + where.first_output;
+        run->kernels->glu(p->glu, patch_row(&gate, i), patch_row(&gate, i), factor, where.outputs);
+        finish_row(run, r, where.first_output, patch_row(&gate, i), where.outputs);
     }
 }
 
@@ -105,7 +105,7 @@ static void project_group(void *context, int task, int worker)
     multiply_patch(run, (matrix){w, g, weight_line(w, g, 0), NULL, run->packed[0]}, &job->in, &in_group, &y);
     int column = g * (run->step->out.width / w->matrices) + where.first_output;
     for (int i = 0; i < where.rows; i++)
-        finish_row(run, where.first_row + i, column, y.rows[i], where.outputs);
+        finish_row(run, where.first_row + i, column, patch_row(&y, i), where.outputs);
 }
 
 static void project(const step_run *run)
@@ -115,7 +115,7 @@ static void project(const step_run *run)
     int groups = p->w[0]->matrices, tasks = 0;
     int only = run->step->out.id == run->plan->outputs[0].id ? run->batch->pick_among : 0;
     for (int i = 0; i < MAX_MATRICES && p->w[i]; i++) {
-        job.grids[i] = grid_for(run, only ? only : p->w[i]->outputs, run->rows, groups);
+        job.grids[i] = grid_for(run, p->w[i], only ? only : p->w[i]->outputs, run->rows, groups);
         tasks += job.grids[i].count;
     }
     if (groups > 1) {
@@ -138,7 +138,7 @@ static pool_reading reads_first(const step_run *run, int worker)
     patch_grid grids[MAX_MATRICES] = {0};
     int tasks = 0, index = 0, last = 0;
     for (int i = 0; i < (p->glu ? 1 : MAX_MATRICES) && p->w[i]; last = i++) {
-        grids[i] = grid_for(run, p->w[i]->outputs, run->rows, 1);
+        grids[i] = grid_for(run, p->w[i], p->w[i]->outputs, run->rows, 1);
         tasks += grids[i].count;
     }
     int task = pool_first_task(run->threads, tasks, worker);

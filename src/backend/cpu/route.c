@@ -33,10 +33,10 @@ static void compute_logits(void *context, int task, int worker)
     for (int i = 0; i < where.rows; i++) {
         float *out = job->logits + (size_t)(where.first_row + i) * (size_t)job->grid.outputs + where.first_output;
         if (route->bias)
-            k->add_scaled(out, floats_of(route->bias) + where.first_output, y.rows[i], route->logit_scale,
+            k->add_scaled(out, floats_of(route->bias) + where.first_output, patch_row(&y, i), route->logit_scale,
                           where.outputs);
         else
-            k->scale(out, y.rows[i], route->logit_scale, NULL, where.outputs);
+            k->scale(out, patch_row(&y, i), route->logit_scale, NULL, where.outputs);
     }
 }
 
@@ -124,7 +124,7 @@ static void route_rows(const step_run *run)
 {
     const route_step *route = &run->step->route;
     routing job = lay_out(run);
-    job.grid = grid_for(run, route->router->outputs, run->rows, 1);
+    job.grid = grid_for(run, route->router, route->router->outputs, run->rows, 1);
     operand_load(&job.in, run, route->in, route->norm);
     run_tasks(run, job.grid.count, compute_logits, &job);
     run_light_tasks(run, run->rows, 16 * route->router->outputs, choose_experts, &job);
@@ -133,7 +133,7 @@ static void route_rows(const step_run *run)
 static pool_reading reads_first(const step_run *run, int worker)
 {
     const weight *router = run->step->route.router;
-    patch_grid grid = grid_for(run, router->outputs, run->rows, 1);
+    patch_grid grid = grid_for(run, router, router->outputs, run->rows, 1);
     int task = pool_first_task(run->threads, grid.count, worker),
         end = pool_first_task(run->threads, grid.count, worker + 1);
     if (task == end)

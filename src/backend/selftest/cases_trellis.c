@@ -177,6 +177,8 @@ void cases_trellis(suite *s)
     for (const mixture_form *f = mixture_forms; f < mixture_forms + COUNT_OF(mixture_forms); f++)
         for (int exact = 0; exact <= f->exact; exact++)
             mixture_case(s, f, exact);
-    if (trial_can_tier(s))
+    if (trial_can_tier(s)) {
         tiers_case(s, TIERS_IN_PLACE);
+        tiers_case(s, TIERS_WITH_CPU);
+    }
 }
