@@ -27,8 +27,7 @@ typedef struct extent {
     size_t bytes;
 } extent;
 
-/* 256 activations in 8 bits. Each 32 share a scale. Value 16g + 4k + j is in byte j of codes[k][g], so that one
- * vector lane meets one group, and with it one scale of the weights. */
+/* 256 activations in 8 bits. Each 32 share a scale. Value 16g + 4k + j is in byte j of codes[k][g]. */
 typedef struct packet {
     alignas(ALIGNMENT) uint32_t codes[4][16];
     float scale[16]; /* with 22 significant bits */

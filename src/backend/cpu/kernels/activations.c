@@ -24,7 +24,7 @@ static void quantize(packet *out, const float *in, int count)
         }
         for (int b = 0; b < MIN(count, PACKET_VALUES) / 32; b++)
             out->scale[2 * b] = out->scale[2 * b + 1] = quantize_block(codes + 32 * b, in + 32 * b);
-        PARTS_FOR (int part = 0; part < 4; part += QUADS) {
+        UNROLLED_FOR (int part = 0; part < 4; part += QUADS) {
             vbits words[4], sums = {0};
             UNROLLED_FOR (int i = 0; i < 4; i++)
                 words[i] = load_quads((const uint8_t *)codes + 64 * part + 16 * i, 64);

@@ -53,29 +53,30 @@ static const byte_tiles *tiles_for(code_format f)
 
 /* The weights of the next panel, as runs of memory that are asked for a few cache lines at a time. */
 typedef struct lookahead {
-    size_t offset, within; /* of the run, and in it */
-    size_t run_bytes, gap; /* and from one run's start to the next */
+    uintptr_t run;
+    size_t within;
+    size_t run_bytes, gap; /* from one run's start to the next */
     int lines_left;
 } lookahead;
 
 static lookahead look_past(const product *p, int n)
 {
-    size_t together = p->packed ? LANES : 1, size = together * quant_bytes(p->type, PACKET_VALUES);
-    lookahead a = {.offset = (n + 1) * PACKET_VALUES < p->inputs ? (size_t)(n + 1) * size : PANEL * p->line_bytes,
-                   .run_bytes = ROUND_UP(size, ALIGNMENT),
-                   .gap = together * p->line_bytes};
-    a.lines_left = (int)(a.run_bytes / ALIGNMENT) * (p->packed ? PANEL / LANES : PANEL);
+    size_t together = p->packed ? PACKED_LINES : 1, size = together * quant_bytes(p->type, PACKET_VALUES);
+    size_t offset = (n + 1) * PACKET_VALUES < p->inputs ? (size_t)(n + 1) * size : PANEL * p->line_bytes;
+    lookahead a = {
+        .run = address_ahead(p, offset), .run_bytes = ROUND_UP(size, ALIGNMENT), .gap = together * p->line_bytes};
+    a.lines_left = a.run ? (int)(a.run_bytes / ALIGNMENT * PANEL / together) : 0;
     return a;
 }
 
-INLINE void look_ahead(lookahead *a, const product *p, int lines)
+INLINE void look_ahead(lookahead *a, int lines)
 {
     for (; lines > 0 && a->lines_left > 0; lines--, a->lines_left--) {
-        prefetch_far(p->lines, a->offset + a->within + ALIGNMENT - 1);
+        prefetch_far((const void *)a->run, a->within + ALIGNMENT - 1);
         a->within += ALIGNMENT;
         if (a->within == a->run_bytes) {
             a->within = 0;
-            a->offset += a->gap;
+            a->run += a->gap;
         }
     }
 }
@@ -91,7 +92,7 @@ static void add_panel(const product *p, tile_adders *add, const bundle *panel, i
         for (int i = 0, next = r + rows; i < STREAMS; i++, next++)
             t.ahead[i] = next < p->rows ? (const packet *)p->in[next] + n
                                         : (const packet *)p->in[MIN(next - p->rows, p->rows - 1)] + n + 1;
-        look_ahead(&ahead, p, each);
+        look_ahead(&ahead, each);
         for (int line = 0; line < p->outputs; line += BROAD_BUNDLES * PACKED_LINES) {
             t.scaled_by = &panel[line / PACKED_LINES];
             t.codes = (const uint8_t *)t.scaled_by->codes;

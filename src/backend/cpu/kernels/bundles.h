@@ -63,6 +63,12 @@ typedef struct share {
     size_t apart, piece_bytes; /* no bytes if there is no next stretch, or if the product is tiled */
 } share;
 
+/* Of the lines' byte `offset`. Past their end it is that of the next matrix, or 0. */
+INLINE uintptr_t address_ahead(const product *p, size_t offset)
+{
+    return offset < (size_t)(p->end - p->lines) ? (uintptr_t)p->lines + offset : (uintptr_t)p->next;
+}
+
 /* For stretches of whole lines. */
 INLINE share share_of(const product *p, int line, int n, size_t packet_bytes)
 {
@@ -71,7 +77,7 @@ INLINE share share_of(const product *p, int line, int n, size_t packet_bytes)
         lines *= 2;
     size_t within = (size_t)line & (lines - 1), next = ((size_t)line - within + lines) * p->line_bytes;
     size_t done = within * p->line_bytes + (size_t)n * PACKED_LINES * packet_bytes;
-    uintptr_t start = next < (size_t)(p->end - p->lines) ? (uintptr_t)p->lines + next : (uintptr_t)p->next;
+    uintptr_t start = address_ahead(p, next);
     if (p->tiled || !start)
         return (share){(uintptr_t)p};
     return (share){start + done / STREAMS, lines * p->line_bytes / STREAMS, PACKED_LINES * packet_bytes / STREAMS};

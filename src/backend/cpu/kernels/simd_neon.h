@@ -5,7 +5,6 @@
 
 enum { TILE_VECTORS = 4 };
 
-#define PARTS_FOR for
 #define SETTLE(v) __asm__("" : "+w"(v))
 #define DOT_IS_WIDE 1
 #define DOT_IS_SIGNED 1

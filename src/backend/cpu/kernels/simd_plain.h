@@ -4,9 +4,6 @@
 /* Vectors of sums in each row of a register tile. */
 enum { TILE_VECTORS = 2 };
 
-/* Unrolling a loop over a packet's parts is faster, but here it would be most of the build's time. */
-#define PARTS_FOR for
-
 /* Keeps the compiler from reordering a chain of additions, which would need more registers than there are. */
 #define SETTLE(v) ((void)0)
 

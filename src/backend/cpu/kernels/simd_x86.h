@@ -3,7 +3,6 @@
 
 #include <immintrin.h>
 
-#define PARTS_FOR UNROLLED_FOR
 #define SETTLE(v) __asm__("" : "+v"(v))
 #define DOT_IS_SIGNED 0
 
