@@ -3,7 +3,6 @@
 #include "base/machine.h"
 
 #include <math.h>
-#include <stdatomic.h>
 
 enum { FLOATS_WORTH_SHARING = 2048 }; /* fetching them takes about what it costs to hand rows to another core */
 
@@ -33,25 +32,6 @@ static void run_task(void *context, int task, int worker)
 void run_tasks(const step_run *run, int count, pool_task *task, void *job)
 {
     pool_run(run->pool, run->threads, count, run_task, &(shared_job){task, job});
-}
-
-typedef struct queue {
-    alignas(ALIGNMENT) atomic_int next;
-    int count;
-    shared_job shared;
-} queue;
-
-static void drain_queue(void *context, int turn, int worker)
-{
-    (void)turn;
-    queue *q = context;
-    for (int task; (task = atomic_fetch_add(&q->next, 1)) < q->count;)
-        run_task(&q->shared, task, worker);
-}
-
-void run_tasks_in_order(const step_run *run, int count, pool_task *task, void *job)
-{
-    pool_run(run->pool, run->threads, run->threads, drain_queue, &(queue){0, count, {task, job}});
 }
 
 void run_light_tasks(const step_run *run, int count, int width, pool_task *task, void *job)

@@ -75,9 +75,6 @@ void cpu_copy_matrix(const cache *c, void *memory, const cache_copy *copy);
 /* Runs the tasks on the step's threads, and waits for them. */
 void run_tasks(const step_run *run, int count, pool_task *task, void *job);
 
-/* The same for long tasks of unequal length, which should come longest first. */
-void run_tasks_in_order(const step_run *run, int count, pool_task *task, void *job);
-
 /* The same for tasks that each go over about `width` floats, which may be too few to be worth a second thread. */
 void run_light_tasks(const step_run *run, int count, int width, pool_task *task, void *job);
 
