@@ -9,7 +9,7 @@
 #include <string.h>
 
 enum {
-    MAX_SPLITS = 32,
+    MAX_SPLITS = 16,
     SPLIT_BYTES = 64 << 10, /* of a cache head: about the fewest that are worth a task */
     WIDE_QUERIES = 32,      /* of one span and cache head, from which the wide kernel pays */
 };
@@ -289,8 +289,7 @@ static void attend_tiles(void *context, int task, int worker)
 {
     const attending *job = context;
     const step_run *run = job->run;
-    int heads = job->step->cache->heads, r = run->rows - 1 - task / heads, cache_head = task % heads,
-        group = job->group;
+    int r = run->rows - 1 - task % run->rows, cache_head = task / run->rows, group = job->group;
     const span *s = span_of(run->batch, r);
     bool wide = s->count > 1 && s->count * group >= WIDE_QUERIES;
     int size = wide ? PANEL : HEAD_BUNDLE, own = (r - s->first) * group, last = wide ? s->count * group : own + group;
@@ -318,7 +317,7 @@ static void attend(const step_run *run)
     if (!a->heads)
         return;
     if (run->rows > FEW_ROWS) {
-        run_tasks_in_order(run, a->cache->heads * run->rows, attend_tiles, &job);
+        run_tasks(run, a->cache->heads * run->rows, attend_tiles, &job);
         return;
     }
     for (int r = 0; r < run->rows; r++)

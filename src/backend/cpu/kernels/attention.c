@@ -33,7 +33,7 @@ static extent values_of(const head_view *h, cells c)
 typedef float quad_scores[PAGE_CELLS][4];
 
 /* Asks for memory at an even pace: one step for each GRAIN values of a cell. It goes through several streams in turn,
- * which a Xeon's core reads a quarter faster than one. */
+ * which some Xeons read up to a quarter faster than one. */
 enum { STREAMS = 4 };
 
 typedef struct pace {
