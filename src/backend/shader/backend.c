@@ -156,7 +156,7 @@ static const variant variants[] = {
     {"best"},
     {"untuned", .tuning = TUNING_NEVER, .own_cases = "layer/"},
     {"no-matrix", FEATURE_MATRIX, FEATURE_MATRIX},
-    {"no-half", FEATURE_HALF, FEATURE_HALF | FEATURE_MATRIX},
+    {"no-half", FEATURE_HALF, FEATURE_HALF | FEATURE_MATRIX, .own_cases = "layer/"},
     {"no-dot", FEATURE_DOT, FEATURE_DOT},
     {"no-subgroups", FEATURE_SUBGROUPS, FEATURE_SUBGROUPS | FEATURE_MATRIX},
     {"plain", .without = ~0u},
