@@ -310,6 +310,24 @@ static __attribute__((noinline, unused)) void mma(float (&c)[4], uint32_t a0, ui
     }
 }
 
+static __attribute__((noinline, unused)) void mma_bytes(int (&c)[4], uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3,
+                                                        uint32_t b0, uint32_t b1)
+{
+    struct fragments {
+        __m128i lines[2], column;
+    };
+    auto eight = [](uint32_t first, uint32_t second) { return _mm_setr_epi32((int)first, (int)second, 0, 0); };
+    from_lanes<fragments> all(
+        {{_mm_cvtepu8_epi16(eight(a0, a2)), _mm_cvtepu8_epi16(eight(a1, a3))}, _mm_cvtepi8_epi16(eight(b0, b1))});
+    unsigned g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+    for (unsigned n = 0; n < 4; n++) {
+        __v4si sum = {};
+        for (unsigned k = 0; k < 4; k++)
+            sum += (__v4si)_mm_madd_epi16(all[4 * g + k].lines[n / 2], all[4 * (2 * t + n % 2) + k].column);
+        c[n] += sum[0] + sum[1] + sum[2] + sum[3];
+    }
+}
+
 template <bool TRANSPOSED>
 DEVICE void load_matrices(uint32_t (&m)[4], const void *line)
 {

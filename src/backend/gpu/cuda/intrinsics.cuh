@@ -346,6 +346,23 @@ DEVICE void mma(float (&c)[4], uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a
 #endif
 }
 
+/* The same on 32 bytes in place of 16 halves: those of a have no sign, and those of b have one. */
+DEVICE void mma_bytes(int (&c)[4], uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0, uint32_t b1)
+{
+#if CHIP >= 800
+    asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+                 : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+                 : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+#else
+    asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32 {%0,%1}, {%4}, {%8}, {%0,%1};"
+                 "mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32 {%2,%3}, {%5}, {%8}, {%2,%3};"
+                 "mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32 {%0,%1}, {%6}, {%9}, {%0,%1};"
+                 "mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32 {%2,%3}, {%7}, {%9}, {%2,%3};"
+                 : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+                 : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+#endif
+}
+
 /* Four 8 by 8 matrices of halves from shared memory; lane 8m + r names line r of matrix m. Lane (g, t) gets columns
  * 2t and 2t + 1 of line g from each; or, transposed, column g of lines 2t and 2t + 1. */
 template <bool TRANSPOSED>
