@@ -6,6 +6,7 @@
 #include "base/pool.h"
 #include "engine/convert_importance.h"
 #include "engine/convert_mix.h"
+#include "engine/convert_trellis.h"
 #include "engine/sized.h"
 #include "format/gguf.h"
 #include "model/model.h"
@@ -18,6 +19,8 @@
 
 /* A piece is a whole number of blocks of every type. */
 enum { PIECE_VALUES = 4096, ROUND_VALUES = 1024 * PIECE_VALUES };
+
+#define LARGEST_F16 65504
 
 typedef struct converter {
     hearth_convert_options options;
@@ -45,7 +48,6 @@ static void convert_piece(void *context, int piece, int worker)
     convert_round *r = context;
     size_t first = (size_t)piece * PIECE_VALUES, count = MIN(r->count - first, PIECE_VALUES);
     const char *stored = r->stored + quant_bytes(r->from, first);
-    char *encoded = r->encoded + quant_bytes(r->to, first);
     float values[PIECE_VALUES];
     quant_describe(r->from)->decode(stored, values, count);
     for (size_t i = 0; i < count; i++) {
@@ -54,6 +56,9 @@ static void convert_piece(void *context, int piece, int worker)
             return;
         }
     }
+    if (quant_is_trellis(r->to))
+        return;
+    char *encoded = r->encoded + quant_bytes(r->to, first);
     if (r->from == r->to) {
         memcpy(encoded, stored, quant_bytes(r->to, count));
     } else if (r->importance) {
@@ -68,7 +73,15 @@ static void convert_piece(void *context, int piece, int worker)
     }
 }
 
-static bool write_round(converter *c, const source_tensor *tensor, convert_round *r, error *err)
+static void advance(converter *c, size_t stored_bytes)
+{
+    c->done_bytes += stored_bytes;
+    if (c->options.progress)
+        c->options.progress("converting", c->done_bytes, c->total_bytes, c->options.progress_context);
+}
+
+/* For a trellis, this only checks the values. */
+static bool run_round(converter *c, const source_tensor *tensor, convert_round *r, error *err)
 {
     pool_run(c->threads, c->options.threads, (int)DIVIDE_UP(r->count, PIECE_VALUES), convert_piece, r);
     if (r->not_finite)
@@ -77,13 +90,18 @@ static bool write_round(converter *c, const source_tensor *tensor, convert_round
     if (r->too_large)
         return FAIL(err, HEARTH_INVALID, "%s: tensor %s has a value past %g, too large for %s; convert to BF16",
                     c->options.input, tensor->name, (double)r->limit, quant_describe(r->to)->name);
+    return true;
+}
+
+static bool write_round(converter *c, const source_tensor *tensor, convert_round *r, error *err)
+{
+    if (!run_round(c, tensor, r, err))
+        return false;
     if (tensor->mapped)
         file_release_pages(r->stored, quant_bytes(r->from, r->count));
     if (!gguf_writer_append(c->writer, r->encoded, quant_bytes(r->to, r->count), err))
         return false;
-    c->done_bytes += quant_bytes(r->from, r->count);
-    if (c->options.progress)
-        c->options.progress("converting", c->done_bytes, c->total_bytes, c->options.progress_context);
+    advance(c, quant_bytes(r->from, r->count));
     return true;
 }
 
@@ -97,7 +115,7 @@ static bool write_matrix(converter *c, const source_tensor *tensor, const char *
             return false;
     }
     /* Every other type keeps its values or its scales in f16. */
-    float limit = to == tensor->type || to == QUANT_F32 || to == QUANT_BF16 ? FLT_MAX : 65504;
+    float limit = to == tensor->type || to == QUANT_F32 || to == QUANT_BF16 ? FLT_MAX : LARGEST_F16;
     convert_round r = {.from = tensor->type,
                        .to = to,
                        .encoded = c->encoded,
@@ -114,24 +132,79 @@ static bool write_matrix(converter *c, const source_tensor *tensor, const char *
     return ok;
 }
 
-static bool write_tensor(converter *c, const source_tensor *tensor, quant_type to, error *err)
+static bool encode_trellis(converter *c, trellis_job job, quant_type to, error *err)
+{
+    const source_tensor *tensor = job.tensor;
+    convert_round check = {tensor->type, to, job.stored, .count = (size_t)(tensor->shape[0] * tensor->shape[1]),
+                           .limit = LARGEST_F16};
+    if (!run_round(c, tensor, &check, err))
+        return false;
+    bool is_weighed = convert_importance_suits(tensor);
+    float *importance = is_weighed ? convert_importance(tensor, job.stored, c->threads, c->options.threads, err) : NULL;
+    job.importance = importance;
+    bool ok = (importance || !is_weighed) && convert_trellis(&job, c->threads, c->options.threads, err);
+    free(importance);
+    return ok;
+}
+
+/* Writes `to` and the two tensors of scales that follow it. */
+static bool write_trellis(converter *c, const source_tensor *tensor, const char *data, const source_tensor *to,
+                          error *err)
+{
+    size_t matrices = (size_t)to->shape[2], inputs = (size_t)to->shape[0], outputs = (size_t)to->shape[1];
+    trellis_book *book = trellis_book_new(trellis_form_of(to->type));
+    char *tiles = malloc(to->bytes / matrices);
+    uint16_t *in = malloc(matrices * inputs * sizeof *in), *out = malloc(matrices * outputs * sizeof *out);
+    bool ok = (book && tiles && in && out) || FAIL_NO_MEMORY(err);
+    for (size_t m = 0; ok && m < matrices; m++) {
+        trellis_job job = {.tensor = tensor,
+                           .stored = data + m * (tensor->bytes / matrices),
+                           .form = trellis_form_of(to->type),
+                           .book = book,
+                           .tiles = tiles,
+                           .in_scales = in + m * inputs,
+                           .out_scales = out + m * outputs};
+        ok = encode_trellis(c, job, to->type, err) && gguf_writer_append(c->writer, tiles, to->bytes / matrices, err);
+        if (ok)
+            advance(c, tensor->bytes / matrices);
+    }
+    ok = ok && gguf_writer_append(c->writer, in, matrices * inputs * sizeof *in, err) &&
+         gguf_writer_append(c->writer, out, matrices * outputs * sizeof *out, err);
+    free(book);
+    free(tiles);
+    free(in);
+    free(out);
+    return ok;
+}
+
+static bool write_data(converter *c, const source_tensor *tensor, const char *data, error *err)
+{
+    const source_tensor *to = source_find_tensor(c->layout, tensor->name);
+    if (quant_is_trellis(tensor->type)) {
+        advance(c, tensor->bytes);
+        return gguf_writer_append(c->writer, data, tensor->bytes, err);
+    }
+    if (quant_is_trellis(to->type))
+        return write_trellis(c, tensor, data, to, err);
+    size_t matrix_bytes = tensor->bytes / (size_t)(tensor->shape[2] * tensor->shape[3]);
+    bool ok = true;
+    for (size_t done = 0; ok && done < tensor->bytes; done += matrix_bytes)
+        ok = write_matrix(c, tensor, data + done, to->type, err);
+    return ok;
+}
+
+static bool write_tensor(converter *c, const source_tensor *tensor, error *err)
 {
     const char *data = source_tensor_data(c->input, tensor, err);
-    size_t matrix_bytes = tensor->bytes / (size_t)(tensor->shape[2] * tensor->shape[3]);
-    bool ok = data != NULL;
-    for (size_t done = 0; ok && done < tensor->bytes; done += matrix_bytes)
-        ok = write_matrix(c, tensor, data + done, to, err);
+    bool ok = data && write_data(c, tensor, data, err);
     source_tensor_release(c->input, tensor);
     return ok;
 }
 
-/* Which tensors may lose bits is known only for Hearth's own families. F32 loses none, so it takes any file. */
-static bool check_model(converter *c, const convert_mix *mix, error *err)
+static bool check_model(converter *c, source *file, error *err)
 {
-    if (convert_mix_base(mix) == QUANT_F32)
-        return true;
-    model *m = model_open(c->input,
-                          &(model_options){.key_type = QUANT_F16, .value_type = QUANT_F16, .shapes_only = true}, err);
+    model *m =
+        model_open(file, &(model_options){.key_type = QUANT_F16, .value_type = QUANT_F16, .shapes_only = true}, err);
     bool ok = m != NULL;
     if (!ok)
         error_prefix(err, "%s", c->options.input);
@@ -154,14 +227,14 @@ static bool prepare(converter *c, error *err)
 {
     const convert_mix *mix = convert_mix_find(c->options.type, err);
     c->input = mix ? source_open(c->options.input, err) : NULL;
-    if (!c->input || !check_model(c, mix, err))
+    /* Which tensors may lose bits is known only for Hearth's own families. F32 loses none, so it takes any file. */
+    if (!c->input || (convert_mix_base(mix) != QUANT_F32 && !check_model(c, c->input, err)))
         return false;
-    for (size_t i = 0; i < source_tensor_count(c->input); i++)
-        if (quant_is_trellis(source_tensor_at(c->input, i)->type))
-            return FAIL(err, HEARTH_UNSUPPORTED, "%s has EXL3 weights, which take no other type", c->options.input);
     if (file_is_same(c->options.input, c->options.output))
         return FAIL(err, HEARTH_INVALID, "%s is the input too; choose another name for the output", c->options.output);
     c->layout = convert_mix_apply(mix, c->input, err);
+    if (c->layout && quant_is_trellis(convert_mix_base(mix)) && !check_model(c, c->layout, err))
+        return false;
     c->writer = c->layout ? gguf_writer_open(c->options.output, c->layout, err) : NULL;
     c->threads = c->writer ? pool_open(c->options.threads, err) : NULL;
     if (!c->threads)
@@ -178,7 +251,7 @@ bool hearth_convert(const hearth_convert_options *options, hearth_error *err)
     bool ok =
         sized_copy(&c.options, sizeof c.options, options, err) && check_options(&c.options, err) && prepare(&c, err);
     for (size_t i = 0; ok && i < source_tensor_count(c.input); i++)
-        ok = write_tensor(&c, source_tensor_at(c.input, i), source_tensor_at(c.layout, i)->type, err);
+        ok = write_tensor(&c, source_tensor_at(c.input, i), err);
     ok = ok && gguf_writer_commit(c.writer, err);
     free(c.encoded);
     pool_close(c.threads);

@@ -2,6 +2,8 @@
 
 #include "base/bytes.h"
 #include "base/log.h"
+#include "format/trellis_keys.h"
+#include "quant/trellis.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -28,6 +30,7 @@ struct convert_mix {
     uint32_t file_type; /* general.file_type */
     quant_type base;
     upgrade values, down, attention_output;
+    bool keeps_types;
 };
 
 static const convert_mix mixes[] = {
@@ -60,6 +63,15 @@ static const convert_mix mixes[] = {
      {IF_GROUPED, QUANT_Q4_K, QUANT_Q3_K},
      {EVERY_LAYER, QUANT_Q3_K},
      {EVERY_LAYER, QUANT_Q3_K}},
+    {"EXL3", .base = QUANT_F16, .keeps_types = true},
+    {"EXL3_M2", .base = QUANT_EXL3_M1 + 1},
+    {"EXL3_M2H", .base = QUANT_EXL3_M2H},
+    {"EXL3_M3", .base = QUANT_EXL3_M1 + 2},
+    {"EXL3_M3H", .base = QUANT_EXL3_M3H},
+    {"EXL3_M4", .base = QUANT_EXL3_M1 + 3},
+    {"EXL3_M5", .base = QUANT_EXL3_M1 + 4},
+    {"EXL3_M6", .base = QUANT_EXL3_M1 + 5},
+    {"EXL3_M8", .base = QUANT_EXL3_M1 + 7},
 };
 
 const convert_mix *convert_mix_find(const char *name, error *err)
@@ -216,12 +228,28 @@ static bool is_float(quant_type type)
     return quant_describe(type)->block_values == 1;
 }
 
+/* Tables and the matrices of each head cannot be a trellis, and a narrow one would be mostly padding. */
+static quant_type trellis_type(const survey *s, const source_tensor *tensor)
+{
+    enum { HEAD_TYPE = QUANT_EXL3_M1 + 5 };
+    if (has(tensor, "token_embd."))
+        return narrow_type(QUANT_Q6_K, tensor->shape[0]);
+    if (MIN(tensor->shape[0], tensor->shape[1]) < TRELLIS_BLOCK || tensor->shape[3] > 1 || has(tensor, ".attn_k_b.") ||
+        has(tensor, ".attn_v_b.") || has(tensor, ".attn_kv_b."))
+        return narrow_type(QUANT_Q8_0, tensor->shape[0]);
+    bool is_head = strcmp(tensor->name, "output.weight") == 0;
+    bool is_finer = trellis_form_of(s->mix->base).half_bits > trellis_form_of((quant_type)HEAD_TYPE).half_bits;
+    return is_head && !is_finer ? (quant_type)HEAD_TYPE : s->mix->base;
+}
+
 typedef struct tally {
     size_t narrowed, requantized;
 } tally;
 
 static quant_type choose_type(const survey *s, const source_tensor *tensor, tally *counts)
 {
+    if (s->mix->keeps_types)
+        return tensor->type;
     if (stays_f32(tensor))
         return QUANT_F32;
     if (is_float(s->mix->base))
@@ -229,7 +257,9 @@ static quant_type choose_type(const survey *s, const source_tensor *tensor, tall
     /* Models are trained in the four-bit floats, so no other type can do better than to keep them. */
     if (tensor->type == QUANT_MXFP4 || tensor->type == QUANT_NVFP4 || has(tensor, "per_layer_model_proj."))
         return tensor->type;
-    quant_type wanted = wanted_type(s, tensor), type = narrow_type(wanted, tensor->shape[0]);
+    bool is_trellis = quant_is_trellis(s->mix->base);
+    quant_type wanted = is_trellis ? trellis_type(s, tensor) : wanted_type(s, tensor);
+    quant_type type = is_trellis ? wanted : narrow_type(wanted, tensor->shape[0]);
     counts->narrowed += type != wanted;
     counts->requantized += type != tensor->type && !is_float(tensor->type);
     return type;
@@ -240,18 +270,57 @@ static bool set_u32(source *layout, const char *name, uint32_t value, error *err
     return source_set_key(layout, &(source_key){.name = name, .type = KEY_U32, .count = 1, .items = &value}, err);
 }
 
+static bool set_text(source *layout, const char *name, const char *text, error *err)
+{
+    source_key key = {.name = name, .type = KEY_TEXT, .count = 1, .items = &(key_text){text, strlen(text)}};
+    return source_set_key(layout, &key, err);
+}
+
+static bool set_mix_keys(const convert_mix *mix, source *layout, error *err)
+{
+    if (quant_is_trellis(mix->base))
+        return set_text(layout, TRELLIS_VERSION_KEY, "hearth " HEARTH_VERSION, err) &&
+               set_text(layout, TRELLIS_CODEBOOK_KEY, trellis_codebook_name(trellis_form_of(mix->base).codebook), err);
+    return mix->keeps_types || set_u32(layout, "general.file_type", mix->file_type, err);
+}
+
+static bool add_new_trellis(source *layout, source_tensor tiles, error *err)
+{
+    tiles.shape[0] = ROUND_UP(tiles.shape[0], TRELLIS_BLOCK);
+    tiles.shape[1] = ROUND_UP(tiles.shape[1], TRELLIS_BLOCK);
+    char names[2][TRELLIS_NAME_BYTES];
+    source_tensor in = trellis_side_tensor(&tiles, false, names[0]), out = trellis_side_tensor(&tiles, true, names[1]);
+    return source_add_tensor(layout, &tiles, NULL, err) && source_add_tensor(layout, &in, NULL, err) &&
+           source_add_tensor(layout, &out, NULL, err);
+}
+
+static bool check_input(const convert_mix *mix, const source *input, error *err)
+{
+    bool has_trellis = false;
+    for (size_t i = 0; i < source_tensor_count(input); i++)
+        has_trellis |= quant_is_trellis(source_tensor_at(input, i)->type);
+    if (has_trellis && !mix->keeps_types)
+        return FAIL(err, HEARTH_UNSUPPORTED, "EXL3 weights cannot become %s; the type EXL3 keeps them", mix->name);
+    return has_trellis || !mix->keeps_types ||
+           FAIL(err, HEARTH_INVALID, "the input has no EXL3 weights to keep; name a width, as in EXL3_M4");
+}
+
 static bool fill_layout(const convert_mix *mix, const source *input, source *layout, error *err)
 {
-    for (size_t i = 0; i < source_key_count(input); i++)
-        if (!source_set_key(layout, source_key_at(input, i), err))
+    for (size_t i = 0; i < source_key_count(input); i++) {
+        const source_key *key = source_key_at(input, i);
+        bool is_outdated = quant_is_trellis(mix->base) && strcmp(key->name, "general.file_type") == 0;
+        if (!is_outdated && !source_set_key(layout, key, err))
             return false;
+    }
     survey s = {.mix = mix};
     survey_model(&s, input);
     tally counts = {0};
     for (size_t i = 0; i < source_tensor_count(input); i++) {
         source_tensor tensor = *source_tensor_at(input, i);
         tensor.type = choose_type(&s, &tensor, &counts);
-        if (!source_add_tensor(layout, &tensor, NULL, err))
+        bool is_new_trellis = quant_is_trellis(tensor.type) && !mix->keeps_types;
+        if (!(is_new_trellis ? add_new_trellis(layout, tensor, err) : source_add_tensor(layout, &tensor, NULL, err)))
             return false;
     }
     if (counts.narrowed)
@@ -261,13 +330,12 @@ static bool fill_layout(const convert_mix *mix, const source *input, source *lay
     if (counts.requantized)
         log_line(LOG_NOTICE, "%zu tensors are quantized a second time; the float model would give a better file",
                  counts.requantized);
-    return set_u32(layout, "general.file_type", mix->file_type, err) &&
-           set_u32(layout, "general.quantization_version", 2, err);
+    return set_mix_keys(mix, layout, err) && set_u32(layout, "general.quantization_version", 2, err);
 }
 
 source *convert_mix_apply(const convert_mix *mix, const source *input, error *err)
 {
-    source *layout = source_new(err);
+    source *layout = check_input(mix, input, err) ? source_new(err) : NULL;
     if (layout && fill_layout(mix, input, layout, err))
         return layout;
     source_close(layout);

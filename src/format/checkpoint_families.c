@@ -229,6 +229,9 @@ static const tensor_rule gemma_tensors[] = {
     {"router.per_expert_scale", "ffn_down_exps.scale"},
     {"experts.gate_up_proj", "ffn_gate_up_exps.weight"},
     {"experts.down_proj", "ffn_down_exps.weight"},
+    {"experts.#.gate_proj", "ffn_gate_exps"}, /* these three as ExLlamaV3 parts them */
+    {"experts.#.up_proj", "ffn_up_exps"},
+    {"experts.#.down_proj", "ffn_down_exps"},
     {"pre_feedforward_layernorm_2", "pre_ffw_norm_2"},
     {"post_feedforward_layernorm_1", "post_ffw_norm_1"},
     {"post_feedforward_layernorm_2", "post_ffw_norm_2"},

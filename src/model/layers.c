@@ -174,7 +174,7 @@ static value fused_glu(loader *l, const feed_forward *f, int hidden)
 value layer_dense(loader *l, const feed_forward *f)
 {
     int hidden = load_count(l, "feed_forward_length", MAX_WIDTH);
-    if (f->fused)
+    if (f->fused && !loader_has(l, "ffn_gate.weight"))
         return layer_output(l, fused_glu(l, f, hidden), "ffn_down", f->scale, f->add);
     project_step args = {.in = f->in, .norm = f->norm, .glu = f->glu};
     project_add_matrix(l, &args, "ffn_gate", hidden);

@@ -21,7 +21,7 @@ static double step_bound(const backend *b, const step *s)
     }
     step_parts parts = step_list_parts(s);
     for (int i = 0; b->int8_activations && s->kind != STEP_EMBED && i < parts.weight_count; i++)
-        if (is_quantized(parts.weights[i]->type))
+        if (is_quantized(parts.weights[i]->type) && !quant_is_trellis(parts.weights[i]->type))
             return INT8_BOUND;
     return FLOAT_BOUND;
 }
