@@ -50,6 +50,7 @@ typedef struct product {
     bool tiled;           /* faster for many rows. It changes the bits only of float weights' sums */
     float (*sums)[PANEL]; /* with room for a multiple of TILE_ROWS rows */
     const void *next;     /* NULL, or a like matrix that is worth asking for once this one ends */
+    size_t share_bytes;   /* 0, or about how much of the matrix one thread reads in a row */
 } product;
 
 enum { TRELLIS_ROWS = 256 };

@@ -56,7 +56,7 @@ INLINE int blocks_in(const product *p, int n)
  * few rows go through one stretch of a matrix, each bundle asks for its share of the next stretch: a piece in each
  * quarter. Where there is a filler it asks for the first eighths of each piece and the tile for the others, so that
  * memory never rests. */
-enum { STREAMS = 4, FILLER_EIGHTHS = 5, LEAST_STRETCH_BYTES = 16 << 10 };
+enum { STREAMS = 4, FILLER_EIGHTHS = 5, LEAST_STRETCH_BYTES = 16 << 10, MOST_STRETCH_BYTES = 128 << 10 };
 
 typedef struct share {
     uintptr_t first;
