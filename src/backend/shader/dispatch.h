@@ -114,7 +114,7 @@ typedef struct choice {
     int count;        /* at most 16. Each must work; 0 is taken where nothing has been timed */
 } choice;
 
-/* Timing runs have 1, 2, 4, 8 and 16 rows, and then a prompt's; a question is timed in the first that asks it.
+/* Timing runs have 1 row, a prompt's, and 4, 16, 2, 8 and 64; a question is timed in the first that asks it.
  * A step's scratch may depend on one of its choices at most. */
 int choose(dispatcher *d, const choice *question);
 

@@ -15,8 +15,9 @@ bool check_route(const device_traits *traits, const step *s, error *err)
 
 bool check_experts(const device_traits *traits, const step *s, error *err)
 {
-    (void)traits;
     const experts_step *e = &s->experts;
+    if (e->routes.width / 2 > 8 && traits->shared_bytes < 32768)
+        return FAIL(err, HEARTH_UNSUPPORTED, "more than 8 experts for each token need 32 KiB of shared memory");
     return check_product_matrix(e->routed.gate, err) && check_product_matrix(e->routed.down, err) &&
            check_product_matrix(e->shared.down, err);
 }
@@ -100,6 +101,7 @@ static expert_layer begin_layer(dispatcher *d, const step *s)
     layer.choices = d->rows * layer.used;
     layer.banks = expert_banks(d, e);
     layer.in = input_of(d, floats_of(d, e->in), d->rows, e->in.width, e->norm);
+    layer.in.is_shared = true;
     layer.out = floats_of(d, s->out);
     layer.hidden = take_floats(d, layer.choices + 1, hidden);
     static_assert(2 * MAX_USED <= CHUNK_VALUES, "the routes fit in a row");
@@ -149,7 +151,7 @@ static product_call begin_experts(dispatcher *d, expert_layer *layer, product_in
     c.args.lines[0] = w->outputs;
     c.args.gate_at = (int)expert_slot_at(set, part);
     c.args.up_at = (int)expert_slot_at(set, PART_UP);
-    c.args.glu = (int)layer->step->glu;
+    c.terms |= TERM_GLU * layer->step->glu;
     set_routes(&c, shape.tiled ? (floats){layer->sorted} : layer->routes);
     set_part(d, &c, 0, w, biases[part]);
     if (paired)
@@ -185,10 +187,11 @@ static void multiply_gate_and_up(dispatcher *d, expert_layer *layer)
     product_call c = begin_experts(d, layer, &layer->in, PART_GATE, paired);
     if (!paired) {
         set_add(&c, up);
-        c.args.terms |= TERM_UP;
+        c.terms |= TERM_UP;
     }
     if (layer->chooser) {
         set_choosing(d, &c, layer->chooser, layer->logits);
+        c.call.grid[0]++; /* writes the routes */
         layer->routes = (floats){layer->hidden.range, layer->used * layer->hidden.pitch, layer->hidden.pitch};
     }
     send_experts(d, layer, &c, layer->hidden);
@@ -196,8 +199,7 @@ static void multiply_gate_and_up(dispatcher *d, expert_layer *layer)
 
 static void send_mix(dispatcher *d, const expert_layer *layer, product_call *c)
 {
-    c->args.terms |=
-        (layer->shared_result.pitch ? TERM_SHARED : 0) | (layer->shared_logit.pitch ? TERM_SHARED_GATE : 0);
+    c->terms |= (layer->shared_result.pitch ? TERM_SHARED : 0) | (layer->shared_logit.pitch ? TERM_SHARED_GATE : 0);
     c->args.SHARED_PITCH = layer->shared_result.pitch;
     c->args.SHARED_GATE_OFFSET = layer->shared_logit.offset;
     c->args.SHARED_GATE_PITCH = layer->shared_logit.pitch;
@@ -218,9 +220,7 @@ static void multiply_down_and_mix(dispatcher *d, expert_layer *layer)
     if (d->rows == 1) {
         c.call.shader = &shader_expert_down;
         c.call.grid[1] = 1;
-        c.args.count = layer->banks.count;
-        if (layer->banks.count > 1) /* it would touch the first bank */
-            c.call.constants[CONSTANT_OPTIONS] &= ~WITH_EARLY_TOUCH;
+        c.call.constants[CONSTANT_BANKS] = MAX(layer->banks.count, 1);
     } else {
         floats each = take_floats(d, layer->choices, down->outputs);
         send_experts(d, layer, &c, each);

@@ -5,12 +5,14 @@
 enum {
     LEAST_LANES = 8,
     MOST_LANES = 64,
-    USUAL_ROWS = 4,           /* on an H100, Q4_K took 4 to 6 times as long for 16 rows at once as for 4 */
-    MOST_SUMS = 64,           /* of a thread, in registers */
+    EXPERT_ROWS = 4,          /* of a workgroup: few rows share an expert */
     ENOUGH_GROUPS = 256,      /* to keep a large GPU's memory busy */
     FEWEST_GROUPS = 96,       /* below this, smaller workgroups are worth their cost */
     MOST_STAGED_PIECES = 512, /* of several rows: two for each thread */
-    TIMED_TILE_ROWS = 256,    /* the tuner's answers are for whole prompts */
+    WINDOW_BYTES = 24 << 10,  /* more would leave room for fewer workgroups */
+    TIMED_TILE_ROWS = 256,    /* from here on, the tuner's answers are for whole prompts */
+    SPLIT_GROUPS = 384,       /* what splits make up to */
+    LEAST_SPLIT_INPUTS = 256,
     TABLE_BYTES = 2048,
 };
 
@@ -47,20 +49,10 @@ static int power_of_two_from(int n)
 
 /* ---- Few rows ---- */
 
-/* All that decides a sum's bits, and so cannot depend on the rows. */
-static void choose_sums(dispatcher *d, const product_size *size, product_shape *shape)
+/* What a chunk of a row takes in shared memory. */
+static int chunk_bytes(const product_shape *shape)
 {
-    int chunks = size->inputs / CHUNK_VALUES, most = MOST_LANES, lanes = chunks < 32 ? LEAST_LANES : 2 * LEAST_LANES;
-    while (size->is_down && most * size->used > PRODUCT_THREADS)
-        most /= 2;
-    while (2 * lanes <= MIN(most, chunks) && (int64_t)size->lines * lanes < ENOUGH_GROUPS * 4 * PRODUCT_THREADS &&
-           4 * ROUND_UP(chunks, 2 * lanes) <= 5 * chunks)
-        lanes *= 2;
-
-    bool has_int8 = size->has_codes && d->device->features & FEATURE_DOT;
-    int answer = ask(d, "product-sums", size, 0, has_int8 ? 4 : 3);
-    shape->lanes = answer == 1 ? MAX(lanes / 2, LEAST_LANES) : answer == 2 ? MIN(2 * lanes, most) : lanes;
-    shape->options = has_int8 && answer != 3 ? WITH_INT8 | (size->has_floats ? WITH_FLOATS : 0) : WITH_FLOATS;
+    return shape->options & WITH_FLOATS ? 144 : 48;
 }
 
 static int staged_rows(const dispatcher *d, const product_size *size, const product_shape *shape)
@@ -68,72 +60,115 @@ static int staged_rows(const dispatcher *d, const product_size *size, const prod
     return size->is_down && d->rows == 1 ? size->used : shape->rows;
 }
 
-/* At least what the arrays of dots.glsl, pieces.glsl, unpack.glsl and choose.glsl take. */
-static int shared_bytes(const dispatcher *d, const product_size *size, const product_shape *shape, bool staged)
+/* How many chunks of every staged row fit beside the other arrays of dots.glsl, pieces.glsl, unpack.glsl and
+ * choose.glsl. */
+static int fitting_chunks(const dispatcher *d, const product_size *size, const product_shape *shape, bool staged)
 {
-    int teams = PRODUCT_THREADS / shape->lanes, sums = shape->rows * shape->lines;
-    int words = MIN(sums, 8) * teams * (shape->lanes + 1) + sums * teams + 2 * PRODUCT_THREADS + 192;
-    int piece_bytes = shape->options & WITH_FLOATS ? 72 : 24;
+    int teams = shape->threads / shape->lanes, sums = shape->rows * shape->lines;
+    int words = MIN(sums, 8) * teams * (shape->lanes + 1) + sums * teams + 192;
+    words += (staged ? shape->rows : 1) * ((size->normed ? PRODUCT_THREADS : 0) + 16);
     if (size->used && !(size->is_down && d->rows == 1))
-        words += 5 * PRODUCT_THREADS; /* the other teams of common.glsl */
+        words += shape->threads; /* the teams of common.glsl */
     if (d->rows == 1 && !size->is_down && size->experts <= MOST_FUSED_EXPERTS)
-        words += 4 * size->experts;
-    return 4 * words + (size->has_tables ? TABLE_BYTES : 0) +
-           (staged ? staged_rows(d, size, shape) * size->inputs / PIECE_VALUES * piece_bytes : 0);
+        words += 6 * size->experts;
+    int spare = d->device->shared_bytes - 4 * words - (size->has_tables ? TABLE_BYTES : 0);
+    return (staged ? spare : MIN(spare, WINDOW_BYTES)) / (staged_rows(d, size, shape) * chunk_bytes(shape));
 }
 
-/* More lines share each read of the input, and leave fewer workgroups. */
-static int usual_lines(const product_size *size, int lanes)
+static int usual_lanes(const product_size *size)
 {
-    int lines = size->has_codes ? 4 : 2;
-    while (lines > 1 && (int64_t)size->lines * lanes < FEWEST_GROUPS * lines * PRODUCT_THREADS)
-        lines /= 2;
-    return lines;
+    int chunks = size->inputs / CHUNK_VALUES, lanes = chunks < 32 ? LEAST_LANES : 2 * LEAST_LANES;
+    while (2 * lanes <= MIN(MOST_LANES, chunks) && (int64_t)size->lines * lanes < ENOUGH_GROUPS * 2 * PRODUCT_THREADS &&
+           4 * ROUND_UP(chunks, 2 * lanes) <= 5 * chunks)
+        lanes *= 2;
+    return lanes;
 }
 
-typedef enum variation {
-    AS_USUAL,
-    MORE_LINES,
-    FEWER_LINES, /* and more rows */
-    OTHER_ROWS,  /* all at once, or else half; for one row: without staging */
-    ROW_BY_ROW,  /* for one row: without the early touch */
-    OTHER_SUBGROUP,
-    VARIATION_COUNT,
+/* Changes to the usual shape for one row. Each of the first four was the fastest for some matrix on an H100. */
+typedef struct variation {
+    bool fetches_early, halves_lanes, takes_floats, other_subgroup;
+    int lines, run, threads;
 } variation;
+
+static const variation variations[] = {
+    {.fetches_early = true},
+    {.lines = 1, .run = 2},
+    {.fetches_early = true, .lines = 1, .threads = 2 * PRODUCT_THREADS},
+    {.halves_lanes = true, .lines = 1, .run = 2},
+    {.lines = 2},
+    {.lines = 4},
+    {.takes_floats = true},
+    {.other_subgroup = true},
+};
+
+/* Its lanes, its run and the form of its inputs decide a sum's bits, and so hold for all row counts. */
+static product_shape shape_of_one_row(dispatcher *d, const product_size *size)
+{
+    const device_traits *t = d->device;
+    int count = (int)COUNT_OF(variations) - (t->least_subgroup == t->most_subgroup);
+    variation v = variations[ask(d, "product-one-row", size, 0, count)];
+    bool takes_int8 = size->has_codes && t->features & FEATURE_DOT && !v.takes_floats;
+    product_shape shape = {.options =
+                               (takes_int8 ? WITH_INT8 : 0) | (!takes_int8 || size->has_floats ? WITH_FLOATS : 0),
+                           .threads = PRODUCT_THREADS,
+                           .lanes = MAX(usual_lanes(size) >> v.halves_lanes, LEAST_LANES),
+                           .lines = v.lines,
+                           .rows = 1,
+                           .run = v.run && size->inputs % (v.run * CHUNK_VALUES) == 0 ? v.run : 1};
+    shape.options |= v.fetches_early ? WITH_EARLY_FETCH : 0;
+    /* With more experts than threads, the order of a softmax's sum would depend on the threads. */
+    if (v.threads && v.threads <= t->most_threads && t->shared_bytes >= 32768 && size->experts <= PRODUCT_THREADS)
+        shape.threads = v.threads;
+    if (v.other_subgroup)
+        shape.subgroup = t->subgroup > t->least_subgroup ? t->subgroup / 2 : 2 * t->subgroup;
+
+    int sharers = size->is_down ? size->used : 1; /* of a workgroup */
+    while (shape.lanes * shape.run > LEAST_LANES &&
+           (sharers * shape.lanes > PRODUCT_THREADS ||
+            sharers * shape.lanes * shape.run * chunk_bytes(&shape) > t->shared_bytes / 2)) {
+        if (shape.lanes > LEAST_LANES)
+            shape.lanes /= 2;
+        else
+            shape.run = 1;
+    }
+    bool is_large = (int64_t)size->lines * shape.lanes >= FEWEST_GROUPS * 2 * PRODUCT_THREADS;
+    if (!shape.lines) /* a software rasterizer takes many seconds to compile an unrolled kernel */
+        shape.lines = size->has_codes && is_large && !t->is_software ? 2 : 1;
+    return shape;
+}
+
+static void widen_for_rows(dispatcher *d, const product_size *size, product_shape *shape)
+{
+    enum { AS_USUAL, ROW_BY_ROW, MORE_LINES, ANSWERS };
+    int all_rows = power_of_two_from(d->rows);
+    int answer = ask(d, "product-rows", size, all_rows <= 4 ? 4 : FEW_ROWS, ANSWERS);
+    if (answer == ROW_BY_ROW || (answer == AS_USUAL && d->device->is_software))
+        return;
+    shape->options |= WITH_EARLY_FETCH;
+    shape->threads = PRODUCT_THREADS;
+    shape->rows = MIN(all_rows, size->used ? EXPERT_ROWS : answer == MORE_LINES ? FEW_ROWS / 2 : FEW_ROWS);
+    shape->lines = (size->has_codes && size->lines >= ENOUGH_GROUPS ? 2 : 1) * (answer == MORE_LINES ? 2 : 1);
+}
 
 static product_shape shape_of_few_rows(dispatcher *d, const product_size *size)
 {
-    const device_traits *traits = d->device;
-    int all_rows = power_of_two_from(d->rows);
-    product_shape shape = {.threads = PRODUCT_THREADS, .rows = MIN(all_rows, USUAL_ROWS)};
-    choose_sums(d, size, &shape);
-    bool one_subgroup = traits->least_subgroup == traits->most_subgroup;
-    variation v = (variation)ask(d, "product-shape", size, all_rows, VARIATION_COUNT - one_subgroup);
-    if (v == OTHER_SUBGROUP)
-        shape.subgroup = traits->subgroup > traits->least_subgroup ? traits->subgroup / 2 : 2 * traits->subgroup;
-    shape.lines = usual_lines(size, shape.lanes);
-    shape.lines = v == MORE_LINES ? 2 * shape.lines : v == FEWER_LINES ? shape.lines / 2 : shape.lines;
+    product_shape shape = shape_of_one_row(d, size);
+    if (d->rows > 1)
+        widen_for_rows(d, size, &shape);
     shape.lines = MAX(shape.lines, size->paired ? 2 : 1);
-    if (v == ROW_BY_ROW)
-        shape.rows = 1;
-    else if (v == OTHER_ROWS)
-        shape.rows = all_rows > USUAL_ROWS ? all_rows : MAX(all_rows / 2, 1);
-    else if (v == FEWER_LINES)
-        shape.rows = MIN(all_rows, 2 * USUAL_ROWS);
-    if (traits->is_software && v == AS_USUAL) { /* its compiler takes many seconds for an unrolled kernel */
-        shape.lines = size->paired ? 2 : 1;
-        shape.rows = 1;
-    }
-    while (shape.rows > 1 &&
-           (shape.rows * shape.lines > MOST_SUMS || shared_bytes(d, size, &shape, false) > traits->shared_bytes))
+    int chunks = size->inputs / CHUNK_VALUES, turn = shape.run * shape.lanes;
+    while (shape.rows > 1 && turn > fitting_chunks(d, size, &shape, false))
         shape.rows /= 2;
 
-    bool staged = shape.rows == 1 ? d->rows > 1 || v != OTHER_ROWS
-                                  : !size->normed && shape.rows * size->inputs / PIECE_VALUES <= MOST_STAGED_PIECES;
-    if (staged && shared_bytes(d, size, &shape, true) <= traits->shared_bytes)
-        shape.options |= WITH_STAGING | (v == ROW_BY_ROW ? 0 : WITH_EARLY_TOUCH);
+    shape.window = ROUND_UP(chunks, 4);
+    int fitting = fitting_chunks(d, size, &shape, false);
+    if ((shape.rows == 1 || shape.rows * 2 * chunks <= MOST_STAGED_PIECES) &&
+        shape.window <= fitting_chunks(d, size, &shape, true))
+        shape.options |= WITH_STAGING;
+    else if (shape.window > MAX(fitting, turn))
+        shape.window = MAX(power_of_two_from(fitting + 1) / 2, turn);
 
-    int teams = PRODUCT_THREADS / shape.lanes / (size->is_down && d->rows == 1 ? size->used : 1);
+    int teams = shape.threads / shape.lanes / (size->is_down && d->rows == 1 ? size->used : 1);
     shape.outputs = teams * shape.lines / (size->paired ? 2 : 1);
     return shape;
 }
@@ -168,27 +203,47 @@ product_shape shape_of_tiles(const dispatcher *d, const product_size *size, prod
                            .outputs = like.threads / (size->paired ? 4 : 2)};
 }
 
+static int count_tiles(const dispatcher *d, const product_size *size, int threads, int rows)
+{
+    return DIVIDE_UP(size->lines, threads / 2) * DIVIDE_UP(d->rows, rows);
+}
+
+/* Where the tiles are too few to fill a GPU, several workgroups share out the inputs of each. */
+static int choose_splits(dispatcher *d, const product_size *size, const product_shape *shape)
+{
+    int tiles = count_tiles(d, size, shape->threads, shape->rows);
+    int wanted = SPLIT_GROUPS * PRODUCT_THREADS / shape->threads / tiles;
+    int splits = MIN(MIN(wanted, MOST_SPLITS), size->inputs / LEAST_SPLIT_INPUTS);
+    if (d->rows >= TIMED_TILE_ROWS)
+        return tiles < FEWEST_GROUPS ? splits : 1;
+    int answer = splits > 1 ? ask(d, "product-splits", size, 0, 3) : 0;
+    return answer == 0 ? splits : answer == 1 ? splits / 2 : 1;
+}
+
 static product_shape shape_of_many_rows(dispatcher *d, const product_size *size)
 {
     static const struct {
         int threads, rows;
     } tiles[] = {{256, 128}, {256, 64}, {128, 64}, {256, 32}, {128, 32}};
-    int last = COUNT_OF(tiles) - 1, at = 0;
+    enum { LAST = COUNT_OF(tiles) - 1, WITH_HALVES = 4 }; /* the answer after the usual tile and three of the list */
     int rows = size->used ? 3 * d->rows * size->used / (2 * size->experts) : d->rows;
-    int with_halves = last + 2; /* the answer after the usual tile and each of the list */
     int answer =
-        d->rows >= TIMED_TILE_ROWS ? ask(d, "product-tile", size, 0, with_halves + tiles_take_int8(d, size)) : 0;
-    bool as_usual = answer == 0 || answer == with_halves;
-    at = as_usual ? 0 : answer - 1;
-    while (as_usual && at < last &&
+        d->rows >= TIMED_TILE_ROWS ? ask(d, "product-tiles", size, 0, WITH_HALVES + tiles_take_int8(d, size)) : 0;
+    bool as_usual = answer == 0 || answer == WITH_HALVES, can_split = !size->used && !size->is_grouped;
+    int at = as_usual ? 0 : size->used ? answer : answer - 1;
+    int fewest =
+        can_split && d->rows > LEAST_TILE_ROWS && d->rows < TIMED_TILE_ROWS ? FEWEST_GROUPS / 4 : FEWEST_GROUPS;
+    while (as_usual && at < LAST &&
            ((tiles[at].rows > LEAST_TILE_ROWS && tiles[at].rows >= 2 * rows) ||
-            DIVIDE_UP(size->lines, tiles[at].threads / 2) * DIVIDE_UP(d->rows, tiles[at].rows) < FEWEST_GROUPS))
+            count_tiles(d, size, tiles[at].threads, tiles[at].rows) < fewest))
         at++;
-    while (at < last && !tile_fits(d, tiles[at].threads, tiles[at].rows))
+    while (at < LAST && !tile_fits(d, tiles[at].threads, tiles[at].rows))
         at++;
     product_shape like = {
-        .options = answer == with_halves ? 0 : WITH_INT8, .threads = tiles[at].threads, .rows = tiles[at].rows};
-    return shape_of_tiles(d, size, like);
+        .options = answer == WITH_HALVES ? 0 : WITH_INT8, .threads = tiles[at].threads, .rows = tiles[at].rows};
+    product_shape shape = shape_of_tiles(d, size, like);
+    shape.splits = can_split ? choose_splits(d, size, &shape) : 1;
+    return shape;
 }
 
 product_shape shape_of_product(dispatcher *d, const product_size *size)

@@ -1,9 +1,10 @@
 /* Dense products. The matrices of a step are the parts of one dispatch, whatever their types. */
 #include "backend/shader/products.h"
 
-extern const shader shader_prepare, shader_matvec, shader_matvec_mixed, shader_tiles, shader_tiles_mixed;
+extern const shader shader_prepare, shader_matvec, shader_matvec_mixed, shader_tiles, shader_tiles_mixed,
+    shader_join_splits;
 
-enum { PREPARE_GRID_WIDTH = 256, MOST_INPUTS = 1 << 20 };
+enum { PREPARE_GRID_WIDTH = 256, MOST_INPUTS = 1 << 20, MOST_SPLIT_BYTES = 16 << 20 };
 
 bool check_product_matrix(const weight *w, error *err)
 {
@@ -61,7 +62,7 @@ static void prepare_input(dispatcher *d, product_input *in, unsigned options)
     c.call.threads = PRODUCT_THREADS;
     c.call.grid[0] = MIN(in->rows, PREPARE_GRID_WIDTH);
     c.call.grid[1] = DIVIDE_UP(in->rows, PREPARE_GRID_WIDTH);
-    c.call.grid[2] = in->groups;
+    c.call.grid[2] = in->groups * (in->norm.epsilon != 0 ? 1 : DIVIDE_UP(in->width, PIECE_VALUES * PRODUCT_THREADS));
     send_product(d, &c, (floats){in->prepared});
     in->is_prepared = true;
     in->prepared_with = options;
@@ -72,7 +73,8 @@ static void prepare_input(dispatcher *d, product_input *in, unsigned options)
 product_call begin_product(dispatcher *d, product_input *in, const product_size *size, const product_shape *shape)
 {
     bool staged = shape->options & WITH_STAGING;
-    unsigned form = shape->tiled ? shape->options : 0;
+    unsigned form =
+        shape->tiled || !in->is_shared ? shape->options & ~(unsigned)WITH_EARLY_FETCH : WITH_INT8 | WITH_FLOATS;
     if (!staged && !(in->is_prepared && in->prepared_with == form))
         prepare_input(d, in, form);
     unsigned options = shape->options | (size->paired ? WITH_PAIRS : 0) | (size->has_tables ? WITH_NIBBLE_TABLES : 0) |
@@ -86,6 +88,9 @@ product_call begin_product(dispatcher *d, product_input *in, const product_size 
     c.call.reads[SLOT_PREPARED] = staged ? (range){0} : in->prepared;
     c.call.reads[SLOT_CODEBOOKS] = codebooks_range(d);
     constants[CONSTANT_LINES] = shape->lines;
+    constants[CONSTANT_WINDOW] = shape->window;
+    constants[CONSTANT_BANKS] = 1;
+    constants[CONSTANT_RUN] = shape->run;
     constants[CONSTANT_ROWS] = shape->rows;
     constants[CONSTANT_LANES] = shape->lanes;
     constants[CONSTANT_USED] = size->used;
@@ -103,11 +108,11 @@ void set_part(const dispatcher *d, product_call *c, int part, const weight *w, c
     c->call.constants[CONSTANT_FORMS + part] = (int)w->type | (int)weight_line_bytes(w) << 8;
     c->args.factors[part] = 1;
     if (bias) {
-        c->args.terms |= 1 << part;
+        c->terms |= 1 << part;
         c->call.reads[SLOT_BIASES + part] = weight_range(d, bias);
     }
     if (w->scales && w->matrices > 1) {
-        c->args.terms |= TERM_SCALES << part;
+        c->terms |= TERM_SCALES << part;
         c->call.reads[SLOT_SCALES + part] = scales_range(d, w);
     } else if (w->scales) {
         c->args.factors[part] = w->scales[0];
@@ -116,7 +121,7 @@ void set_part(const dispatcher *d, product_call *c, int part, const weight *w, c
 
 void set_add(product_call *c, floats add)
 {
-    c->args.terms |= add.pitch ? TERM_ADD : 0;
+    c->terms |= add.pitch ? TERM_ADD : 0;
     c->args.add_offset = add.offset;
     c->args.add_pitch = add.pitch;
     c->call.reads[SLOT_ADD] = add.range;
@@ -124,6 +129,7 @@ void set_add(product_call *c, floats add)
 
 void send_product(dispatcher *d, product_call *c, floats out)
 {
+    c->call.constants[CONSTANT_OPTIONS] |= (int)c->terms << TERMS_AT;
     c->args.out_pitch = out.pitch;
     c->call.writes[SLOT_OUT] = out.range;
     dispatch(d, &c->call, &c->args, sizeof c->args);
@@ -137,6 +143,7 @@ typedef struct dense_call {
     product_shape shape;
     product_call empty, filled;
     banks banks;
+    range split_sums;
     int lines, most_lines;
 } dense_call;
 
@@ -168,6 +175,40 @@ static void add_part(const dispatcher *d, dense_call *c, int matrix, int first, 
     c->lines += lines;
 }
 
+static size_t split_bytes(const dense_call *c)
+{
+    return (size_t)c->filled.args.rows * (size_t)c->filled.call.grid[0] * (size_t)c->shape.threads / 2 * sizeof(float);
+}
+
+static void send_splits(dispatcher *d, dense_call *c, int splits)
+{
+    product_call *join = &c->filled;
+    int *constants = join->call.constants, chunks = constants[CONSTANT_INPUTS] / CHUNK_VALUES;
+    int lines = c->shape.threads / 2;
+    constants[CONSTANT_OPTIONS] |= WITH_SPLITS;
+    join->args.first = ROUND_UP(DIVIDE_UP(chunks, splits), 2);
+    join->args.count = DIVIDE_UP(chunks, join->args.first);
+    join->args.tiles = join->call.grid[0];
+
+    product_call split = *join;
+    split.terms = 0;
+    split.call.grid[2] = join->args.count;
+    send_product(d, &split, (floats){c->split_sums});
+
+    join->call.shader = &shader_join_splits;
+    join->call.threads = PRODUCT_THREADS;
+    join->call.grid[1] = DIVIDE_UP(d->rows, PRODUCT_THREADS / c->shape.outputs);
+    join->call.reads[SLOT_PREPARED] = c->split_sums;
+    join->call.banks = NULL;
+    join->call.work = 0;
+    constants[CONSTANT_INPUTS] = CHUNK_VALUES; /* what it does not depend on must not make more pipelines */
+    constants[CONSTANT_ROWS] = 1;
+    for (int part = 0; part < MAX_MATRICES; part++)
+        constants[CONSTANT_FORMS + part] = constants[CONSTANT_FORMS + part] != 0;
+    constants[CONSTANT_LANES] = lines;
+    send_product(d, join, c->product->out);
+}
+
 static void send_parts(dispatcher *d, dense_call *c, bool paired)
 {
     dispatch_call *call = &c->filled.call;
@@ -184,7 +225,11 @@ static void send_parts(dispatcher *d, dense_call *c, bool paired)
         call->shader = mixed ? &shader_matvec_mixed : &shader_matvec;
     call->banks = &c->banks;
     call->work = (double)c->lines * call->constants[CONSTANT_INPUTS] * d->rows * call->grid[2];
-    send_product(d, &c->filled, c->product->out);
+    int splits = c->shape.splits > 1 ? MIN(c->shape.splits, (int)(c->split_sums.bytes / split_bytes(c))) : 1;
+    if (splits > 1)
+        send_splits(d, c, splits);
+    else
+        send_product(d, &c->filled, c->product->out);
     c->filled = c->empty;
     c->banks.count = c->lines = 0;
 }
@@ -192,20 +237,25 @@ static void send_parts(dispatcher *d, dense_call *c, bool paired)
 static dense_call begin_dense(dispatcher *d, product_input *in, const dense_product *p, bool paired)
 {
     assert(p->w[0]);
-    product_size size = {.normed = in->norm.epsilon != 0, .paired = paired};
+    product_size size = {.normed = in->norm.epsilon != 0, .paired = paired, .is_grouped = in->groups > 1};
     for (int i = 0; i < MAX_MATRICES && p->w[i]; i++)
         size_add_matrix(&size, p->w[i], p->w[i]->outputs * in->groups);
     dense_call c = {.product = p, .shape = shape_of_product(d, &size)};
+    if (c.shape.tiled) { /* the room grows with the rows, whatever the tuner chooses */
+        size_t row_bytes = (size_t)(size.lines + MAX_MATRICES * PRODUCT_THREADS / 2) * sizeof(float);
+        c.split_sums = take_scratch(d, MIN(MOST_SPLITS * (size_t)d->rows * row_bytes, (size_t)MOST_SPLIT_BYTES));
+    }
     product_call *e = &c.empty;
     *e = begin_product(d, in, &size, &c.shape);
     e->call.grid[c.shape.tiled ? 1 : 0] = DIVIDE_UP(d->rows, c.shape.rows);
     e->call.grid[2] = in->groups;
     e->call.reads[SLOT_UP] = p->up.range;
-    e->args.terms |= p->up.pitch ? TERM_UP : 0;
+    e->terms |= p->up.pitch ? TERM_UP : 0;
     e->args.side_offset = p->up.offset;
     e->args.side_pitch = p->up.pitch;
     e->args.group_outputs = p->w[0]->outputs + in->group_width - in->width;
-    e->args.glu = (int)p->glu;
+    e->terms |= TERM_GLU * p->glu | (p->soft_cap != 0 ? TERM_SOFT_CAP : 0);
+    e->terms |= in->group_width > in->width ? TERM_REST : 0;
     e->args.scale = p->scale != 0 ? p->scale : 1;
     e->args.soft_cap = p->soft_cap;
     set_add(e, p->add);
@@ -252,6 +302,7 @@ void multiply_dense(dispatcher *d, product_input *in, const dense_product *p)
     } else {
         dense_product gate = *p;
         gate.w[1] = gate.bias[1] = NULL;
+        in->is_shared = true;
         gate.up = take_floats(d, d->rows, p->w[1]->outputs);
         multiply_side_by_side(d, in, &(dense_product){{p->w[1]}, {p->bias[1]}, gate.up});
         multiply_side_by_side(d, in, &gate);

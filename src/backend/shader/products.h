@@ -8,6 +8,7 @@
 enum {
     FEW_ROWS = EXACT_ROWS, /* at most 32: expert_matvec.comp has a bit for each */
     LEAST_TILE_ROWS = 32,
+    MOST_SPLITS = 8,
     MOST_FUSED_EXPERTS = 512, /* for one row, the product that needs the routes chooses them */
     CHUNK_VALUES = 32,
     PIECE_VALUES = 16,
@@ -23,16 +24,19 @@ typedef struct product_size {
     int lines; /* that one row meets, in all matrices */
     bool has_floats, has_codes, has_tables, normed, paired;
     int used, experts; /* 0 for a dense product */
-    bool is_down;      /* of experts: for one row it ends with the mix */
+    bool is_grouped;
+    bool is_down; /* of experts: for one row it ends with the mix */
 } product_size;
 
 typedef struct product_shape {
     bool tiled;
-    unsigned options; /* WITH_INT8, WITH_FLOATS, WITH_STAGING, WITH_EARLY_TOUCH, WITH_TILES */
+    unsigned options; /* WITH_INT8, WITH_FLOATS, WITH_STAGING, WITH_EARLY_FETCH, WITH_TILES */
     unsigned without; /* features */
     int threads, subgroup;
     int lanes, lines, rows;
-    int outputs; /* of a workgroup */
+    int run, window; /* as the constants of those names */
+    int splits;      /* of a dense product's inputs in tiles, if above 1 */
+    int outputs;     /* of a workgroup */
 } product_shape;
 
 void size_add_matrix(product_size *size, const weight *w, int lines);
@@ -50,6 +54,7 @@ typedef struct product_input {
     int rows, width;
     int groups, group_width;
     bool of_choices; /* it has a row for each choice of an expert */
+    bool is_shared;  /* among products, which may want different planes */
     range prepared;
     bool is_prepared;
     unsigned prepared_with; /* options */
@@ -61,6 +66,7 @@ product_input input_of(dispatcher *d, floats values, int rows, int width, norm n
 typedef struct product_call {
     dispatch_call call;
     product_args args;
+    unsigned terms;
 } product_call;
 
 /* Fills in all that follows from the input and the shape, and prepares the input if that is needed. */

@@ -77,18 +77,11 @@ static void dispatch_combine(dispatcher *d, const step *s)
     const weight *b_gain = c->b_norm.epsilon != 0 ? c->b_norm.gain : NULL;
     int a_run = a_gain ? a_gain->inputs : s->out.width, b_run = b_gain ? b_gain->inputs : s->out.width;
     bool has_norm = c->a_norm.epsilon != 0 || c->b_norm.epsilon != 0;
-    struct combine_args args = {a.offset,
-                                a.pitch,
-                                b.offset,
-                                b.pitch,
-                                out.pitch,
-                                s->out.width,
-                                has_norm ? common_divisor(a_run, b_run) : ROW_THREADS,
-                                a_run,
-                                b_run,
-                                c->a_norm.epsilon,
-                                c->b_norm.epsilon,
-                                c->scale};
+    int piece = has_norm ? common_divisor(a_run, b_run) : ROW_THREADS;
+    if (d->rows <= EXACT_ROWS && piece % ROW_THREADS == 0) /* each workgroup works out the norms again */
+        piece = ROW_THREADS;
+    struct combine_args args = {a.offset, a.pitch, b.offset, b.pitch,           out.pitch,         s->out.width,
+                                piece,    a_run,   b_run,    c->a_norm.epsilon, c->b_norm.epsilon, c->scale};
     assert(args.piece > 0);
     DISPATCH(d, args, &shader_combine, .grid = {DIVIDE_UP(args.width, args.piece), d->rows}, .threads = ROW_THREADS,
              .constants = {c->b.id != 0, (c->a_norm.epsilon != 0) + (a_gain != NULL),

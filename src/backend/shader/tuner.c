@@ -3,6 +3,7 @@
 #include "backend/shader/program.h"
 
 #include "backend/shader/store.h"
+#include "base/log.h"
 #include "base/random.h"
 #include "base/thread.h"
 
@@ -14,10 +15,11 @@
 enum {
     MOST_OPEN = 128,
     REPEATS = 3,
-    ENOUGH_US = 100000, /* of one candidate, after which it is not repeated */
+    ENOUGH_US = 100000, /* of one candidate, after which it runs no third time */
+    CROWD_ROWS = 64,
     PROMPT_ROWS = 512,
     LEAST_TUNED_BYTES = 64 << 20,
-    BUDGET_US = 20000000, /* with the compiling of every candidate. Later questions get their first answer */
+    BUDGET_US = 12000000, /* with the compiling of every candidate. Later questions get their first answer */
 };
 
 /* An answer must beat an earlier one by this factor, so that noise does not decide. */
@@ -33,7 +35,7 @@ struct tuning_round {
     answer open[MOST_OPEN];
     double best_us[MOST_OPEN];
     int open_count;
-    bool is_listing; /* else candidates are being tried */
+    enum { LISTING, ANNOUNCING, TIMING } stage;
     int candidate;
     int *asked; /* by step: 1 + the open question that it asks, or 0 */
 };
@@ -59,12 +61,13 @@ static const answer *find(const answer *among, size_t count, const answer *wante
     return NULL;
 }
 
-/* A step that asks several open questions has the others wait for a later round. */
+/* A step that asks several open questions has the others wait for a later round. Their pipelines are announced at
+ * once, so that every core has some to compile. */
 static int answer_in_round(tuning_round *round, const answer *wanted, int step_index)
 {
     const answer *open = find(round->open, (size_t)round->open_count, wanted);
-    if (!round->is_listing)
-        return open && round->candidate < wanted->count ? round->candidate : 0;
+    if (round->stage != LISTING)
+        return (open || round->stage == ANNOUNCING) && round->candidate < wanted->count ? round->candidate : 0;
     if (round->asked[step_index] || (!open && round->open_count == MOST_OPEN))
         return 0;
     if (!open) {
@@ -99,7 +102,7 @@ int tuner_answer(tuner *t, const choice *question, int step_index)
 static bool make_batch(const program *p, int rows, arena *memory, batch *work)
 {
     const plan *steps = p->plan;
-    int wanted = MIN(rows <= EXACT_ROWS ? rows : 1, p->limits.wanted), widest = 0, vocabulary = INT32_MAX;
+    int wanted = MIN(rows <= CROWD_ROWS ? rows : 1, p->limits.wanted), widest = 0, vocabulary = INT32_MAX;
     for (int i = 0; i < steps->input_count; i++)
         widest = MAX(widest, steps->inputs[i].width);
     for (const step *s = steps->steps; s < steps->steps + steps->step_count; s++)
@@ -131,7 +134,7 @@ static bool make_batch(const program *p, int rows, arena *memory, batch *work)
 static bool time_candidate(tuning_round *round, program *p, const batch *work, error *err)
 {
     double least_us[MOST_OPEN] = {0}, all_us = 0;
-    for (int repeat = 0; repeat < REPEATS && all_us < ENOUGH_US; repeat++) {
+    for (int repeat = 0; repeat < REPEATS && (repeat < 2 || all_us < ENOUGH_US); repeat++) {
         results unused;
         memset(work->step_us, 0, (size_t)p->plan->step_count * sizeof(double));
         if (!program_run(p, work, &unused, err))
@@ -154,24 +157,33 @@ static bool time_candidate(tuning_round *round, program *p, const batch *work, e
     return true;
 }
 
+typedef struct tuning_job {
+    size_t known_bytes; /* of answers, at its start */
+    int64_t deadline_us;
+    int *asked;
+} tuning_job;
+
 /* Until runs of this batch ask nothing new. */
-static bool tune_batch(tuner *t, program *p, const batch *work, int *asked, int64_t deadline_us, error *err)
+static bool tune_batch(tuner *t, program *p, const batch *work, const tuning_job *job, error *err)
 {
     run_shape shape = program_shape_of(work);
     tuning_round round;
     bool done = true;
     t->round = &round;
     do {
-        round = (tuning_round){.is_listing = true, .asked = asked};
-        memset(asked, 0, (size_t)p->plan->step_count * sizeof *asked);
+        round = (tuning_round){.stage = LISTING, .asked = job->asked};
+        memset(job->asked, 0, (size_t)p->plan->step_count * sizeof(int));
         steps_record(p, &shape, &(recording){.dry_choice = -1});
-        round.is_listing = false;
+        if (round.open_count && t->answers.length == job->known_bytes && t->mode == TUNING_LARGE)
+            log_line(LOG_NOTICE, "tuning %s for this model's shapes; this happens once", p->owner->base.device.name);
+        round.stage = ANNOUNCING;
         int most = 0;
         for (int i = 0; i < round.open_count; i++)
             most = MAX(most, round.open[i].count);
-        for (; round.candidate < most && clock_us() < deadline_us; round.candidate++)
+        for (; round.candidate < most && clock_us() < job->deadline_us; round.candidate++)
             steps_record(p, &shape, &(recording){.announces = true, .dry_choice = -1});
-        for (round.candidate = 0; done && round.candidate < most && clock_us() < deadline_us; round.candidate++)
+        round.stage = TIMING;
+        for (round.candidate = 0; done && round.candidate < most && clock_us() < job->deadline_us; round.candidate++)
             done = time_candidate(&round, p, work, err);
         if (done)
             bytes_append(&t->answers, round.open, (size_t)round.open_count * sizeof(answer));
@@ -185,23 +197,22 @@ bool tuner_tune(tuner *t, program *p, error *err)
 {
     if (t->mode != TUNING_ALWAYS && (t->mode != TUNING_LARGE || p->need.weight_bytes < LEAST_TUNED_BYTES))
         return true;
-    static const int row_counts[] = {1, PROMPT_ROWS, 4, 2, 8, EXACT_ROWS}; /* what matters most comes first */
+    static const int row_counts[] = {1, PROMPT_ROWS, 4, EXACT_ROWS, 2, 8, CROWD_ROWS}; /* what matters most first */
     int most_rows =
         p->plan->pool_count ? (int)MIN(p->limits.rows, (int64_t)p->limits.table_length * PAGE_CELLS) : p->limits.rows;
     if (p->tiers) /* a prompt would only time the link */
         most_rows = MIN(most_rows, EXACT_ROWS);
-    size_t known_bytes = t->answers.length;
-    int64_t deadline_us = clock_us() + BUDGET_US;
     arena memory = {0};
-    int *asked = arena_alloc(&memory, (size_t)p->plan->step_count, sizeof *asked);
+    tuning_job job = {t->answers.length, clock_us() + BUDGET_US,
+                      arena_alloc(&memory, (size_t)p->plan->step_count, sizeof(int))};
     bool done = true;
     for (size_t i = 0; done && i < COUNT_OF(row_counts); i++) {
         batch work;
-        done = (asked && make_batch(p, MIN(row_counts[i], most_rows), &memory, &work)) || FAIL_NO_MEMORY(err);
-        done = done && tune_batch(t, p, &work, asked, deadline_us, err);
+        done = (job.asked && make_batch(p, MIN(row_counts[i], most_rows), &memory, &work)) || FAIL_NO_MEMORY(err);
+        done = done && tune_batch(t, p, &work, &job, err);
     }
     arena_free(&memory);
-    if (done && t->answers.length > known_bytes)
+    if (done && t->answers.length > job.known_bytes)
         store_write(t->identity, "tuning", t->answers.data, t->answers.length);
     return done;
 }

@@ -8,6 +8,7 @@
 
 void main()
 {
-    choose_experts(GROUP.x * args.side_pitch);
+    load_logits(GROUP.x * args.side_pitch);
+    choose_experts();
     write_routes(GROUP.x * args.out_pitch);
 }

@@ -12,7 +12,8 @@ const int SETS = 32, ROOM = WITH(CHOOSING) ? EXPERTS : 1;
 const bool SCORES_ALL = (OPTIONS & (WITH_SIGMOID | WITH_CHOICE_BIAS | WITH_RENORMALIZING)) != WITH_RENORMALIZING;
 
 shared float scores[ROOM];
-shared uint keys[ROOM], finalists[ROOM], group_keys[GROUPS + 1], set_keys[SETS];
+shared uint keys[ROOM], group_keys[GROUPS + 1], set_keys[SETS];
+shared uvec2 finalists[ROOM + 4]; /* a key and its expert; zeros after the last */
 shared uint least_key, finalist_count;
 shared int chosen[CHOICES];
 
@@ -30,28 +31,44 @@ float rating_of(uint key)
 
 bool is_ahead(uint key, uint id, uint other_key, uint other_id)
 {
-    return key > other_key || (key == other_key && id < other_id);
+    bool is_tied = key == other_key, is_earlier = id < other_id;
+    return is_tied ? is_earlier : key > other_key;
 }
 
-void rate_experts(int first)
+const int OWN_EXPERTS = (ROOM + THREADS - 1) / THREADS;
+float own_logits[OWN_EXPERTS];
+
+void load_logits(int first)
+{
+    [[unroll]] for (int i = 0; i < OWN_EXPERTS; i++)
+        own_logits[i] = i * THREADS + THREAD < EXPERTS + ZERO_BITS ? routes[first + i * THREADS + THREAD] : -3e38;
+}
+
+void rate_experts()
 {
     float top = -3e38, sum = 0;
     if (!WITH(SIGMOID) && SCORES_ALL) {
-        for (int e = THREAD; e < EXPERTS; e += THREADS)
-            top = max(top, routes[first + e]);
+        [[unroll]] for (int i = 0; i < OWN_EXPERTS; i++)
+            top = max(top, own_logits[i]);
         top = team_max(top, THREADS);
-        for (int e = THREAD; e < EXPERTS; e += THREADS)
-            sum += exp(routes[first + e] - top);
+        [[unroll]] for (int i = 0; i < OWN_EXPERTS; i++)
+            sum += exp(own_logits[i] - top);
         sum = team_sum(sum, THREADS);
     }
-    for (int e = THREAD; e < EXPERTS; e += THREADS) {
-        float logit = routes[first + e];
+    [[unroll]] for (int i = 0; i < OWN_EXPERTS; i++) {
+        int e = i * THREADS + THREAD;
+        if (e >= EXPERTS)
+            break;
+        float logit = own_logits[i];
         precise float score = WITH(SIGMOID) ? sigmoid(logit) : SCORES_ALL ? exp(logit - top) / sum : logit;
         precise float rating =
             WITH(CHOICE_BIAS) ? score + choice_biases[e] : WITH(SIGMOID) && GROUPS > 0 ? score : logit;
         scores[e] = score;
         keys[e] = key_of(rating);
+        finalists[e] = uvec2(0);
     }
+    if (THREAD < 4)
+        finalists[ROOM + THREAD] = uvec2(0);
     if (THREAD == 0)
         finalist_count = 0;
     barrier();
@@ -83,38 +100,46 @@ void find_finalists()
 {
     uint best = 0;
     if (THREAD < SETS) {
-        for (int first = 0; first < EXPERTS; first += SETS)
-            best = max(best, first + THREAD < EXPERTS ? keys[first + THREAD] : 0);
+        [[unroll]] for (int first = 0; first < EXPERTS; first += SETS)
+            best = max(best, first + SETS <= EXPERTS || first + THREAD < EXPERTS ? keys[first + THREAD] : 0);
+        best = best - best % SETS + THREAD; /* no two are equal */
         set_keys[THREAD] = best;
     }
     barrier();
     if (THREAD < SETS) {
         int ahead = 0;
-        for (int s = 0; s < SETS; s++)
-            ahead += int(is_ahead(set_keys[s], s, best, THREAD));
+        LOOP(first, SETS, 8)
+            [[unroll]] for (int i = 0; i < 8; i++)
+                ahead += int(set_keys[first + i] > best);
         if (ahead == USED - 1)
-            least_key = best;
+            least_key = best - THREAD;
     }
     barrier();
-    for (int e = THREAD; e < EXPERTS; e += THREADS)
-        if (keys[e] >= least_key)
-            finalists[atomicAdd(finalist_count, 1)] = e;
+    [[unroll]] for (int first = 0; first < EXPERTS; first += THREADS) {
+        int e = first + THREAD;
+        if (e < EXPERTS && keys[e] >= least_key)
+            finalists[atomicAdd(finalist_count, 1)] = uvec2(keys[e], e);
+    }
     barrier();
 }
 
-/* Fills `chosen` from the logits at `first`, and ends with a barrier. */
-void choose_experts(int first)
+/* Fills `chosen` after load_logits, and ends with a barrier. */
+void choose_experts()
 {
-    rate_experts(first);
+    rate_experts();
     if (GROUPS > 0)
         rule_out_groups();
     find_finalists();
-    for (uint i = THREAD; i < finalist_count; i += THREADS) {
-        uint own = finalists[i], ahead = 0;
-        for (uint other = 0; other < finalist_count; other++)
-            ahead += uint(is_ahead(keys[finalists[other]], finalists[other], keys[own], own));
+    [[unroll]] for (int before = 0; before < EXPERTS; before += THREADS) {
+        if (before + THREAD >= finalist_count)
+            break;
+        uvec2 own = finalists[before + THREAD];
+        uint ahead = 0;
+        [[dont_unroll]] for (uint first = 0; first < finalist_count; first += 4 + ZERO_BITS)
+            [[unroll]] for (uint n = 0; n < 4; n++)
+                ahead += uint(is_ahead(finalists[first + n].x, finalists[first + n].y, own.x, own.y));
         if (ahead < USED)
-            chosen[ahead] = int(own);
+            chosen[ahead] = int(own.y);
     }
     barrier();
 }
@@ -129,8 +154,8 @@ void write_routes(int first)
     if (THREAD >= USED)
         return;
     precise float sum = 1e-20, share = args.scale * chosen_score(THREAD);
-    for (int i = 0; i < USED; i++)
-        sum += chosen_score(i);
+    LOOP(i, USED, 1)
+        sum += chosen_score(int(i));
     if (WITH(RENORMALIZING))
         share /= sum;
     if (WITH(EXPERT_SCALE))

@@ -21,13 +21,14 @@ int input_row(int r)
 }
 
 #define output_row input_row
-#define INPUT_GROUP GROUP.z
 #include "dots.glsl"
 #include "matvec.glsl"
 
 void main()
 {
     job j = dense_job(OUTPUTS);
+    load_pass(0, row_count());
+    load_residual(j);
     CALL_WITH_FORM(multiply, j);
     finish_rows(j);
     pass_rest(input_row(0), row_count());

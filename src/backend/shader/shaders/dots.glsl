@@ -1,188 +1,154 @@
-/* The sums of products with few rows, which are bound by memory. A team of LANES threads shares LINES lines; each takes
- * every LANES-th chunk of them, unpacks it once and multiplies it with ROWS rows.
+/* The sums of products with few rows, which are bound by memory. A team of LANES threads shares LINES lines. In each
+ * turn a thread takes RUN neighbouring chunks of them, unpacks those once and multiplies them with ROWS rows.
  *
- * The bits of a sum depend on LANES and on WITH_INT8, and on nothing else: chunks are added in rising order, and lanes
- * in one fixed order, through shared memory. That needs fewer instructions than shuffles do for several sums.
+ * The bits of a sum depend on LANES, RUN and WITH_INT8, and on nothing else: chunks are added in rising order, and
+ * lanes in one fixed order, through shared memory. That needs fewer instructions than shuffles do for several sums.
  *
- * The includer defines STAGED_ROWS and input_row(staged row). */
+ * The first turn's loads start before the input is staged. Loads stand under conditions that no compiler can see
+ * through, since it would otherwise move them to where they are used. */
+#include "staging.glsl"
 
 CONSTANT(CONSTANT_LINES, LINES);
-CONSTANT(CONSTANT_LANES, LANES);
+CONSTANT(CONSTANT_BANKS, BANKS);
 
-const int TEAMS = THREADS / LANES;
+const int TEAMS = THREADS / LANES, TURNS = (CHUNKS + TURN_CHUNKS - 1) / TURN_CHUNKS;
+const int WINDOW_TURNS = (WINDOW + TURN_CHUNKS - 1) / TURN_CHUNKS;
 #define TEAM int(uint(THREAD) / LANES)
 #define LANE int(uint(THREAD) % LANES)
 
-READS(SLOT_PREPARED, uvec4, prepared_quads);
-READS(SLOT_PREPARED, vec2, prepared_pairs);
-READS(SLOT_PREPARED, float, prepared_floats);
-
-const int STAGED_PIECES = WITH(STAGING) ? STAGED_ROWS * PIECES : 1;
-shared uvec4 staged_quads[(WITH(FLOATS) ? 4 : 1) * STAGED_PIECES];
-shared vec2 staged_pairs[STAGED_PIECES];
-
-bool takes_int8(uint type)
-{
-    return WITH(INT8) && !is_float(type);
-}
-
-/* All that must precede multiply_lines. All threads call it together. */
-void stage_input(uint type, int group, int rows)
-{
-    fill_nibble_tables();
-    if (WITH(STAGING)) {
-        vec4 squares = vec4(ZERO);
-        for (int first = 0; first < STAGED_PIECES; first += THREADS) {
-            int at = first + THREAD;
-            if ((STAGED_PIECES % THREADS != 0 || ROWS > 1) && at >= rows * PIECES)
-                continue;
-            int row = STAGED_ROWS == 1 ? 0 : at / PIECES;
-            mat4 x = load_piece(input_row(row), group, at - row * PIECES, squares);
-            if (takes_int8(type)) {
-                uvec4 codes;
-                staged_pairs[at] = quantize_piece(x, codes);
-                staged_quads[at] = codes;
-            } else {
-                staged_pairs[at] = vec2(1, piece_sum(x));
-                [[unroll]] for (int i = 0; i < 4; i++)
-                    staged_quads[i * STAGED_PIECES + at] = floatBitsToUint(x[i]);
-            }
-        }
-        keep_squares(squares);
-    }
-    if (WITH(STAGING) || USES_NIBBLE_TABLES)
-        barrier();
-    if (WITH(STAGING))
-        gather_squares();
-}
-
-/* For rows_at. */
-int locate_row(int staged_row, int group)
-{
-    return WITH(STAGING) ? staged_row * PIECES : prepared_row_at(input_row(staged_row), group);
-}
-
-/* After total_sums. */
-float row_factor(int staged_row, int group)
-{
-    if (WITH(STAGING) || !WITH(NORM))
-        return norm_factor();
-    return prepared_floats[4 * (locate_row(staged_row, group) + PLANE_COUNT * PIECES)];
-}
-
 float sums[ROWS * LINES];
-int rows_at[ROWS];
+fetched coming[RUN * LINES];
+chunk k[RUN * LINES];
 
-/* Rows are left out in runs of this many. An expert has few, and a branch keeps loads from being started early. */
-const int ROW_RUN = USED > 0 ? 1 : ROWS < 4 ? ROWS : 4;
-
-void add_int8_piece(uint type, chunk k[LINES], int h, int piece, int r)
+void add_int8_piece(uint type, int n, int h, uint at, int r)
 {
-    int at = rows_at[r];
-    uvec4 x = WITH(STAGING) ? staged_quads[at + piece] : prepared_quads[at + PLANE_CODES * PIECES + piece];
-    vec2 scale_and_sum =
-        WITH(STAGING) ? staged_pairs[at + piece] : prepared_pairs[2 * (at + PLANE_SCALES * PIECES) + piece];
+    uvec4 x = staged_quads[at];
+    vec2 scale_and_sum = staged_pairs[at];
     [[unroll]] for (int i = 0; i < LINES; i++)
-        sums[r * LINES + i] =
-            add_codes(type, k[i].codes[h], vec2(k[i].scale[h], k[i].offset[h]), x, scale_and_sum, sums[r * LINES + i]);
+        sums[r * LINES + i] = add_codes(type, k[n + i].codes[h], vec2(k[n + i].scale[h], k[n + i].offset[h]), x,
+                                        scale_and_sum, sums[r * LINES + i]);
 }
 
-void add_float_piece(uint type, chunk k[LINES], mat4 w[LINES], int h, int piece, int r)
+void add_float_piece(uint type, mat4 w[LINES], int n, int h, uint at, int r)
 {
-    int at = rows_at[r];
     mat4 x;
     [[unroll]] for (int i = 0; i < 4; i++)
-        x[i] = uintBitsToFloat(WITH(STAGING) ? staged_quads[i * STAGED_PIECES + at + piece]
-                                             : prepared_quads[at + (PLANE_FLOATS + i) * PIECES + piece]);
-    float x_sum = WITH(STAGING) ? staged_pairs[at + piece].y
-                                : prepared_floats[4 * (at + PLANE_SCALES * PIECES) + 2 * PIECES + piece];
+        x[i] = uintBitsToFloat(staged_quads[i * STAGED_PIECES + at]);
+    float x_sum = staged_pairs[at].y;
     [[unroll]] for (int i = 0; i < LINES; i++) {
         precise float part = w[i][0][0] * x[0][0];
-        [[unroll]] for (int n = 1; n < 16; n++)
-            part = fma(w[i][n / 4][n % 4], x[n / 4][n % 4], part);
-        precise float sum = is_float(type) ? sums[r * LINES + i] + part : fma(part, k[i].scale[h], sums[r * LINES + i]);
+        [[unroll]] for (int v = 1; v < 16; v++)
+            part = fma(w[i][v / 4][v % 4], x[v / 4][v % 4], part);
+        precise float sum =
+            is_float(type) ? sums[r * LINES + i] + part : fma(part, k[n + i].scale[h], sums[r * LINES + i]);
         if (has_offset(type))
-            sum = fma(k[i].offset[h], x_sum, sum);
+            sum = fma(k[n + i].offset[h], x_sum, sum);
         sums[r * LINES + i] = sum;
     }
 }
 
-void add_chunk(uint type, address lines[LINES], uint c, int rows)
+/* Chunk n of the thread's run. */
+uint chunk_of(uint turn, int n)
 {
-    chunk k[LINES];
+    return (turn * LANES + LANE) * RUN + n;
+}
+
+void fetch_turn(uint type, address lines[LINES], uint turn)
+{
+    if (chunk_of(turn, 0) < CHUNKS + ZERO_BITS)
+        [[unroll]] for (int i = 0; i < RUN * LINES; i++)
+            coming[i] = fetch(type, lines[i % LINES], chunk_of(turn, i / LINES));
+}
+
+void add_piece(uint type, mat4 w[LINES], int n, int h, uint at, int rows)
+{
+    [[unroll]] for (int r = 0; r < ROWS; r++) {
+        if (USED > 0 && r > 0 && r >= rows) /* an expert seldom has all */
+            continue;
+        if (takes_int8(type))
+            add_int8_piece(type, n, h, at + r * ROW_PIECES, r);
+        else
+            add_float_piece(type, w, n, h, at + r * ROW_PIECES, r);
+    }
+}
+
+/* The turn's pieces of the first row are staged from `first_at` on. */
+void take_turn(uint type, address lines[LINES], uint turn, uint first_at, int rows)
+{
+    bool overlaps = WITH(EARLY_FETCH) && !is_float(type);
     if (!is_float(type))
-        [[unroll]] for (int i = 0; i < LINES; i++)
-            k[i] = unpack(type, lines[i], c);
-    [[unroll]] for (int h = 0; h < 2; h++) {
-        int piece = int(piece_of(type, c, h));
+        [[unroll]] for (int i = 0; i < RUN * LINES; i++)
+            k[i] = unpack(type, coming[i], lines[i % LINES], chunk_of(turn, i / LINES));
+    if (TURNS > 1 && overlaps)
+        fetch_turn(type, lines, turn + 1);
+    [[unroll]] for (int piece = 0; piece < 2 * RUN; piece++) {
+        int n = piece / 2, h = piece % 2;
         mat4 w[LINES];
         [[unroll]] for (int i = 0; i < LINES; i++) {
             if (is_float(type))
-                w[i] = float_piece(type, lines[i], piece);
+                w[i] = float_piece(type, coming[n * LINES + i], lines[i], chunk_of(turn, n), h);
             else if (!takes_int8(type))
-                w[i] = codes_to_floats(type, k[i].codes[h]);
+                w[i] = codes_to_floats(type, k[n * LINES + i].codes[h]);
         }
-        [[unroll]] for (int run = 0; run < ROWS; run += ROW_RUN) {
-            if (run == 0 || run < rows) {
-                [[unroll]] for (int r = 0; r < ROW_RUN; r++) {
-                    if (takes_int8(type))
-                        add_int8_piece(type, k, h, piece, run + r);
-                    else
-                        add_float_piece(type, k, w, h, piece, run + r);
-                }
-            }
-        }
+        add_piece(type, w, n * LINES, h, first_at + staged_place(piece_of(type, chunk_of(0, n), h)), rows);
     }
+    if (TURNS > 1 && !overlaps)
+        fetch_turn(type, lines, turn + 1);
 }
 
-/* Asks for a word of each line, spread so that the team's first two turns find their weights in a cache. Compilers move
- * a load that is not volatile to where it is used. */
-volatile READS_BANKS(uint, touched_words);
-uint touched[LINES];
-
-void touch_lines(int form, address lines[LINES])
+/* The index of a bank must be the same in all threads, so teams that differ in it take turns. */
+bool enter_bank(int bank, int own, inout address lines[LINES])
 {
-    uint at = LANE * min(line_bytes_of(form) / LANES, 2 * line_bytes_of(form) / CHUNKS);
-    [[unroll]] for (int i = 0; i < LINES; i++) {
-        address line = lines[i];
-        touched[i] = WITH(EARLY_TOUCH) ? touched_words[line.bank].at[(line.at + at) / 4] : 0;
-    }
+#ifdef TEAMS_DIFFER_IN_BANKS
+    [[unroll]] for (int i = 0; i < LINES; i++)
+        lines[i].bank = bank;
+#endif
+    return BANKS == 1 || bank == own;
 }
 
-/* Seems to use the touched words, so that the compiler keeps their loads. */
-void clear_sums()
+/* Stages `staged_rows` rows, and multiplies `rows` of them. All threads call it together. */
+void multiply_lines(uint type, address lines[LINES], int first_row, int rows, int staged_rows)
 {
+    int own_bank = lines[0].bank;
+    for (int bank = 0; bank < BANKS; bank++)
+        if (enter_bank(bank, own_bank, lines))
+            fetch_turn(type, lines, 0);
+    fill_nibble_tables();
+    if (WITH(STAGING))
+        stage_rows(type, staged_rows);
     [[unroll]] for (int i = 0; i < ROWS * LINES; i++)
-        sums[i] = WITH(EARLY_TOUCH) && i < LINES ? uintBitsToFloat(touched[i] & ZERO_BITS) : ZERO;
+        sums[i] = ZERO;
+    LOOP(turn, TURNS, 1) {
+        uint within = WINDOW < CHUNKS ? turn % WINDOW_TURNS : turn;
+        if (!WITH(STAGING) && within == 0)
+            copy_window(type, int(turn) * TURN_CHUNKS, staged_rows);
+        for (int bank = 0; bank < BANKS; bank++)
+            if (enter_bank(bank, own_bank, lines) && (CHUNKS % TURN_CHUNKS == 0 || chunk_of(turn, 0) < CHUNKS))
+                take_turn(type, lines, turn, first_row * ROW_PIECES + 2 * TURN_CHUNKS * within, rows);
+    }
 }
 
-void multiply_lines(uint type, address lines[LINES], int rows)
-{
-    for (int first = 0; first < CHUNKS; first += LANES)
-        if (CHUNKS % LANES == 0 || first + LANE < CHUNKS)
-            add_chunk(type, lines, first + LANE, rows);
-}
-
-const int ROUND_SUMS = ROWS * LINES < 8 ? ROWS * LINES : 8;
+const int ROUND_SUMS = ROWS * LINES < 8 ? ROWS * LINES : 8, LANE_RUN = LANES < 16 ? LANES : 16;
 shared float lane_sums[ROUND_SUMS * TEAMS * (LANES + 1)];
 shared float team_sums[ROWS * LINES * TEAMS];
 
-/* Adds up the lanes, for total_of. All threads call it together. */
+/* Adds up the lanes, for total_of. All threads call it together. Not every compiler unrolls a loop with barriers, so
+ * `first` must not be an index into `sums`. */
 void total_sums(int rows)
 {
-    [[unroll]] for (int first = 0; first < ROWS * LINES; first += ROUND_SUMS) {
-        if (first == 0 || first < rows * LINES) {
-            [[unroll]] for (int i = 0; i < ROUND_SUMS; i++)
-                lane_sums[(i * TEAMS + TEAM) * (LANES + 1) + LANE] = sums[first + i];
-            barrier();
-            if (THREAD < ROUND_SUMS * TEAMS) {
-                precise vec4 four = vec4(0);
-                [[unroll]] for (int lane = 0; lane < LANES; lane++)
-                    four[lane % 4] += lane_sums[THREAD * (LANES + 1) + lane];
-                team_sums[first * TEAMS + THREAD] = sum_of(four);
-            }
-            barrier();
+    for (int first = 0; first < (ROWS * LINES > ROUND_SUMS ? rows * LINES : 1); first += ROUND_SUMS) {
+        [[unroll]] for (int i = 0; i < ROWS * LINES; i++)
+            if (i - i % ROUND_SUMS == first)
+                lane_sums[(i % ROUND_SUMS * TEAMS + TEAM) * (LANES + 1) + LANE] = sums[i];
+        barrier();
+        if (THREAD < ROUND_SUMS * TEAMS) {
+            precise vec4 four = vec4(0);
+            LOOP(lane, LANES, LANE_RUN)
+                [[unroll]] for (int i = 0; i < LANE_RUN; i++)
+                    four[i % 4] += lane_sums[THREAD * (LANES + 1) + lane + i];
+            team_sums[first * TEAMS + THREAD] = sum_of(four);
         }
+        barrier();
     }
 }
 

@@ -15,49 +15,37 @@ int input_row(int choice)
     return choice;
 }
 
+#define TEAMS_DIFFER_IN_BANKS
 #include "dots.glsl"
 
 const int EXPERT_TEAMS = TEAMS / CHOICES, OUTPUTS = EXPERT_TEAMS * LINES;
-shared float results[CHOICES * OUTPUTS];
-
-float expert_result(int row, int choice, int column)
-{
-    return results[choice * OUTPUTS + column - GROUP.x * OUTPUTS];
-}
-
-#include "mix.glsl"
 
 job job_of(int choice)
 {
     return expert_job(int(routes[args.side_offset + choice]), OUTPUTS);
 }
 
+float expert_result(int row, int choice, int column)
+{
+    float sum = total_of(0, choice * EXPERT_TEAMS + THREAD % EXPERT_TEAMS, THREAD / EXPERT_TEAMS);
+    return product_of(job_of(choice), 0, column, sum);
+}
+
+#include "mix.glsl"
+
 void main()
 {
-    int choice = min(TEAM / EXPERT_TEAMS, USED - 1);
+    int choice = min(TEAM / EXPERT_TEAMS, USED - 1), column = GROUP.x * OUTPUTS + THREAD;
+    bool mixes = THREAD < OUTPUTS && column < args.lines[0];
     job j = job_of(choice);
+    load_pass(0, USED);
+    if (mixes)
+        load_mix(0, column);
     address lines[LINES];
     [[unroll]] for (int i = 0; i < LINES; i++)
-        lines[i] = address(0, line_of(j, FORM_0, false, j.first + i * EXPERT_TEAMS + TEAM % EXPERT_TEAMS).at);
-    touch_lines(FORM_0, lines);
-    stage_input(type_of(FORM_0), 0, USED);
-    rows_at[0] = locate_row(choice, 0);
-    clear_sums();
-
-    /* The index of a bank must be the same in all threads. */
-    for (int bank = 0; bank < args.count; bank++) {
-        [[unroll]] for (int i = 0; i < LINES; i++)
-            lines[i].bank = bank;
-        if (j.gate.bank == bank && TEAM < USED * EXPERT_TEAMS)
-            multiply_lines(type_of(FORM_0), lines, 1);
-    }
+        lines[i] = line_of(j, FORM_0, false, j.first + i * EXPERT_TEAMS + TEAM % EXPERT_TEAMS);
+    multiply_lines(type_of(FORM_0), lines, choice, 1, USED);
     total_sums(1);
-    if (THREAD < USED * OUTPUTS) {
-        int own = THREAD / OUTPUTS, at = THREAD % OUTPUTS;
-        float sum = total_of(0, own * EXPERT_TEAMS + at % EXPERT_TEAMS, at / EXPERT_TEAMS);
-        results[THREAD] = product_of(job_of(own), 0, min(j.first + at, args.lines[0] - 1), sum);
-    }
-    barrier();
-    if (THREAD < OUTPUTS && j.first + THREAD < args.lines[0])
-        mix_experts(0, j.first + THREAD);
+    if (mixes)
+        mix_experts(0, column);
 }

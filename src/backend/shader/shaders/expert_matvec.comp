@@ -15,6 +15,7 @@ const int STAGED_ROWS = ROWS;
 
 shared uint sharing_rows; /* a bit for each */
 shared int sharing_choices[32], own_choices[ROWS];
+shared ivec2 places[ROOM];
 int own_count = 1;
 
 int row_count()
@@ -32,7 +33,6 @@ int input_row(int r)
     return WITH(PAIR_INPUTS) ? output_row(r) : output_row(r) / CHOICES;
 }
 
-#define INPUT_GROUP 0
 #include "dots.glsl"
 #include "matvec.glsl"
 
@@ -67,19 +67,27 @@ bool gather_choices(int expert)
 
 void main()
 {
-    int expert;
+    job j;
     if (WITH(CHOOSING)) {
-        choose_experts(0);
-        expert = chosen[GROUP.y];
-        if (GROUP.x == 0 && GROUP.y == 0)
-            write_routes(USED * args.out_pitch);
+        load_logits(0);
+        load_pass(0, 1);
+        [[unroll]] for (int first = 0; first < EXPERTS; first += THREADS)
+            if (first + THREAD < EXPERTS)
+                places[first + THREAD] = expert_table[first + THREAD];
+        choose_experts();
+        j = job_at(chosen[GROUP.y], places[chosen[GROUP.y]], OUTPUTS);
     } else {
-        expert = expert_of(GROUP.y);
+        j = expert_job(expert_of(GROUP.y), OUTPUTS);
+        if (ROWS > 1) {
+            if (!gather_choices(j.matrix))
+                return;
+        }
+        load_pass(0, row_count());
     }
-    job j = expert_job(expert, OUTPUTS);
-    if (ROWS > 1) {
-        if (!gather_choices(expert))
-            return;
+    if (WITH(CHOOSING) && GROUP.x * OUTPUTS >= args.lines[0]) { /* the last of each choice is a spare one */
+        if (GROUP.y == 0)
+            write_routes(USED * args.out_pitch);
+        return;
     }
     multiply(j, FORM_0);
     finish_rows(j);

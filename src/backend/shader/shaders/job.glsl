@@ -10,6 +10,9 @@ READS(10, float, biases_3); /* or those of part 1 */
 #define OUTPUT_GROUP GROUP.x
 #endif
 
+/* With splits, the grid's last side counts those and there is one group. */
+#define INPUT_GROUP (WITH(SPLITS) ? 0 : GROUP.z)
+
 struct job {
     int part, form;
     int matrix;  /* the group or the expert */
@@ -20,7 +23,7 @@ struct job {
 /* Workgroups take `outputs` each, and the parts in turn. */
 job dense_job(int outputs)
 {
-    job j = job(0, FORM_0, GROUP.z, OUTPUT_GROUP * outputs, address(0, 0), address(1, 0));
+    job j = job(0, FORM_0, INPUT_GROUP, OUTPUT_GROUP * outputs, address(0, 0), address(1, 0));
     ivec4 forms = ivec4(FORM_0, FORM_1, FORM_2, FORM_3);
     [[unroll]] for (int p = 1; p < 4; p++) {
         int taken = divide_up(args.lines[p - 1], outputs) * outputs;
@@ -34,15 +37,21 @@ job dense_job(int outputs)
     return j;
 }
 
-job expert_job(int expert, int outputs)
+job job_at(int expert, ivec2 place, int outputs)
 {
-    ivec2 place = expert_table[expert];
     return job(0, FORM_0, expert, OUTPUT_GROUP * outputs, address(place.x, place.y + args.gate_at),
                address(place.x, place.y + args.up_at));
 }
 
+job expert_job(int expert, int outputs)
+{
+    return job_at(expert, expert_table[expert], outputs);
+}
+
 int lines_of(job j)
 {
+    if (FORM_1 == 0)
+        return args.lines[0];
     return j.part == 0 ? args.lines[0] : j.part == 1 ? args.lines[1] : j.part == 2 ? args.lines[2] : args.lines[3];
 }
 
@@ -75,29 +84,47 @@ float up_value(int row, int column)
                     : routes[args.side_offset + row * args.side_pitch + column];
 }
 
-void finish(job j, int row, int line, float sum, float up_sum)
+int column_of(job j, int line)
 {
-    int column = args.columns[j.part] + line + (USED > 0 ? 0 : j.matrix * args.group_outputs);
+    return args.columns[j.part] + line + (USED > 0 ? 0 : j.matrix * args.group_outputs);
+}
+
+#define ADDS (USED == 0 && HAS_TERM(TERM_ADD))
+
+float residual_of(job j, int row, int line)
+{
+    return ADDS ? residual[args.add_offset + row * args.add_pitch + column_of(j, line)] : 0;
+}
+
+void finish(job j, int row, int line, float sum, float up_sum, float added)
+{
+    int column = column_of(j, line);
     precise float y = product_of(j, j.part, line, sum);
     if (WITH(PAIRS))
-        y = apply_glu(args.glu, y, product_of(j, 1, line, up_sum));
+        y = apply_glu(GLU, y, product_of(j, 1, line, up_sum));
     else if (HAS_TERM(TERM_UP))
-        y = apply_glu(args.glu, y, up_value(row, column));
+        y = apply_glu(GLU, y, up_value(row, column));
     if (USED == 0) {
         y *= args.scale;
-        if (args.soft_cap != 0)
+        if (HAS_TERM(TERM_SOFT_CAP))
             y = args.soft_cap * bounded_tanh(y / args.soft_cap);
-        if (HAS_TERM(TERM_ADD))
-            y += residual[args.add_offset + row * args.add_pitch + column];
+        if (ADDS)
+            y += added;
     }
     outputs[row * args.out_pitch + column] = y;
+}
+
+/* Where a split leaves a row's sums of this workgroup's lines. */
+int split_at(int split, int row, int lines)
+{
+    return ((row * args.count + split) * args.tiles + GROUP.x) * lines;
 }
 
 /* What a group has beyond its matrix's inputs goes to the output unchanged. */
 void pass_rest(int first_row, int rows)
 {
     int rest = args.group_inputs - INPUTS;
-    for (int i = THREAD; USED == 0 && OUTPUT_GROUP == 0 && i < rows * rest; i += THREADS) {
+    for (int i = THREAD; HAS_TERM(TERM_REST) && OUTPUT_GROUP == 0 && i < rows * rest; i += THREADS) {
         int row = first_row + i / rest;
         outputs[row * args.out_pitch + GROUP.z * args.group_outputs + args.lines[0] + i % rest] =
             inputs[args.in_offset + row * args.in_pitch + GROUP.z * args.group_inputs + INPUTS + i % rest];

@@ -15,6 +15,8 @@ float expert_result(int row, int choice, int column)
 void main()
 {
     int column = GROUP.x * THREADS + THREAD;
-    if (column < args.lines[0])
-        mix_experts(GROUP.y, column);
+    if (column >= args.lines[0])
+        return;
+    load_mix(GROUP.y, column);
+    mix_experts(GROUP.y, column);
 }

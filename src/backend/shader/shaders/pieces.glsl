@@ -11,19 +11,35 @@ float sum_of(vec4 v)
     return sum;
 }
 
-/* Adds the squares of the values before the gain to `squares`. */
-mat4 load_piece(int row, int group, int piece, inout vec4 squares)
+mat4 load_piece(int row, int group, int piece)
 {
     int first = args.in_offset + row * args.in_pitch + group * args.group_inputs + 16 * piece;
-    precise mat4 x;
-    precise vec4 sum = squares;
+    mat4 x;
     [[unroll]] for (int i = 0; i < 4; i++) {
         int at = first + 4 * i;
         x[i] = WITH(ODD_OFFSET) ? vec4(inputs[at], inputs[at + 1], inputs[at + 2], inputs[at + 3])
                                 : input_fours[(first >> 2) + i];
+    }
+    return x;
+}
+
+mat4 load_gain(int piece)
+{
+    mat4 gain;
+    [[unroll]] for (int i = 0; i < 4; i++)
+        gain[i] = WITH(GAIN) ? gains[4 * piece + i] : vec4(1);
+    return gain;
+}
+
+/* Adds the squares of the values before the gain to `squares`. */
+mat4 apply_gain(mat4 values, mat4 gain, inout vec4 squares)
+{
+    precise mat4 x = values;
+    precise vec4 sum = squares;
+    [[unroll]] for (int i = 0; i < 4; i++) {
         sum = fma(x[i], x[i], sum);
         if (WITH(GAIN))
-            x[i] *= gains[4 * piece + i];
+            x[i] *= gain[i];
     }
     squares = sum;
     return x;
@@ -35,6 +51,10 @@ float piece_sum(mat4 x)
     return sum_of(sums);
 }
 
+/* Beside 1.5 * 2^23 a float's last place is 1. Conversions to and from integers are slower. */
+const float WHOLE = 12582912;
+const int WHOLE_BITS = 0x4b400000;
+
 /* Gives the scale, and the sum of the rounded values. */
 vec2 quantize_piece(mat4 x, out uvec4 codes)
 {
@@ -43,8 +63,7 @@ vec2 quantize_piece(mat4 x, out uvec4 codes)
     precise float inverse = 127 / top;
     int sum = 0;
     [[unroll]] for (int i = 0; i < 4; i++) {
-        /* Beside 1.5 * 2^23 a float's last place is 1. Conversions to integers are slower. */
-        precise vec4 rounded = fma(x[i], vec4(inverse), vec4(12582912));
+        precise vec4 rounded = fma(x[i], vec4(inverse), vec4(WHOLE));
         uvec4 bytes = (floatBitsToUint(rounded) & 255) << uvec4(0, 8, 16, 24);
         codes[i] = bytes.x | bytes.y | bytes.z | bytes.w;
         sum = dot4(codes[i], 0x01010101, sum);
@@ -58,34 +77,39 @@ uvec4 eight_halves(vec4 a, vec4 b)
     return uvec4(packHalf2x16(a.xy), packHalf2x16(a.zw), packHalf2x16(b.xy), packHalf2x16(b.zw));
 }
 
-/* The norm of one row in three calls, with a barrier of the caller's between each and the next. */
-shared float square_sums[WITH(NORM) ? PRODUCT_THREADS + 16 : 1];
+/* The norms of NORMED_ROWS rows in three calls, with a barrier of the caller's between each and the next. A share is
+ * every SHARES-th piece of a row. */
+const int SHARES = PIECES < PRODUCT_THREADS ? (PIECES + 63) / 64 * 64 : PRODUCT_THREADS;
+const int NORMED_ROWS = WITH(STAGING) ? ROWS : 1;
+shared float share_squares[WITH(NORM) ? NORMED_ROWS * SHARES : 1];
+shared float row_squares[16 * NORMED_ROWS];
 
-void keep_squares(vec4 squares)
+void keep_squares(int row, int share, vec4 squares)
 {
     if (WITH(NORM))
-        square_sums[THREAD] = sum_of(squares);
-}
-
-float sum_sixteen_squares(int first, int apart)
-{
-    precise vec4 sums = vec4(0);
-    [[unroll]] for (int i = 0; i < 16; i++)
-        sums[i % 4] += square_sums[first + i * apart];
-    return sum_of(sums);
+        share_squares[row * SHARES + share] = sum_of(squares);
 }
 
 void gather_squares()
 {
-    if (WITH(NORM) && THREAD < 16)
-        square_sums[PRODUCT_THREADS + THREAD] = sum_sixteen_squares(THREAD, 16);
+    if (WITH(NORM) && THREAD < 16 * NORMED_ROWS) {
+        precise float sum = 0;
+        LOOP(first, SHARES, 64)
+            [[unroll]] for (int i = 0; i < 64; i += 16)
+                sum += share_squares[uint(THREAD) / 16 * SHARES + uint(THREAD) % 16 + first + i];
+        row_squares[THREAD] = sum;
+    }
 }
 
-float norm_factor()
+float norm_factor(int row)
 {
     if (!WITH(NORM))
         return 1;
-    precise float mean = fma(sum_sixteen_squares(PRODUCT_THREADS, 1), 1.0 / float(INPUTS), args.epsilon);
+    precise float sum = 0;
+    LOOP(first, 16, 8)
+        [[unroll]] for (int i = 0; i < 8; i++)
+            sum += row_squares[16 * row + first + i];
+    precise float mean = fma(sum, 1.0 / float(INPUTS), args.epsilon);
     return inversesqrt(mean);
 }
 

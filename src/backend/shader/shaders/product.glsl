@@ -1,5 +1,7 @@
 /* The arguments, constants and slots that all the product shaders have. */
-#ifndef CHOOSES_EXPERTS
+#ifdef CHOOSES_EXPERTS
+#define ONLY_FLOAT_TEAMS
+#else
 #define WITHOUT_TEAMS
 #endif
 #include "common.glsl"
@@ -17,8 +19,9 @@ CONSTANT(CONSTANT_USED, USED);
 CONSTANT(CONSTANT_EXPERTS, EXPERTS);
 
 #define WITH(option) ((OPTIONS & WITH_##option) != 0)
-#define HAS_TERM(term) ((args.terms & (term)) != 0)
+#define HAS_TERM(term) ((OPTIONS >> TERMS_AT & (term)) != 0)
 
+const int GLU = (OPTIONS >> TERMS_AT) / TERM_GLU & 3;
 const int PIECES = INPUTS / 16, CHUNKS = INPUTS / 32;
 const int CHOICES = USED > 0 ? USED : 1;
 
@@ -30,6 +33,10 @@ READS(SLOT_ROUTES, float, routes);
  * regroups the next, in some pipelines and not in others. */
 #define ZERO_BITS uint(args.rows >> 31)
 #define ZERO uintBitsToFloat(ZERO_BITS)
+
+/* A loop that stays one: NVIDIA's compiler ignores the hint wherever it can work out the count. */
+#define LOOP(i, count, step)                                                                                           \
+    [[dont_unroll]] for (uint i = 0; i < (count); i += (count) > (step) ? (step) + ZERO_BITS : (step))
 
 uint type_of(int form)
 {

@@ -11,6 +11,11 @@
 #define CONSTANT_EXPERTS 10
 #define CONSTANT_GROUPS 11
 #define CONSTANT_GROUPS_USED 12
+#define CONSTANT_WINDOW 13 /* the chunks of a row that shared memory holds */
+#define CONSTANT_BANKS 14  /* that the teams of one workgroup may differ in */
+#define CONSTANT_RUN 15    /* neighbouring chunks that a thread takes at once: 1 or 2 */
+
+/* Tiles have these instead. */
 #define CONSTANT_MATRIX 13 /* three: m, n and k */
 
 /* Bits of CONSTANT_OPTIONS. */
@@ -27,16 +32,21 @@
 #define WITH_RENORMALIZING 1024
 #define WITH_CHOICE_BIAS 2048
 #define WITH_EXPERT_SCALE 4096
-#define WITH_TILES 8192        /* inputs are prepared for tiles */
-#define WITH_EARLY_TOUCH 16384 /* weights are on their way while the input is staged */
-#define WITH_FLOATS 32768      /* some part meets inputs that are floats */
+#define WITH_TILES 8192            /* inputs are prepared for tiles */
+#define WITH_SPLITS 16384          /* workgroups share out the inputs, and leave their sums to join_splits.comp */
+#define WITH_FLOATS 32768          /* some part meets inputs that are floats */
+#define WITH_EARLY_FETCH (1 << 30) /* a turn's weights are on their way during the turn before */
 
-/* Bits of product_args.terms, above one for each part's bias. */
+/* What becomes of a sum. CONSTANT_OPTIONS has these from bit TERMS_AT on, above one for each part's bias. */
+#define TERMS_AT 16
 #define TERM_SCALES 16 /* two bits: a factor for each matrix of part 0, and of part 1 */
 #define TERM_UP 64
 #define TERM_ADD 128
 #define TERM_SHARED 256
 #define TERM_SHARED_GATE 512
+#define TERM_SOFT_CAP 1024
+#define TERM_GLU 2048  /* times its kind */
+#define TERM_REST 8192 /* a group has more columns than its matrix has inputs */
 
 /* Slots with one number are never needed together. */
 #define SLOT_INPUT 0
@@ -82,11 +92,11 @@ struct product_args {
     float epsilon;
     int groups, group_inputs, group_outputs; /* the columns from one group to the next */
 
-    int terms, glu;
+    int tiles; /* across, with splits */
     float scale, soft_cap;
     int out_pitch, add_offset, add_pitch;
     int side_offset, side_pitch; /* of SLOT_UP or SLOT_ROUTES */
-    int first, count;            /* blocks of sorted choices; expert_down.comp counts banks */
+    int first, count;            /* blocks of sorted choices; or the chunks of a split, and the splits */
 };
 
 /* A mix has no groups or parts, and keeps these in their place. */

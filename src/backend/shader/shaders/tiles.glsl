@@ -1,7 +1,7 @@
 /* Products with many rows, which are bound by arithmetic. A workgroup takes THREADS / 2 lines and ROWS rows, 64 inputs
  * at a time: each thread unpacks one chunk into shared memory. Sums are floats.
  * A piece there is 16 halves; WITH_INT8 it is 16 codes, then its scale and its offset or sum as floats.
- * The grid is outputs, by runs of rows or blocks of sort.comp, by groups. */
+ * The grid is outputs, by runs of rows or blocks of sort.comp, by groups or splits. */
 #include "product.glsl"
 
 #include "pieces.glsl"
@@ -51,17 +51,18 @@ int rows_at[FETCHES];
 
 void fetch_weights(uint type, address line, uint c)
 {
+    fetched f = fetch(type, line, c);
     chunk k;
     if (!is_float(type))
-        k = unpack(type, line, c);
+        k = unpack(type, f, line, c);
     [[unroll]] for (int i = 0; i < 4; i++) {
         int h = i / 2, word = i % 2 * 2;
         if (WITH(INT8)) {
             next_weights[i] = i % 2 == 0 ? k.codes[h] : floatBitsToUint(vec4(k.scale[h], k.offset[h], 0, 0));
         } else if (type == F16) {
-            next_weights[i] = quad_at(line, 64 * c + 16 * i);
+            next_weights[i] = i == 0 ? f.a : i == 1 ? f.b : i == 2 ? f.c : f.d;
         } else if (is_float(type)) {
-            mat4 w = float_piece(type, line, 2 * c + h);
+            mat4 w = float_piece(type, f, line, c, h);
             next_weights[i] = eight_halves(w[word], w[word + 1]);
         } else {
             next_weights[i] = eight_halves(word_to_values(type, k.codes[h][word], k.scale[h], k.offset[h]),
@@ -71,7 +72,7 @@ void fetch_weights(uint type, address line, uint c)
 }
 
 /* Eight threads fetch a row's part. Chunks past the end are the last again. */
-void fetch(job j, int form, uint first)
+void fetch_tile(job j, int form, uint first)
 {
     uint piece = piece_of(type_of(form), min(first + EIGHTH / 4, CHUNKS - 1), EIGHTH / 2 % 2);
     [[unroll]] for (int i = 0; i < FETCHES; i++)
@@ -100,12 +101,13 @@ void multiply(job j, int form)
 {
     [[unroll]] for (int i = 0; i < FETCHES; i++) {
         int row = output_row(min(i * ROWS_APART + THREAD / 8, row_count - 1));
-        rows_at[i] = prepared_row_at(WITH(PAIR_INPUTS) ? row : row / CHOICES, GROUP.z);
+        rows_at[i] = prepared_row_at(WITH(PAIR_INPUTS) ? row : row / CHOICES, INPUT_GROUP);
     }
-    fetch(j, form, 0);
-    store_fetched(0);
-    [[dont_unroll]] for (uint first = 2; first < CHUNKS + 2; first += 2) {
-        fetch(j, form, first);
+    uint start = WITH(SPLITS) ? GROUP.z * args.first : 0, end = WITH(SPLITS) ? min(start + args.first, CHUNKS) : CHUNKS;
+    fetch_tile(j, form, start);
+    store_fetched(start);
+    [[dont_unroll]] for (uint first = start + 2; first < end + 2; first += 2) {
+        fetch_tile(j, form, first);
         multiply_tile(type_of(form));
         barrier();
         store_fetched(first);
@@ -116,6 +118,30 @@ float stored_sum(int r, int slot)
 {
     uint at = place_of(slot);
     return uintBitsToFloat(tile[r * SUMS_PITCH + at / 4][at % 4]);
+}
+
+void leave_sums(int first)
+{
+    for (int r = THREAD / LINES; r < min(ROUND_ROWS, row_count - first); r += THREADS / LINES)
+        outputs[split_at(GROUP.z, first_row + first + r, LINES) + THREAD % LINES] = stored_sum(r, THREAD % LINES);
+}
+
+/* Several rows at a time, so that their residuals are loaded together. */
+void finish_sums(job j, int first)
+{
+    const int APART = THREADS / OUTPUTS, AT_ONCE = HAS_TERM(TERM_ADD) ? 8 : 1;
+    int slot = int(uint(THREAD) % OUTPUTS), count = min(ROUND_ROWS, row_count - first);
+    for (int run = THREAD / OUTPUTS; run < count; run += AT_ONCE * APART) {
+        float added[AT_ONCE];
+        [[unroll]] for (int i = 0; i < AT_ONCE; i++)
+            added[i] = residual_of(j, output_row(first + min(run + i * APART, count - 1)), j.first + slot);
+        [[unroll]] for (int i = 0; i < AT_ONCE; i++) {
+            int r = run + i * APART;
+            if (r < count)
+                finish(j, output_row(first + r), j.first + slot, stored_sum(r, slot),
+                       WITH(PAIRS) ? stored_sum(r, OUTPUTS + slot) : 0, added[i]);
+        }
+    }
 }
 
 void main()
@@ -138,15 +164,15 @@ void main()
     clear_sums();
     CALL_WITH_FORM(multiply, j);
 
-    int slot = int(uint(THREAD) % OUTPUTS);
     for (int first = 0; first < row_count; first += ROUND_ROWS) {
         store_sums(first);
         barrier();
-        for (int r = THREAD / OUTPUTS; r < min(ROUND_ROWS, row_count - first); r += THREADS / OUTPUTS)
-            if (j.first + slot < lines_of(j))
-                finish(j, output_row(first + r), j.first + slot, stored_sum(r, slot),
-                       WITH(PAIRS) ? stored_sum(r, OUTPUTS + slot) : 0);
+        if (WITH(SPLITS))
+            leave_sums(first);
+        else if (j.first + THREAD % OUTPUTS < lines_of(j))
+            finish_sums(j, first);
         barrier();
     }
-    pass_rest(first_row, row_count);
+    if (!WITH(SPLITS))
+        pass_rest(first_row, row_count);
 }

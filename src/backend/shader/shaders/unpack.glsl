@@ -35,7 +35,7 @@ uint piece_of(uint type, uint c, uint h)
     return c + (c & ~(gap - 1)) + h * gap;
 }
 
-/* ---- Bytes at any address. Nothing is read beyond the word that holds the last one ---- */
+/* ---- Bytes at any address. WEIGHT_SLACK lets a load pass the end of a matrix ---- */
 
 READS_BANKS(uint, weight_words);
 READS_BANKS(uvec4, weight_quads);
@@ -86,17 +86,90 @@ uint even_word_at(address line, uint at)
     return short_at(line, at) | short_at(line, at + 2) << 16;
 }
 
-uvec4 words_around(address line, uint at)
+uvec4 words_from(address line, uint first)
 {
-    uint first = (line.at + at) / 4;
     return uvec4(weight_words[line.bank].at[first], weight_words[line.bank].at[first + 1],
                  weight_words[line.bank].at[first + 2], weight_words[line.bank].at[first + 3]);
 }
 
+uvec4 words_around(address line, uint at)
+{
+    return words_from(line, (line.at + at) / 4);
+}
+
+/* The 16 bytes from the start of five words, or from two bytes further on. */
+uvec4 skewed(uvec4 words, uint last, bool is_skewed)
+{
+    return mix(words, words >> 16 | uvec4(words.yzw, last) << 16, bvec4(is_skewed));
+}
+
 uvec4 even_quad_at(address line, uint at)
 {
-    uvec4 words = words_around(line, at), next = uvec4(words.yzw, word_at(line, at + 14));
-    return mix(words, words >> 16 | next << 16, bvec4(misalignment(line, at) != 0));
+    return skewed(words_around(line, at), word_at(line, at + 14), misalignment(line, at) != 0);
+}
+
+/* The 16 bytes after a half that lies `shift` bits into five words. */
+uvec4 after_half(uvec4 words, uint last, uint shift)
+{
+    uvec4 next = uvec4(words.yzw, last);
+    return mix(next, words >> 16 | next << 16, bvec4(shift == 0));
+}
+
+/* ---- Loading a chunk long before it is unpacked ---- */
+
+/* What a type does not use of this is never loaded. The rarer types use none of it, and load as they unpack. */
+struct fetched {
+    uvec4 a, b, c, d;
+};
+
+fetched fetch_block(address line, uint at)
+{
+    uint first = (line.at + at) / 4 + ZERO_BITS;
+    return fetched(words_from(line, first), words_from(line, first + 4), words_from(line, first + 8), uvec4(0));
+}
+
+/* These count quads from the line's start. */
+fetched fetch_quads(address line, uvec4 quads)
+{
+    quads += line.at / 16;
+    return fetched(weight_quads[line.bank].at[quads.x], weight_quads[line.bank].at[quads.y],
+                   weight_quads[line.bank].at[quads.z], weight_quads[line.bank].at[quads.w]);
+}
+
+/* Written so that a compiler sees which words two neighbouring chunks share. */
+fetched fetch_q6_k(address line, uint c)
+{
+    uint first = (line.at + c / 8 * 210) / 4 + ZERO_BITS, skew = misalignment(line, c / 8 * 210);
+    uint low = first + (c & 6) * 4 + c % 2 * 4, high = first + 32 + (c & 4) * 2 + c % 2 * 4;
+    uvec2 scales = words_from(line, first + 48 + (c & 4) / 2 + (skew + (c & 2)) / 4).xy;
+    return fetched(words_from(line, low), words_from(line, high),
+                   uvec4(words_from(line, low + 4).x, words_from(line, high + 4).x, scales),
+                   words_from(line, first + 52));
+}
+
+/* `type` is a specialization constant, so one case is left. Of F32 it takes every other quad, which brings the rest
+ * into the nearest cache. */
+fetched fetch(uint type, address line, uint c)
+{
+    const uvec4 EACH = uvec4(0, 1, 2, 3);
+    switch (type) {
+    case F32: return fetch_quads(line, 8 * c + 2 * EACH);
+    case F16:
+    case BF16: return fetch_quads(line, 4 * c + EACH);
+    case F8_E4M3: return fetch_quads(line, 2 * c + EACH);
+    case Q4_K: return fetch_quads(line, c / 8 * 9 + uvec4(0, 1 + c % 8, 0, 0));
+    case Q5_K: return fetch_quads(line, c / 8 * 11 + uvec4(0, 3 + c % 8, 1 + c % 2, 0));
+    case Q6_K: return fetch_q6_k(line, c);
+    case IQ4_XS:
+        return fetched(words_around(line, c / 8 * 136), words_around(line, c / 8 * 136 + 8 + c % 8 * 16), EACH, EACH);
+    default:
+        return fetch_block(line, c * (type == Q8_0    ? 34
+                                      : type == Q5_1  ? 24
+                                      : type == Q5_0  ? 22
+                                      : type == Q4_1  ? 20
+                                      : type == MXFP4 ? 17
+                                                      : 18));
+    }
 }
 
 /* ---- The packings ---- */
@@ -215,40 +288,35 @@ uvec4 iq1_codes(uvec2 index, uvec2 below)
 
 /* ---- The types. `c` counts the chunks of the line ---- */
 
-chunk unpack_q4_0(address line, uint c)
+chunk unpack_q4_0(fetched f, uint shift)
 {
-    float d = half_at(line, 18 * c);
-    return of_nibbles(even_quad_at(line, 18 * c + 2), vec2(d), vec2(-8 * d));
+    float d = unpackHalf2x16(f.a.x >> shift).x;
+    return of_nibbles(after_half(f.a, f.b.x, shift), vec2(d), vec2(-8 * d));
 }
 
-chunk unpack_q4_1(address line, uint c)
+chunk unpack_q4_1(fetched f)
 {
-    vec2 dm = unpackHalf2x16(word_at(line, 20 * c));
-    return of_nibbles(words_around(line, 20 * c + 4), dm.xx, dm.yy);
+    vec2 dm = unpackHalf2x16(f.a.x);
+    return of_nibbles(uvec4(f.a.yzw, f.b.x), dm.xx, dm.yy);
 }
 
-chunk unpack_q5_0(address line, uint c)
+chunk unpack_q5_0(fetched f, uint shift)
 {
-    float d = half_at(line, 22 * c);
-    return with_fifth_bits(of_nibbles(even_quad_at(line, 22 * c + 6), vec2(d), vec2(-16 * d)),
-                           even_word_at(line, 22 * c + 2));
+    float d = unpackHalf2x16(f.a.x >> shift).x;
+    return with_fifth_bits(of_nibbles(after_half(uvec4(f.a.yzw, f.b.x), f.b.y, shift), vec2(d), vec2(-16 * d)),
+                           after_half(f.a, f.b.x, shift).x);
 }
 
-chunk unpack_q5_1(address line, uint c)
+chunk unpack_q5_1(fetched f)
 {
-    vec2 dm = unpackHalf2x16(word_at(line, 24 * c));
-    return with_fifth_bits(of_nibbles(words_around(line, 24 * c + 8), dm.xx, dm.yy), word_at(line, 24 * c + 4));
+    vec2 dm = unpackHalf2x16(f.a.x);
+    return with_fifth_bits(of_nibbles(uvec4(f.a.zw, f.b.xy), dm.xx, dm.yy), f.a.y);
 }
 
-/* A block always lies in nine words. */
-chunk unpack_q8_0(address line, uint c)
+chunk unpack_q8_0(fetched f, uint shift)
 {
-    uvec4 front = words_around(line, 34 * c), back = words_around(line, 34 * c + 16);
-    uvec4 first = uvec4(front.yzw, back.x), second = uvec4(back.yzw, word_at(line, 34 * c + 32));
-    uint shift = 8 * misalignment(line, 34 * c);
-    first = mix(first, front >> 16 | first << 16, bvec4(shift == 0));
-    second = mix(second, back >> 16 | second << 16, bvec4(shift == 0));
-    return chunk(uvec4[2](first, second), vec2(unpackHalf2x16(front.x >> shift).x), vec2(0));
+    return chunk(uvec4[2](after_half(f.a, f.b.x, shift), after_half(f.b, f.c.x, shift)),
+                 vec2(unpackHalf2x16(f.a.x >> shift).x), vec2(0));
 }
 
 chunk unpack_q2_k(address line, uint c)
@@ -271,66 +339,50 @@ chunk unpack_q3_k(address line, uint c)
     return k;
 }
 
-/* `head` is the block's first 16 bytes. */
-chunk of_k_nibbles(uvec4 head, uvec4 bytes, uint c)
+chunk unpack_q4_k(fetched f, uint c)
 {
     uint late = c / 4 % 2, low = 0x0f0f0f0f * late, high = 0x3f3f3f3f - low;
-    uvec2 four = (uvec2(head.w, head.w >> 4) & low) | (head.yz >> 2 * late & high);
-    int first = int(c & 2) * 8;
-    vec2 dm = unpackHalf2x16(head.x);
-    vec2 scales = vec2(bitfieldExtract(four.x, first, 8), bitfieldExtract(four.x, first + 8, 8));
-    vec2 mins = vec2(bitfieldExtract(four.y, first, 8), bitfieldExtract(four.y, first + 8, 8));
-    return of_nibbles(bytes, dm.x * scales, -dm.y * mins);
+    uvec2 two = ((uvec2(f.a.w, f.a.w >> 4) & low) | (f.a.yz >> 2 * late & high)) >> (c & 2) * 8;
+    vec2 dm = unpackHalf2x16(f.a.x);
+    return of_nibbles(f.b, dm.x * vec2(bytes_of(two.x).xy), -dm.y * vec2(bytes_of(two.y).xy));
 }
 
-chunk unpack_q4_k(address line, uint c)
+chunk unpack_q5_k(fetched f, uint c)
 {
-    uint at = c / 8 * 144;
-    return of_k_nibbles(quad_at(line, at), quad_at(line, at + 16 + c % 8 * 16), c);
-}
-
-chunk unpack_q5_k(address line, uint c)
-{
-    uint at = c / 8 * 176;
-    chunk k = of_k_nibbles(quad_at(line, at), quad_at(line, at + 48 + c % 8 * 16), c);
-    uvec4 high = quad_at(line, at + 16 + c % 2 * 16) >> (c & 6);
+    chunk k = unpack_q4_k(f, c);
+    uvec4 high = f.c >> (c & 6);
     k.codes[0] |= high << 4 & 0x10101010;
     k.codes[1] |= high << 3 & 0x10101010;
     return k;
 }
 
-chunk unpack_q6_k(address line, uint c)
+chunk unpack_q6_k(fetched f, address line, uint c)
 {
-    uint at = c / 8 * 210, scale_at = at + 192 + (c & 4) * 2 + c % 4;
-    ivec2 words = ivec2(word_at(line, scale_at), word_at(line, scale_at + 4));
-    ivec2 scales = bitfieldExtract(words, int(8 * misalignment(line, scale_at)), 8);
-    vec2 scale = half_at(line, at + 208) * vec2(scales);
-    chunk k = of_nibbles(even_quad_at(line, at + c % 8 * 16), scale, -32 * scale);
-    uvec4 high = even_quad_at(line, at + 128 + (c & 4) * 8 + c % 2 * 16) >> (c & 2);
+    uint skew = misalignment(line, c / 8 * 210);
+    ivec2 scales = bitfieldExtract(ivec2(f.c.zw), int((skew + c) % 4 * 8), 8);
+    vec2 scale = unpackHalf2x16(f.d.x >> 8 * skew).x * vec2(scales);
+    chunk k = of_nibbles(skewed(f.a, f.c.x, skew != 0), scale, -32 * scale);
+    uvec4 high = skewed(f.b, f.c.y, skew != 0) >> (c & 2);
     k.codes[0] |= high << 4 & 0x30303030;
     k.codes[1] |= high & 0x30303030;
     return k;
 }
 
-chunk unpack_iq4_nl(address line, uint c)
+chunk unpack_iq4_nl(fetched f, uint shift)
 {
-    return of_table(even_quad_at(line, 18 * c + 2), IQ4_TABLE, vec2(half_at(line, 18 * c)));
+    return of_table(after_half(f.a, f.b.x, shift), IQ4_TABLE, vec2(unpackHalf2x16(f.a.x >> shift).x));
 }
 
-chunk unpack_iq4_xs(address line, uint c)
+chunk unpack_iq4_xs(fetched f, uint c)
 {
-    uint at = c / 8 * 136, head = word_at(line, at);
-    uint scale = (word_at(line, at + 4) >> c % 8 * 4 & 15) | (head >> 16 + c % 8 * 2 & 3) << 4;
-    return of_table(words_around(line, at + 8 + c % 8 * 16), IQ4_TABLE,
-                    vec2(unpackHalf2x16(head).x * (float(scale) - 32)));
+    uint scale = (f.a.y >> c % 8 * 4 & 15) | (f.a.x >> 16 + c % 8 * 2 & 3) << 4;
+    return of_table(f.b, IQ4_TABLE, vec2(unpackHalf2x16(f.a.x).x * (float(scale) - 32)));
 }
 
-/* A block always lies in five words. */
-chunk unpack_mxfp4(address line, uint c)
+chunk unpack_mxfp4(fetched f, uint shift)
 {
-    uvec4 words = words_around(line, 17 * c), next = uvec4(words.yzw, word_at(line, 17 * c + 16));
-    uint shift = 8 * misalignment(line, 17 * c), e = words.x >> shift & 255;
-    return of_table(words >> 8 >> shift | next << 24 - shift, FP4_TABLE,
+    uint e = f.a.x >> shift & 255;
+    return of_table(f.a >> 8 >> shift | uvec4(f.a.yzw, f.b.x) << 24 - shift, FP4_TABLE,
                     vec2(uintBitsToFloat(mix((e - 1) << 23, 0x200000u << (e & 1), e < 2))));
 }
 
@@ -468,22 +520,22 @@ chunk unpack_tq2_0(address line, uint c)
     return of_pairs(line, c / 8 * 66, c, vec2(d), vec2(-d));
 }
 
-/* `type` is a specialization constant, so one case is left. */
-chunk unpack(uint type, address line, uint c)
+chunk unpack(uint type, fetched f, address line, uint c)
 {
+    uint shift = 8 * misalignment(line, type == MXFP4 ? c : 2 * c); /* of a block of 32 values */
     switch (type) {
-    case Q4_0: return unpack_q4_0(line, c);
-    case Q4_1: return unpack_q4_1(line, c);
-    case Q5_0: return unpack_q5_0(line, c);
-    case Q5_1: return unpack_q5_1(line, c);
+    case Q4_0: return unpack_q4_0(f, shift);
+    case Q4_1: return unpack_q4_1(f);
+    case Q5_0: return unpack_q5_0(f, shift);
+    case Q5_1: return unpack_q5_1(f);
     case Q2_K: return unpack_q2_k(line, c);
     case Q3_K: return unpack_q3_k(line, c);
-    case Q4_K: return unpack_q4_k(line, c);
-    case Q5_K: return unpack_q5_k(line, c);
-    case Q6_K: return unpack_q6_k(line, c);
-    case IQ4_NL: return unpack_iq4_nl(line, c);
-    case IQ4_XS: return unpack_iq4_xs(line, c);
-    case MXFP4: return unpack_mxfp4(line, c);
+    case Q4_K: return unpack_q4_k(f, c);
+    case Q5_K: return unpack_q5_k(f, c);
+    case Q6_K: return unpack_q6_k(f, line, c);
+    case IQ4_NL: return unpack_iq4_nl(f, shift);
+    case IQ4_XS: return unpack_iq4_xs(f, c);
+    case MXFP4: return unpack_mxfp4(f, shift);
     case NVFP4: return unpack_nvfp4(line, c);
     case IQ2_XXS: return unpack_iq2_xxs(line, c);
     case IQ2_XS: return unpack_iq2_xs(line, c);
@@ -496,15 +548,17 @@ chunk unpack(uint type, address line, uint c)
     case Q2_0: return unpack_q2_0(line, c);
     case TQ1_0: return unpack_tq1_0(line, c);
     case TQ2_0: return unpack_tq2_0(line, c);
-    default: return unpack_q8_0(line, c);
+    default: return unpack_q8_0(f, shift);
     }
 }
 
-/* Adds the product of a piece of weights and a piece of quantize_piece to `sum`. */
+/* Adds the product of a piece of weights and a piece of quantize_piece to `sum`. The integers are added to the bits
+ * of WHOLE, which spares a conversion. */
 float add_codes(uint type, uvec4 w, vec2 scale_and_offset, uvec4 x, vec2 scale_and_sum, float sum)
 {
-    int whole = dot4(w.w, x.w, dot4(w.z, x.z, dot4(w.y, x.y, dot4(w.x, x.x, 0))));
-    precise float total = fma(float(whole) * scale_and_sum.x, scale_and_offset.x, sum);
+    int raised = dot4(w.w, x.w, dot4(w.z, x.z, dot4(w.y, x.y, dot4(w.x, x.x, WHOLE_BITS))));
+    precise float part = (intBitsToFloat(raised) - WHOLE) * scale_and_sum.x;
+    precise float total = fma(part, scale_and_offset.x, sum);
     if (has_offset(type))
         total = fma(scale_and_offset.y, scale_and_sum.y, total);
     return total;
@@ -521,21 +575,22 @@ mat4 codes_to_floats(uint type, uvec4 codes)
     return values;
 }
 
-/* A piece of a line of a float type. */
-mat4 float_piece(uint type, address line, uint piece)
+/* Piece h of chunk c, of a float type. */
+mat4 float_piece(uint type, fetched f, address line, uint c, int h)
 {
+    uvec4 front = h == 0 ? f.a : f.c, back = h == 0 ? f.b : f.d, bytes = h == 0 ? f.a : f.b;
     mat4 values;
     [[unroll]] for (int i = 0; i < 4; i++) {
-        if (type == F32) {
-            values[i] = uintBitsToFloat(quad_at(line, 64 * piece + 16 * i));
-        } else if (type == F8_E4M3) {
-            values[i] = e4m3_to_floats(bytes_of(quad_at(line, 16 * piece)[i]));
-        } else {
-            uvec4 words = quad_at(line, 32 * piece + i / 2 * 16);
-            uvec2 two = i % 2 == 0 ? words.xy : words.zw;
-            values[i] = type == F16 ? vec4(unpackHalf2x16(two.x), unpackHalf2x16(two.y))
-                                    : uintBitsToFloat(uvec4(two << 16, two & 0xffff0000).xzyw);
-        }
+        uvec4 words = i < 2 ? front : back;
+        uvec2 two = i % 2 == 0 ? words.xy : words.zw;
+        if (type == F32)
+            values[i] = uintBitsToFloat(i % 2 == 0 ? words : quad_at(line, 128 * c + 64 * h + 16 * i));
+        else if (type == F8_E4M3)
+            values[i] = e4m3_to_floats(bytes_of(bytes[i]));
+        else if (type == F16)
+            values[i] = vec4(unpackHalf2x16(two.x), unpackHalf2x16(two.y));
+        else
+            values[i] = uintBitsToFloat(uvec4(two << 16, two & 0xffff0000).xzyw);
     }
     return values;
 }
