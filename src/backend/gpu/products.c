@@ -182,10 +182,6 @@ void launch_project(launcher *l, const step *s)
         launch_grouped(l, s);
         return;
     }
-    if (trellis_joins_next(l, s)) {
-        launch_trellis_pair(l, s);
-        return;
-    }
     int most_outputs = s->out.id == l->p->plan->outputs[0].id && uses_matvec(l) ? l->shape.pick_among : 0;
     if (has_trellis(p)) {
         launch_trellis_project(l, p, target_of(l, s->out), most_outputs);

@@ -1,11 +1,13 @@
 #include "backend/gpu/trellis.h"
 
+/* Tuned on an H100. */
 enum {
-    FEW_BLOCKS = 4, /* on a processor, for up to FEW_ROWS rows */
-    MANY_BLOCKS = 2,
-    MOST_SPLITS = 16,
+    SPLIT_BLOCKS = 2, /* on a processor; with four, the finish waits longer for the splits than they save */
+    MOST_BLOCKS = 4,
+    MOST_SPLITS = 9,
     LEAST_SPLIT_RUNS = 2,
     MOST_SPLIT_RUNS = 32, /* for up to FEW_ROWS rows: a block may keep its input */
+    MOST_ROWS_ALONE = 3,
 };
 
 bool has_trellis(const project_step *p)
@@ -29,6 +31,7 @@ static trellis_part *add_part(const launcher *l, trellis_args *args, const weigh
     part->form = trellis_form_of(w->type);
     part->in_scales = program_address(l->p, place_of(l, w)->scales_at);
     part->out_scales = program_address(l->p, place_of(l, w)->scales_at + in_scales_bytes(w));
+    part->as_digits = part->form.codebook == CODEBOOK_MUL1 && l->rows <= FEW_ROWS;
     part->routed = part->w.table != NULL;
     part->pitch = part->bands * TRELLIS_BLOCK;
     return part;
@@ -44,7 +47,7 @@ static void set_results(trellis_part *part, gpu_floats made, int column)
  * shapes alone: so do the order of the sums, and the room for each row. */
 static void take_sums(launcher *l, trellis_args *args)
 {
-    int slots = l->p->device->properties.processors * (l->rows <= FEW_ROWS ? FEW_BLOCKS : MANY_BLOCKS), bands = 0;
+    int slots = l->p->device->properties.processors * SPLIT_BLOCKS, bands = 0;
     for (const trellis_part *part = args->parts + args->first_part; part < args->parts + args->end_part; part++)
         bands += part->out_scales ? part->bands * (part->items / l->rows) : 0;
     int splits = MIN(MAX(1, slots / MAX(1, bands) / (uses_matvec(l) ? 1 : MOST_GEMM_ROWS / GEMM_ROWS)), MOST_SPLITS);
@@ -63,7 +66,7 @@ static void take_sums(launcher *l, trellis_args *args)
 static void take_rotated(launcher *l, trellis_args *args)
 {
     for (trellis_part *part = args->parts + args->first_part; part < args->parts + args->end_part; part++)
-        part->rotated = take_scratch(l, (size_t)part->items * (size_t)part->runs * TRELLIS_RUN_BYTES);
+        part->rotated = take_scratch(l, (size_t)part->items * (size_t)part->runs * (size_t)trellis_run_bytes(true));
 }
 
 static void launch_rotate(launcher *l, trellis_args *args)
@@ -74,6 +77,18 @@ static void launch_rotate(launcher *l, trellis_args *args)
     int shares = items <= MATVEC_ROWS ? DIVIDE_UP(runs, ROW_THREADS / WARP) : 1;
     LAUNCH(l, *args, &kernel_trellis_rotate, {items, args->end_part - args->first_part, shares}, ROW_THREADS,
            WARP * sizeof(float));
+}
+
+static const gpu_kernel *kernel_for(const trellis_args *args, int columns)
+{
+    bool usual = true, plain = !args->routing.used && args->parts[args->first_part].gate == FROM_INPUT;
+    for (int i = args->first_part; i < args->end_part; i++)
+        usual &= trellis_is_usual(args->parts[i].form);
+    if (columns == GEMM_ROWS)
+        return &kernel_trellis_64;
+    if (columns == FEW_ROWS)
+        return usual ? &kernel_trellis_16 : &kernel_trellis_any_16;
+    return !usual ? &kernel_trellis_any_alone : plain ? &kernel_trellis_single : &kernel_trellis_alone;
 }
 
 /* `columns` is the most items in a job: 1, FEW_ROWS or GEMM_ROWS. */
@@ -91,18 +106,17 @@ static void launch_sums(launcher *l, trellis_args *args, int columns)
         runs = MAX(runs, part->split_runs);
     }
     int codes_bytes = TRELLIS_RUN_SLABS * trellis_slab_pitch(half_bits), scratch_bytes = WARP * sizeof(float);
-    int fixed = columns == 1 ? scratch_bytes + runs * TRELLIS_RUN_BYTES : 0;
-    int room = device->shared_per_processor / (columns <= FEW_ROWS ? FEW_BLOCKS : MANY_BLOCKS) - DRIVER_SHARED_BYTES;
+    int fixed = columns == 1 ? scratch_bytes + runs * trellis_run_bytes(true) : 0;
+    int sharing = columns > FEW_ROWS || blocks <= SPLIT_BLOCKS * device->processors ? SPLIT_BLOCKS : MOST_BLOCKS;
+    int room = device->shared_per_processor / sharing - DRIVER_SHARED_BYTES;
     args->stage_bytes = codes_bytes + (columns == 1 ? 0 : columns * TRELLIS_ITEM_PITCH);
     args->stages = MIN(MAX(2, (room - fixed) / args->stage_bytes), MIN(runs, TRELLIS_MAX_STAGES));
     args->stages = MIN(args->stages, (device->shared_per_block - fixed) / args->stage_bytes);
     args->items_at = columns == 1 ? args->stages * args->stage_bytes + scratch_bytes : codes_bytes;
-    bool plain = !args->routing.used && args->parts[args->first_part].gate == FROM_INPUT;
-    const gpu_kernel *kernel = columns == GEMM_ROWS  ? &kernel_trellis_64
-                               : columns == FEW_ROWS ? &kernel_trellis_16
-                               : plain               ? &kernel_trellis_single
-                                                     : &kernel_trellis_alone;
-    LAUNCH(l, *args, kernel, {blocks}, TRELLIS_THREADS, args->stages * args->stage_bytes + fixed);
+
+    /* Blocks that start early go wherever there is room, so each asks for too much for one more to fit. */
+    int shared_bytes = MAX(args->stages * args->stage_bytes + fixed, device->shared_per_processor / (sharing + 1));
+    LAUNCH(l, *args, kernel_for(args, columns), {blocks}, TRELLIS_THREADS, shared_bytes);
     l->crowded = false;
 }
 
@@ -206,52 +220,13 @@ void launch_trellis_project(launcher *l, const project_step *p, gpu_target out, 
     launch_finish(l, &args);
 }
 
+/* ---- Experts ---- */
+
 static void add_gate_and_up(const launcher *l, trellis_args *args, const expert_set *set, int items)
 {
     add_part(l, args, set->gate, set->gate_bias, items);
     add_part(l, args, set->up, set->up_bias, items);
 }
-
-/* Gate and up are finished on the way to down. */
-static void feed_forward(launcher *l, trellis_args *args, const expert_set *set)
-{
-    add_gate_and_up(l, args, set, l->rows);
-    take_sums(l, args);
-    multiply_dense(l, args);
-    args->first_part = args->end_part;
-    add_part(l, args, set->down, set->down_bias, l->rows)->gate = 0;
-    take_sums(l, args);
-    multiply_dense(l, args);
-    launch_finish(l, args);
-}
-
-bool trellis_joins_next(const launcher *l, const step *s)
-{
-    const project_step *first = &s->project, *second = &s[1].project;
-    if (l->p->plan->values[s->out.id].last_use != l->step + 1 || l->step + 1 == l->p->plan->step_count ||
-        s[1].kind != STEP_PROJECT)
-        return false;
-    return first->glu && is_trellis(first->w[1]) && first->scale == 1 && first->soft_cap == 0 && !first->add.id &&
-           is_trellis(second->w[0]) && !second->w[1] && !second->glu && second->norm.epsilon == 0 &&
-           second->in.id == s->out.id && second->in.width == s->out.width && second->add.id != s->out.id;
-}
-
-void launch_trellis_pair(launcher *l, const step *s)
-{
-    const project_step *first = &s->project, *second = &s[1].project;
-    trellis_args args = {
-        .in = floats_of(l, first->in),
-        .norm = norm_of(l, first->norm, first->in.width),
-        .glu = (int)first->glu,
-        .finish = {.scale = second->scale, .soft_cap = second->soft_cap, .add = floats_of(l, second->add)},
-        .out = target_of(l, s[1].out)};
-    feed_forward(
-        l, &args,
-        &(expert_set){first->w[0], first->w[1], second->w[0], first->bias[0], first->bias[1], second->bias[0]});
-    l->step++;
-}
-
-/* ---- Experts ---- */
 
 static trellis_args args_of_experts(const launcher *l, const experts_step *e, gpu_floats shared_logit, gpu_target out)
 {
@@ -266,14 +241,21 @@ static trellis_args args_of_experts(const launcher *l, const experts_step *e, gp
 gpu_floats launch_trellis_shared(launcher *l, const experts_step *e, gpu_floats logit)
 {
     trellis_args args = args_of_experts(l, e, logit, take_floats(l, l->rows, e->shared.down->outputs));
-    feed_forward(l, &args, &e->shared);
+    add_gate_and_up(l, &args, &e->shared, l->rows);
+    take_sums(l, &args);
+    multiply_dense(l, &args);
+    args.first_part = args.end_part;
+    add_part(l, &args, e->shared.down, NULL, l->rows)->gate = 0;
+    take_sums(l, &args);
+    multiply_dense(l, &args);
+    launch_finish(l, &args);
     return as_floats(args.out);
 }
 
 /* While few rows share an expert, each item has its own blocks, which spares four kernels. */
 static bool items_go_alone(const launcher *l, const gpu_routing *routing)
 {
-    return l->rows == 1 || (l->rows <= FEW_ROWS && 2 * l->rows * routing->used <= routing->experts);
+    return l->rows == 1 || (l->rows <= MOST_ROWS_ALONE && 2 * l->rows * routing->used <= routing->experts);
 }
 
 bool trellis_chooses_experts(const launcher *l, const gpu_routing *routing)

@@ -14,10 +14,6 @@ bool has_trellis(const project_step *p);
 /* The other matrices may be of any types. If `most_outputs` is not 0, those after it may be left out. */
 void launch_trellis_project(launcher *l, const project_step *p, gpu_target out, int most_outputs);
 
-/* Whether the current step, a projection, is a GLU for the next one alone. The second call then runs both. */
-bool trellis_joins_next(const launcher *l, const step *s);
-void launch_trellis_pair(launcher *l, const step *s);
-
 /* For a shared expert beside routed ones of other types: its part of the step's result, with the residual. */
 gpu_floats launch_trellis_shared(launcher *l, const experts_step *e, gpu_floats logit);
 

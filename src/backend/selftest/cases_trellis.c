@@ -70,7 +70,7 @@ static void product_case(suite *s, const product_form *f, bool exact)
     trial_end(t, plan_project(t->builder, &args));
 }
 
-/* A backend may run the two steps as one. */
+/* The second step reads what the first has written, in whatever format the backend chose. */
 static void feed_forward_case(suite *s, const char *name, bool exact, int rows)
 {
     enum { WIDTH = 160, HIDDEN = 352 };

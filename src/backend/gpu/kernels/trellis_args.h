@@ -22,10 +22,31 @@ enum {
     FROM_INPUT = -1,
 };
 
-/* In shared memory, likewise. */
+/* A code of mul1 is linear in the sum of four bytes, which the tensor cores can take for themselves: that halves the
+ * instructions for a few rows. The inputs are then integers of 16 bits, as two signed digits. Each 64 inputs have their
+ * high digits and then their low ones, and this follows the run. */
+typedef struct run_tail {
+    float step;     /* of the result, for a unit of the sums */
+    int32_t centre; /* what makes the sums those of byte sums less 510 */
+    float rest;     /* what is still missing then, in units */
+    int32_t unused;
+} run_tail;
+
+BOTH_SIDES int trellis_run_bytes(bool as_digits)
+{
+    return TRELLIS_RUN_BYTES + (as_digits ? (int)sizeof(run_tail) : 0);
+}
+
+/* In shared memory, padded as items are. */
 BOTH_SIDES int trellis_slab_pitch(int half_bits)
 {
     return half_bits * TRELLIS_SIDE * TRELLIS_SLAB_TILES + 32;
+}
+
+/* These forms have kernels of their own: a short kernel starts sooner. */
+BOTH_SIDES bool trellis_is_usual(trellis_form form)
+{
+    return form.codebook == CODEBOOK_MUL1 && form.half_bits % 2 == 0 && form.half_bits >= 4 && form.half_bits <= 12;
 }
 
 /* Without `out_scales` a part is of another type: other kernels have made its `sums`, which are its results. */
@@ -37,8 +58,9 @@ typedef struct trellis_part {
     bool routed;
     int gate; /* FROM_INPUT, or its input is the GLU of that part and the next */
     int items;
-    uint16_t *rotated; /* [place][input], as f16 in their own order */
-    float *sums;       /* [split][place][pitch] */
+    bool as_digits;   /* else the rotated inputs are f16, in their own order */
+    uint8_t *rotated; /* [place][run] */
+    float *sums;      /* [split][place][pitch] */
     int pitch, splits, split_runs;
     int first_block; /* in the product's grid; its blocks go by band, then by split, then by job */
     int column;      /* of its first output in `out` */
@@ -79,7 +101,8 @@ typedef struct trellis_unpack_args {
 extern "C" {
 #endif
 
-extern const gpu_kernel kernel_trellis_single, kernel_trellis_alone, kernel_trellis_16, kernel_trellis_64;
+extern const gpu_kernel kernel_trellis_single, kernel_trellis_alone, kernel_trellis_16; /* if trellis_is_usual */
+extern const gpu_kernel kernel_trellis_any_alone, kernel_trellis_any_16, kernel_trellis_64;
 extern const gpu_kernel kernel_trellis_unpack, kernel_trellis_rotate, kernel_trellis_finish, kernel_trellis_mix;
 
 #ifdef __cplusplus

@@ -3,8 +3,7 @@
  * Eight lanes share a tile. Lane (g, t) takes positions 32g to 32g + 31, which are all 16 inputs of outputs g and
  * g + 8. They start on a word, or at half widths on half of one, so every shift is a constant. The four lanes of a
  * quad take four slabs: the tensor cores do not care in which order the inputs come.
- *
- * This is bound by instructions. Widths and codebooks each have their own switch, which keeps the code short. */
+ */
 #pragma once
 
 #include "backend/gpu/kernels/common.cuh"
@@ -82,37 +81,42 @@ DEVICE uint32_t codes_by_folding(uint32_t first, uint32_t second, uint32_t facto
     return halves_add(permute(low, high, 0x5410), permute(low, high, 0x7632));
 }
 
-DEVICE void decode_tile(trellis_form form, const uint8_t *tile, lane_window window, lane_codes &codes)
+template <int VALUE>
+struct constant {
+    static constexpr int value = VALUE;
+};
+
+/* Calls visit(constant<half_bits>()). A switch within the loops made them a third slower on an H100. */
+template <bool USUAL, int WIDEST = 16, typename Visit>
+DEVICE void with_width(int half_bits, Visit visit)
 {
-    lane_states states;
-    switch (form.half_bits) {
-#define WIDTH(half_bits)                                                                                               \
-    case half_bits:                                                                                                    \
-        read_states<half_bits>(tile, window, states);                                                                  \
-        break
-        WIDTH(2);
-        WIDTH(3);
-        WIDTH(4);
-        WIDTH(5);
-        WIDTH(6);
-        WIDTH(7);
-        WIDTH(8);
-        WIDTH(10);
-        WIDTH(12);
-        WIDTH(14);
-#undef WIDTH
-    default:
-        read_states<16>(tile, window, states);
+    if constexpr ((WIDEST % 2 == 0 || WIDEST < 8) && (!USUAL || trellis_is_usual({CODEBOOK_MUL1, WIDEST}))) {
+        if (half_bits == WIDEST) {
+            visit(constant<WIDEST>());
+            return;
+        }
     }
-    if (form.codebook == CODEBOOK_MUL1) {
-#pragma unroll
-        for (int n = 0; n < LANE_POSITIONS / 2; n++)
-            codes[n] = codes_by_byte_sum(states[2 * n], states[2 * n + 1]);
-        return;
-    }
-    bool mcg = form.codebook == CODEBOOK_MCG;
+    if constexpr (WIDEST > 2)
+        with_width<USUAL, WIDEST - 1>(half_bits, visit);
+}
+
+/* For the codebooks other than mul1. */
+DEVICE void fold_states(trellis_codebook codebook, const lane_states &states, lane_codes &codes)
+{
+    bool mcg = codebook == CODEBOOK_MCG;
 #pragma unroll
     for (int n = 0; n < LANE_POSITIONS / 2; n++)
         codes[n] = codes_by_folding(states[2 * n], states[2 * n + 1], mcg ? TRELLIS_MCG_FACTOR : TRELLIS_3INST_FACTOR,
                                     mcg ? 0 : TRELLIS_3INST_TERM);
+}
+
+DEVICE void decode_states(trellis_codebook codebook, const lane_states &states, lane_codes &codes)
+{
+    if (codebook != CODEBOOK_MUL1) {
+        fold_states(codebook, states, codes);
+        return;
+    }
+#pragma unroll
+    for (int n = 0; n < LANE_POSITIONS / 2; n++)
+        codes[n] = codes_by_byte_sum(states[2 * n], states[2 * n + 1]);
 }

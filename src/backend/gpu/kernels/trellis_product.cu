@@ -1,8 +1,8 @@
 /* The bare sums of EXL3 products. A block multiplies one split of one band by the items of one job, a run at a time,
  * through a ring of stages in shared memory. Each warp has one tile of every slab, with its outputs as the tensor
  * cores' 16 lines and the items as their columns, so no sum depends on the items beside it. */
-#include "backend/gpu/kernels/trellis_codes.cuh"
 #include "backend/gpu/kernels/trellis_rotation.cuh"
+#include "backend/gpu/kernels/trellis_sums.cuh"
 
 static_assert((int)TRELLIS_THREADS == (int)ROW_THREADS && (int)TRELLIS_RUN_SLABS == (int)TRELLIS_SLAB_TILES,
               "a block rotates an input, and each warp fetches one slab of a run");
@@ -16,13 +16,11 @@ DEVICE int slab_bytes_of(trellis_form form)
 template <int COLUMNS>
 struct band_product {
     static constexpr bool ALONE = COLUMNS == 1;
-    static constexpr int GROUPS = (COLUMNS + 7) / 8, ABREAST = ALONE ? 1 : 2;
     const trellis_args &a;
     const trellis_part &part;
     int band, split, number, first_run, runs;
     gemm_block job;
     const uint8_t *next_slab; /* the lane's first piece of it */
-    float sums[GROUPS][4] = {};
 
     MEMBER band_product(const trellis_args &args, const trellis_part &own) : a(args), part(own)
     {
@@ -48,14 +46,16 @@ struct band_product {
     MEMBER void fetch_items(uint8_t *stage, int run) const
     {
         constexpr int PIECES = TRELLIS_RUN_BYTES / 16;
-        int piece = thread_index() % PIECES;
+        int piece = thread_index() % PIECES, run_bytes = trellis_run_bytes(part.as_digits);
 #pragma unroll
         for (int first = 0; first < COLUMNS; first += TRELLIS_THREADS / PIECES) {
             int item = first + thread_index() / PIECES;
-            size_t from = ((size_t)(job.first + item) * part.runs + first_run + run) * PIECES + piece;
+            const uint8_t *from = part.rotated + ((size_t)(job.first + item) * part.runs + first_run + run) * run_bytes;
+            uint8_t *to = stage + a.items_at + item * TRELLIS_ITEM_PITCH;
             if (item < job.count)
-                copy_async(stage + a.items_at + item * TRELLIS_ITEM_PITCH + piece * 16,
-                           (const uint4 *)part.rotated + from);
+                copy_async(to + piece * 16, from + piece * 16);
+            if (COLUMNS <= FEW_ROWS && item < job.count && part.as_digits && piece == 0)
+                copy_async(to + TRELLIS_RUN_BYTES, from + TRELLIS_RUN_BYTES);
         }
     }
 
@@ -88,7 +88,7 @@ struct band_product {
         if (!follows_router && !waits_last)
             await_inputs(a.stamp);
         float *scratch = (float *)(shared_memory() + a.items_at) - TRELLIS_THREADS / WARP;
-        rotator.run((uint16_t *)(shared_memory() + a.items_at), scratch);
+        rotator.run(shared_memory() + a.items_at, scratch);
         if (waits_last)
             await_inputs(a.stamp);
     }
@@ -129,51 +129,24 @@ struct band_product {
         sync_block();
     }
 
-    /* `x` has the 16 inputs of the lane's slab, for item g. Idle columns multiply whatever is there. */
-    MEMBER void multiply(const lane_codes &codes, const uint8_t *x)
+    template <int HALF_BITS, typename Sums>
+    MEMBER void multiply_runs(Sums &sums)
     {
-#pragma unroll
-        for (int group = 0; group < GROUPS; group += ABREAST) {
-            if (group && group * 8 >= job.count)
-                break;
-            uint32_t inputs[ABREAST][8];
-#pragma unroll
-            for (int n = 0; n < 2 * ABREAST; n++)
-                load_words<4>(inputs[n / 2] + n % 2 * 4, x + (group + n / 2) * 8 * TRELLIS_ITEM_PITCH + n % 2 * 16);
-#pragma unroll
-            for (int n = 0; n < 4 * ABREAST; n++) {
-                int side = n % ABREAST, pair = n / ABREAST * 2;
-                const uint32_t *own = codes + pair % 4 * 4 + pair / 4;
-                mma(sums[group + side], own[0], own[2], own[4], own[6], inputs[side][pair], inputs[side][pair + 1]);
-            }
-        }
-    }
-
-    /* HALF_BITS is 0 for any form, or that width of mul1. */
-    template <int HALF_BITS>
-    MEMBER void multiply_runs()
-    {
-        constexpr int UNROLLED = HALF_BITS ? 2 : 1;
-        trellis_form form = HALF_BITS ? trellis_form{CODEBOOK_MUL1, HALF_BITS} : part.form;
-        lane_window window(form);
-        int g = lane_index() / 4, t = lane_index() % 4, pitch = trellis_slab_pitch(form.half_bits);
-        int tile_at = t * pitch + warp_index() * trellis_tile_bytes(form);
-        int x_at = a.items_at + (ALONE ? 0 : g * TRELLIS_ITEM_PITCH) + t * TRELLIS_SIDE * 2;
-        int stage_at = 0;
+        constexpr trellis_form FORM = {CODEBOOK_MUL1, HALF_BITS}; /* for its sizes */
+        constexpr int PITCH = trellis_slab_pitch(HALF_BITS);
+        lane_window window(FORM);
+        int tile_at = lane_index() % 4 * PITCH + warp_index() * trellis_tile_bytes(FORM), stage_at = 0;
 #pragma unroll 1
         for (int run = 0; run < runs; run++) {
             uint8_t *stage = shared_memory() + stage_at;
-            const uint8_t *x = (ALONE ? shared_memory() + run * TRELLIS_RUN_BYTES : stage) + x_at;
+            const uint8_t *items = (ALONE ? shared_memory() + run * Sums::RUN_BYTES : stage) + a.items_at;
             wait_for_oldest();
-#pragma unroll UNROLLED
-            for (int slab = 0; slab < TRELLIS_RUN_SLABS; slab += QUAD_SLABS) {
-                lane_codes codes;
-                decode_tile(form, stage + tile_at + slab * pitch, window, codes);
-                multiply(codes, x + slab * TRELLIS_SIDE * 2);
-            }
+            sums.add_run(items, [&](int half, lane_states &states) {
+                read_states<HALF_BITS>(stage + tile_at + half * QUAD_SLABS * PITCH, window, states);
+            });
             if (run + a.stages < runs) {
                 sync_block();
-                fetch_codes(stage, form);
+                fetch_codes(stage, FORM);
                 if (!ALONE)
                     fetch_items(stage, run + a.stages);
             }
@@ -182,43 +155,38 @@ struct band_product {
         }
     }
 
-    MEMBER void store_sums() const
+    template <bool USUAL, typename Sums>
+    MEMBER void multiply(Sums sums)
     {
-        int first = lane_index() % 4 * 2,
-            output = band * TRELLIS_BLOCK + warp_index() * TRELLIS_SIDE + lane_index() / 4;
-        float *to = part.sums + ((size_t)split * part.items + job.first + first) * part.pitch + output;
-#pragma unroll
-        for (int n = 0; n < 4 * GROUPS; n++) {
-            int item = n / 4 * 8 + n % 2;
-            if (first + item < job.count)
-                to[item * part.pitch + n % 4 / 2 * 8] = sums[n / 4][n % 4];
-        }
+        with_width<USUAL>(part.form.half_bits, [&](auto width) { multiply_runs<decltype(width)::value>(sums); });
+        int output = band * TRELLIS_BLOCK + warp_index() * TRELLIS_SIDE + lane_index() / 4;
+        sums.store(part.sums + ((size_t)split * part.items + job.first) * part.pitch + output, part.pitch);
     }
 };
 
-/* PLAIN is for one row, where no part is routed or takes a GLU. */
-template <int COLUMNS, bool PLAIN = false>
+/* USUAL is as in trellis_is_usual. PLAIN is for one row, where no part is routed or takes a GLU. */
+template <int COLUMNS, bool USUAL, bool PLAIN = false>
 DEVICE void trellis_product(const trellis_args &a)
 {
     int own = a.first_part;
 #pragma unroll 1
     while (own + 1 < a.end_part && (int)blockIdx.x >= a.parts[own + 1].first_block)
         own++;
-    band_product<COLUMNS> block(a, a.parts[own]);
+    const trellis_part &part = a.parts[own];
+    band_product<COLUMNS> block(a, part);
     if constexpr (COLUMNS == 1)
         block.template begin_alone<PLAIN>();
     else if (!block.begin_many())
         return;
-
-    /* The usual forms have loops of their own, in which the shifts overlap the multiplications. */
-    int usual = COLUMNS <= FEW_ROWS && block.part.form.codebook == CODEBOOK_MUL1 ? block.part.form.half_bits : 0;
-    if (usual == 8)
-        block.template multiply_runs<8>();
-    else if (usual == 6)
-        block.template multiply_runs<6>();
-    else
-        block.template multiply_runs<0>();
-    block.store_sums();
+    int count = COLUMNS == 1 ? 1 : block.job.count;
+    if constexpr (COLUMNS <= FEW_ROWS) {
+        if (USUAL || part.as_digits) {
+            block.template multiply<USUAL>(digit_sums<COLUMNS>{count});
+            return;
+        }
+    }
+    if constexpr (!USUAL)
+        block.template multiply<false>(half_sums<COLUMNS>{count, part.form.codebook});
 }
 
 /* Grid: (run, band). */
@@ -232,7 +200,12 @@ DEVICE void trellis_unpack(const trellis_unpack_args &a)
         size_t slab = blockIdx.x * TRELLIS_RUN_SLABS + within;
         size_t tile = (blockIdx.y * slabs + slab) * TRELLIS_SLAB_TILES + warp_index();
         lane_codes codes;
-        decode_tile(a.form, a.data + tile * trellis_tile_bytes(a.form), lane_window(a.form), codes);
+        lane_states states = {};
+        with_width<false>(a.form.half_bits, [&](auto width) {
+            read_states<decltype(width)::value>(a.data + tile * trellis_tile_bytes(a.form), lane_window(a.form),
+                                                states);
+        });
+        decode_states(a.form.codebook, states, codes);
 #pragma unroll
         for (int n = 0; n < 4; n++) {
             uint4 *to = (uint4 *)(a.out + ((line + n / 2 * 8) * slabs + slab) * TRELLIS_SIDE);
@@ -241,8 +214,10 @@ DEVICE void trellis_unpack(const trellis_unpack_args &a)
     }
 }
 
-KERNEL(trellis_single, trellis_args, TRELLIS_THREADS, 4, trellis_product<1, true>)
-KERNEL(trellis_alone, trellis_args, TRELLIS_THREADS, 4, trellis_product<1>)
-KERNEL(trellis_16, trellis_args, TRELLIS_THREADS, 4, trellis_product<FEW_ROWS>)
-KERNEL(trellis_64, trellis_args, TRELLIS_THREADS, 2, trellis_product<GEMM_ROWS>)
+KERNEL(trellis_single, trellis_args, TRELLIS_THREADS, 4, trellis_product<1, true, true>)
+KERNEL(trellis_alone, trellis_args, TRELLIS_THREADS, 4, trellis_product<1, true>)
+KERNEL(trellis_16, trellis_args, TRELLIS_THREADS, 3, trellis_product<FEW_ROWS, true>)
+KERNEL(trellis_any_alone, trellis_args, TRELLIS_THREADS, 3, trellis_product<1, false>)
+KERNEL(trellis_any_16, trellis_args, TRELLIS_THREADS, 2, trellis_product<FEW_ROWS, false>)
+KERNEL(trellis_64, trellis_args, TRELLIS_THREADS, 2, trellis_product<GEMM_ROWS, false>)
 KERNEL(trellis_unpack, trellis_unpack_args, TRELLIS_THREADS, 4, trellis_unpack)

@@ -99,6 +99,25 @@ DEVICE float4 band_results(const trellis_part &part, const trellis_item &item, i
     return add(y, load_some(part.w.bias + item.matrix * part.w.outputs + column, part.w.outputs - column));
 }
 
+/* The largest of a run's values sets their unit. After a rotation they are of one size, so this is finer than f16. */
+DEVICE void store_digits(uint8_t *run, float4 x)
+{
+    constexpr float MOST = 127 * 256, TINY = 1e-30f, MIDDLE = 510;
+    constexpr float ROUNDER = 12582912 + 128; /* leaves the nearest integer, plus 128, in the low bits */
+    uint32_t own = max(max(as_bits(fabsf(x.x)), as_bits(fabsf(x.y))), max(as_bits(fabsf(x.z)), as_bits(fabsf(x.w))));
+    float largest = as_float(warp_max(max(own, as_bits(TINY)))); /* or NaN, which reaches the results */
+    float4 v = multiply_add(x, MOST * fast_reciprocal(largest), {ROUNDER, ROUNDER, ROUNDER, ROUNDER});
+    uint32_t first = permute(as_bits(v.x), as_bits(v.y), 0x5140), second = permute(as_bits(v.z), as_bits(v.w), 0x5140);
+    uint32_t *high = (uint32_t *)run + lane_index() + lane_index() / 16 * 16;
+    high[0] = permute(first, second, 0x7632);
+    high[16] = permute(first, second, 0x5410) ^ 0x80808080;
+    float total = lanes_sum((v.x - ROUNDER) + (v.y - ROUNDER) + (v.z - ROUNDER) + (v.w - ROUNDER));
+    if (lane_index() == 0)
+        *(run_tail *)(run + TRELLIS_RUN_BYTES) = {largest * (TRELLIS_MUL1_STEP / MOST),
+                                                  total == total ? (int)total * -(int)MIDDLE : 0,
+                                                  total * (TRELLIS_MUL1_LEAST / TRELLIS_MUL1_STEP + MIDDLE), 0};
+}
+
 /* Runs [first, end) of an item's input, for a block of ROW_THREADS. */
 struct input_rotator {
     static constexpr int WARPS = ROW_THREADS / WARP;
@@ -163,7 +182,7 @@ struct input_rotator {
     }
 
     /* `to` is the place of run `first`. A run's operands are asked for a turn early. */
-    MEMBER void run(uint16_t *to, float *scratch) const
+    MEMBER void run(uint8_t *to, float *scratch) const
     {
         int run = first + uniform(warp_index());
         operands next = load(run);
@@ -177,7 +196,11 @@ struct input_rotator {
             }
             next = load(run + WARPS);
             x = multiply(rotate(multiply(x, scales)), factor);
-            *(uint2 *)(to + lane_column(run - first)) = {activation_halves(x.x, x.y), activation_halves(x.z, x.w)};
+            uint8_t *place = to + (run - first) * trellis_run_bytes(part.as_digits);
+            if (part.as_digits)
+                store_digits(place, x);
+            else
+                ((uint2 *)place)[lane_index()] = {activation_halves(x.x, x.y), activation_halves(x.z, x.w)};
         }
     }
 };

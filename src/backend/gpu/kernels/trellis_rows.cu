@@ -15,7 +15,8 @@ DEVICE void trellis_rotate(const trellis_args &a)
     if (part.routed && (item.matrix < a.first_expert || item.matrix >= a.end_expert))
         return;
     input_rotator rotator = {a, part, item, first, min(first + share, part.runs), part.gate != FROM_INPUT};
-    rotator.run(part.rotated + ((size_t)item.place * part.runs + first) * TRELLIS_BLOCK, (float *)shared_memory());
+    rotator.run(part.rotated + ((size_t)item.place * part.runs + first) * trellis_run_bytes(part.as_digits),
+                (float *)shared_memory());
 }
 
 DEVICE float shared_weight(const trellis_args &a, int row)
