@@ -50,9 +50,10 @@ struct trellis_search {
     float reach; /* how much worse than the best a path could be at the last step */
     float costs[MOST_PATHS];
     uint16_t stems[MOST_PATHS];
-    four_floats offers[MOST_PATHS];    /* each path's cost after each of its choices */
-    uint32_t first_choice[MOST_PATHS]; /* where those stand among the successors */
-    uint16_t path_of_stem[STATES / 2]; /* inverted, so that 0 is none */
+    four_floats offers[MOST_PATHS];       /* each path's cost after each of its choices */
+    uint32_t first_choice[MOST_PATHS];    /* where those stand among the successors */
+    uint16_t taken[MOST_PATHS * CHOICES]; /* the offers within reach */
+    uint16_t path_of_stem[STATES / 2];    /* inverted, so that 0 is none */
     path_step steps[TRELLIS_POSITIONS][MOST_PATHS];
 };
 
@@ -177,7 +178,7 @@ static void advance(trellis_search *s, int position, float x, int wanted)
 {
     const successors *next = successors_at(s->book, position);
     float least = make_offers(s, next, x), limit = find_limit(s, least, wanted);
-    uint16_t taken[MOST_PATHS * CHOICES + 1];
+    uint16_t *taken = s->taken;
     int count = 0;
     const float *offers = (const float *)s->offers;
 #pragma GCC unroll 4

@@ -186,6 +186,9 @@ static void project_cases(suite *s)
         grouped_case(s, type, 512, 40, 0);
     }
     grouped_view_case(s);
+    for (const project_form *f = project_forms; f < project_forms + COUNT_OF(project_forms); f++)
+        if (f->scaled) /* as NVFP4 files are */
+            form_case(s, f, QUANT_NVFP4, false);
 }
 
 /* Gains are lengths for trial_norm. */
