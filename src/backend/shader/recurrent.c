@@ -99,11 +99,13 @@ static struct delta_args delta_args_of(const dispatcher *d, const step *s, const
                                .epsilon = rule->norm.epsilon};
 }
 
-/* One value for each thread was 4 to 7 % faster than two on an H100, from 1 to 16 rows and for 64 sequences. */
+/* One value for each thread was 4 to 7 % faster than two on an H100, from 1 to 16 rows and for 64 sequences.
+ * But in subgroups of 64 so many threads get too few registers: navi10 spills. */
 static void run_short_spans(dispatcher *d, const cache *c, dispatch_call call, const struct delta_args *args)
 {
     int chunk = d->shape.spans == d->rows ? 1 : SHORT_CHUNK;
-    int columns = 1 + choose(d, &(choice){"delta-two-columns", {c->key_size, c->value_size, c->heads, chunk}, 2});
+    choice question = {"delta-two-columns", {c->key_size, c->value_size, c->heads, chunk}, 2};
+    int columns = d->device->subgroup == 64 ? 2 : 1 + choose(d, &question);
     int lanes = 8 * DELTA_SLICE * delta_slices(c);
     while (lanes / columns > d->device->most_threads)
         columns *= 2;
