@@ -8,6 +8,7 @@ enum {
     LEAST_SPLIT_RUNS = 2,
     MOST_SPLIT_RUNS = 32, /* for up to FEW_ROWS rows: a block may keep its input */
     MOST_ROWS_ALONE = 3,
+    STAGES_ALONE = 2, /* four made a layer of experts 4 % slower */
 };
 
 bool has_trellis(const project_step *p)
@@ -110,7 +111,8 @@ static void launch_sums(launcher *l, trellis_args *args, int columns)
     int sharing = columns > FEW_ROWS || blocks <= SPLIT_BLOCKS * device->processors ? SPLIT_BLOCKS : MOST_BLOCKS;
     int room = device->shared_per_processor / sharing - DRIVER_SHARED_BYTES;
     args->stage_bytes = codes_bytes + (columns == 1 ? 0 : columns * TRELLIS_ITEM_PITCH);
-    args->stages = MIN(MAX(2, (room - fixed) / args->stage_bytes), MIN(runs, TRELLIS_MAX_STAGES));
+    args->stages = MIN(MAX(2, (room - fixed) / args->stage_bytes), runs);
+    args->stages = MIN(args->stages, columns == 1 ? STAGES_ALONE : TRELLIS_MAX_STAGES);
     args->stages = MIN(args->stages, (device->shared_per_block - fixed) / args->stage_bytes);
     args->items_at = columns == 1 ? args->stages * args->stage_bytes + scratch_bytes : codes_bytes;
 

@@ -22,9 +22,9 @@ enum {
     FROM_INPUT = -1,
 };
 
-/* A code of mul1 is linear in the sum of four bytes, which the tensor cores can take for themselves: that halves the
- * instructions for a few rows. The inputs are then integers of 16 bits, as two signed digits. Each 64 inputs have their
- * high digits and then their low ones, and this follows the run. */
+/* A code of mul1 is linear in the sum of four bytes, which the tensor cores can take for themselves: that saves a
+ * quarter of the instructions for one row. The inputs are then integers of 16 bits, as two signed digits. Each 64
+ * inputs have their high digits and then their low ones, and this follows the run. */
 typedef struct run_tail {
     float step;     /* of the result, for a unit of the sums */
     int32_t centre; /* what makes the sums those of byte sums less 510 */
