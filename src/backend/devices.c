@@ -171,9 +171,14 @@ static backend *open_best(const backend_options *options, error *err)
     return cpu_backend_kind.open(options, err);
 }
 
+static void notify(const char *line)
+{
+    log_line(LOG_NOTICE, "%s", line);
+}
+
 backend *devices_open(const char *name, int threads, int prompt_threads, error *err)
 {
-    backend_options options = {.threads = threads, .prompt_threads = prompt_threads};
+    backend_options options = {.threads = threads, .prompt_threads = prompt_threads, .notify = notify};
     if (!name || !*name)
         return open_best(&options, err);
     if (strchr(name, ',')) {

@@ -19,6 +19,9 @@ typedef struct backend_options {
     int index;                   /* among the devices of this kind */
     int threads, prompt_threads; /* 0 chooses */
     const char *variant;         /* NULL for the best kernels, or a name that the kind's `variant` gave */
+
+    /* May be NULL. Tells the user something, since what a module logs itself would miss the program's sink. */
+    void (*notify)(const char *line);
 } backend_options;
 
 typedef struct program_limits {

@@ -244,6 +244,7 @@ static backend *open_backend(const backend_options *options, error *err)
     shader_backend *own = begin_backend(options->variant, err);
     if (!own)
         return NULL;
+    own->notify = options->notify;
     own->device = device_open(options->index, ~own->variant->without, &own->base.device, &own->traits, err);
     return finish_backend(own, err);
 }

@@ -15,6 +15,7 @@ typedef struct shader_backend {
     double most_list_work;
     transfer transfer;
     tuner tuner;
+    void (*notify)(const char *line); /* as in backend_options */
 } shader_backend;
 
 /* A range, before there are buffers. */

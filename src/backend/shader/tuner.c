@@ -3,7 +3,6 @@
 #include "backend/shader/program.h"
 
 #include "backend/shader/store.h"
-#include "base/log.h"
 #include "base/random.h"
 #include "base/thread.h"
 
@@ -174,8 +173,8 @@ static bool tune_batch(tuner *t, program *p, const batch *work, const tuning_job
         round = (tuning_round){.stage = LISTING, .asked = job->asked};
         memset(job->asked, 0, (size_t)p->plan->step_count * sizeof(int));
         steps_record(p, &shape, &(recording){.dry_choice = -1});
-        if (round.open_count && t->answers.length == job->known_bytes && t->mode == TUNING_LARGE)
-            log_line(LOG_NOTICE, "tuning %s for this model's shapes; this happens once", p->owner->base.device.name);
+        if (round.open_count && t->answers.length == job->known_bytes && t->mode == TUNING_LARGE && p->owner->notify)
+            p->owner->notify("tuning the GPU for this model's shapes; this happens once");
         round.stage = ANNOUNCING;
         int most = 0;
         for (int i = 0; i < round.open_count; i++)
