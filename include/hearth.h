@@ -82,7 +82,8 @@ typedef struct hearth_device {
     bool is_gpu;
 } hearth_device;
 
-/* Describes up to `capacity` devices, best first, and returns how many. */
+/* Describes up to `capacity` devices, best first, and returns how many. A card that two backends reach has a name in
+ * each, and its memory is given only with the first. */
 int hearth_devices(hearth_device *devices, int capacity);
 
 typedef struct hearth_selftest_options {
@@ -96,6 +97,8 @@ typedef struct hearth_selftest_options {
     void *report_context;
     /* In place of `report`, for a case whose weights the device has no kernels for. It neither passes nor fails. */
     void (*report_refusal)(const char *name, const char *why, void *context);
+    /* At the end, also after a failure of the device: a few lines for a bug report, with no path in them. */
+    void (*report_summary)(const char *text, void *context);
 } hearth_selftest_options;
 
 /* Compares every step on a device with the reference. False if a case fails or none runs. */

@@ -1,6 +1,7 @@
 #include "backend/devices.h"
 
 #include "backend/cpu/cpu.h"
+#include "backend/first_use.h"
 #include "backend/reference/reference.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -19,8 +20,10 @@ typedef struct family {
     const char *module, *build_option;
     const char *hardware;        /* for the notice */
     const char *driver_paths[3]; /* one of these exists if there is such hardware */
+    bool is_unproven;            /* a module that has never run on its hardware: see first_use.h */
 } family;
 
+/* The default is the first real device in this order. So the unproven come after Vulkan. */
 static const family families[] = {
     {
         .prefix = "CUDA",
@@ -42,18 +45,22 @@ static const family families[] = {
 
 /* What a family has on this machine. */
 typedef struct survey {
+    const family *family;
     const backend_kind *kind;
+    char module_path[MAX_PATH_BYTES + 64];
     device_info devices[MAX_DEVICES / 2];
     int count;
     error why; /* there are none */
 } survey;
 
-static const backend_kind *load_kind(const family *f, error *why)
+static const backend_kind *load_kind(survey *found)
 {
-    char folder[MAX_PATH_BYTES], path[MAX_PATH_BYTES + 64];
+    const family *f = found->family;
+    char folder[MAX_PATH_BYTES], *path = found->module_path;
+    error *why = &found->why;
     if (!module_folder(folder, sizeof folder, why))
         return NULL;
-    snprintf(path, sizeof path, "%s/%s", folder, f->module);
+    snprintf(path, sizeof found->module_path, "%s/%s", folder, f->module);
     if (!file_exists(path)) {
         error_set(why, HEARTH_DEVICE, "the %s backend is not built (no %s): build with -D%s=ON", f->prefix, path,
                   f->build_option);
@@ -70,8 +77,8 @@ static const backend_kind *load_kind(const family *f, error *why)
 
 static void survey_family(const family *f, survey *found)
 {
-    *found = (survey){0};
-    found->kind = f->kind ? f->kind : load_kind(f, &found->why);
+    *found = (survey){f};
+    found->kind = f->kind ? f->kind : load_kind(found);
     if (found->kind)
         found->count = found->kind->list(found->devices, (int)COUNT_OF(found->devices), &found->why);
 }
@@ -86,6 +93,26 @@ static void notice_unused_hardware(const family *f, const survey *found)
                  found->count ? "its driver is not installed, or may not be used by this user" : found->why.message);
 }
 
+static bool is_same_card(const device_info *a, const device_info *b)
+{
+    return (a->pci && a->pci == b->pci) || (a->luid && a->luid == b->luid);
+}
+
+void devices_mark_repeats(device_info *devices, int count)
+{
+    for (device_info *d = devices; d < devices + count; d++) {
+        const device_info *first = devices;
+        while (first < d && !is_same_card(first, d))
+            first++;
+        if (first == d)
+            continue;
+        char description[sizeof d->description];
+        snprintf(description, sizeof description, "%.88s, the same card as %.15s", d->description, first->name);
+        memcpy(d->description, description, sizeof description);
+        d->total_bytes = d->free_bytes = 0;
+    }
+}
+
 int devices_list(device_info devices[MAX_DEVICES])
 {
     device_info emulated[MAX_DEVICES];
@@ -98,6 +125,7 @@ int devices_list(device_info devices[MAX_DEVICES])
             *(found.devices[j].is_software ? emulated + emulated_count++ : devices + count++) = found.devices[j];
     }
     memcpy(devices + count, emulated, (size_t)emulated_count * sizeof *emulated);
+    devices_mark_repeats(devices, count);
     return count + emulated_count;
 }
 
@@ -115,35 +143,30 @@ static bool names(const char *text, const char *word)
     return starts_with(text, word) && strcspn(text, ":") == strlen(word);
 }
 
-/* The kind of the named device, or NULL. */
-static const backend_kind *find_device(const char *name, int *index, error *err)
+static bool find_device(const char *name, survey *found, int *index, error *err)
 {
     if (names(name, "none"))
         name = "CPU";
     for (size_t i = 0; i < COUNT_OF(families); i++) {
         if (!starts_with(name, families[i].prefix))
             continue;
-        survey found;
-        survey_family(&families[i], &found);
-        for (*index = 0; *index < found.count; ++*index)
-            if (names(name, found.devices[*index].name))
-                return found.kind;
-        if (!found.count)
-            error_set(err, HEARTH_DEVICE, "cannot use the device %.40s: %s", name, found.why.message);
-        else
-            error_set(err, HEARTH_DEVICE, "there is no device %.40s: the last of its kind is %s", name,
-                      found.devices[found.count - 1].name);
-        return NULL;
+        survey_family(&families[i], found);
+        for (*index = 0; *index < found->count; ++*index)
+            if (names(name, found->devices[*index].name))
+                return true;
+        if (!found->count)
+            return FAIL(err, HEARTH_DEVICE, "cannot use the device %.40s: %s", name, found->why.message);
+        return FAIL(err, HEARTH_DEVICE, "there is no device %.40s: the last of its kind is %s", name,
+                    found->devices[found->count - 1].name);
     }
-    error_set(err, HEARTH_INVALID, "there is no device \"%.40s\": `hearth devices` lists them", name);
-    return NULL;
+    return FAIL(err, HEARTH_INVALID, "there is no device \"%.40s\": `hearth devices` lists them", name);
 }
 
 const char *devices_variant(const char *name, int index)
 {
+    survey found;
     int device = 0;
-    const backend_kind *kind = find_device(name, &device, NULL);
-    return kind ? kind->variant(device, index) : NULL;
+    return find_device(name, &found, &device, NULL) ? found.kind->variant(device, index) : NULL;
 }
 
 static bool find_variant(const backend_kind *kind, const char *wanted, backend_options *options, error *err)
@@ -159,16 +182,15 @@ static bool find_variant(const backend_kind *kind, const char *wanted, backend_o
                 *known ? known : "no variants");
 }
 
-static backend *open_best(const backend_options *options, error *err)
+/* Ends with the CPU at the latest. */
+static void find_best(survey *found)
 {
-    for (size_t i = 0; !families[i].kind; i++) {
-        survey found;
-        survey_family(&families[i], &found);
-        if (found.count && !found.devices[0].is_software)
-            return found.kind->open(options, err);
-        notice_unused_hardware(&families[i], &found);
+    for (const family *f = families;; f++) {
+        survey_family(f, found);
+        if (found->count && !found->devices[0].is_software)
+            return;
+        notice_unused_hardware(f, found);
     }
-    return cpu_backend_kind.open(options, err);
 }
 
 static void notify(const char *line)
@@ -176,18 +198,34 @@ static void notify(const char *line)
     log_line(LOG_NOTICE, "%s", line);
 }
 
+/* Fills in the rest of `options`. */
+static bool choose(const char *name, survey *found, backend_options *options, error *err)
+{
+    options->notify = notify;
+    if (!name || !*name) {
+        find_best(found);
+        return true;
+    }
+    if (strchr(name, ','))
+        return FAIL(err, HEARTH_UNSUPPORTED, "\"%.80s\" names several devices, but a model runs on one", name);
+    const char *colon = strchr(name, ':');
+    return find_device(name, found, &options->index, err) &&
+           (!colon || find_variant(found->kind, colon + 1, options, err));
+}
+
 backend *devices_open(const char *name, int threads, int prompt_threads, error *err)
 {
-    backend_options options = {.threads = threads, .prompt_threads = prompt_threads, .notify = notify};
-    if (!name || !*name)
-        return open_best(&options, err);
-    if (strchr(name, ',')) {
-        error_set(err, HEARTH_UNSUPPORTED, "\"%.80s\" names several devices, but a model runs on one", name);
+    survey found;
+    backend_options options = {.threads = threads, .prompt_threads = prompt_threads};
+    if (!choose(name, &found, &options, err))
         return NULL;
-    }
-    const backend_kind *kind = find_device(name, &options.index, err);
-    const char *colon = strchr(name, ':');
-    if (!kind || (colon && !find_variant(kind, colon + 1, &options, err)))
-        return NULL;
-    return kind->open(&options, err);
+    first_use use = {found.kind, &options, &found.devices[options.index], found.module_path};
+    return !found.family->is_unproven || first_use_check(&use, err) ? found.kind->open(&options, err) : NULL;
+}
+
+backend *devices_open_unchecked(const char *name, int threads, error *err)
+{
+    survey found;
+    backend_options options = {.threads = threads, .prompt_threads = threads};
+    return choose(name, &found, &options, err) ? found.kind->open(&options, err) : NULL;
 }

@@ -12,9 +12,16 @@ enum { MAX_DEVICES = 32 };
 /* Describes the devices, best first, and returns how many: GPUs, the CPU, and last `reference`. */
 int devices_list(device_info devices[MAX_DEVICES]);
 
+/* Takes its memory from each device that is the same card as an earlier one, and says so in its description. */
+void devices_mark_repeats(device_info *devices, int count);
+
 /* The name of each set of kernels that a device can run, best first; NULL past the last or for an unknown device. */
 const char *devices_variant(const char *name, int index);
 
-/* NULL or "" opens the best device. One that was named and is missing is an error that gives the reason.
- * Thread counts of 0 choose. The caller closes the result with its `close`. */
+/* NULL or "" opens the best device. One that was named and is missing is an error that gives the reason, and so
+ * is one that fails its first check (first_use.h). Thread counts of 0 choose. The caller closes the result with its
+ * `close`. */
 backend *devices_open(const char *name, int threads, int prompt_threads, error *err);
+
+/* The same without that check, for the selftest. */
+backend *devices_open_unchecked(const char *name, int threads, error *err);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #if defined(__x86_64__)
@@ -86,6 +87,15 @@ void machine_cpu_name(char *name, size_t capacity)
 {
     if (!read_after("/proc", "cpuinfo", "model name\t: ", name, capacity))
         snprintf(name, capacity, "unnamed processor");
+}
+
+void machine_system_name(char *name, size_t capacity)
+{
+    struct utsname system;
+    if (uname(&system) == 0)
+        snprintf(name, capacity, "%s %s %s", system.sysname, system.release, system.machine);
+    else
+        snprintf(name, capacity, "unnamed system");
 }
 
 /* Threads of one core have the same list of siblings, so its first entry names the core. */

@@ -17,6 +17,9 @@ bool machine_runs(machine_instructions set);
 
 void machine_cpu_name(char *name, size_t capacity);
 
+/* "Linux 6.1.0 x86_64": nothing that names the host or its user. */
+void machine_system_name(char *name, size_t capacity);
+
 /* Makes this thread round results that would be subnormal to zero, since they are very slow on x86.
  * Returns the setting that it had. Does nothing on other processors. */
 bool machine_flush_subnormals(bool flush);

@@ -6,16 +6,13 @@
 #include <stdio.h>
 
 typedef struct tally {
-    bool verbose;
-    int passed, failed, refused;
-    error last_refusal;
+    bool verbose, has_failed;
 } tally;
 
 static void report(const char *name, bool passed, const char *detail, void *context)
 {
     tally *t = context;
-    t->passed += passed;
-    t->failed += !passed;
+    t->has_failed |= !passed;
     if (passed && !t->verbose)
         return;
     printf("%s %s%s%s\n", passed ? "ok  " : "FAIL", name, *detail ? ": " : "", detail);
@@ -24,11 +21,16 @@ static void report(const char *name, bool passed, const char *detail, void *cont
 
 static void report_refusal(const char *name, const char *why, void *context)
 {
-    tally *t = context;
-    t->refused++;
-    snprintf(t->last_refusal.message, sizeof t->last_refusal.message, "%s", why);
+    const tally *t = context;
+    (void)why;
     if (t->verbose)
         printf("skip %s\n", name);
+}
+
+static void report_summary(const char *text, void *context)
+{
+    (void)context;
+    fputs(text, stdout);
 }
 
 bool run_selftest(settings *s, error *err)
@@ -43,13 +45,10 @@ bool run_selftest(settings *s, error *err)
         .report = report,
         .report_context = &t,
         .report_refusal = report_refusal,
+        .report_summary = report_summary,
     };
     bool ok = hearth_selftest(&options, err);
-    if (t.failed)
+    if (t.has_failed)
         error_prefix(err, "with --seed %" PRIu32, s->selftest.seed);
-    if (t.refused)
-        printf("%d not run, since %s\n", t.refused, t.last_refusal.message);
-    if (t.passed || t.failed)
-        printf("%d passed, %d failed\n", t.passed, t.failed);
     return ok;
 }

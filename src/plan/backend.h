@@ -13,7 +13,19 @@ typedef struct device_info {
     bool is_gpu;
     bool shares_ram;  /* a GPU whose memory is the host's */
     bool is_software; /* a GPU that the CPU emulates: never picked by default */
+
+    /* For bug reports, and to tell when a check must be repeated. They may be empty. */
+    char driver[96], features[128];
+
+    /* Which card it is, so that two backends' devices are known for one. Each is 0 if the API does not say. */
+    uint64_t pci;  /* from device_set_pci */
+    uint64_t luid; /* on Windows: the bytes of the adapter's LUID */
 } device_info;
+
+static inline void device_set_pci(device_info *info, uint32_t domain, uint32_t bus, uint32_t slot)
+{
+    info->pci = (uint64_t)domain << 32 | bus << 16 | slot << 8 | 1;
+}
 
 typedef struct backend_options {
     int index;                   /* among the devices of this kind */

@@ -65,10 +65,23 @@ def test_devices(hearth):
 
 def test_selftest_counts_its_cases(hearth):
     flags = ("selftest", "-t", 1, "--seed", 5, "--filter", "embed")
-    *cases, total = hearth(*flags, "-v").stdout.splitlines()
+    listed, report = hearth(*flags, "-v").stdout.split("---- hearth selftest ----\n")
+    cases, (*facts, total) = listed.splitlines(), report.splitlines()
     assert cases and all(re.match(r"ok .*embed", case) for case in cases)
-    assert total == f"{len(cases)} passed, 0 failed" == hearth(*flags).stdout.strip()
-    assert hearth("selftest", "--filter", "no such case", check=False).returncode == 1
+    assert total == f"{len(cases)} passed, 0 failed"
+    assert hearth(*flags).stdout == f"---- hearth selftest ----\n{report}"
+    facts = dict(line.split(maxsplit=1) for line in facts)
+    assert hearth("--version").stdout == f"hearth {facts['version']}\n"
+    assert facts["system"] and facts["device"] and facts["seed"] == "5"
+    assert set(facts["kernels"].split(", ")) == {case.split()[1].split(":")[1] for case in cases}
+    refused = hearth("selftest", "--filter", "no such case", check=False)
+    assert refused.returncode == 1 and not refused.stdout
+
+
+def test_selftest_reports_a_device_that_does_not_open_without_paths(hearth):
+    done = hearth("selftest", "-dev", "CUDA9", check=False)
+    assert done.returncode == 1 and done.stdout.endswith("0 passed, 0 failed\n")
+    assert re.search(r"^stopped .*CUDA9", done.stdout, re.M) and not re.search(r"[ (]/\w", done.stdout)
 
 
 @pytest.mark.parametrize("preset", ["tiny-llama", "tiny-qwen35"])

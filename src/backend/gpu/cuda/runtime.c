@@ -41,6 +41,12 @@ static bool describe(int device, device_info *info, error *err)
     info->shares_ram = properties.integrated;
     snprintf(info->name, sizeof info->name, "CUDA%d", device);
     snprintf(info->description, sizeof info->description, "%.100s", properties.name);
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    snprintf(info->driver, sizeof info->driver, "for CUDA %d.%d", driver / 1000, driver % 1000 / 10);
+    snprintf(info->features, sizeof info->features, "compute capability %d.%d", properties.major, properties.minor);
+    device_set_pci(info, (uint32_t)properties.pciDomainID, (uint32_t)properties.pciBusID,
+                   (uint32_t)properties.pciDeviceID);
     return succeeded(cudaSetDevice(device), "opening the device", err) &&
            succeeded(cudaMemGetInfo(&info->free_bytes, &info->total_bytes), "reading the free memory", err);
 }

@@ -278,11 +278,31 @@ const adapter *adapter_at(int index)
     return index < found.count ? found.adapters + index : NULL;
 }
 
+static void describe_driver(const adapter *a, device_info *info)
+{
+    VkPhysicalDeviceVulkan11Properties basic = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
+    VkPhysicalDeviceDriverProperties driver = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES, &basic};
+    ask_properties(a, &driver);
+    snprintf(info->driver, sizeof info->driver, "%.30s %.60s", driver.driverName, driver.driverInfo);
+    unsigned has = a->traits.features;
+    snprintf(info->features, sizeof info->features, "subgroups of %d%s%s%s", a->traits.subgroup,
+             has & FEATURE_DOT ? ", dot" : "", has & FEATURE_HALF ? ", half" : "",
+             has & FEATURE_MATRIX ? ", matrix" : "");
+    if (basic.deviceLUIDValid)
+        memcpy(&info->luid, basic.deviceLUID, sizeof info->luid);
+    if (has_extension(a->handle, VK_EXT_PCI_BUS_INFO_EXTENSION_NAME)) {
+        VkPhysicalDevicePCIBusInfoPropertiesEXT bus = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PCI_BUS_INFO_PROPERTIES_EXT};
+        ask_properties(a, &bus);
+        device_set_pci(info, bus.pciDomain, bus.pciBus, bus.pciDevice);
+    }
+}
+
 device_info adapter_describe(const adapter *a)
 {
     device_info info = {.is_gpu = true, .shares_ram = rank(a) > 0, .is_software = a->traits.is_software};
     snprintf(info.name, sizeof info.name, "Vulkan%d", (int)(a - found.adapters) % MOST_ADAPTERS);
     snprintf(info.description, sizeof info.description, "%.127s", a->properties.deviceName);
+    describe_driver(a, &info);
     VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT};
     VkPhysicalDeviceMemoryProperties2 memory = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2,
                                                 a->has_budget ? &budget : NULL};
