@@ -42,6 +42,10 @@ foreach(folder base quant format text grammar reply plan model backend experts s
     endif()
 endforeach()
 
+if(WIN32)
+    include(tools/windows/zip.cmake)
+endif()
+
 if(HEARTH_TESTS)
     enable_testing()
     add_subdirectory(tests)

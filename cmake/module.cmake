@@ -6,6 +6,12 @@ target_compile_options(hearth_options INTERFACE
     "$<$<COMPILE_LANGUAGE:C>:-Wall;-Wextra;-Wshadow;-Wvla;-Wstrict-prototypes;-Wmissing-prototypes>"
     "$<$<COMPILE_LANGUAGE:C>:-Wno-missing-field-initializers;-fno-math-errno>"
     "$<$<AND:$<COMPILE_LANGUAGE:C>,$<BOOL:${HEARTH_WERROR}>>:-Werror>")
+if(MINGW)
+    # MinGW's own printf is C99's. GCC spills AVX registers to a stack that Windows does not align for them.
+    target_compile_definitions(hearth_options INTERFACE __USE_MINGW_ANSI_STDIO=1)
+    target_compile_options(hearth_options INTERFACE "$<$<COMPILE_LANG_AND_ID:C,GNU>:-Wa,-muse-unaligned-vector-move>")
+    target_link_options(hearth_options INTERFACE LINKER:--stack,8388608)
+endif()
 if(HEARTH_SANITIZE)
     target_compile_options(hearth_options INTERFACE
         "$<$<COMPILE_LANGUAGE:C>:-fsanitize=${HEARTH_SANITIZE};-fno-sanitize-recover=all;-fno-omit-frame-pointer>")

@@ -27,14 +27,14 @@ typedef struct family {
 static const family families[] = {
     {
         .prefix = "CUDA",
-        .module = "libhearth-cuda.so",
+        .module = "libhearth-cuda" MODULE_SUFFIX,
         .build_option = "HEARTH_CUDA",
         .hardware = "an NVIDIA GPU",
         .driver_paths = {"/dev/nvidiactl", "/proc/driver/nvidia/gpus", "/usr/lib/wsl/lib/libcuda.so.1"},
     },
     {
         .prefix = "Vulkan",
-        .module = "libhearth-vulkan.so",
+        .module = "libhearth-vulkan" MODULE_SUFFIX,
         .build_option = "HEARTH_VULKAN",
         .hardware = "a Radeon",
         .driver_paths = {"/sys/module/amdgpu/drivers"},

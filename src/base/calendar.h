@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <time.h>
 
-/* strftime for the present moment: the length of the text, or 0 if it does not fit. */
-size_t calendar_format_now(char *text, size_t capacity, const char *format);
+/* glibc's strftime: the length of the text, or 0 if it does not fit. */
+size_t calendar_format(char *text, size_t capacity, const char *format, time_t moment);

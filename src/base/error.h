@@ -5,7 +5,12 @@
 
 #include <stdbool.h>
 
+#if defined(_WIN32) && !defined(__clang__) /* there GCC takes "printf" to mean Microsoft's, which Hearth does not use  \
+                                            */
+#define PRINTF_LIKE(format_index) __attribute__((format(gnu_printf, format_index, format_index + 1)))
+#else
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, format_index + 1)))
+#endif
 
 typedef hearth_error error;
 

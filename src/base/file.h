@@ -5,6 +5,16 @@
 #include "base/error.h"
 
 #include <stdint.h>
+#include <stdio.h>
+
+#ifdef _WIN32
+#define FILE_SEPARATORS "/\\"
+#else
+#define FILE_SEPARATORS "/"
+#endif
+
+/* What follows the last separator. */
+const char *file_name_of(const char *path);
 
 bool file_exists(const char *path);
 bool file_is_folder(const char *path);
@@ -26,6 +36,9 @@ bool file_read(const char *path, size_t limit_bytes, bytes *content, error *err)
 
 /* The same, less a UTF-8 byte-order mark at the start. */
 bool file_read_text(const char *path, size_t limit_bytes, bytes *content, error *err);
+
+/* fopen. On failure errno says why. */
+FILE *file_open_stream(const char *path, const char *mode);
 
 /* ---- A whole file, read-only, in memory that the system fills on demand ---- */
 
@@ -50,8 +63,8 @@ void file_release_pages(const void *data, size_t byte_count);
 
 typedef struct file_writer file_writer;
 
-/* Writes to a temporary file beside `path`. Where the file system allows, that file has no name until the commit,
- * so that not even a killed process leaves it behind. */
+/* Writes to a temporary file beside `path`. Where the file system allows, not even a killed process leaves that
+ * file behind. */
 file_writer *file_writer_open(const char *path, error *err);
 
 /* Claims disk space for `byte_count` bytes in all, so that a disk that is too small fails now and not hours later. */

@@ -33,8 +33,10 @@ void log_line(log_level level, const char *format, ...)
     vsnprintf(line, sizeof line, format, args);
     va_end(args);
     log_flatten(line);
-    if (config.sink)
+    if (config.sink) {
         config.sink((int)level, line, config.context);
-    else
+    } else {
         fprintf(stderr, "hearth: %s\n", line);
+        fflush(stderr);
+    }
 }

@@ -29,7 +29,8 @@ typedef struct machine_resources {
     size_t total_bytes, available_bytes; /* within a container's limit; page cache counts as available */
 } machine_resources;
 
-/* Reads /proc and /sys under the folder `root`, which is "" for this computer. */
+/* Linux reads /proc and /sys under the folder `root`, which is "" for this computer. On Windows a container is a job
+ * object, and no more is available than may still be committed. */
 machine_resources machine_survey(const char *root);
 
 typedef enum machine_pages {
@@ -38,8 +39,9 @@ typedef enum machine_pages {
     PAGES_HUGE,    /* for memory that is used whole: huge pages where the system has them */
 } machine_pages;
 
-/* Zeroed memory straight from the system, aligned to a page, or NULL. `bytes` is not 0. */
-void *machine_allocate(size_t bytes, machine_pages pages);
+/* Zeroed memory straight from the system, aligned to a page, or NULL. The size is not 0.
+ * Windows counts all of it against the commit limit at once, and gives small pages. */
+void *machine_allocate(size_t byte_count, machine_pages pages);
 
 /* Takes the size that was asked for. Accepts NULL. */
-void machine_free(void *memory, size_t bytes);
+void machine_free(void *memory, size_t byte_count);

@@ -5,6 +5,14 @@
 
 #include <stddef.h>
 
+#ifdef _WIN32
+#define MODULE_SUFFIX ".dll"
+#define MODULE_EXPORT __declspec(dllexport)
+#else
+#define MODULE_SUFFIX ".so"
+#define MODULE_EXPORT __attribute__((visibility("default")))
+#endif
+
 /* The folder of the running executable, without a final slash. */
 bool module_folder(char *folder, size_t capacity, error *err);
 

@@ -1,12 +1,11 @@
 #include "base/pool.h"
 
+#include "base/aligned.h"
 #include "base/common.h"
 #include "base/thread.h"
 
-#include <sched.h>
 #include <stdalign.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -99,7 +98,7 @@ static bool spin_until(worker *self, bool (*ready)(const worker *))
             deadline_us = now_us + PATIENCE_US;
         if (now_us >= deadline_us)
             return false;
-        sched_yield();
+        thread_give_way();
     }
 }
 
@@ -238,7 +237,7 @@ static bool start_workers(pool *p, int threads, error *err)
     p->work = monitor_open(err);
     p->invitation = monitor_open(err);
     p->done = monitor_open(err);
-    p->workers = aligned_alloc(alignof(worker), (size_t)threads * sizeof *p->workers);
+    p->workers = aligned_allocate(alignof(worker), (size_t)threads * sizeof *p->workers);
     if (!p->work || !p->invitation || !p->done || !p->workers)
         return FAIL_NO_MEMORY(err);
     for (int i = 0; i < threads; i++)
@@ -258,7 +257,7 @@ pool *pool_open(int threads, error *err)
         error_set(err, HEARTH_INVALID, "cannot use %d threads: choose from 1 to %d", threads, POOL_MAX_THREADS);
         return NULL;
     }
-    pool *p = aligned_alloc(alignof(pool), sizeof *p);
+    pool *p = aligned_allocate(alignof(pool), sizeof *p);
     if (!p) {
         error_set(err, HEARTH_NO_MEMORY, "out of memory");
         return NULL;
@@ -285,6 +284,6 @@ void pool_close(pool *p)
     monitor_close(p->work);
     monitor_close(p->invitation);
     monitor_close(p->done);
-    free(p->workers);
-    free(p);
+    aligned_free(p->workers);
+    aligned_free(p);
 }

@@ -1,94 +1,72 @@
 #include "base/private_file.h"
 
+#include "base/entropy.h"
 #include "base/file.h"
+#include "base/system.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
-#include <sys/statvfs.h>
-#include <unistd.h>
+#include <inttypes.h>
 
 bool private_folder_make(const char *path, error *err)
 {
     if (file_is_folder(path))
         return true;
     return file_make_folders(path, err) &&
-           (chmod(path, 0700) == 0 || FAIL(err, HEARTH_IO, "cannot make %s private: %s", path, strerror(errno)));
-}
-
-uint64_t private_folder_free_bytes(const char *path)
-{
-    struct statvfs disk;
-    return statvfs(path, &disk) == 0 ? (uint64_t)disk.f_bavail * disk.f_frsize : 0;
-}
-
-/* On failure errno says why, or is 0 at the end of the file. */
-static bool transfer(int file, bool writing, char *data, size_t byte_count)
-{
-    for (size_t done = 0; done < byte_count;) {
-        errno = 0;
-        ssize_t moved =
-            writing ? write(file, data + done, byte_count - done) : read(file, data + done, byte_count - done);
-        if (moved <= 0 && errno != EINTR)
-            return false;
-        done += moved > 0 ? (size_t)moved : 0;
-    }
-    return true;
-}
-
-static bool transfer_parts(int file, bool writing, const file_parts *parts)
-{
-    return file >= 0 && transfer(file, writing, parts->head, parts->head_bytes) &&
-           transfer(file, writing, parts->body, parts->body_bytes);
+           (path_keep_folder_private(path) ||
+            FAIL(err, HEARTH_IO, "cannot make %s private: %s", path, system_explain(system_code()).text));
 }
 
 bool private_file_write(const char *path, const file_parts *parts, error *err)
 {
+    uint64_t number;
+    if (!entropy_fill(&number, sizeof number, err))
+        return false;
     bytes temporary = {0};
-    bytes_format(&temporary, "%s.XXXXXX", path);
+    bytes_format(&temporary, "%s.%06" PRIx64, path, number >> 40);
     if (temporary.failed)
         return FAIL_NO_MEMORY(err);
-    int file = mkostemp(temporary.data, O_CLOEXEC);
-    bool done = transfer_parts(file, true, parts) && rename(temporary.data, path) == 0;
-    if (!done)
-        error_set(err, HEARTH_IO, "cannot write %s: %s", path, strerror(errno));
-    if (!done && file >= 0)
-        unlink(temporary.data);
-    if (file >= 0)
-        close(file);
+    handle file = handle_open(temporary.data, OPEN_NEW_PRIVATE);
+    bool done = (file != NO_HANDLE && handle_append(file, parts->head, parts->head_bytes) &&
+                 handle_append(file, parts->body, parts->body_bytes) && path_rename(temporary.data, path)) ||
+                system_fail(err, "write", path);
+    handle_close(file);
+    if (!done && file != NO_HANDLE)
+        path_remove(temporary.data);
     bytes_free(&temporary);
     return done;
 }
 
+static bool read_part(handle file, char *to, size_t byte_count, const char *path, error *err)
+{
+    for (size_t done = 0; done < byte_count;) {
+        int64_t got = handle_read(file, to + done, byte_count - done);
+        if (got <= 0)
+            return got ? system_fail(err, "read", path) : FAIL(err, HEARTH_IO, "cannot read %s: it is cut short", path);
+        done += (size_t)got;
+    }
+    return true;
+}
+
 bool private_file_read(const char *path, const file_parts *parts, error *err)
 {
-    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe of that name must not make us wait */
-    bool done = transfer_parts(file, false, parts) ||
-                FAIL(err, HEARTH_IO, "cannot read %s: %s", path, errno ? strerror(errno) : "it is cut short");
-    if (file >= 0)
-        close(file);
+    handle file = handle_open(path, OPEN_FILE);
+    if (file == NO_HANDLE)
+        return system_fail(err, "read", path);
+    bool done = read_part(file, parts->head, parts->head_bytes, path, err) &&
+                read_part(file, parts->body, parts->body_bytes, path, err);
+    handle_close(file);
     return done;
 }
 
 bool private_file_describe(const char *path, file_facts *facts)
 {
-    struct stat about;
-    if (stat(path, &about) || !S_ISREG(about.st_mode))
+    path_facts about;
+    if (!path_describe(path, &about) || !about.is_plain)
         return false;
-    *facts = (file_facts){(uint64_t)about.st_size, about.st_mtim.tv_sec * INT64_C(1000000000) + about.st_mtim.tv_nsec,
-                          about.st_uid == geteuid()};
+    *facts = (file_facts){about.bytes, about.changed_ns, path_is_mine(path)};
     return true;
-}
-
-void private_file_touch(const char *path)
-{
-    utimensat(AT_FDCWD, path, NULL, 0);
 }
 
 void private_file_remove(const char *path)
 {
-    unlink(path);
+    path_remove(path);
 }

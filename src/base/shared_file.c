@@ -1,26 +1,15 @@
 #include "base/shared_file.h"
 
 #include "base/log.h"
+#include "base/system.h"
 
-#include <dirent.h>
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 struct shared_file {
-    int descriptor;
+    handle file;
     char path[];
 };
-
-static bool check(bool ok, const char *verb, const char *path, error *err)
-{
-    return ok || FAIL(err, HEARTH_IO, "cannot %s %s: %s", verb, path, strerror(errno));
-}
 
 shared_file *shared_file_open(const char *path, error *err)
 {
@@ -30,9 +19,10 @@ shared_file *shared_file_open(const char *path, error *err)
         return NULL;
     }
     memcpy(f->path, path, strlen(path) + 1);
-    f->descriptor = open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0666);
-    if (check(f->descriptor >= 0, "open", path, err))
+    f->file = handle_open(path, OPEN_GROWING);
+    if (f->file != NO_HANDLE)
         return f;
+    system_fail(err, "open", path);
     free(f);
     return NULL;
 }
@@ -40,33 +30,33 @@ shared_file *shared_file_open(const char *path, error *err)
 void shared_file_close(shared_file *f)
 {
     if (f)
-        close(f->descriptor);
+        handle_close(f->file);
     free(f);
 }
 
-static bool take_lock(const shared_file *f, const char *waiting_notice, error *err)
+static bool take_lock(const shared_file *f, const char *waiting_notice)
 {
-    if (flock(f->descriptor, LOCK_EX | LOCK_NB) == 0)
+    if (handle_lock(f->file, false))
         return true;
-    if (errno == EWOULDBLOCK)
+    if (system_cause_of(system_code()) == CAUSE_LOCKED)
         log_line(LOG_NOTICE, "%s", waiting_notice);
-    while (flock(f->descriptor, LOCK_EX) != 0)
-        if (errno != EINTR)
-            return check(false, "lock", f->path, err);
-    return true;
+    return handle_lock(f->file, true);
 }
 
 shared_file *shared_file_lock(const char *path, const char *waiting_notice, error *err)
 {
     for (;;) {
         shared_file *f = shared_file_open(path, err);
-        struct stat held, named;
-        if (!f || !take_lock(f, waiting_notice, err) || !check(fstat(f->descriptor, &held) == 0, "lock", path, err)) {
+        if (!f)
+            return NULL;
+        path_facts held, named;
+        if (!take_lock(f, waiting_notice) || !handle_describe(f->file, &held)) {
+            system_fail(err, "lock", path);
             shared_file_close(f);
             return NULL;
         }
         /* The last holder may have removed the file, and a lock on that one keeps nobody out. */
-        if (stat(path, &named) == 0 && named.st_dev == held.st_dev && named.st_ino == held.st_ino)
+        if (path_describe(path, &named) && named.disk == held.disk && named.inode == held.inode)
             return f;
         shared_file_close(f);
     }
@@ -74,52 +64,37 @@ shared_file *shared_file_lock(const char *path, const char *waiting_notice, erro
 
 bool shared_file_read(shared_file *f, int64_t offset, void *data, size_t *count, error *err)
 {
-    ssize_t got = pread(f->descriptor, data, *count, offset);
+    int64_t got = handle_read_at(f->file, data, *count, (uint64_t)offset);
     *count = got < 0 ? 0 : (size_t)got;
-    return check(got >= 0, "read", f->path, err);
+    return got >= 0 || system_fail(err, "read", f->path);
 }
 
 bool shared_file_append(shared_file *f, const void *data, size_t count, error *err)
 {
-    for (size_t done = 0; done < count;) {
-        ssize_t written = write(f->descriptor, (const char *)data + done, count - done);
-        if (!check(written >= 0 || errno == EINTR, "write", f->path, err))
-            return false;
-        done += written < 0 ? 0 : (size_t)written;
-    }
-    return true;
+    return handle_append(f->file, data, count) || system_fail(err, "write", f->path);
 }
 
 bool shared_file_clear(shared_file *f, error *err)
 {
-    return check(ftruncate(f->descriptor, 0) == 0, "empty", f->path, err);
+    return handle_empty(f->file) || system_fail(err, "empty", f->path);
 }
 
 bool shared_file_rename(shared_file *f, const char *path, error *err)
 {
-    return check(fsync(f->descriptor) == 0, "write", f->path, err) &&
-           check(rename(f->path, path) == 0, "make", path, err);
+    if (!handle_flush(f->file))
+        return system_fail(err, "write", f->path);
+    return path_rename(f->path, path) || system_fail(err, "make", path);
 }
 
 bool shared_file_link(const char *path, const char *target, error *err)
 {
-    return check(unlink(path) == 0 || errno == ENOENT, "replace", path, err) &&
-           check(symlink(target, path) == 0, "make the link", path, err);
+    if (!path_remove(path) && system_cause_of(system_code()) != CAUSE_MISSING)
+        return system_fail(err, "replace", path);
+    return path_link(path, target) || system_fail(err, "make the link", path);
 }
 
 int64_t shared_file_size(const char *path)
 {
-    struct stat about;
-    return stat(path, &about) == 0 && S_ISREG(about.st_mode) ? about.st_size : -1;
-}
-
-void shared_file_list(const char *folder, bool (*visit)(const char *name, void *context), void *context)
-{
-    DIR *listing = opendir(folder);
-    if (!listing)
-        return;
-    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing))
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 && !visit(entry->d_name, context))
-            break;
-    closedir(listing);
+    path_facts about;
+    return path_describe(path, &about) && about.is_plain ? (int64_t)about.bytes : -1;
 }

@@ -15,7 +15,7 @@ shared_file *shared_file_open(const char *path, error *err);
 /* Also gives up the lock. Accepts NULL. */
 void shared_file_close(shared_file *f);
 
-/* Opens a file and takes the flock() on it. If another process has that, logs `waiting_notice` and waits. */
+/* Opens a file and takes the system's lock on it. If another process has that, logs `waiting_notice` and waits. */
 shared_file *shared_file_lock(const char *path, const char *waiting_notice, error *err);
 
 /* `*count` is the room in `data`, and becomes the number of bytes read: 0 at the end. */
@@ -26,7 +26,8 @@ bool shared_file_clear(shared_file *f, error *err);
 /* Flushes to the disk and gives the file another name, replacing what had it. */
 bool shared_file_rename(shared_file *f, const char *path, error *err);
 
-/* Makes `path` a symbolic link, replacing what was there. */
+/* Makes `path` a symbolic link to a file, replacing what was there. On Windows it may be a hard link instead, and where
+ * the file system has neither the file is moved. */
 bool shared_file_link(const char *path, const char *target, error *err);
 
 /* The size of a plain file, following links; or -1. */

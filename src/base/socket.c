@@ -1,25 +1,6 @@
-#include "base/socket.h"
+#include "base/system_socket.h"
 
-#include "base/common.h"
-
-#include <errno.h>
-#include <netdb.h>
-#include <netinet/in.h>
-#include <poll.h>
 #include <stdio.h>
-#include <string.h>
-#include <sys/resource.h>
-#include <sys/socket.h>
-#include <unistd.h>
-
-static void allow_files(int count)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) || limit.rlim_cur >= (rlim_t)count)
-        return;
-    limit.rlim_cur = MIN((rlim_t)count, limit.rlim_max);
-    setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 static bool describe(listener *l)
 {
@@ -38,18 +19,16 @@ static bool describe(listener *l)
     return true;
 }
 
-/* Returns 0 or an errno value. */
+/* Returns 0 or a system_code. */
 static int listen_at(const struct addrinfo *address, listener *out)
 {
-    out->socket = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    out->socket = sockets_open(address->ai_family);
     if (out->socket < 0)
-        return errno;
-    int on = 1;
-    setsockopt(out->socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+        return system_code();
     if (!bind(out->socket, address->ai_addr, address->ai_addrlen) && !listen(out->socket, SOMAXCONN) && describe(out))
         return 0;
-    int code = errno;
-    close(out->socket);
+    int code = system_code();
+    socket_close(out->socket);
     return code;
 }
 
@@ -64,29 +43,16 @@ static const struct addrinfo *prefer_v4(const struct addrinfo *addresses)
 
 bool socket_listen(const char *host, int port, int connections, listener *out, error *err)
 {
-    enum { OTHER_FILES = 256 };
-    allow_files(connections + OTHER_FILES);
-
+    sockets_prepare(connections);
     char service[16];
     snprintf(service, sizeof service, "%d", port);
     struct addrinfo *addresses;
     int code = getaddrinfo(host, service, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &addresses);
     if (code)
-        return FAIL(err, HEARTH_IO, "cannot listen on %s: %s", host, gai_strerror(code));
+        return FAIL(err, HEARTH_IO, "cannot listen on %s: %s", host, sockets_explain_lookup(code).text);
     code = listen_at(prefer_v4(addresses), out);
     freeaddrinfo(addresses);
     if (code)
-        return FAIL(err, HEARTH_IO, "cannot listen on %s port %d: %s", host, port, strerror(code));
+        return FAIL(err, HEARTH_IO, "cannot listen on %s port %d: %s", host, port, system_explain(code).text);
     return true;
-}
-
-void socket_close(int socket)
-{
-    close(socket);
-}
-
-bool socket_peer_left(int socket)
-{
-    struct pollfd watch = {.fd = socket, .events = POLLRDHUP};
-    return poll(&watch, 1, 0) > 0;
 }

@@ -3,8 +3,12 @@
 
 #include "base/error.h"
 
+#include <stdint.h>
+
+typedef intptr_t socket_handle;
+
 typedef struct listener {
-    int socket;
+    socket_handle socket;
     int port; /* as bound */
     bool is_loopback;
 } listener;
@@ -12,7 +16,7 @@ typedef struct listener {
 /* `host` is a name or an address. Port 0 takes any free one. Also raises the process's limit on open files as far as
  * `connections` need and the system allows. */
 bool socket_listen(const char *host, int port, int connections, listener *out, error *err);
-void socket_close(int socket);
+void socket_close(socket_handle socket);
 
 /* Whether the other side has closed or reset the connection. Does not wait and reads nothing. */
-bool socket_peer_left(int socket);
+bool socket_peer_left(socket_handle socket);

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 
+#include <stddef.h>
 #include <stdint.h>
 
 typedef struct thread thread;
@@ -14,6 +15,10 @@ void thread_join(thread *t);
 
 /* Lets another thread have this core, if one is waiting. For loops that spin. */
 void thread_give_way(void);
+
+/* The stack size to name to a library that starts threads, so that they get 8 MiB: templates and JSON recurse, up to
+ * their nesting limits. 0 stands for the program's default. */
+size_t thread_stack_to_ask(void);
 
 /* A lock, and a way to sleep until what it guards has changed. */
 typedef struct monitor monitor;

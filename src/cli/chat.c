@@ -144,6 +144,7 @@ static bool converse(chat *c, error *err)
         if (ok)
             fprintf(stderr, "hearth: error: %s%s\n", err->message,
                     err->status == HEARTH_TOO_LONG ? "; /clear starts over" : "");
+        fflush(stderr);
     }
     line_input_close(in);
     bytes_free(&turn);

@@ -37,6 +37,7 @@ static bool print_event(chat_reply *r, const hearth_event *event, error *err)
         return false;
     for (const hearth_part *part; r->reader && (part = hearth_reader_next(r->reader));)
         (part->kind == HEARTH_PART_REASONING ? print_reasoning : print_text)(r, part->text, part->length);
+    fflush(stderr);
     fflush(stdout);
     return !(r->text.failed || r->reasoning.failed) || FAIL_NO_MEMORY(err);
 }

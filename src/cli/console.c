@@ -1,6 +1,7 @@
 #include "cli/console.h"
 
 #include "base/common.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "base/process.h"
 #include "base/thread.h"
@@ -27,13 +28,16 @@ static FILE *log_copy;
 
 static void erase_bar(void)
 {
-    if (atomic_exchange(&bar.is_drawn, false))
-        fputs("\r\033[K", stderr);
+    if (!atomic_exchange(&bar.is_drawn, false))
+        return;
+    fputs("\r\033[K", stderr);
+    fflush(stderr);
 }
 
 static void print_line(const char *kind, const char *line)
 {
     fprintf(stderr, "hearth: %s%s\n", kind, line);
+    fflush(stderr);
     if (log_copy) {
         fprintf(log_copy, "hearth: %s%s\n", kind, line);
         fflush(log_copy);
@@ -56,7 +60,7 @@ void console_print_error(const hearth_error *err)
 
 bool console_copy_log(const char *path, hearth_error *err)
 {
-    log_copy = fopen(path, "a");
+    log_copy = file_open_stream(path, "ab");
     return log_copy || FAIL(err, HEARTH_IO, "--log-file: cannot open %s: %s", path, strerror(errno));
 }
 
@@ -115,6 +119,7 @@ static void show_progress(uint64_t done_bytes, uint64_t total_bytes, double byte
     /* Wrapping is off while the line is written, so that a narrow window cuts it. */
     fprintf(stderr, "\r\033[?7l[%s] %s, %s/s  %s\033[K\033[?7h", cells, amount, describe_bytes(bytes_per_second).text,
             label);
+    fflush(stderr);
     bar.is_drawn = true;
 }
 

@@ -1,5 +1,6 @@
 #include "cli/flags.h"
 
+#include "base/environment.h"
 #include "base/log.h"
 #include "cli/foreign_flags.h"
 #include "cli/words.h"
@@ -143,7 +144,7 @@ static bool parse_variables(parser *p, error *err)
     bool model_is_given = p->settings->model.path || p->settings->fetch.name;
     flag_walk walk = {0};
     for (const flag *f; (f = next_flag(&walk, p->command->bit));) {
-        const char *value = f->variable ? getenv(f->variable) : NULL;
+        const char *value = f->variable ? environment_get(f->variable) : NULL;
         if (!value || !*value || p->given[f->offset] || (model_is_given && names_model(f)))
             continue;
         if (!apply(f, f->variable, value, p->settings, err))

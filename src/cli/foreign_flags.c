@@ -1,6 +1,7 @@
 #include "cli/foreign_flags.h"
 
 #include "base/common.h"
+#include "base/environment.h"
 #include "base/log.h"
 #include "cli/flags.h"
 
@@ -180,7 +181,7 @@ bool foreign_flags_judge_variables(error *err)
                  name.text + dashes);
         for (char *c = variable; *c; c++)
             *c = (char)(*c == '-' ? '_' : toupper(*c));
-        const char *value = getenv(variable);
+        const char *value = environment_get(variable);
         if (value && *value && !foreign_flag_judge(f, variable, value, err))
             return false;
     }

@@ -1,5 +1,7 @@
 #include "cli/line_input.h"
 
+#include "base/process.h"
+
 #include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,10 +26,10 @@ static bool read_plain(const line_input *in, bytes *line)
         fflush(stdout);
     }
     size_t start = line->length;
-    int next;
-    while (!line->failed && (next = getchar()) != EOF && next != '\n')
+    int next = 0;
+    while (!line->failed && (next = stream_next_input()) != EOF && next != '\n')
         bytes_append(line, &(char){(char)next}, 1);
-    bool has_line = !feof(stdin) || line->length > start;
+    bool has_line = next != EOF || line->length > start;
     if (line->length > start && line->data[line->length - 1] == '\r')
         bytes_truncate(line, line->length - 1);
     return has_line && !ferror(stdin);

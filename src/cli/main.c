@@ -1,4 +1,5 @@
 #include "base/common.h"
+#include "base/process.h"
 #include "cli/console.h"
 #include "cli/flags.h"
 #include "cli/words.h"
@@ -87,6 +88,10 @@ static int run(int argc, char **argv, settings *s, error *err)
 
 int main(int argc, char **argv)
 {
+    if (!process_start(&argc, &argv)) {
+        fputs("hearth: error: out of memory\n", stderr);
+        return EXIT_FAILED;
+    }
     if (argc < 2) {
         print_overview(stderr);
         return EXIT_USAGE;

@@ -185,7 +185,7 @@ const char *model_label(settings *s)
         return s->fetch.name;
     word last = {"", 0};
     const char *rest = s->model.path;
-    for (word part; words_next(&rest, "/", &part);)
+    for (word part; words_next(&rest, FILE_SEPARATORS, &part);)
         last = part;
     return arena_text(&s->memory, last.text, last.length);
 }

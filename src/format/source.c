@@ -1,5 +1,6 @@
 #include "format/source.h"
 
+#include "base/aligned.h"
 #include "base/arena.h"
 #include "base/file.h"
 #include "base/random.h"
@@ -105,7 +106,7 @@ void source_close(source *s)
     if (!s)
         return;
     for (size_t i = 0; i < s->tensors.count; i++)
-        free(((tensor_entry *)s->tensors.things[i])->made);
+        aligned_free(((tensor_entry *)s->tensors.things[i])->made);
     for (const adoption *a = s->adopted; a; a = a->older)
         a->release(a->thing);
     arena_free(&s->memory);
@@ -301,7 +302,7 @@ const void *source_tensor_data(source *s, const source_tensor *tensor, error *er
     assert(entry && (entry->origin.data || entry->origin.make));
     if (tensor->mapped || entry->made)
         return tensor->mapped ? entry->origin.data : entry->made;
-    void *data = aligned_alloc(DATA_ALIGNMENT, ROUND_UP(tensor->bytes, DATA_ALIGNMENT));
+    void *data = aligned_allocate(DATA_ALIGNMENT, ROUND_UP(tensor->bytes, DATA_ALIGNMENT));
     if (!data) {
         error_set(err, HEARTH_NO_MEMORY, "out of memory for the %zu bytes of tensor %s", tensor->bytes, tensor->name);
         return NULL;
@@ -309,7 +310,7 @@ const void *source_tensor_data(source *s, const source_tensor *tensor, error *er
     if (entry->origin.data) {
         memcpy(data, entry->origin.data, tensor->bytes);
     } else if (!entry->origin.make(entry->origin.context, tensor, data, err)) {
-        free(data);
+        aligned_free(data);
         return NULL;
     }
     return entry->made = data;
@@ -320,6 +321,6 @@ void source_tensor_release(source *s, const source_tensor *tensor)
     tensor_entry *entry = catalog_find(&s->tensors, tensor->name);
     if (entry->origin.data)
         file_release_pages(entry->origin.data, tensor->bytes);
-    free(entry->made);
+    aligned_free(entry->made);
     entry->made = NULL;
 }

@@ -2,6 +2,7 @@
 
 #include "base/bytes.h"
 #include "base/common.h"
+#include "base/environment.h"
 
 #include <curl/curl.h>
 #include <stdio.h>
@@ -69,7 +70,7 @@ static size_t on_header(const char *data, size_t one, size_t length, void *conte
 static void configure(http_client *client)
 {
     CURL *curl = client->curl;
-    const char *timeout = getenv("HF_HUB_DOWNLOAD_TIMEOUT");
+    const char *timeout = environment_get("HF_HUB_DOWNLOAD_TIMEOUT");
     long stall_seconds = timeout ? strtol(timeout, NULL, 10) : 0;
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "hearth/" HEARTH_VERSION);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
@@ -85,7 +86,7 @@ static void configure(http_client *client)
 
     static const char *const bundle_variables[] = {"SSL_CERT_FILE", "CURL_CA_BUNDLE"};
     for (size_t i = 0; i < COUNT_OF(bundle_variables); i++) {
-        const char *bundle = getenv(bundle_variables[i]);
+        const char *bundle = environment_get(bundle_variables[i]);
         if (bundle && *bundle)
             curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
     }

@@ -7,6 +7,7 @@
 #include "hub/hub.h"
 
 #include "base/common.h"
+#include "base/environment.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/shared_file.h"
@@ -52,7 +53,7 @@ static bool has_memory(const fetch *f, error *err)
 
 static const char *variable(const char *name, const char *otherwise)
 {
-    const char *value = getenv(name);
+    const char *value = environment_get(name);
     return value && *value ? value : otherwise;
 }
 
@@ -60,7 +61,8 @@ static const char *variable(const char *name, const char *otherwise)
 static const char *path_variable(fetch *f, const char *name, const char *otherwise)
 {
     const char *path = variable(name, otherwise);
-    return strncmp(path, "~/", 2) == 0 ? format(f, "%s%s", variable("HOME", "."), path + 1) : path;
+    const char *home = environment_home();
+    return path[0] == '~' && strspn(path + 1, FILE_SEPARATORS) ? format(f, "%s%s", home ? home : ".", path + 1) : path;
 }
 
 static bool is_offline(const hub_request *request)

@@ -1,6 +1,8 @@
 /* Sums run in a fixed number of lanes, which the compiler vectorizes without changing their order. */
 #include "sample/choices.h"
 
+#include "base/aligned.h"
+
 #include <float.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,10 +20,10 @@ choices *choices_open(int vocabulary, error *err)
 {
     size_t room = (size_t)ROUND_UP(vocabulary, CHOICE_BLOCK);
     choices *c = malloc(sizeof *c);
-    float *arrays = aligned_alloc(64, room * (3 * sizeof(float) + 2 * sizeof(int32_t) + sizeof(candidate)));
+    float *arrays = aligned_allocate(64, room * (3 * sizeof(float) + 2 * sizeof(int32_t) + sizeof(candidate)));
     if (!c || !arrays) {
         free(c);
-        free(arrays);
+        aligned_free(arrays);
         error_set(err, HEARTH_NO_MEMORY, "out of memory");
         return NULL;
     }
@@ -35,7 +37,7 @@ choices *choices_open(int vocabulary, error *err)
 void choices_close(choices *c)
 {
     if (c)
-        free(c->logits);
+        aligned_free(c->logits);
     free(c);
 }
 

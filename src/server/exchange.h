@@ -3,6 +3,7 @@
 
 #include "base/arena.h"
 #include "base/bytes.h"
+#include "base/socket.h"
 #include "server/activity.h"
 #include "server/server.h"
 
@@ -45,7 +46,7 @@ struct exchange {
     const char *subpath;   /* what follows the route's path, if that ends in a slash */
     const json_t *request; /* the body of a POST: an object, unless the route takes any */
     size_t request_bytes;
-    int socket;
+    socket_handle socket;
     error_shape errors;
     const float *adapter_scales; /* for a request that gives none; NULL for those of the flags */
     arena memory;                /* freed with the exchange */

@@ -22,7 +22,6 @@ enum {
     REFUSED_CONNECTIONS = 64,    /* past the limit, this many are told why; the rest are closed */
     CONNECTION_BYTES = 64 << 10, /* holds a request's headers, and one piece of its body or reply */
     STREAM_BLOCK_BYTES = 16 << 10,
-    STACK_BYTES = 8 << 20, /* templates and JSON recurse, up to their nesting limits */
     STOP_GRACE_US = 1000000,
 };
 
@@ -291,7 +290,7 @@ static enum MHD_Result begin_call(call *c, const char *method, const char *path)
     const union MHD_ConnectionInfo *info = MHD_get_connection_info(c->connection, MHD_CONNECTION_INFO_CONNECTION_FD);
     if (!info)
         return MHD_NO;
-    c->exchange = (exchange){.service = &c->server->front, .socket = info->connect_fd};
+    c->exchange = (exchange){.service = &c->server->front, .socket = (socket_handle)info->connect_fd};
     admit(c, strcmp(method, "HEAD") ? method : "GET", path);
     const char *length = header(c, "Content-Length");
     if (!length || strtoull(length, NULL, 10) <= BODY_LIMIT_BYTES)
@@ -364,13 +363,13 @@ static bool start_daemon(server *s, error *err)
     unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC;
     /* clang-format off */
     s->daemon = MHD_start_daemon(flags | (o->tls_key ? MHD_USE_TLS : 0), 0, NULL, NULL, on_request, s,
-                                 MHD_OPTION_LISTEN_SOCKET, s->listener.socket,
+                                 MHD_OPTION_LISTEN_SOCKET, (MHD_socket)s->listener.socket,
                                  MHD_OPTION_NOTIFY_CONNECTION, on_connection, s,
                                  MHD_OPTION_NOTIFY_COMPLETED, on_request_end, s,
                                  MHD_OPTION_CONNECTION_LIMIT, (unsigned)(CONNECTION_LIMIT + REFUSED_CONNECTIONS),
                                  MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)o->timeout_seconds,
                                  MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_BYTES,
-                                 MHD_OPTION_THREAD_STACK_SIZE, (size_t)STACK_BYTES,
+                                 MHD_OPTION_THREAD_STACK_SIZE, thread_stack_to_ask(),
                                  MHD_OPTION_ARRAY, o->tls_key ? tls : tls + COUNT_OF(tls) - 1,
                                  MHD_OPTION_END);
     /* clang-format on */

@@ -374,7 +374,7 @@ static void write_value(bytes *out, const json_t *value, bool spaced)
     else if (json_is_string(value))
         json_write_string(out, json_string_value(value), json_string_length(value));
     else if (json_is_integer(value))
-        bytes_format(out, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+        bytes_format(out, "%lld", (long long)json_integer_value(value));
     else if (json_is_real(value))
         json_write_real(out, json_real_value(value));
     else

@@ -1,6 +1,7 @@
 /* The GPU backend as the engine sees it, and the life of a program. */
 #include "backend/gpu/tiers.h"
 
+#include "base/module.h"
 #include "base/thread.h"
 
 #include <stdlib.h>
@@ -145,5 +146,5 @@ static backend *open_backend(const backend_options *options, error *err)
     return NULL;
 }
 
-__attribute__((visibility("default")))
+MODULE_EXPORT
 const backend_kind hearth_backend_kind = {HEARTH_VERSION, gpu_list, variant, open_backend};

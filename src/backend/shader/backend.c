@@ -2,6 +2,7 @@
 #include "backend/shader/tiers.h"
 
 #include "backend/shader/shaders/rows_args.h"
+#include "base/module.h"
 #include "base/thread.h"
 
 #include <stdlib.h>
@@ -249,5 +250,5 @@ static backend *open_backend(const backend_options *options, error *err)
     return finish_backend(own, err);
 }
 
-__attribute__((visibility("default")))
+MODULE_EXPORT
 const backend_kind hearth_backend_kind = {HEARTH_VERSION, device_list, variant_name, open_backend};

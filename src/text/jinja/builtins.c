@@ -127,7 +127,7 @@ static value strftime_now(const invocation *c)
     jinja_write(c->run, (span){"", 1});
     const char *format = jinja_take(c->run, mark).data;
     char text[1024];
-    size_t length = calendar_format_now(text, sizeof text, format);
+    size_t length = calendar_format(text, sizeof text, format, time(NULL));
     jinja_spend(c->run, sizeof text);
     if (!length && strlen(format) > 2)
         jinja_fail(c->run, "the result is longer than %zu bytes", sizeof text - 1);

@@ -12,6 +12,12 @@
 static atomic_bool seen;
 static sem_t noted; /* which a handler may post, on whichever thread it runs */
 
+bool process_start(int *argc, char ***argv)
+{
+    (void)argc, (void)argv;
+    return true;
+}
+
 static void prepare_noted(void)
 {
     sem_init(&noted, 0, 0);
@@ -53,6 +59,11 @@ void interrupt_wait(int64_t timeout_us)
         sem_wait(&noted);
     else if (!seen)
         poll(NULL, 0, timeout_us / 1000 > LONGEST_MS ? LONGEST_MS : (int)(timeout_us / 1000));
+}
+
+int stream_next_input(void)
+{
+    return getchar();
 }
 
 bool stream_is_terminal(FILE *stream)

@@ -1,5 +1,7 @@
 #include "base/thread.h"
 
+#include "base/system.h"
+
 #include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -51,6 +53,23 @@ void thread_join(thread *t)
 void thread_give_way(void)
 {
     sched_yield();
+}
+
+size_t thread_stack_to_ask(void)
+{
+    return 8 << 20;
+}
+
+static pthread_mutex_t the_lock = PTHREAD_MUTEX_INITIALIZER;
+
+void system_lock(void)
+{
+    pthread_mutex_lock(&the_lock);
+}
+
+void system_unlock(void)
+{
+    pthread_mutex_unlock(&the_lock);
 }
 
 monitor *monitor_open(error *err)
