@@ -1,7 +1,13 @@
 # tests/FOLDER/test_NAME.c becomes the test FOLDER_NAME, linked with src/FOLDER and that folder's other C files.
+# A NAME that ends in _posix or _win32 is for those systems alone.
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
+if(WIN32)
+    list(FILTER tests EXCLUDE REGEX "_posix\\.c$")
+else()
+    list(FILTER tests EXCLUDE REGEX "_win32\\.c$")
+endif()
 foreach(test ${tests})
     string(REGEX MATCH "^(.*)/test_(.*)\\.c$" matched ${test})
     set(folder ${CMAKE_MATCH_1})

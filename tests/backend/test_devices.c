@@ -1,5 +1,6 @@
 #include "backend/devices.h"
 
+#include "base/module.h"
 #include "support/unit.h"
 
 #include <stdio.h>
@@ -60,7 +61,8 @@ static void a_missing_device_is_refused_with_the_reason(void **state)
     expect_refusal("CUDA0,CUDA1", "several devices");
     expect_refusal("CPU:mmx", "plain");
     expect_refusal("CPU:", "plain");
-    expect_refusal("CUDA0", "libhearth-cuda.so"); /* tests are built in a folder of their own, without modules */
+    expect_refusal("CUDA0",
+                   "libhearth-cuda" MODULE_SUFFIX); /* tests are built in a folder of their own, without modules */
 }
 
 static void a_card_that_two_backends_reach_counts_once(void **state)

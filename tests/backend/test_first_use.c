@@ -50,7 +50,7 @@ static void begin(const char *folder)
 {
     char path[sizeof scratch_folder + 16];
     snprintf(path, sizeof path, "%s/%s", scratch_folder, folder);
-    assert_int_equal(setenv("XDG_CACHE_HOME", path, 1), 0);
+    assert_int_equal(setenv(CACHES_VARIABLE, path, 1), 0);
     assert_true(file_write("module", "first build", 11, NULL));
     card.is_faulty = card.is_missing = false;
 }

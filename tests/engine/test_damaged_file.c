@@ -7,7 +7,6 @@
 #include "hearth.h"
 #include "support/unit.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
 
@@ -142,7 +141,10 @@ static bool answer(hearth_model *model)
 
 static bool serve(void)
 {
+#ifndef _WIN32
+    signal(SIGALRM, name_the_trial);
     alarm(HANG_SECONDS);
+#endif
     err = (error){0};
     hearth_options options = {.size = sizeof options,
                               .path = path,
@@ -163,15 +165,25 @@ static bool serve(void)
 /* ---- Damaging it: a walk through the header, which it tries with each field changed in turn ---- */
 
 typedef struct walk {
-    int file;
-    off_t at;
+    FILE *file;
+    long at;
     char roles[8192]; /* the tensors' names so far, each without its layer and between spaces */
 } walk;
+
+static size_t peek(const walk *w, void *to, size_t size, long at)
+{
+    return fseek(w->file, at, SEEK_SET) ? 0 : fread(to, 1, size, w->file);
+}
+
+static void poke(const walk *w, uint64_t value, size_t size)
+{
+    assert_true(!fseek(w->file, w->at, SEEK_SET) && fwrite(&value, size, 1, w->file) && !fflush(w->file));
+}
 
 static void try_value(const walk *w, size_t size, uint64_t value)
 {
     snprintf(trial, sizeof trial, "%#" PRIx64 " in the %zu bytes at %lld\n", value, size, (long long)w->at);
-    assert_int_equal(pwrite(w->file, &value, size, w->at), size);
+    poke(w, value, size);
     serve();
 }
 
@@ -179,7 +191,7 @@ static void try_value(const walk *w, size_t size, uint64_t value)
 static uint64_t visit(walk *w, size_t size, bool damage, uint64_t every_below)
 {
     uint64_t right = 0, top = (uint64_t)1 << (8 * size - 1);
-    assert_int_equal(pread(w->file, &right, size, w->at), size);
+    assert_int_equal(peek(w, &right, size, w->at), size);
     const uint64_t wrong[] = {0,       1,       right - 1,  right + 1, right / 2, right * 2,       right + 32,
                               1 << 16, 1 << 24, 0x7f800000, top - 1,   top,       right | top / 2, UINT64_MAX};
     for (size_t i = 0; damage && i < COUNT_OF(wrong) + every_below; i++) {
@@ -187,8 +199,9 @@ static uint64_t visit(walk *w, size_t size, bool damage, uint64_t every_below)
         if (value != right)
             try_value(w, size, value);
     }
-    assert_true(!damage || pwrite(w->file, &right, size, w->at) == (ssize_t)size);
-    w->at += (off_t)size;
+    if (damage)
+        poke(w, right, size);
+    w->at += (long)size;
     return right;
 }
 
@@ -221,8 +234,8 @@ static bool has_new_role(walk *w)
 {
     char name[128] = {0}, role[sizeof name + 2];
     uint64_t length = 0;
-    assert_int_equal(pread(w->file, &length, sizeof length, w->at), sizeof length);
-    assert_true(pread(w->file, name, MIN(length, sizeof name - 1), w->at + (off_t)sizeof length) > 0);
+    assert_int_equal(peek(w, &length, sizeof length, w->at), sizeof length);
+    assert_true(peek(w, name, MIN(length, sizeof name - 1), w->at + (long)sizeof length) > 0);
     snprintf(role, sizeof role, " %s ", strncmp(name, "blk.", 4) ? name : name + 4 + strspn(name + 4, "0123456789"));
     if (strstr(w->roles, role))
         return false;
@@ -247,7 +260,7 @@ static void damage_each_field(void **state)
     if (!serve())
         fail_msg("the whole file is refused: %s", err.message);
     served = refused = 0;
-    walk w = {.file = open(path, O_RDWR)};
+    walk w = {.file = fopen(path, "r+b")};
     visit(&w, 4, true, 0);
     visit(&w, 4, true, 0);
     uint64_t tensors = visit(&w, 8, true, 0), keys = visit(&w, 8, true, 0);
@@ -255,7 +268,7 @@ static void damage_each_field(void **state)
         visit_key(&w);
     while (tensors--)
         visit_tensor(&w);
-    close(w.file);
+    fclose(w.file);
     print_message("%d changed headers served, %d refused\n", served, refused);
     assert_true(served > 100 && refused > 1000 && serve());
 }
@@ -270,14 +283,12 @@ static void every_truncation_is_refused(void **state)
 {
     (void)state;
     write_tiny_model();
-    file_map *whole = file_map_open(path, &err);
-    for (size_t length = whole->bytes; length-- > 0;) {
+    for (size_t length = (size_t)shared_file_size(path); length-- > 0;) {
         snprintf(trial, sizeof trial, "the first %zu bytes\n", length);
         assert_int_equal(truncate(path, (off_t)length), 0);
         assert_false(serve());
         assert_contains(err.message, length ? "truncated" : "empty");
     }
-    file_map_close(whole);
 }
 
 static void discard_line(int level, const char *line, void *context)
@@ -288,7 +299,6 @@ static void discard_line(int level, const char *line, void *context)
 int main(int count, char **arguments)
 {
     hearth_log(HEARTH_LOG_NOTICE, discard_line, NULL);
-    signal(SIGALRM, name_the_trial);
     signal(SIGABRT, name_the_trial);
     const struct CMUnitTest given[] = {cmocka_unit_test(damage_each_field)};
     const struct CMUnitTest own[] = {

@@ -73,7 +73,7 @@ static inline const listing *list_folder(void)
 
 static inline void empty_folder(void)
 {
-    nftw("cache", scratch_remove, 16, FTW_DEPTH | FTW_PHYS);
+    scratch_remove("cache", ".");
 }
 
 static inline stand_in *open_recurrent(int context, size_t ram_bytes, const char *folder, uint64_t disk_bytes)
@@ -90,4 +90,13 @@ static inline int edit_excess(stand_in *s, int position, int length)
     memory_detach(stand_in_memory(s), stand_in_attach(s, (memory_wish){text, length}, &cached), false);
     text[position]--;
     return position - cached;
+}
+
+static inline int cost_after_restart(uint64_t weights)
+{
+    stand_in *s = stand_in_open((stand_in_options){
+        .recurrent = true, .context = 700, .folder = "cache", .disk_bytes = PLENTY, .weights = weights});
+    int cost = stand_in_ask(s, text, 600, 600);
+    stand_in_close(s);
+    return cost;
 }

@@ -1,11 +1,11 @@
 #include "stand_in.h"
 
+#include "base/thread.h"
 #include "support/unit.h"
 
 #include "base/random.h"
 
 #include <stdlib.h>
-#include <threads.h>
 
 enum { MOST_SEQUENCES = 4, MOST_ROWS = 2048, CHECKED_CELLS = 1500 };
 
@@ -215,5 +215,5 @@ void stand_in_rest(stand_in *s)
 {
     for (int64_t wait_us; (wait_us = memory_tend(s->conversations)) >= 0;)
         if (wait_us)
-            thrd_sleep(&(struct timespec){.tv_nsec = 50000}, NULL);
+            thread_give_way();
 }

@@ -3,20 +3,7 @@
 
 #include "state/record.h"
 
-#include <signal.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-
 static int32_t other[LONG];
-
-static int cost_after_restart(uint64_t weights)
-{
-    stand_in *s = stand_in_open((stand_in_options){
-        .recurrent = true, .context = 700, .folder = "cache", .disk_bytes = PLENTY, .weights = weights});
-    int cost = stand_in_ask(s, text, 600, 600);
-    stand_in_close(s);
-    return cost;
-}
 
 static void change_byte(const char *path, long at)
 {
@@ -45,7 +32,7 @@ static void a_damaged_file_costs_a_recomputation_and_a_log_line(void **unused)
         if (damage % 4 == 0)
             assert_int_equal(truncate(path, damage * 37 % size), 0);
         else if (damage % 4 == 1)
-            assert_int_equal(rename(files->paths[(damage + 1) % files->count], path), 0);
+            assert_true(path_rename(files->paths[(damage + 1) % files->count], path));
         else
             change_byte(path, damage * 53 % size);
         last_line[0] = 0;
@@ -57,14 +44,10 @@ static void a_damaged_file_costs_a_recomputation_and_a_log_line(void **unused)
     assert_true(noticed > 32);
 }
 
-static void files_are_private_and_others_are_left_alone(void **unused)
+static void files_of_others_are_left_alone(void **unused)
 {
     (void)unused;
     cost_after_restart(0);
-    struct stat about;
-    assert_true(stat("cache", &about) == 0 && (about.st_mode & 0777) == 0700);
-    assert_true(stat(list_folder()->paths[0], &about) == 0 && (about.st_mode & 0777) == 0600);
-
     char half_written[100];
     snprintf(half_written, sizeof half_written, "%.79s.a1b2c3", list_folder()->paths[0]);
     assert_true(file_write("cache/notes.txt", text, sizeof text, NULL) && file_write(half_written, text, 20, NULL));
@@ -72,31 +55,6 @@ static void files_are_private_and_others_are_left_alone(void **unused)
     stand_in_close(open_recurrent(100, 0, "cache", 1));
     assert_int_equal(list_folder()->count, 1);
     assert_true(file_exists("cache/notes.txt"));
-}
-
-static void a_pipe_a_link_or_a_folder_in_place_of_a_file_is_passed_over(void **unused)
-{
-    (void)unused;
-    assert_true(file_write("elsewhere", text, 1000, NULL));
-    for (int kind = 0; kind < 6; kind++) {
-        empty_folder();
-        cost_after_restart(0);
-        stand_in *early = kind < 3 ? NULL : open_recurrent(700, 0, "cache", PLENTY);
-        const listing *files = list_folder();
-        for (int i = 0; i < files->count; i++) {
-            const char *path = files->paths[i];
-            unlink(path);
-            assert_int_equal(kind % 3 == 0   ? mkfifo(path, 0600)
-                             : kind % 3 == 1 ? symlink("../elsewhere", path)
-                                             : mkdir(path, 0700),
-                             0);
-        }
-        stand_in *s = early ? early : open_recurrent(700, 0, "cache", PLENTY);
-        assert_int_equal(stand_in_ask(s, text, 600, 600), 600);
-        stand_in_close(s);
-        assert_int_equal(cost_after_restart(0), kind % 3 == 2 ? 600 : 8);
-        assert_int_equal(shared_file_size("elsewhere"), 1000);
-    }
 }
 
 /* Two prompts that differ only in their last token have the same checkpoint, and so the same file. */
@@ -167,42 +125,6 @@ static void what_a_failed_request_computed_can_be_erased(void **unused)
     memory_erase(stand_in_memory(s), sequence, &(hearth_saved){0});
     assert_int_equal(stand_in_ask(s, text, 200, 200), 200);
     stand_in_close(s);
-}
-
-static void a_full_disk_costs_only_a_log_line(void **unused)
-{
-    (void)unused;
-    struct rlimit usual;
-    getrlimit(RLIMIT_FSIZE, &usual);
-    signal(SIGXFSZ, SIG_IGN);
-    setrlimit(RLIMIT_FSIZE, &(struct rlimit){500, usual.rlim_max});
-    stand_in *s = open_recurrent(700, PLENTY, "cache", PLENTY);
-    stand_in_ask(s, text, 600, 650);
-    stand_in_rest(s);
-    int cost = stand_in_ask(s, text, 600, 650);
-    stand_in_close(s);
-    setrlimit(RLIMIT_FSIZE, &usual);
-    assert_int_equal(cost, 8);
-    assert_contains(last_line, "not being saved");
-    assert_int_equal(list_folder()->count, 0);
-    assert_int_equal(cost_after_restart(0), 600);
-}
-
-static void a_read_only_folder_is_still_read(void **unused)
-{
-    (void)unused;
-    const uid_t usual = geteuid(), nobody = 65534;
-    if (usual == 0 && (chown(".", nobody, (gid_t)-1) || seteuid(nobody))) /* root may write anywhere */
-        skip();
-    cost_after_restart(0);
-    chmod("cache", 0500);
-    text[599]++;
-    last_line[0] = 0;
-    int cost = cost_after_restart(0);
-    chmod("cache", 0700);
-    assert_int_equal(seteuid(usual), 0);
-    assert_int_equal(cost, 8);
-    assert_contains(last_line, "not being saved");
 }
 
 static void two_processes_share_a_folder_and_its_budget(void **unused)
@@ -350,14 +272,11 @@ int main(void)
     log_configure(LOG_NOTICE, keep_line, NULL);
     const struct CMUnitTest tests[] = {
         scratch_test(a_damaged_file_costs_a_recomputation_and_a_log_line),
-        scratch_test(files_are_private_and_others_are_left_alone),
-        scratch_test(a_pipe_a_link_or_a_folder_in_place_of_a_file_is_passed_over),
+        scratch_test(files_of_others_are_left_alone),
         scratch_test(erasing_a_branch_leaves_the_files_of_its_twin),
         scratch_test(after_a_restart_every_branch_can_be_regenerated),
         scratch_test(erasing_empties_the_folder_but_for_other_sequences),
         scratch_test(what_a_failed_request_computed_can_be_erased),
-        scratch_test(a_full_disk_costs_only_a_log_line),
-        scratch_test(a_read_only_folder_is_still_read),
         scratch_test(two_processes_share_a_folder_and_its_budget),
         scratch_test(a_saved_conversation_brings_its_checkpoints),
         scratch_test(a_conversation_is_restored_beside_its_branches),
