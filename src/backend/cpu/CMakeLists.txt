@@ -12,7 +12,8 @@ function(hearth_cpu_variant name)
 endfunction()
 
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.c)
-set(integer_kernels kernels/activations.c kernels/blocks.c kernels/bundles.c kernels/codebook_blocks.c kernels/packed.c)
+set(integer_kernels kernels/activations.c kernels/blocks.c kernels/bundles.c kernels/codebook_blocks.c kernels/packed.c
+    kernels/trellis.c)
 hearth_cpu_variant(plain VECTOR_BYTES 16 SOURCES ${kernels})
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
     set(avx2 -mavx2 -mfma -mf16c -mtune=skylake)

@@ -17,12 +17,13 @@ typedef struct crowd {
 typedef struct bank {
     const expert_set *set;
     const expert_address *addresses;
-    expert_address packed; /* only a shared expert may be */
-    int32_t *rows;         /* of each slot */
+    expert_address packed;   /* only a shared expert may be */
+    int32_t *rows, *experts; /* of each slot */
     crowd *crowds;
     int slot_count, crowd_count;
-    int done, ready; /* crowds before the first are finished, and those up to the second are worked on next */
-    operand hidden;  /* by slot */
+    int done, ready;       /* crowds before the first are finished, and those up to the second are worked on next */
+    operand hidden;        /* by slot */
+    turned_rows turned[3]; /* by part and slot */
     float *results;
     patch_grid grid; /* of one crowd, in the phase that is running */
 } bank;
@@ -46,10 +47,13 @@ static void lay_out_bank(bank *b, const step_run *run, const expert_set *set, si
 {
     b->set = set;
     b->rows = carve(run->scratch, slots, sizeof *b->rows);
+    b->experts = carve(run->scratch, slots, sizeof *b->experts);
     b->crowds = carve(run->scratch, (size_t)set->gate->matrices + slots / ROW_BLOCK, sizeof *b->crowds);
     b->hidden.has_floats = true;
     operand_meets(&b->hidden, set->down);
     operand_carve(&b->hidden, run->scratch, slots);
+    for (int part = 0; part < 3; part++)
+        b->turned[part] = turned_carve(expert_part(set, part), run->scratch, slots);
     b->results = carve(run->scratch, slots, (size_t)run->step->out.width * sizeof(float));
 }
 
@@ -75,6 +79,8 @@ static mixing lay_out(const step_run *run)
 /* Gives the next `count` slots to an expert. */
 static void add_crowds(bank *b, int expert, int count)
 {
+    for (int i = 0; i < count; i++)
+        b->experts[b->slot_count + i] = expert;
     for (int left = DIVIDE_UP(count, ROW_BLOCK); left > 0; left--) {
         int size = count / left;
         b->crowds[b->crowd_count++] = (crowd){expert, b->slot_count, size};
@@ -134,8 +140,13 @@ static const bank *find_task(const mixing *job, int task, const crowd **found, p
 static matrix matrix_of(const bank *b, const crowd *c, int part, const weight *bias)
 {
     const void *next = c + 1 < b->crowds + b->ready ? b->addresses[c[1].expert].parts[part] : NULL;
-    return (matrix){expert_part(b->set, part), c->expert, b->addresses[c->expert].parts[part], bias,
-                    b->packed.parts[part],     next};
+    return (matrix){expert_part(b->set, part),
+                    c->expert,
+                    b->addresses[c->expert].parts[part],
+                    bias,
+                    b->packed.parts[part],
+                    next,
+                    b->turned[part]};
 }
 
 static void multiply_up(void *context, int task, int worker)
@@ -156,14 +167,34 @@ static void multiply_up(void *context, int task, int worker)
     }
 }
 
+/* The bank and the slot of a task that takes one of the slots that are worked on. */
+static const bank *find_slot(const mixing *job, int task, size_t *slot)
+{
+    int routed = job->ready_slot_count;
+    *slot = (size_t)(task < routed ? job->ready_slots[task] : task - routed);
+    return &job->banks[task < routed ? ROUTED : SHARED];
+}
+
+static void turn_inputs(void *context, int task, int worker)
+{
+    (void)worker;
+    const mixing *job = context;
+    size_t slot;
+    const bank *b = find_slot(job, task, &slot);
+    for (int part = 0; part < 2; part++)
+        turned_set(b->turned[part], job->run->kernels, slot, operand_floats(&job->in, (size_t)b->rows[slot]),
+                   expert_part(b->set, part), b->experts[slot]);
+}
+
 static void round_hidden(void *context, int task, int worker)
 {
     (void)worker;
     const mixing *job = context;
-    int routed = job->ready_slot_count;
-    const operand *hidden = &job->banks[task < routed ? ROUTED : SHARED].hidden;
-    size_t r = (size_t)(task < routed ? job->ready_slots[task] : task - routed);
-    operand_set(hidden, job->run->kernels, r, operand_floats(hidden, r), (norm){0});
+    size_t slot;
+    const bank *b = find_slot(job, task, &slot);
+    const float *hidden = operand_floats(&b->hidden, slot);
+    operand_set(&b->hidden, job->run->kernels, slot, hidden, (norm){0});
+    turned_set(b->turned[2], job->run->kernels, slot, hidden, b->set->down, b->experts[slot]);
 }
 
 static float *result_of(const mixing *job, const bank *b, int slot)
@@ -238,6 +269,8 @@ static void work_on_ready(mixing *job)
         for (int i = 0; i < c->count; i++)
             job->ready_slots[job->ready_slot_count++] = c->first + i;
     int slots = job->ready_slot_count + (ready_crowds(shared) ? shared->slot_count : 0);
+    if (routed->turned[0].blocks || shared->turned[0].blocks)
+        run_light_tasks(job->run, slots, 2 * job->in.width, turn_inputs, job);
     run_phase(job, false);
     run_light_tasks(job->run, slots, routed->hidden.width, round_hidden, job);
     run_phase(job, true);

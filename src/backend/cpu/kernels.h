@@ -53,16 +53,26 @@ typedef struct product {
     size_t share_bytes;   /* 0, or about how much of the matrix one thread reads in a row */
 } product;
 
-enum { TRELLIS_ROWS = 256 };
+/* 128 inputs of a trellis weight (plan/weight.h), scaled, rotated and rounded, in the order of kernels/trellis.c. */
+typedef struct turned_block {
+    uint32_t pairs[TRELLIS_BLOCK / 2];
+    uint32_t start; /* of each sum: what the codebook's offset adds */
+    float scale;    /* the codebook's step included */
+} turned_block;
 
-/* The whole product with one band of a trellis weight (plan/weight.h), for up to TRELLIS_ROWS rows. */
+/* Block b of row r is blocks[b * stride + r]. */
+typedef struct turned_rows {
+    turned_block *blocks;
+    size_t stride;
+} turned_rows;
+
+/* The product with one band of a trellis weight, and the rotation of its outputs. */
 typedef struct trellis_product {
     trellis_form form;
     const uint8_t *band;
-    const uint16_t *in_scales, *out_scales; /* the second from the band's first output */
-    int inputs;                             /* not padded */
-    const void *const *in;                  /* each row's floats */
-    int rows;
+    const uint16_t *out_scales; /* from the band's first output */
+    turned_rows in;
+    int inputs, rows;
     float *sums; /* TRELLIS_BLOCK for each row */
 } trellis_product;
 
@@ -138,6 +148,9 @@ typedef struct kernels {
     void (*quantize)(packet *out, const float *in, int count); /* count is a multiple of 32 */
     void (*multiply_blocks)(const product *p);
     void (*multiply_floats)(const product *p); /* at most FEW_ROWS unless tiled */
+
+    /* Writes row 0 of `out`. `in` is padded to a multiple of GRAIN, and `scales` to whole blocks. */
+    void (*turn_row)(trellis_codebook codebook, const float *in, const uint16_t *scales, int count, turned_rows out);
     void (*multiply_trellis)(const trellis_product *p);
 
     /* Packed lines take the same bytes, once their number is rounded up to a multiple of PACKED_LINES. */

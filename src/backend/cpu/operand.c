@@ -77,6 +77,21 @@ void operand_load(const operand *o, const step_run *run, value in, norm n)
     run_light_tasks(run, run->rows, o->width, load_row, &(loading){o, run, in, n});
 }
 
+turned_rows turned_carve(const weight *w, carver *scratch, size_t rows)
+{
+    if (!w || !quant_is_trellis(w->type))
+        return (turned_rows){0};
+    return (turned_rows){carve(scratch, rows, DIVIDE_UP((size_t)w->inputs, TRELLIS_BLOCK) * sizeof(turned_block)),
+                         rows};
+}
+
+void turned_set(turned_rows t, const kernels *k, size_t r, const float *x, const weight *w, int index)
+{
+    if (t.blocks)
+        k->turn_row(trellis_form_of(w->type).codebook, x, weight_in_scales(w, index), w->inputs,
+                    (turned_rows){t.blocks + r, t.stride});
+}
+
 /* For float weights. A run of few rows is never tiled, so that its rows' bits do not depend on their number. */
 static bool is_tiled(const step_run *run, int rows)
 {
@@ -110,16 +125,14 @@ patch grid_patch(const patch_grid *grid, int index)
     return p;
 }
 
-static void multiply_band(const kernels *k, matrix m, const void *const *rows, const patch *where, patch_sums *sums)
+static void multiply_band(const kernels *k, matrix m, const patch *where, patch_sums *sums)
 {
-    _Static_assert((int)ROW_BLOCK <= (int)TRELLIS_ROWS, "a patch is one product");
     const weight *w = m.shape;
     trellis_product p = {.form = trellis_form_of(w->type),
                          .band = (const uint8_t *)m.data + (size_t)where->first_output * weight_line_bytes(w),
-                         .in_scales = weight_in_scales(w, m.index),
                          .out_scales = weight_out_scales(w, m.index) + where->first_output,
+                         .in = {m.turned.blocks + where->first_row, m.turned.stride},
                          .inputs = w->inputs,
-                         .in = rows,
                          .rows = where->rows,
                          .sums = sums->band};
     k->multiply_trellis(&p);
@@ -159,7 +172,7 @@ void multiply_patch(const step_run *run, matrix m, const operand *in, const patc
     }
     sums->is_band = quant_is_trellis(m.shape->type);
     if (sums->is_band)
-        multiply_band(k, m, rows, where, sums);
+        multiply_band(k, m, where, sums);
     else
         multiply_lines(run, m, rows, where, sums);
 

@@ -25,6 +25,11 @@ void operand_set(const operand *o, const kernels *k, size_t r, const float *x, n
 /* Sets every row of the step from a value. */
 void operand_load(const operand *o, const step_run *run, value in, norm n);
 
+/* A trellis weight needs rows of its own, since each matrix scales them before it rotates them. For another weight, or
+ * for NULL, these two do nothing. `x` is a row of an operand's floats, and `index` says which matrix it meets. */
+turned_rows turned_carve(const weight *w, carver *scratch, size_t rows);
+void turned_set(turned_rows t, const kernels *k, size_t r, const float *x, const weight *w, int index);
+
 /* Some outputs of one matrix, for some rows of an operand. */
 typedef struct patch {
     int first_output, outputs;
@@ -64,6 +69,7 @@ typedef struct matrix {
     const weight *bias; /* NULL, or a line for each matrix */
     const void *packed; /* NULL, or the copy of the whole weight to read in place of `data` */
     const void *next;   /* as in a product */
+    turned_rows turned; /* what a trellis meets in place of the operand, counted without `chosen` */
 } matrix;
 
 /* Some lines of a weight that has one matrix. */

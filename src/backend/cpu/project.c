@@ -6,6 +6,7 @@
 typedef struct projection {
     const step_run *run;
     operand in; /* with groups, row r of group g is row g * rows + r */
+    turned_rows turned[MAX_MATRICES];
     patch_grid grids[MAX_MATRICES];
 } projection;
 
@@ -16,6 +17,8 @@ static projection lay_out(const step_run *run)
     for (int i = 0; i < MAX_MATRICES; i++)
         operand_meets(&job.in, p->w[i]);
     operand_carve(&job.in, run->scratch, (size_t)run->rows * (size_t)p->w[0]->matrices);
+    for (int i = 0; i < MAX_MATRICES; i++)
+        job.turned[i] = turned_carve(p->w[i], run->scratch, (size_t)run->rows);
     return job;
 }
 
@@ -23,6 +26,13 @@ static matrix matrix_of(const step_run *run, int index)
 {
     const project_step *p = &run->step->project;
     return (matrix){p->w[index], 0, p->w[index]->data, p->bias[index], run->packed[index]};
+}
+
+static void multiply(const projection *job, int index, const patch *where, patch_sums *sums)
+{
+    matrix m = matrix_of(job->run, index);
+    m.turned = job->turned[index];
+    multiply_patch(job->run, m, &job->in, where, sums);
 }
 
 static void finish_row(const step_run *run, int r, int column, float *y, int count)
@@ -52,7 +62,7 @@ static void project_plain(void *context, int task, int worker)
     }
     patch where = grid_patch(&job->grids[index], task);
     patch_sums y;
-    multiply_patch(job->run, matrix_of(job->run, index), &job->in, &where, &y);
+    multiply(job, index, &where, &y);
     for (int i = 0; i < where.rows; i++)
         finish_row(job->run, where.first_row + i, column + where.first_output, patch_row(&y, i), where.outputs);
 }
@@ -65,14 +75,25 @@ static void project_gated(void *context, int task, int worker)
     const project_step *p = &run->step->project;
     patch where = grid_patch(&job->grids[0], task);
     patch_sums gate, up;
-    multiply_patch(run, matrix_of(run, 0), &job->in, &where, &gate);
+    multiply(job, 0, &where, &gate);
     if (p->w[1])
-        multiply_patch(run, matrix_of(run, 1), &job->in, &where, &up);
+        multiply(job, 1, &where, &up);
     for (int i = 0, r = where.first_row; i < where.rows; i++, r++) {
         const float *factor = p->w[1] ? patch_row(&up, i) : value_row(run, p->up, r) + where.first_output;
         run->kernels->glu(p->glu, patch_row(&gate, i), patch_row(&gate, i), factor, where.outputs);
         finish_row(run, r, where.first_output, patch_row(&gate, i), where.outputs);
     }
+}
+
+static void load_row(void *context, int r, int worker)
+{
+    (void)worker;
+    const projection *job = context;
+    const step_run *run = job->run;
+    const project_step *p = &run->step->project;
+    operand_set(&job->in, run->kernels, (size_t)r, value_row(run, p->in, r), p->norm);
+    for (int i = 0; i < MAX_MATRICES && job->in.has_floats; i++)
+        turned_set(job->turned[i], run->kernels, (size_t)r, operand_floats(&job->in, (size_t)r), p->w[i], 0);
 }
 
 /* Also passes on the values that no matrix takes. */
@@ -123,7 +144,7 @@ static void project(const step_run *run)
         run_tasks(run, groups * tasks, project_group, &job);
         return;
     }
-    operand_load(&job.in, run, p->in, p->norm);
+    run_light_tasks(run, run->rows, job.in.width, load_row, &job);
     if (p->glu)
         run_tasks(run, job.grids[0].count, project_gated, &job);
     else

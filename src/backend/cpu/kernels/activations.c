@@ -47,4 +47,5 @@ void IN_VARIANT(install_blocks)(kernels *k)
     k->multiply_blocks = IN_VARIANT(multiply_blocks);
     k->tiled_rows = VECTOR_BYTES == 64 ? 10 : 32; /* on Sapphire Rapids and Zen 3 */
     IN_VARIANT(install_packed)(k);
+    IN_VARIANT(install_trellis)(k);
 }

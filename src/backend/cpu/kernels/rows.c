@@ -159,7 +159,6 @@ void IN_VARIANT(kernels)(kernels *k)
                    .convolve = convolve};
     IN_VARIANT(install_blocks)(k);
     IN_VARIANT(install_floats)(k);
-    IN_VARIANT(install_trellis)(k);
     IN_VARIANT(install_attention)(k);
     IN_VARIANT(install_state)(k);
 }

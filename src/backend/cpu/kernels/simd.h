@@ -27,6 +27,7 @@ typedef float vfloat __attribute__((vector_size(VECTOR_BYTES), may_alias));
 typedef uint32_t vbits __attribute__((vector_size(VECTOR_BYTES), may_alias));
 typedef int32_t vint __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t vwords __attribute__((vector_size(VECTOR_BYTES)));
+typedef int16_t vshorts __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint8_t vbytes __attribute__((vector_size(VECTOR_BYTES)));
 
 #if VECTOR_BYTES == 64
@@ -111,6 +112,11 @@ INLINE vfloat splat(float x)
 INLINE vbits splat_bits(uint32_t x)
 {
     return x + (vbits){0};
+}
+
+INLINE vwords splat_words(uint16_t x)
+{
+    return x + (vwords){0};
 }
 
 INLINE vfloat to_floats(vbits integers)

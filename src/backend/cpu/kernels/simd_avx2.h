@@ -178,3 +178,42 @@ INLINE vbits dot_signed(vbits weights, vbits in)
     return dot_start((vbits)_mm256_abs_epi8(w), (vbits)_mm256_sign_epi8((__m256i)in, w));
 }
 #endif
+
+INLINE vwords join_words(vbits low, vbits high)
+{
+    return (vwords)_mm256_blend_epi16((__m256i)low, (__m256i)high, 0xaa);
+}
+
+INLINE vbits lanes_before(vbits v, uint32_t outside)
+{
+    (void)outside;
+    return (vbits)_mm256_permutevar8x32_epi32((__m256i)v, (__m256i)((lane_numbers() - 1) & 7));
+}
+
+INLINE vwords high_product(vwords a, vwords b)
+{
+    return (vwords)_mm256_mulhi_epu16((__m256i)a, (__m256i)b);
+}
+
+INLINE vwords add_bytes(vwords v)
+{
+    return (vwords)_mm256_maddubs_epi16((__m256i)v, _mm256_set1_epi8(1));
+}
+
+INLINE vwords whole_halves(vwords v)
+{
+    vbits powers = {0, 0, 0, 0x08040201, 0, 0, 0, 0x08040201};
+    vwords size = ((v & 0x3ff) | 0x400) * (vwords)pick_bytes(powers, (vbits)(v >> 10));
+    return (vwords)_mm256_sign_epi16((__m256i)size, (__m256i)v);
+}
+
+INLINE vbits dot_words(vbits sums, vwords a, vwords b)
+{
+#ifdef __AVXVNNI__
+    sums = (vbits)_mm256_dpwssd_avx_epi32((__m256i)sums, (__m256i)a, (__m256i)b);
+#else
+    sums += (vbits)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+#endif
+    SETTLE(sums);
+    return sums;
+}

@@ -188,3 +188,42 @@ INLINE vbits dot_signed(vbits weights, vbits in)
     return dot_start((vbits)_mm512_abs_epi8(w), (vbits)turned);
 }
 #endif
+
+INLINE vwords join_words(vbits low, vbits high)
+{
+    return (vwords)_mm512_mask_blend_epi16(0xaaaaaaaa, (__m512i)low, (__m512i)high);
+}
+
+INLINE vbits lanes_before(vbits v, uint32_t outside)
+{
+    (void)outside;
+    vbits before = ((lane_numbers() - 1) & 7) | (lane_numbers() & 8);
+    return (vbits)_mm512_permutexvar_epi32((__m512i)before, (__m512i)v);
+}
+
+INLINE vwords high_product(vwords a, vwords b)
+{
+    return (vwords)_mm512_mulhi_epu16((__m512i)a, (__m512i)b);
+}
+
+INLINE vwords add_bytes(vwords v)
+{
+    return (vwords)_mm512_maddubs_epi16((__m512i)v, _mm512_set1_epi8(1));
+}
+
+INLINE vwords whole_halves(vwords v)
+{
+    __m512i size = _mm512_sllv_epi16((__m512i)((v & 0x3ff) | 0x400), (__m512i)(v >> 10 & 3));
+    return (vwords)_mm512_mask_sub_epi16(size, _mm512_movepi16_mask((__m512i)v), _mm512_setzero_si512(), size);
+}
+
+INLINE vbits dot_words(vbits sums, vwords a, vwords b)
+{
+#ifdef __AVX512VNNI__
+    sums = (vbits)_mm512_dpwssd_epi32((__m512i)sums, (__m512i)a, (__m512i)b);
+#else
+    sums += (vbits)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+#endif
+    SETTLE(sums);
+    return sums;
+}

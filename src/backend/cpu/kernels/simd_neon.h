@@ -151,3 +151,35 @@ INLINE vbits dot_more(vbits sums, vbits weights, vbits in)
 {
     return (vbits)vdotq_s32((int32x4_t)sums, (int8x16_t)weights, (int8x16_t)in);
 }
+
+INLINE vwords join_words(vbits low, vbits high)
+{
+    return vbslq_u16((uint16x8_t)vdupq_n_u32(0xffff), (uint16x8_t)low, (uint16x8_t)high);
+}
+
+INLINE vbits lanes_before(vbits v, uint32_t outside)
+{
+    return vextq_u32(vdupq_n_u32(outside), v, 3);
+}
+
+INLINE vwords high_product(vwords a, vwords b)
+{
+    return vuzp2q_u16((uint16x8_t)vmull_u16(vget_low_u16(a), vget_low_u16(b)), (uint16x8_t)vmull_high_u16(a, b));
+}
+
+INLINE vwords add_bytes(vwords v)
+{
+    return vpaddlq_u8((uint8x16_t)v);
+}
+
+INLINE vwords whole_halves(vwords v)
+{
+    vwords size = ((v & 0x3ff) | 0x400) << (v >> 10 & 3);
+    return vbslq_u16(vcltzq_s16((int16x8_t)v), -size, size);
+}
+
+INLINE vbits dot_words(vbits sums, vwords a, vwords b)
+{
+    int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
+    return sums + (vbits)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+}

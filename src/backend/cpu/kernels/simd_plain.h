@@ -1,6 +1,10 @@
 /* One quad, in portable C. This is also the manual of the headers for real instruction sets. Include simd.h. */
 #pragma once
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 /* Vectors of sums in each row of a register tile. */
 enum { TILE_VECTORS = 2 };
 
@@ -177,8 +181,6 @@ INLINE vbits negate_where(vbits values, vbits flags, vbits bits)
 #define DOT_IS_WIDE 0
 #define DOT_IS_SIGNED 0
 
-typedef int16_t vshorts __attribute__((vector_size(VECTOR_BYTES)));
-
 INLINE vwords even_bytes(vbits v)
 {
     return (vwords)((vshorts)((vwords)v << 8) >> 8);
@@ -208,4 +210,54 @@ INLINE vbits dot_end(vbits sums)
 INLINE vbits dot_signed(vbits weights, vbits in)
 {
     return (vbits)(even_bytes(weights) * even_bytes(in) + odd_bytes(weights) * odd_bytes(in));
+}
+
+/* ---- Words, two in each lane ---- */
+
+/* The low words of one, and the high words of the other. */
+INLINE vwords join_words(vbits low, vbits high)
+{
+    return (vwords)((low & 0xffff) | (high & 0xffff0000));
+}
+
+/* Each lane gets the one before it, around rings of eight. A vector of four lanes takes its first from `outside`. */
+INLINE vbits lanes_before(vbits v, uint32_t outside)
+{
+    return (vbits){outside, v[0], v[1], v[2]};
+}
+
+/* The upper 16 bits of each product. */
+INLINE vwords high_product(vwords a, vwords b)
+{
+    vwords high;
+    for (int i = 0; i < 2 * LANES; i++)
+        high[i] = (uint16_t)((uint32_t)a[i] * b[i] >> 16);
+    return high;
+}
+
+/* The sum of each word's two bytes. */
+INLINE vwords add_bytes(vwords v)
+{
+    return (v & 255) + (v >> 8);
+}
+
+/* Each word is an f16 of a size from 1/8 up to 2. Gives it times 2^13, which is a whole number. */
+INLINE vwords whole_halves(vwords v)
+{
+    vwords size = (v & 0x3ff) | 0x400, sign = (vwords)((vshorts)v >> 15);
+    size += size & (vwords)((vshorts)(v << 5) >> 15);
+    size += 3 * size & (vwords)((vshorts)(v << 4) >> 15);
+    return (size ^ sign) - sign;
+}
+
+/* Adds both products of signed words to their lane, modulo 2^32. */
+INLINE vbits dot_words(vbits sums, vwords a, vwords b)
+{
+#ifdef __SSE2__ /* which every x86-64 has, and which no compiler finds in what follows */
+    return sums + (vbits)_mm_madd_epi16((__m128i)a, (__m128i)b);
+#else
+    vint x = (vint)a, y = (vint)b;
+    vint low = ((vint)((vbits)x << 16) >> 16) * ((vint)((vbits)y << 16) >> 16);
+    return sums + (vbits)low + (vbits)((x >> 16) * (y >> 16));
+#endif
 }

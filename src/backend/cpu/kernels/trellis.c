@@ -1,25 +1,28 @@
-/* Products with one band of an EXL3 weight, in floats, with both rotations.
+/* Products with one band of an EXL3 weight, and the rotations on both sides.
  *
- * Each 32 positions of a tile hold all 16 inputs of two outputs that lie 8 apart. A vector lane takes one such *group*,
- * so that all lanes shift alike and none needs another's sum. Codes and sums are therefore in *lane order*: output
- * 16t + 8h + c of the band stands at 64h + 8t + c. Every sum adds its inputs in rising order, whatever the row count.
- */
-#include "backend/cpu/kernels/simd.h"
+ * Each *block* of 128 inputs is rotated and rounded to words with one scale, which meet the codes in exact integer
+ * sums. Those are scaled and added in rising order, so a row has the same bits whichever path it takes.
+ * Sums are in *lane order*: for each LANES groups (trellis_codes.h), their first outputs and then their second ones. */
+#include "backend/cpu/kernels/trellis_codes.h"
 
 enum {
-    GROUPS = TRELLIS_BLOCK / 2, /* in a slab */
-    GROUP_VECTORS = GROUPS / LANES,
     BLOCK_VECTORS = TRELLIS_BLOCK / LANES,
-    MOST_HALF_BITS = 16,
-    STRIP = TILE_VECTORS * LANES, /* the columns of a register tile */
-    SHALLOW = 32,                 /* inputs that are decoded at a time for few rows, to stay in the first-level cache */
+    BLOCK_SLABS = TRELLIS_BLOCK / TRELLIS_SIDE,
+    PAIRS = TRELLIS_BLOCK / 2,
+    STRIP = TILE_VECTORS * LANES, /* the outputs of a register tile */
+    MOST_TILE_ROWS = DOT_IS_WIDE || QUADS == 4 ? 6 : 4,
+
+    /* The largest input, and the pairs that one sum takes, are such that no sum overflows 32 bits. */
+    MUL1_PEAK = 16384,
+    FOLDED_PEAK = 4096,
+    FOLDED_PAIRS = 8,
 };
 
 /* ---- Rotations ---- */
 
-INLINE void butterflies(vfloat *v, int count, int gap)
+INLINE void butterflies(vfloat v[BLOCK_VECTORS], int gap)
 {
-    UNROLLED_FOR (int i = 0; i < count; i++) {
+    UNROLLED_FOR (int i = 0; i < BLOCK_VECTORS; i++) {
         if (!(i & gap)) {
             vfloat a = v[i], b = v[i + gap];
             v[i] = a + b;
@@ -28,7 +31,13 @@ INLINE void butterflies(vfloat *v, int count, int gap)
     }
 }
 
-/* H without its factor. */
+INLINE void swap_all_quads(vfloat v[BLOCK_VECTORS])
+{
+    UNROLLED_FOR (int i = 0; i < BLOCK_VECTORS; i += QUADS)
+        swap_quads((vbits *)v + i, 1);
+}
+
+/* H without its factor, and then swap_all_quads. */
 INLINE void rotate(vfloat v[BLOCK_VECTORS])
 {
     vfloat odd = (vfloat)(lane_numbers() << 31 | (vbits)splat(1));
@@ -37,232 +46,244 @@ INLINE void rotate(vfloat v[BLOCK_VECTORS])
         vbits x = (vbits)fmadd(odd_lanes(v[i]), odd, even_lanes(v[i]));
         v[i] = fmadd((vfloat)zip_high_pairs(x, x), upper, (vfloat)zip_low_pairs(x, x));
     }
-    UNROLLED_FOR (int i = 0; i < BLOCK_VECTORS && QUADS > 1; i += QUADS) {
-        swap_quads((vbits *)v + i, 1);
-        UNROLLED_FOR (int gap = 1; gap < QUADS; gap *= 2)
-            butterflies(v + i, QUADS, gap);
-        swap_quads((vbits *)v + i, 1);
-    }
     UNROLLED_FOR (int gap = 1; gap < BLOCK_VECTORS; gap *= 2)
-        butterflies(v, BLOCK_VECTORS, gap);
+        butterflies(v, gap);
+    swap_all_quads(v);
+    UNROLLED_FOR (int gap = 1; gap < QUADS; gap *= 2)
+        butterflies(v, gap);
 }
 
-static void turn_inputs(const trellis_product *p, int row, int first, float turned[TRELLIS_BLOCK])
+/* Where `rotate` leaves the pair that starts at an input. */
+INLINE int pair_of(int input)
 {
-    const float *x = (const float *)p->in[row] + first;
-    vfloat v[BLOCK_VECTORS];
-    int count = MIN(DIVIDE_UP(p->inputs - first, LANES), BLOCK_VECTORS);
-    for (int i = 0; i < count; i++)
-        v[i] = load(x + i * LANES) * load_halves(p->in_scales + first + i * LANES);
-    for (int i = count; i < BLOCK_VECTORS; i++)
-        v[i] = splat(0);
-    rotate(v);
-    memcpy(turned, v, sizeof v);
+    int vector = input / LANES, quad = input / 4 % QUADS;
+    return (vector / QUADS * QUADS + quad) / 2 * LANES + vector % QUADS * 4 + input % 4;
+}
+
+/* A NaN or an infinity among the values ends up in the scale. */
+INLINE void round_block(const vfloat v[BLOCK_VECTORS], bool mul1, turned_block *out)
+{
+    vbits sizes = {0}, totals = {0};
+    UNROLLED_FOR (int i = 0; i < BLOCK_VECTORS; i++)
+        sizes = larger_bits(sizes, (vbits)v[i] & 0x7fffffff);
+    float peak = float_from_bits(largest_bits(sizes)), largest = mul1 ? MUL1_PEAK : FOLDED_PEAK;
+    vfloat inverse = splat(peak > 1e-30f ? largest / peak : 0);
+    UNROLLED_FOR (int i = 0; i < BLOCK_VECTORS; i += 2) {
+        vbits low = (vbits)fmadd(v[i], inverse, splat(ROUNDER)), high = (vbits)fmadd(v[i + 1], inverse, splat(ROUNDER));
+        vwords pairs = join_words(low, high << 16);
+        store_bits(out->pairs + i / 2 * LANES, (vbits)pairs);
+        totals = dot_words(totals, pairs, splat_words(1));
+    }
+    float total = sum_lanes(to_floats(totals));
+    out->start = mul1 ? (uint32_t)(int32_t)(total * (TRELLIS_MUL1_LEAST / TRELLIS_MUL1_STEP)) : 0;
+    out->scale = peak * ((mul1 ? TRELLIS_MUL1_STEP : FOLDED_STEP) / largest);
+}
+
+static void turn_row(trellis_codebook codebook, const float *in, const uint16_t *scales, int count, turned_rows out)
+{
+    for (int first = 0; first < count; first += TRELLIS_BLOCK) {
+        vfloat v[BLOCK_VECTORS];
+        UNROLLED_FOR (int i = 0; i < BLOCK_VECTORS; i++) {
+            int at = first + i * LANES;
+            v[i] = splat(0);
+            if (at < count)
+                v[i] = load(in + at) * load_halves(scales + at);
+        }
+        rotate(v);
+        round_block(v, codebook == CODEBOOK_MUL1, out.blocks + (size_t)first / TRELLIS_BLOCK * out.stride);
+    }
 }
 
 static void turn_sums(const trellis_product *p, float sums[TRELLIS_BLOCK])
 {
+    enum { RUN = MIN(LANES, 8) }; /* outputs that are neighbours in lane order too */
     vfloat v[BLOCK_VECTORS];
-    for (size_t run = 0; run < TRELLIS_BLOCK / 8; run++)
-        memcpy((char *)v + run * 8 * sizeof *sums, sums + run % 2 * GROUPS + run / 2 * 8, 8 * sizeof *sums);
+    UNROLLED_FOR (int o = 0; o < TRELLIS_BLOCK; o += RUN) {
+        int group = o / 16 * 8 + o % 8, at = (group / LANES * 2 + o / 8 % 2) * LANES + group % LANES;
+        memcpy((float *)v + o, sums + at, RUN * sizeof *sums);
+    }
     rotate(v);
-    for (int i = 0; i < BLOCK_VECTORS; i++)
+    swap_all_quads(v);
+    UNROLLED_FOR (int i = 0; i < BLOCK_VECTORS; i++)
         store(sums + i * LANES, v[i] * (load_halves(p->out_scales + i * LANES) * (1.0f / TRELLIS_BLOCK)));
 }
 
-/* ---- From a slab to its codes ---- */
-
-/* A group has `half_bits` runs of 16 bits. Window h is run h below the run before it, so each state lies in one. */
-typedef struct slab_reader {
-    int half_bits;
-    uint8_t window_of[2][TRELLIS_SIDE]; /* by h and input, as in lane order */
-    uint32_t shift_of[2][TRELLIS_SIDE];
-    alignas(ALIGNMENT) uint32_t windows[MOST_HALF_BITS + 1][GROUPS];
-} slab_reader;
-
-static void open_reader(slab_reader *s, trellis_form form)
+INLINE void add_sums(float *sums, vbits whole, const turned_block *x)
 {
-    s->half_bits = form.half_bits;
-    for (int h = 0; h < 2; h++) {
-        for (int i = 0; i < TRELLIS_SIDE; i++) {
-            int last_bit = trellis_state_end(form, trellis_position(i, 8 * h)) - 1;
-            s->window_of[h][i] = (uint8_t)(last_bit / 16);
-            s->shift_of[h][i] = (uint32_t)(15 - last_bit % 16);
-        }
-    }
+    store(sums, fmadd(to_floats(whole), splat(x->scale), load(sums)));
 }
 
-/* Leaves the top of window 0 open. Reads up to 12 bytes past the slab. */
-INLINE void read_groups(slab_reader *s, const uint8_t *slab, int first)
-{
-    int half_bits = s->half_bits;
-    vbits before = {0};
-    for (int h = 0; h < half_bits; h += 8) {
-        vbits words[4];
-        UNROLLED_FOR (int i = 0; i < 4; i++)
-            words[i] = load_quads(slab + (first + i) * half_bits / 2 * 4 + 2 * h, 8 * (size_t)half_bits);
-        transpose_quads(words);
-        UNROLLED_FOR (int k = 0; k < 4; k++) {
-            store_bits(&s->windows[h + 2 * k][first], before << 16 | words[k] >> 16);
-            store_bits(&s->windows[h + 2 * k + 1][first], before = words[k]);
-        }
-    }
-    vint late = (vint)(lane_numbers() & 1) != 0; /* at a half rate, odd groups start in the middle of a word */
-    for (int h = 0; half_bits % 2 && h < half_bits; h++) {
-        vfloat own = (vfloat)load_bits(&s->windows[h][first]), next = (vfloat)load_bits(&s->windows[h + 1][first]);
-        store_bits(&s->windows[h][first], (vbits)choose(late, next, own));
-    }
-}
+/* ---- Decoding ---- */
 
-static void read_slab(slab_reader *s, const uint8_t *slab, bool is_last)
-{
-    size_t slab_bytes = 2 * GROUPS * (size_t)s->half_bits;
-    uint8_t padded[2 * GROUPS * MOST_HALF_BITS + 16];
-    if (is_last) {
-        memset(padded + slab_bytes, 0, 16);
-        slab = memcpy(padded, slab, slab_bytes);
-    }
-    for (size_t i = 0; i < slab_bytes; i += ALIGNMENT)
-        prefetch(slab + i, 2048);
-    for (int first = 0; first < GROUPS; first += LANES)
-        read_groups(s, slab, first);
-
-    /* The run before a group is the last of its neighbour, around the ring of the tile's eight. */
-    const uint8_t *last = (const uint8_t *)s->windows + (size_t)(s->half_bits - 1) * sizeof s->windows[0];
-    for (int first = 0; first < GROUPS; first += LANES, last += VECTOR_BYTES) {
-        vint wraps = (vint)((lane_numbers() + (uint32_t)first) & 7) == 0;
-        vbits before = (vbits)choose(wraps, (vfloat)load_bits(last + 7 * 4), (vfloat)load_bits(last - 4));
-        store_bits(&s->windows[0][first], before << 16 | (load_bits(&s->windows[0][first]) & 0xffff));
-    }
-}
-
-/* The F16 in the top half of each lane, after the fold's mask and flip, which leave it normal. */
-INLINE vfloat folded(vbits x)
-{
-    const uint32_t mask = 0x80000000 | (TRELLIS_FOLD_MASK & 0x7fff) << 13;
-    return (vfloat)(((vbits)((vint)x >> 3) & mask) ^ (((TRELLIS_FOLD_FLIP & 0x7fff) << 13) + (112u << 23)));
-}
-
-/* Without the last rounding to F16. */
-INLINE vfloat codes_of(const slab_reader *s, trellis_codebook codebook, int h, int input, int vector)
-{
-    vbits state = load_bits(&s->windows[s->window_of[h][input]][vector * LANES]) >> s->shift_of[h][input] & 0xffff;
-    if (codebook == CODEBOOK_MUL1) {
-        vbits x = state * TRELLIS_MUL1_FACTOR, ones = splat_bits(0x01010101);
-        if (QUADS == 1) /* NEON's first factor cannot be as large as 128 */
-            return fmadd(to_floats(dot_end(dot_start(ones, x ^ 0x80808080))), splat(TRELLIS_MUL1_STEP),
-                         splat(TRELLIS_MUL1_LEAST + 512 * TRELLIS_MUL1_STEP));
-        return fmadd(to_floats(dot_end(dot_start(x, ones))), splat(TRELLIS_MUL1_STEP), splat(TRELLIS_MUL1_LEAST));
-    }
-    vbits x = codebook == CODEBOOK_MCG ? state * TRELLIS_MCG_FACTOR : state * TRELLIS_3INST_FACTOR + TRELLIS_3INST_TERM;
-    return folded(x) + folded(x << 16);
-}
-
-/* ---- One row: codes go straight into the sums ---- */
-
-INLINE void add_slab_of(const slab_reader *s, trellis_codebook codebook, const float *x, float *sums)
-{
-    for (int h = 0; h < 2; h++, sums += GROUPS) {
-        vfloat own[GROUP_VECTORS];
-        UNROLLED_FOR (int v = 0; v < GROUP_VECTORS; v++)
-            own[v] = load(sums + v * LANES);
-        for (int i = 0; i < TRELLIS_SIDE; i++)
-            UNROLLED_FOR (int v = 0; v < GROUP_VECTORS; v++)
-                own[v] = fmadd(codes_of(s, codebook, h, i, v), splat(x[i]), own[v]);
-        UNROLLED_FOR (int v = 0; v < GROUP_VECTORS; v++)
-            store(sums + v * LANES, own[v]);
-    }
-}
-
-static void add_slab(const slab_reader *s, trellis_codebook codebook, const float *x, float *sums)
-{
-    if (codebook == CODEBOOK_MUL1)
-        add_slab_of(s, CODEBOOK_MUL1, x, sums);
-    else if (codebook == CODEBOOK_MCG)
-        add_slab_of(s, CODEBOOK_MCG, x, sums);
-    else
-        add_slab_of(s, CODEBOOK_3INST, x, sums);
-}
-
-/* ---- More rows: codes go into a panel, by strip, input and column ---- */
-
+/* The codes of a strip. */
 typedef struct code_panel {
-    int depth; /* inputs */
-    alignas(ALIGNMENT) float codes[TRELLIS_BLOCK * TRELLIS_BLOCK];
+    vwords pairs[PAIRS][TILE_VECTORS];
 } code_panel;
 
-INLINE void decode_slab_of(const slab_reader *restrict s, trellis_codebook codebook, float *restrict codes, int depth)
+/* For one row the codes go straight into the sums. Otherwise they go into the panel, or only their states do. */
+typedef enum destination { TO_SUMS, TO_PANEL, STATES_TO_PANEL } destination;
+
+typedef struct block_reading {
+    const uint8_t *slabs[BLOCK_SLABS];
+    const uint8_t *next; /* block, which is asked for meanwhile */
+    const turned_block *rows;
+    float *sums;
+    code_panel *panel;
+} block_reading;
+
+/* For LANES groups from `first`. The last two arguments are constants. Each slab is read while the one before it is
+ * decoded, or the multipliers would wait for it: that is a fifth faster with AVX-512 on Zen 5. */
+INLINE void decode_groups(const block_reading *b, int first, int half_bits, destination to)
 {
-    for (int h = 0; h < 2; h++, codes += GROUPS * depth)
-        for (int i = 0; i < TRELLIS_SIDE; i++)
-            UNROLLED_FOR (int v = 0; v < GROUP_VECTORS; v++)
-                *(vfloat *)(codes + (v / TILE_VECTORS * depth + i) * STRIP + v % TILE_VECTORS * LANES) =
-                    codes_of(s, codebook, h, i, v);
+    size_t bytes = 2 * (size_t)half_bits * LANES;
+    const uint8_t *later = b->next;
+    const turned_block *row = b->rows;
+    code_panel *panel = b->panel;
+    vbits whole[2] = {0};
+    group_bits next = read_groups(b->slabs[0], first, half_bits);
+    for (unsigned slab = 0; slab < BLOCK_SLABS; slab++) {
+        group_bits g = next;
+        next = read_groups(b->slabs[(slab + 1) % BLOCK_SLABS], first, half_bits);
+        UNROLLED_FOR (size_t i = 0; i < bytes; i += ALIGNMENT)
+            prefetch(later, ((size_t)first / LANES * BLOCK_SLABS + slab) * bytes + i);
+        int first_pair = pair_of((int)slab * TRELLIS_SIDE);
+        const uint32_t *x = row->pairs + first_pair;
+        vwords(*out)[TILE_VECTORS] = panel->pairs + first_pair;
+        UNROLLED_FOR (int position = 0; position < HALF_GROUP; position++) {
+            int pair = pair_of(input_at(position)), output = output_at(position);
+            vwords codes = paired_states(&g, position, half_bits);
+            if (to != STATES_TO_PANEL)
+                codes = mul1_codes(codes);
+            if (to == TO_SUMS)
+                whole[output] = dot_words(whole[output], codes, (vwords)splat_bits(x[pair]));
+            else
+                out[pair][(size_t)first / LANES * 2 % TILE_VECTORS + (size_t)output] = codes;
+        }
+    }
+    if (to == TO_SUMS)
+        UNROLLED_FOR (int i = 0; i < 2; i++)
+            add_sums(b->sums + 2 * first + i * LANES, whole[i] + row->start, row);
 }
 
-static void decode_slab(const slab_reader *s, trellis_codebook codebook, code_panel *panel, int first)
+/* Under a sanitizer one copy serves all widths, since a copy for each is too slow to compile. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define IS_INSTRUMENTED true
+#else
+#define IS_INSTRUMENTED false
+#endif
+
+INLINE void decode_strip_to(const block_reading *b, int column, int half_bits, destination to)
 {
-    float *codes = panel->codes + first * STRIP;
-    if (codebook == CODEBOOK_MUL1)
-        decode_slab_of(s, CODEBOOK_MUL1, codes, panel->depth);
-    else if (codebook == CODEBOOK_MCG)
-        decode_slab_of(s, CODEBOOK_MCG, codes, panel->depth);
-    else
-        decode_slab_of(s, CODEBOOK_3INST, codes, panel->depth);
+    for (int first = column / 2; first < (column + STRIP) / 2; first += LANES) {
+        bool mul1 = to != STATES_TO_PANEL; /* which alone has half rates */
+        if (IS_INSTRUMENTED)
+            decode_groups(b, first, half_bits, to);
+        else if (half_bits == 8)
+            decode_groups(b, first, 8, to);
+        else if (half_bits == 6)
+            decode_groups(b, first, 6, to);
+        else if (half_bits == 4)
+            decode_groups(b, first, 4, to);
+        else if (half_bits == 10)
+            decode_groups(b, first, 10, to);
+        else if (half_bits == 12)
+            decode_groups(b, first, 12, to);
+        else if (half_bits == 14)
+            decode_groups(b, first, 14, to);
+        else if (half_bits == 16)
+            decode_groups(b, first, 16, to);
+        else if (half_bits == 7 && mul1)
+            decode_groups(b, first, 7, to);
+        else if (half_bits == 5 && mul1)
+            decode_groups(b, first, 5, to);
+        else if (half_bits == 3 && mul1)
+            decode_groups(b, first, 3, to);
+        else
+            decode_groups(b, first, 2, to);
+    }
 }
 
-enum { MOST_TILE_ROWS = 6 };
-
-/* Rows of `x` and of `sums` are TRELLIS_BLOCK apart. */
-INLINE void add_tile(const float *codes, int depth, const float *x, float *sums, int rows)
+static void add_block(const block_reading *b, int half_bits)
 {
-    vfloat own[MOST_TILE_ROWS][TILE_VECTORS];
-    UNROLLED_FOR (int r = 0; r < rows; r++)
+    for (int column = 0; column < TRELLIS_BLOCK; column += STRIP)
+        decode_strip_to(b, column, half_bits, TO_SUMS);
+}
+
+INLINE void fold_panel(code_panel *panel, trellis_codebook codebook)
+{
+    for (int i = 0; i < PAIRS; i++)
         UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++)
-            own[r][v] = load(sums + r * TRELLIS_BLOCK + v * LANES);
-    for (int i = 0; i < depth; i++, codes += STRIP)
+            panel->pairs[i][v] = folded_codes(panel->pairs[i][v], codebook);
+}
+
+static void decode_strip(const block_reading *b, int column, trellis_form form)
+{
+    if (form.codebook == CODEBOOK_MUL1) {
+        decode_strip_to(b, column, form.half_bits, TO_PANEL);
+        return;
+    }
+    decode_strip_to(b, column, form.half_bits, STATES_TO_PANEL);
+    if (form.codebook == CODEBOOK_MCG)
+        fold_panel(b->panel, CODEBOOK_MCG);
+    else
+        fold_panel(b->panel, CODEBOOK_3INST);
+}
+
+/* ---- A panel times rows ---- */
+
+/* `rows` is a constant. Each sum takes `depth` pairs. */
+INLINE void add_tile(const code_panel *panel, int depth, const turned_block *x, float *sums, int rows)
+{
+    for (int first = 0; first < PAIRS; first += depth) {
+        vbits whole[MOST_TILE_ROWS][TILE_VECTORS];
         UNROLLED_FOR (int r = 0; r < rows; r++)
             UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++)
-                own[r][v] = fmadd(load(codes + v * LANES), splat(x[r * TRELLIS_BLOCK + i]), own[r][v]);
-    UNROLLED_FOR (int r = 0; r < rows; r++)
-        UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++)
-            store(sums + r * TRELLIS_BLOCK + v * LANES, own[r][v]);
+                whole[r][v] = splat_bits(x[r].start);
+        for (int i = first; i < first + depth; i++)
+            UNROLLED_FOR (int r = 0; r < rows; r++)
+                UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++)
+                    whole[r][v] = dot_words(whole[r][v], panel->pairs[i][v], (vwords)splat_bits(x[r].pairs[i]));
+        UNROLLED_FOR (int r = 0; r < rows; r++)
+            UNROLLED_FOR (int v = 0; v < TILE_VECTORS; v++)
+                add_sums(sums + r * TRELLIS_BLOCK + v * LANES, whole[r][v], x + r);
+    }
 }
 
-static void add_panel(const code_panel *panel, const float *x, float *sums, int rows)
+static void add_panel(const code_panel *panel, int depth, const turned_block *x, float *sums, int rows)
 {
-    for (int r = 0, count; r < rows; r += count, x += count * TRELLIS_BLOCK, sums += count * TRELLIS_BLOCK) {
-        count = rows - r == 8 ? 4 : MIN(rows - r, MOST_TILE_ROWS);
-        for (int column = 0; column < TRELLIS_BLOCK; column += STRIP)
-            UNROLLED_FOR (int known = 1; known <= MOST_TILE_ROWS; known++)
-                if (count == known)
-                    add_tile(panel->codes + column * panel->depth, panel->depth, x, sums + column, known);
+    for (int count; rows > 0; rows -= count, x += count, sums += count * TRELLIS_BLOCK) {
+        count = rows <= MOST_TILE_ROWS ? rows : MIN(DIVIDE_UP(rows, 2), MOST_TILE_ROWS);
+        UNROLLED_FOR (int known = 1; known <= MOST_TILE_ROWS; known++)
+            if (count == known)
+                add_tile(panel, depth, x, sums, known);
     }
 }
 
 static void multiply_trellis(const trellis_product *p)
 {
-    alignas(ALIGNMENT) float turned[TRELLIS_ROWS * TRELLIS_BLOCK];
     code_panel panel;
-    panel.depth = p->rows > FEW_ROWS ? TRELLIS_BLOCK : SHALLOW;
-    slab_reader reader;
-    open_reader(&reader, p->form);
+    uint8_t last_slab[4 * GROUPS * MOST_BITS + OVERREAD_BYTES];
+    size_t slab_bytes = TRELLIS_SLAB_TILES * (size_t)trellis_tile_bytes(p->form);
+    bool mul1 = p->form.codebook == CODEBOOK_MUL1;
+    block_reading b = {.next = p->band, .sums = p->sums, .panel = &panel};
     memset(p->sums, 0, (size_t)p->rows * TRELLIS_BLOCK * sizeof *p->sums);
-    const uint8_t *slab = p->band;
     for (int first = 0; first < p->inputs; first += TRELLIS_BLOCK) {
-        for (int r = 0; r < p->rows; r++)
-            turn_inputs(p, r, first, turned + r * TRELLIS_BLOCK);
-        for (int i = 0; i < TRELLIS_BLOCK; i += TRELLIS_SIDE) {
-            read_slab(&reader, slab, first + TRELLIS_BLOCK >= p->inputs && i + TRELLIS_SIDE == TRELLIS_BLOCK);
-            slab += TRELLIS_SLAB_TILES * trellis_tile_bytes(p->form);
-            if (p->rows == 1) {
-                add_slab(&reader, p->form.codebook, turned + i, p->sums);
-                continue;
-            }
-            int in_panel = i % panel.depth;
-            decode_slab(&reader, p->form.codebook, &panel, in_panel);
-            if (in_panel + TRELLIS_SIDE == panel.depth)
-                add_panel(&panel, turned + i - in_panel, p->sums, p->rows);
+        for (int i = 0; i < BLOCK_SLABS; i++, b.next += slab_bytes)
+            b.slabs[i] = b.next;
+        if (first + TRELLIS_BLOCK >= p->inputs) {
+            memset(last_slab + slab_bytes, 0, OVERREAD_BYTES);
+            b.slabs[BLOCK_SLABS - 1] = memcpy(last_slab, b.slabs[BLOCK_SLABS - 1], slab_bytes);
+        }
+        b.rows = p->in.blocks + (size_t)first / TRELLIS_BLOCK * p->in.stride;
+        for (size_t i = 0; i < (size_t)MIN(p->rows, FEW_ROWS) * sizeof *b.rows; i += ALIGNMENT)
+            prefetch(b.rows, p->in.stride * sizeof *b.rows + i);
+        if (mul1 && p->rows == 1) {
+            add_block(&b, p->form.half_bits);
+            continue;
+        }
+        for (int column = 0; column < TRELLIS_BLOCK; column += STRIP) {
+            decode_strip(&b, column, p->form);
+            add_panel(&panel, mul1 ? PAIRS : FOLDED_PAIRS, b.rows, p->sums + column, p->rows);
         }
     }
     for (int r = 0; r < p->rows; r++)
@@ -271,5 +292,6 @@ static void multiply_trellis(const trellis_product *p)
 
 void IN_VARIANT(install_trellis)(kernels *k)
 {
+    k->turn_row = turn_row;
     k->multiply_trellis = multiply_trellis;
 }
