@@ -45,6 +45,32 @@ def test_a_checkpoint_and_its_gguf_file_are_the_floats_they_mean(name, hearth, l
         assert mean_kl(expected, logits_of(file, "CPU", "-t", 2, "-ub", rows)) <= float_bound("CPU")
 
 
+@pytest.fixture
+def gpus(devices) -> list[str]:
+    return [name for name in devices if name not in ("reference", "CPU")] or pytest.skip("needs a GPU")
+
+
+@pytest.mark.parametrize("rows", [1, 512])
+def test_a_gpu_gives_the_cpus_logits(rows, gpus, logits_of, tmp_path):
+    folder = write_exl3(tmp_path / "exl3", "mixtral")
+    logits_of = functools.partial(logits_of, tokens=tiny.tokens()[:20])
+    expected = logits_of(folder, "CPU")
+    for device in gpus:
+        assert mean_kl(expected, logits_of(folder, device, "-ub", rows)) <= float_bound(device), device
+
+
+@pytest.mark.parametrize("misses", ["gpu", "cpu"])
+def test_a_gpu_gives_them_with_experts_in_tiers(misses, gpus, hearth, logits_of, synth):
+    model = synth("tiny-qwen35moe", "--type", "EXL3_M4")
+    flags = ("-ub", 1, "--expert-l1-mib", 1, "--expert-l2-mib", 3, "--expert-misses", misses)
+    logits_of = functools.partial(logits_of, tokens=tiny.tokens()[:20])
+    expected = logits_of(model, "CPU")
+    for device in gpus:
+        info = json.loads(hearth("info", "-m", model, "-dev", device, "-o", "json", *flags).stdout)
+        assert info["tiers"]["file_bytes"] > 0
+        assert mean_kl(expected, logits_of(model, device, *flags)) <= float_bound(device), device
+
+
 def test_the_encoder_loses_less_with_each_bit(hearth, logits_of, tiny_folder, tiny_gguf, tmp_path):
     name = "llama-biases-linear"
     expected = logits_of(tiny_folder(name), "reference")

@@ -151,7 +151,9 @@ typedef struct variant {
     const char *own_cases;
 } variant;
 
-#define BUT_FOR_RARE_TYPES "/F16/,/Q4_K/,/Q8_0/,/norm-glu,route/,attend/,delta/,short_conv/,tiers/,gather/,layer/"
+#define BUT_FOR_RARE_TYPES                                                                                             \
+    "/F16/,/Q4_K/,/Q8_0/,/norm-glu,route/,attend/,delta/,short_conv/,tiers/,gather/,layer/,"                           \
+    "trellis/experts/,exact/trellis/,trellis/project/many"
 
 static const variant variants[] = {
     {"best"},
@@ -192,6 +194,7 @@ static shader_backend *begin_backend(const char *name, error *err)
     }
     *own = (shader_backend){.base = {.exact_rows = EXACT_ROWS,
                                      .prompt_rows = PROMPT_ROWS,
+                                     .runs_trellis = true,
                                      .own_cases = v->own_cases,
                                      .measure = measure,
                                      .compile = compile,

@@ -1,5 +1,5 @@
 /* What dispatch.h offers the steps: operands, and dispatches with barriers where they conflict. */
-#include "backend/shader/program.h"
+#include "backend/shader/tiers.h"
 
 #include <string.h>
 
@@ -59,6 +59,16 @@ range scales_range(const dispatcher *d, const weight *w)
     return w ? program_range(d->program, place_of(d, w)->scales) : (range){0};
 }
 
+range in_scales_range(const dispatcher *d, const weight *w)
+{
+    return program_range(d->program, place_of(d, w)->in_scales);
+}
+
+range out_scales_range(const dispatcher *d, const weight *w)
+{
+    return program_range(d->program, place_of(d, w)->out_scales);
+}
+
 range expert_table(const dispatcher *d, const experts_step *s)
 {
     return program_range(d->program, program_layer(d->program, s)->table);
@@ -67,6 +77,11 @@ range expert_table(const dispatcher *d, const experts_step *s)
 banks expert_banks(const dispatcher *d, const experts_step *s)
 {
     return banks_of(d, &program_layer(d->program, s)->slots);
+}
+
+int absent_experts_bank(const dispatcher *d)
+{
+    return d->program->tiers ? d->program->tiers->device.region_count : -1;
 }
 
 range codebooks_range(const dispatcher *d)

@@ -54,6 +54,11 @@ static inline range range_part(range whole, size_t at, size_t byte_count)
     return (range){whole.buffer, whole.at + at, byte_count};
 }
 
+static inline range range_from(range whole, size_t at)
+{
+    return range_part(whole, at, whole.bytes - at);
+}
+
 floats floats_of(const dispatcher *d, value v); /* all zeros for none */
 
 /* Room until the end of the step. Dry runs have 1, 2, 4, 8, 16, 32, ... and the most rows, with one span and with the
@@ -67,10 +72,15 @@ range weight_range(const dispatcher *d, const weight *w); /* none for NULL */
 banks weight_banks(const dispatcher *d, const weight *w); /* a unit is a line */
 range scales_range(const dispatcher *d, const weight *w); /* a float for each matrix, also of routed experts; or none */
 
+/* Of a trellis weight, as it has them; also of routed experts. */
+range in_scales_range(const dispatcher *d, const weight *w);
+range out_scales_range(const dispatcher *d, const weight *w);
+
 /* Routed expert e is at byte table[e].y of bank table[e].x, both ints, and its parts at expert_slot_at from there.
  * Only the entries of the experts that the run's routes name are valid. */
 range expert_table(const dispatcher *d, const experts_step *s);
 banks expert_banks(const dispatcher *d, const experts_step *s);
+int absent_experts_bank(const dispatcher *d); /* an expert that is not on the device is zeros at its start; or -1 */
 
 /* The tables of quant/codebooks.h, one after another: iq1, iq2_xxs, iq2_xs, iq2_s, iq3_xxs, iq3_s. */
 range codebooks_range(const dispatcher *d);

@@ -1,9 +1,11 @@
 /* Routing and experts. For one row a layer is three dispatches: the router; gate and up, whose workgroups each choose
  * the experts for themselves; and down with the mix. A shared expert is two dense products, which run beside the first
- * two. A few rows have dispatches that choose and mix. Many rows are also sorted by expert, and go through tiles. */
-#include "backend/shader/products.h"
+ * two. A few rows have dispatches that choose and mix. Many rows are also sorted by expert, and go through tiles.
+ * With EXL3 weights each product has a dispatch more, which finishes it; that of down also mixes. */
+#include "backend/shader/trellis.h"
 
-extern const shader shader_choose, shader_sort, shader_expert_matvec, shader_expert_down, shader_tiles, shader_mix;
+extern const shader shader_choose, shader_sort, shader_expert_matvec, shader_expert_down, shader_tiles, shader_mix,
+    shader_trellis_mix;
 
 enum { PART_GATE, PART_UP, PART_DOWN };
 
@@ -19,14 +21,8 @@ bool check_experts(const device_traits *traits, const step *s, error *err)
     if (e->routes.width / 2 > 8 && traits->shared_bytes < 32768)
         return FAIL(err, HEARTH_UNSUPPORTED, "more than 8 experts for each token need 32 KiB of shared memory");
     return check_product_matrix(e->routed.gate, err) && check_product_matrix(e->routed.down, err) &&
-           check_product_matrix(e->shared.down, err);
-}
-
-static void set_routes(product_call *c, floats routes)
-{
-    c->call.reads[SLOT_ROUTES] = routes.range;
-    c->args.side_offset = routes.offset;
-    c->args.side_pitch = routes.pitch;
+           check_product_matrix(e->shared.gate, err) && check_product_matrix(e->shared.down, err) &&
+           check_product_matrix(e->shared_gate, err);
 }
 
 /* ---- Routing ---- */
@@ -126,6 +122,15 @@ static void sort_choices(dispatcher *d, expert_layer *layer, product_shape tile)
     send_product(d, &c, (floats){layer->sorted});
 }
 
+/* The layer's first product in tiles sorts the choices, for all. */
+static product_shape shape_of_experts(dispatcher *d, expert_layer *layer, const product_size *size)
+{
+    product_shape shape = layer->tile.tiled ? shape_of_tiles(d, size, layer->tile) : shape_of_product(d, size);
+    if (shape.tiled && !layer->tile.tiled)
+        sort_choices(d, layer, shape);
+    return shape;
+}
+
 /* The product of one part of the routed experts, or with `paired` of gate and up. */
 static product_call begin_experts(dispatcher *d, expert_layer *layer, product_input *in, int part, bool paired)
 {
@@ -137,10 +142,7 @@ static product_call begin_experts(dispatcher *d, expert_layer *layer, product_in
                          .experts = layer->experts,
                          .is_down = part == PART_DOWN};
     size_add_matrix(&size, w, w->outputs * layer->used * (paired ? 2 : 1));
-    product_shape shape = layer->tile.tiled ? shape_of_tiles(d, &size, layer->tile) : shape_of_product(d, &size);
-    if (shape.tiled && !layer->tile.tiled)
-        sort_choices(d, layer, shape);
-
+    product_shape shape = shape_of_experts(d, layer, &size);
     product_call c = begin_product(d, in, &size, &shape);
     c.call.shader = shape.tiled ? &shader_tiles : &shader_expert_matvec;
     c.call.grid[0] = DIVIDE_UP(w->outputs, shape.outputs);
@@ -232,6 +234,65 @@ static void multiply_down_and_mix(dispatcher *d, expert_layer *layer)
     send_mix(d, layer, &c);
 }
 
+/* ---- EXL3 experts ---- */
+
+/* The sums of gate and up, or of down. Matrices of one type share a dispatch. */
+static trellis_product sum_trellis_experts(dispatcher *d, expert_layer *layer, const product_input *in, int first_part)
+{
+    const expert_set *set = &layer->step->routed;
+    const weight *biases[] = {set->gate_bias, set->up_bias, set->down_bias};
+    bool is_down = first_part == PART_DOWN, chooses = layer->chooser && !is_down;
+    trellis_product t = {in, .size = {.used = layer->used, .experts = layer->experts, .is_down = is_down}};
+    for (int part = first_part; part <= (is_down ? PART_DOWN : PART_UP); part++)
+        trellis_add_matrix(&t, (trellis_matrix){expert_part(set, part), biases[part], expert_part(set, part)->outputs});
+    trellis_begin(d, &t, shape_of_experts(d, layer, &t.size), layer->routes);
+
+    for (int first = 0, end = 0; first < t.count; first = end) {
+        trellis_call sums = trellis_begin_sums(d, &t);
+        while (end < t.count && t.matrices[end].w->type == t.matrices[first].w->type)
+            trellis_add_part(d, &t, &sums, end++, 0, t.matrices[first].lines);
+        product_call *c = &sums.product;
+        c->call.grid[1] = layer->choices;
+        c->call.banks = &layer->banks;
+        c->call.reads[SLOT_TABLE] = expert_table(d, layer->step);
+        c->args.gate_at = (int)expert_slot_at(set, first_part + first);
+        c->args.up_at = (int)expert_slot_at(set, PART_UP);
+        set_routes(c, t.shape.tiled ? (floats){layer->sorted} : layer->routes);
+        if (chooses) {
+            set_choosing(d, c, layer->chooser, layer->logits);
+            layer->routes = trellis_add_routes(&t, &sums);
+        }
+        send_experts(d, layer, c, (floats){sums.out});
+    }
+    return t;
+}
+
+static void multiply_trellis_gate_and_up(dispatcher *d, expert_layer *layer)
+{
+    trellis_product t = sum_trellis_experts(d, layer, &layer->in, PART_GATE);
+    banks scales;
+    product_call c = trellis_begin_finish(d, &t, true, &scales);
+    c.terms |= TERM_GLU * layer->step->glu;
+    set_routes(&c, layer->routes);
+    send_product(d, &c, layer->hidden);
+}
+
+static void multiply_trellis_down_and_mix(dispatcher *d, expert_layer *layer)
+{
+    int width = layer->step->routed.down->inputs;
+    product_input hidden = {layer->hidden, .width = width, .groups = 1, .group_width = width, .of_choices = true};
+    trellis_product t = sum_trellis_experts(d, layer, &hidden, PART_DOWN);
+    banks scales;
+    product_call c = trellis_begin_finish(d, &t, false, &scales);
+    c.call.shader = &shader_trellis_mix;
+    c.call.grid[0] = DIVIDE_UP(t.matrices[0].lines, TRELLIS_BLOCK);
+    c.call.grid[1] = d->rows;
+    c.call.grid[2] = 1;
+    send_mix(d, layer, &c);
+}
+
+/* ---- A layer ---- */
+
 /* With its gate's logit, unless the router has brought that. */
 static void multiply_shared_up(dispatcher *d, expert_layer *layer)
 {
@@ -257,11 +318,23 @@ static void multiply_shared_down(dispatcher *d, expert_layer *layer)
     multiply_dense(d, &hidden, &(dense_product){{down}, .out = layer->shared_result});
 }
 
+/* In this order, each dispatch of the shared expert runs beside one of the others. */
+static void multiply_trellis_experts(dispatcher *d, expert_layer *layer)
+{
+    multiply_trellis_gate_and_up(d, layer);
+    multiply_shared_down(d, layer);
+    multiply_trellis_down_and_mix(d, layer);
+}
+
 void dispatch_experts(dispatcher *d, const step *s)
 {
     expert_layer layer = begin_layer(d, s);
     layer.routes = floats_of(d, s->experts.routes);
     multiply_shared_up(d, &layer);
+    if (is_trellis(s->experts.routed.gate)) {
+        multiply_trellis_experts(d, &layer);
+        return;
+    }
     multiply_gate_and_up(d, &layer);
     multiply_shared_down(d, &layer);
     multiply_down_and_mix(d, &layer);
@@ -294,6 +367,10 @@ void dispatch_routed_experts(dispatcher *d, const step *route)
     } else {
         layer.routes = take_floats(d, d->rows, 2 * r->used);
         choose_experts(d, r, layer.logits, layer.routes);
+    }
+    if (is_trellis(e->routed.gate)) {
+        multiply_trellis_experts(d, &layer);
+        return;
     }
     multiply_shared_down(d, &layer);
     multiply_gate_and_up(d, &layer);

@@ -67,6 +67,11 @@ static weight_use use_in_step(const step *s, const weight *w)
     return USE_WHOLE;
 }
 
+static size_t side_scales_bytes(const weight *w, int count)
+{
+    return quant_is_trellis(w->type) ? (size_t)w->matrices * (size_t)weight_padded(w, count) * sizeof(uint16_t) : 0;
+}
+
 static bool place_weights(program *p, error *err)
 {
     const plan *steps = p->plan;
@@ -82,10 +87,13 @@ static bool place_weights(program *p, error *err)
     }
     for (int i = 0; i < steps->weight_count; i++) {
         const weight *w = steps->weights[i];
-        bank_request lines = {w->name, (size_t)w->outputs * (size_t)w->matrices, weight_line_bytes(w), WEIGHT_SLACK,
-                              uses[i] == USE_IN_BANKS ? BANK_LINES : 0};
+        bank_request lines = {w->name, (size_t)weight_padded(w, w->outputs) * (size_t)w->matrices, weight_line_bytes(w),
+                              WEIGHT_SLACK, uses[i] == USE_IN_BANKS ? BANK_LINES : 0};
         if ((uses[i] != USE_ELSEWHERE && !program_place_banks(p, &lines, &p->weights[i].lines, err)) ||
-            !program_place(p, w->scales ? (size_t)w->matrices * sizeof(float) : 0, w->name, &p->weights[i].scales, err))
+            !program_place(p, w->scales ? (size_t)w->matrices * sizeof(float) : 0, w->name, &p->weights[i].scales,
+                           err) ||
+            !program_place(p, side_scales_bytes(w, w->inputs), w->name, &p->weights[i].in_scales, err) ||
+            !program_place(p, side_scales_bytes(w, w->outputs), w->name, &p->weights[i].out_scales, err))
             return false;
     }
     size_t book_bytes = sizeof codebook_iq1 + sizeof codebook_iq2_xxs + sizeof codebook_iq2_xs + sizeof codebook_iq2_s +

@@ -14,6 +14,9 @@ enum {
     SPLIT_GROUPS = 384,       /* what splits make up to */
     LEAST_SPLIT_INPUTS = 256,
     TABLE_BYTES = 2048,
+    TRELLIS_GROUPS = 512,
+    MOST_TRELLIS_SPLITS = 16,            /* the finish waits for them all */
+    TRELLIS_ROWS = PRODUCT_THREADS / 32, /* a team of trellis_rotation.glsl for each */
 };
 
 static bool is_float(quant_type type)
@@ -25,9 +28,9 @@ void size_add_matrix(product_size *size, const weight *w, int lines)
 {
     if (lines > size->lines)
         size->type = w->type;
-    size->inputs = w->inputs;
+    size->inputs = weight_padded(w, w->inputs);
     size->lines += lines;
-    size->has_floats |= is_float(w->type);
+    size->has_floats |= is_float(w->type) || quant_is_trellis(w->type); /* which take no inputs of 8 bits either */
     size->has_codes |= !is_float(w->type);
     size->has_tables |=
         w->type == QUANT_IQ4_NL || w->type == QUANT_IQ4_XS || w->type == QUANT_MXFP4 || w->type == QUANT_NVFP4;
@@ -173,6 +176,32 @@ static product_shape shape_of_few_rows(dispatcher *d, const product_size *size)
     return shape;
 }
 
+/* ---- Few rows of a trellis: a workgroup has a whole band, so most matrices need splits to fill a GPU ---- */
+
+static int trellis_splits(const product_size *size, int groups)
+{
+    int wanted = DIVIDE_UP(groups, size->lines / TRELLIS_BLOCK);
+    return MIN(MIN(wanted, MOST_TRELLIS_SPLITS), DIVIDE_UP(size->inputs, LEAST_SPLIT_INPUTS));
+}
+
+int most_trellis_splits(const product_size *size)
+{
+    return trellis_splits(size, 2 * TRELLIS_GROUPS);
+}
+
+static product_shape shape_of_trellis(dispatcher *d, const product_size *size)
+{
+    static const int groups[] = {TRELLIS_GROUPS, 2 * TRELLIS_GROUPS, TRELLIS_GROUPS / 2, TRELLIS_GROUPS / 4};
+    product_shape shape = {.threads = PRODUCT_THREADS, .rows = 1, .outputs = TRELLIS_BLOCK};
+    shape.splits = trellis_splits(size, groups[ask(d, "trellis-splits", size, 0, COUNT_OF(groups))]);
+    if (d->rows > 1) {
+        int all_rows = power_of_two_from(d->rows), most = MIN(all_rows, size->used ? EXPERT_ROWS : TRELLIS_ROWS);
+        int halvings = ask(d, "trellis-rows", size, all_rows <= 4 ? 4 : FEW_ROWS, 3);
+        shape.rows = MAX(most >> halvings, 1);
+    }
+    return shape;
+}
+
 /* ---- Tiles ---- */
 
 static bool tile_fits(const dispatcher *d, int threads, int rows)
@@ -248,5 +277,7 @@ static product_shape shape_of_many_rows(dispatcher *d, const product_size *size)
 
 product_shape shape_of_product(dispatcher *d, const product_size *size)
 {
-    return d->rows <= FEW_ROWS ? shape_of_few_rows(d, size) : shape_of_many_rows(d, size);
+    if (d->rows > FEW_ROWS)
+        return shape_of_many_rows(d, size);
+    return quant_is_trellis(size->type) ? shape_of_trellis(d, size) : shape_of_few_rows(d, size);
 }

@@ -1,14 +1,15 @@
 /* Dense products. The matrices of a step are the parts of one dispatch, whatever their types. */
-#include "backend/shader/products.h"
+#include "backend/shader/trellis.h"
 
 extern const shader shader_prepare, shader_matvec, shader_matvec_mixed, shader_tiles, shader_tiles_mixed,
     shader_join_splits;
 
-enum { PREPARE_GRID_WIDTH = 256, MOST_INPUTS = 1 << 20, MOST_SPLIT_BYTES = 16 << 20 };
+enum { PREPARE_GRID_WIDTH = 256, MOST_INPUTS = 1 << 20 };
 
 bool check_product_matrix(const weight *w, error *err)
 {
-    return !w || (w->inputs % CHUNK_VALUES == 0 && w->inputs <= MOST_INPUTS) ||
+    return !w ||
+           (weight_padded(w, w->inputs) % CHUNK_VALUES == 0 && w->inputs >= CHUNK_VALUES && w->inputs <= MOST_INPUTS) ||
            FAIL(err, HEARTH_UNSUPPORTED, "tensor %s has %d inputs; this device needs a multiple of %d, up to %d",
                 w->name, w->inputs, CHUNK_VALUES, MOST_INPUTS);
 }
@@ -18,7 +19,10 @@ bool check_project(const device_traits *traits, const step *s, error *err)
     const weight *w = s->project.w[0];
     if (w->matrices > 1 && weight_bytes(w) + WEIGHT_SLACK > traits->most_range_bytes)
         return FAIL(err, HEARTH_UNSUPPORTED, "tensor %s is larger than a buffer of this device", w->name);
-    return check_product_matrix(w, err);
+    for (int i = 0; i < MAX_MATRICES; i++)
+        if (!check_product_matrix(s->project.w[i], err))
+            return false;
+    return true;
 }
 
 /* ---- Inputs ---- */
@@ -37,7 +41,7 @@ product_input input_of(dispatcher *d, floats values, int rows, int width, norm n
     return input_of_groups(d, (product_input){values, n, rows, width, .groups = 1, .group_width = width});
 }
 
-static product_call call_with_input(const dispatcher *d, const product_input *in, unsigned options)
+product_call call_with_input(const dispatcher *d, const product_input *in, unsigned options)
 {
     product_call c = {.args = {.rows = in->rows,
                                .in_offset = in->values.offset,
@@ -70,6 +74,26 @@ static void prepare_input(dispatcher *d, product_input *in, unsigned options)
 
 /* ---- One dispatch ---- */
 
+void set_shape(const dispatcher *d, product_call *c, const product_shape *shape)
+{
+    int *constants = c->call.constants;
+    c->call.threads = shape->threads;
+    c->call.subgroup = shape->subgroup;
+    c->call.without = shape->without;
+    constants[CONSTANT_LINES] = shape->lines;
+    constants[CONSTANT_WINDOW] = shape->window;
+    constants[CONSTANT_BANKS] = 1;
+    constants[CONSTANT_RUN] = shape->run;
+    constants[CONSTANT_ROWS] = shape->rows;
+    constants[CONSTANT_LANES] = shape->lanes;
+    if (shape->tiled) {
+        constants[CONSTANT_OPTIONS] &= ~(WITH_NORM | WITH_GAIN);
+        constants[CONSTANT_MATRIX] = d->device->matrix_m;
+        constants[CONSTANT_MATRIX + 1] = d->device->matrix_n;
+        constants[CONSTANT_MATRIX + 2] = d->device->matrix_k;
+    }
+}
+
 product_call begin_product(dispatcher *d, product_input *in, const product_size *size, const product_shape *shape)
 {
     bool staged = shape->options & WITH_STAGING;
@@ -80,26 +104,11 @@ product_call begin_product(dispatcher *d, product_input *in, const product_size 
     unsigned options = shape->options | (size->paired ? WITH_PAIRS : 0) | (size->has_tables ? WITH_NIBBLE_TABLES : 0) |
                        (in->of_choices ? WITH_PAIR_INPUTS : 0);
     product_call c = call_with_input(d, in, options);
-    int *constants = c.call.constants;
     c.args.rows = d->rows;
-    c.call.threads = shape->threads;
-    c.call.subgroup = shape->subgroup;
-    c.call.without = shape->without;
     c.call.reads[SLOT_PREPARED] = staged ? (range){0} : in->prepared;
     c.call.reads[SLOT_CODEBOOKS] = codebooks_range(d);
-    constants[CONSTANT_LINES] = shape->lines;
-    constants[CONSTANT_WINDOW] = shape->window;
-    constants[CONSTANT_BANKS] = 1;
-    constants[CONSTANT_RUN] = shape->run;
-    constants[CONSTANT_ROWS] = shape->rows;
-    constants[CONSTANT_LANES] = shape->lanes;
-    constants[CONSTANT_USED] = size->used;
-    if (shape->tiled) {
-        constants[CONSTANT_OPTIONS] &= ~(WITH_NORM | WITH_GAIN);
-        constants[CONSTANT_MATRIX] = d->device->matrix_m;
-        constants[CONSTANT_MATRIX + 1] = d->device->matrix_n;
-        constants[CONSTANT_MATRIX + 2] = d->device->matrix_k;
-    }
+    c.call.constants[CONSTANT_USED] = size->used;
+    set_shape(d, &c, shape);
     return c;
 }
 
@@ -117,6 +126,13 @@ void set_part(const dispatcher *d, product_call *c, int part, const weight *w, c
     } else if (w->scales) {
         c->args.factors[part] = w->scales[0];
     }
+}
+
+void set_routes(product_call *c, floats routes)
+{
+    c->call.reads[SLOT_ROUTES] = routes.range;
+    c->args.side_offset = routes.offset;
+    c->args.side_pitch = routes.pitch;
 }
 
 void set_add(product_call *c, floats add)
@@ -147,12 +163,20 @@ typedef struct dense_call {
     int lines, most_lines;
 } dense_call;
 
-static range range_from(range whole, size_t at)
+range lines_from(const dispatcher *d, const weight *w, int first)
 {
-    return range_part(whole, at, whole.bytes - at);
+    banks all = weight_banks(d, w);
+    int bank = all.count > 1 ? first / all.units_per_bank : 0;
+    return range_from(all.ranges[bank], (size_t)(first - bank * all.units_per_bank) * weight_line_bytes(w));
 }
 
-static int lines_in_bank(const dispatcher *d, const weight *w, int first)
+int most_dense_lines(const dispatcher *d, int inputs, const product_shape *shape)
+{
+    double most = MIN(MOST_WORK / inputs / d->rows, (double)(MOST_GRID_SIDE - MAX_MATRICES) * shape->outputs);
+    return MAX((int)most / (2 * BANK_LINES), 1) * 2 * BANK_LINES;
+}
+
+int lines_in_bank(const dispatcher *d, const weight *w, int first)
 {
     banks all = weight_banks(d, w);
     return all.count > 1 ? all.units_per_bank - first % all.units_per_bank : w->outputs;
@@ -161,10 +185,8 @@ static int lines_in_bank(const dispatcher *d, const weight *w, int first)
 static void add_part(const dispatcher *d, dense_call *c, int matrix, int first, int lines, int column)
 {
     const weight *w = c->product->w[matrix], *bias = c->product->bias[matrix];
-    banks all = weight_banks(d, w);
-    int part = c->banks.count++, bank = all.count > 1 ? first / all.units_per_bank : 0;
-    c->banks.ranges[part] =
-        range_from(all.ranges[bank], (size_t)(first - bank * all.units_per_bank) * weight_line_bytes(w));
+    int part = c->banks.count++;
+    c->banks.ranges[part] = lines_from(d, w, first);
     set_part(d, &c->filled, part, w, bias);
     if (bias)
         c->filled.call.reads[SLOT_BIASES + part] = range_from(weight_range(d, bias), (size_t)first * sizeof(float));
@@ -234,12 +256,24 @@ static void send_parts(dispatcher *d, dense_call *c, bool paired)
     c->banks.count = c->lines = 0;
 }
 
+void set_finish(product_call *c, const dense_product *p)
+{
+    c->call.reads[SLOT_UP] = p->up.range;
+    c->terms |= (p->up.pitch ? TERM_UP : 0) | TERM_GLU * p->glu | (p->soft_cap != 0 ? TERM_SOFT_CAP : 0);
+    c->args.side_offset = p->up.offset;
+    c->args.side_pitch = p->up.pitch;
+    c->args.scale = p->scale != 0 ? p->scale : 1;
+    c->args.soft_cap = p->soft_cap;
+    set_add(c, p->add);
+}
+
 static dense_call begin_dense(dispatcher *d, product_input *in, const dense_product *p, bool paired)
 {
     assert(p->w[0]);
     product_size size = {.normed = in->norm.epsilon != 0, .paired = paired, .is_grouped = in->groups > 1};
     for (int i = 0; i < MAX_MATRICES && p->w[i]; i++)
-        size_add_matrix(&size, p->w[i], p->w[i]->outputs * in->groups);
+        if (!is_trellis(p->w[i]))
+            size_add_matrix(&size, p->w[i], p->w[i]->outputs * in->groups);
     dense_call c = {.product = p, .shape = shape_of_product(d, &size)};
     if (c.shape.tiled) { /* the room grows with the rows, whatever the tuner chooses */
         size_t row_bytes = (size_t)(size.lines + MAX_MATRICES * PRODUCT_THREADS / 2) * sizeof(float);
@@ -249,20 +283,11 @@ static dense_call begin_dense(dispatcher *d, product_input *in, const dense_prod
     *e = begin_product(d, in, &size, &c.shape);
     e->call.grid[c.shape.tiled ? 1 : 0] = DIVIDE_UP(d->rows, c.shape.rows);
     e->call.grid[2] = in->groups;
-    e->call.reads[SLOT_UP] = p->up.range;
-    e->terms |= p->up.pitch ? TERM_UP : 0;
-    e->args.side_offset = p->up.offset;
-    e->args.side_pitch = p->up.pitch;
     e->args.group_outputs = p->w[0]->outputs + in->group_width - in->width;
-    e->terms |= TERM_GLU * p->glu | (p->soft_cap != 0 ? TERM_SOFT_CAP : 0);
     e->terms |= in->group_width > in->width ? TERM_REST : 0;
-    e->args.scale = p->scale != 0 ? p->scale : 1;
-    e->args.soft_cap = p->soft_cap;
-    set_add(e, p->add);
+    set_finish(e, p);
     c.filled = c.empty;
-
-    double most = MIN(MOST_WORK / in->width / d->rows, (double)(MOST_GRID_SIDE - MAX_MATRICES) * c.shape.outputs);
-    c.most_lines = in->groups > 1 ? size.lines : MAX((int)most / (2 * BANK_LINES), 1) * 2 * BANK_LINES;
+    c.most_lines = in->groups > 1 ? size.lines : most_dense_lines(d, in->width, &c.shape);
     return c;
 }
 
@@ -282,7 +307,7 @@ static void multiply_side_by_side(dispatcher *d, product_input *in, const dense_
 {
     dense_call c = begin_dense(d, in, p, false);
     for (int i = 0, column = 0; i < MAX_MATRICES && p->w[i]; column += p->w[i++]->outputs) {
-        int outputs = p->needed ? p->needed : p->w[i]->outputs;
+        int outputs = is_trellis(p->w[i]) ? 0 : p->needed ? p->needed : p->w[i]->outputs;
         for (int first = 0, lines; first < outputs; first += lines) {
             lines = MIN(MIN(outputs - first, c.most_lines), lines_in_bank(d, p->w[i], first));
             if (c.banks.count == MAX_MATRICES || c.lines + lines > c.most_lines)
@@ -295,7 +320,14 @@ static void multiply_side_by_side(dispatcher *d, product_input *in, const dense_
 
 void multiply_dense(dispatcher *d, product_input *in, const dense_product *p)
 {
-    if (!p->glu || !p->w[1]) {
+    int matrices = 0, trellises = 0;
+    for (; matrices < MAX_MATRICES && p->w[matrices]; matrices++)
+        trellises += is_trellis(p->w[matrices]);
+    if (trellises) {
+        if (trellises < matrices)
+            multiply_side_by_side(d, in, p);
+        multiply_dense_trellis(d, in, p);
+    } else if (!p->glu || !p->w[1]) {
         multiply_side_by_side(d, in, p);
     } else if (p->w[0]->type == p->w[1]->type) {
         multiply_pair(d, in, p);

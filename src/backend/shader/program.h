@@ -37,7 +37,7 @@ typedef struct bank_request {
 
 typedef struct placed_weight {
     placed_banks lines; /* none for routed experts and embedding tables */
-    place scales;
+    place scales, in_scales, out_scales;
 } placed_weight;
 
 /* The routed experts of one step. */

@@ -35,18 +35,22 @@ static void send_bytes(upload *u, range to, const weight *w, const uint8_t *from
 static void send_weight(upload *u, const weight *w, const placed_weight *where)
 {
     size_t line_bytes = weight_line_bytes(w);
-    int per_bank = where->lines.units_per_bank;
-    for (int line = 0; where->lines.count && line < w->outputs * w->matrices;) {
-        int count = MIN(w->outputs - line % w->outputs, per_bank - line % per_bank);
+    int per_bank = where->lines.units_per_bank, outputs = weight_padded(w, w->outputs);
+    for (int line = 0; where->lines.count && line < outputs * w->matrices;) {
+        int count = MIN(outputs - line % outputs, per_bank - line % per_bank);
         range to = program_unit(u->p, &where->lines, line, line_bytes);
         to.bytes *= (size_t)count;
-        send_bytes(u, to, w, weight_line(w, line / w->outputs, line % w->outputs));
+        send_bytes(u, to, w, weight_line(w, line / outputs, line % outputs));
         line += count;
     }
     if (w->scales)
         transfer_send(u->transfer,
                       range_part(program_range(u->p, where->scales), 0, (size_t)w->matrices * sizeof(float)),
                       w->scales);
+    if (quant_is_trellis(w->type)) {
+        transfer_send(u->transfer, program_range(u->p, where->in_scales), w->in_scales);
+        transfer_send(u->transfer, program_range(u->p, where->out_scales), w->out_scales);
+    }
 }
 
 static void send_experts(upload *u, const expert_layer *layer)

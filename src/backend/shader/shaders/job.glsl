@@ -11,7 +11,9 @@ READS(10, float, biases_3); /* or those of part 1 */
 #endif
 
 /* With splits, the grid's last side counts those and there is one group. */
+#ifndef INPUT_GROUP
 #define INPUT_GROUP (WITH(SPLITS) ? 0 : GROUP.z)
+#endif
 
 struct job {
     int part, form;

@@ -32,6 +32,11 @@ int output_row(int r)
 #include "tile_threads.glsl"
 #endif
 
+#ifdef TRELLIS
+float stored_sum(int r, int slot);
+#include "tile_trellis.glsl"
+#endif
+
 /* A byte in the low bits of the half 1024 counts as itself, which spares the slow conversion from integers. */
 vec4 word_to_values(uint type, uint codes, float scale, float offset)
 {
@@ -78,19 +83,27 @@ void fetch_tile(job j, int form, uint first)
     [[unroll]] for (int i = 0; i < FETCHES; i++)
         next_inputs[i] = prepared_quads[rows_at[i] + 2 * piece + EIGHTH % 2];
 
+#ifdef TRELLIS
+    fetch_slabs(j, first);
+#else
     /* The index of a bank must be the same in all threads, and a dense pair has two. */
     const int BANKS = USED == 0 ? LINES / OUTPUTS : 1;
     address line = line_of(j, form, SLOT >= OUTPUTS, j.first + int(SLOT % OUTPUTS));
     for (int side = 0; side < BANKS; side++)
         if (BANKS == 1 || SLOT / OUTPUTS == side)
             fetch_weights(type_of(form), address(j.gate.bank + side, line.at), min(first + OWN_CHUNK, CHUNKS - 1));
+#endif
 }
 
 void store_fetched(uint first)
 {
+#ifdef TRELLIS
+    store_slabs();
+#else
     bvec4 is_past_end = bvec4(CHUNKS % 2 != 0 && first + OWN_CHUNK == CHUNKS);
     [[unroll]] for (int i = 0; i < 4; i++)
         tile[SLOT * PITCH + 4 * OWN_CHUNK + i] = mix(next_weights[i], uvec4(0), is_past_end);
+#endif
     [[unroll]] for (int i = 0; i < FETCHES; i++)
         tile[ROWS_AT + (i * ROWS_APART + THREAD / 8) * PITCH + EIGHTH] = next_inputs[i];
     barrier();
@@ -101,7 +114,11 @@ void multiply(job j, int form)
 {
     [[unroll]] for (int i = 0; i < FETCHES; i++) {
         int row = output_row(min(i * ROWS_APART + THREAD / 8, row_count - 1));
+#ifdef TRELLIS
+        rows_at[i] = prepared_row_at(row, args.FIRST_MATRIX + j.part);
+#else
         rows_at[i] = prepared_row_at(WITH(PAIR_INPUTS) ? row : row / CHOICES, INPUT_GROUP);
+#endif
     }
     uint start = WITH(SPLITS) ? GROUP.z * args.first : 0, end = WITH(SPLITS) ? min(start + args.first, CHUNKS) : CHUNKS;
     fetch_tile(j, form, start);
@@ -153,7 +170,11 @@ void main()
         if (row_count == 0)
             return;
         first_row = sorted[block + 1];
+#ifdef TRELLIS
+        j = trellis_job(sorted[block], OUTPUTS);
+#else
         j = expert_job(sorted[block], OUTPUTS);
+#endif
     } else {
         first_row = GROUP.y * ROWS;
         row_count = min(args.rows - first_row, ROWS);
@@ -167,10 +188,14 @@ void main()
     for (int first = 0; first < row_count; first += ROUND_ROWS) {
         store_sums(first);
         barrier();
+#ifdef TRELLIS
+        leave_band_sums(j, first);
+#else
         if (WITH(SPLITS))
             leave_sums(first);
         else if (j.first + THREAD % OUTPUTS < lines_of(j))
             finish_sums(j, first);
+#endif
         barrier();
     }
     if (!WITH(SPLITS))
