@@ -320,6 +320,7 @@ static void multiply_side_by_side(dispatcher *d, product_input *in, const dense_
 
 void multiply_dense(dispatcher *d, product_input *in, const dense_product *p)
 {
+    assert(p->w[0]);
     int matrices = 0, trellises = 0;
     for (; matrices < MAX_MATRICES && p->w[matrices]; matrices++)
         trellises += is_trellis(p->w[matrices]);

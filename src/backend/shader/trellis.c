@@ -69,6 +69,7 @@ void trellis_begin(dispatcher *d, trellis_product *t, product_shape shape, float
     t->shape = shape;
     t->items = d->rows * MAX(t->size.used, 1);
     size_t split_bytes = (size_t)bands_before(t, t->count) * (size_t)t->items * BAND_BYTES, room = split_bytes;
+    assert(split_bytes > 0);
     if (!shape.tiled) /* the room grows with the rows, whatever the tuner chooses */
         room *= (size_t)most_trellis_splits(&t->size);
     else if (!t->size.used)
