@@ -39,6 +39,12 @@ static const family families[] = {
         .hardware = "a Radeon",
         .driver_paths = {"/sys/module/amdgpu/drivers"},
     },
+#ifdef _WIN32
+    {.prefix = "DirectX",
+     .module = "libhearth-d3d12" MODULE_SUFFIX,
+     .build_option = "HEARTH_D3D12",
+     .is_unproven = true},
+#endif
     {.prefix = "CPU", .kind = &cpu_backend_kind},
     {.prefix = "reference", .kind = &reference_backend_kind},
 };
@@ -220,7 +226,8 @@ backend *devices_open(const char *name, int threads, int prompt_threads, error *
     if (!choose(name, &found, &options, err))
         return NULL;
     first_use use = {found.kind, &options, &found.devices[options.index], found.module_path};
-    return !found.family->is_unproven || first_use_check(&use, err) ? found.kind->open(&options, err) : NULL;
+    bool needs_check = found.family->is_unproven && !use.device->is_software;
+    return !needs_check || first_use_check(&use, err) ? found.kind->open(&options, err) : NULL;
 }
 
 backend *devices_open_unchecked(const char *name, int threads, error *err)

@@ -98,8 +98,8 @@ void make_no_pipeline_early(device *d, const pipeline_key *key)
 void list_dispatch(command_list *list, const device_dispatch *what)
 {
     const pipeline_key *key = &what->pipeline;
-    size_t known = list ? list->owner->pipelines.length : 0;
-    if (!list || !pipeline_for(list->owner, key) || list->owner->pipelines.length == known)
+    size_t known = list ? list->owner->core.pipelines.length : 0;
+    if (!list || !pipeline_for(list->owner, key) || list->owner->core.pipelines.length == known)
         return;
     int count = MOST_CONSTANTS;
     while (count && !key->constants[count - 1])

@@ -250,6 +250,8 @@ static backend *open_backend(const backend_options *options, error *err)
         return NULL;
     own->notify = options->notify;
     own->device = device_open(options->index, ~own->variant->without, &own->base.device, &own->traits, err);
+    if (own->device && own->traits.advice && own->notify)
+        own->notify(own->traits.advice);
     return finish_backend(own, err);
 }
 

@@ -1,5 +1,5 @@
-/* The little that the shader backend needs from a graphics API. vulkan/ implements it. There are no pointers to
- * device memory: a place is a buffer and an offset.
+/* The little that the shader backend needs from a graphics API. vulkan/ and d3d12/ implement it. There are no
+ * pointers to device memory: a place is a buffer and an offset.
  *
  * A device keeps its first failure and does nothing after it; device_is_well reports it. */
 #pragma once
@@ -7,10 +7,11 @@
 #include "plan/backend.h"
 
 enum {
-    SLOTS = 12,            /* ranges that one dispatch binds by number */
-    MOST_BANKS = 16,       /* ranges in its one indexed array */
-    MOST_CONSTANTS = 16,   /* specialization constants */
-    MOST_ARGS_BYTES = 128, /* push constants */
+    SLOTS = 12,                 /* ranges that one dispatch binds by number */
+    MOST_BANKS = 16,            /* ranges in its one indexed array */
+    MOST_CONSTANTS = 16,        /* specialization constants */
+    FIRST_FIXED_CONSTANT = 100, /* of those that shaders/common.glsl declares */
+    MOST_ARGS_BYTES = 128,      /* push constants */
     RANGE_ALIGNMENT = 256,
     MOST_GRID_SIDE = 65535,
 };
@@ -32,13 +33,14 @@ typedef struct device_traits {
     size_t most_buffer_bytes;
     size_t import_alignment; /* of host memory that can become a buffer; 0 if none can */
     bool has_clock, is_software;
-    char identity[64]; /* of the chip and its driver, fit for a file name */
+    const char *advice; /* for the user, on why the device is slower than it could be; or NULL */
+    char identity[64];  /* of the chip and its driver, fit for a file name */
 } device_traits;
 
 /* One source file of shaders/, as the build embeds it: once for each set of features that it lists. */
 typedef struct shader_build {
     unsigned features;
-    const uint32_t *code;
+    const uint32_t *code; /* SPIR-V, or the text of HLSL */
     size_t code_bytes;
 } shader_build;
 
@@ -64,6 +66,7 @@ unsigned device_features(int index);
 device *device_open(int index, unsigned allowed, device_info *info, device_traits *traits, error *err);
 void device_close(device *d); /* accepts NULL */
 size_t device_free_bytes(device *d);
+size_t device_excess_bytes(device *d); /* in use beyond the budget that the system grants at this moment */
 
 /* Says that a thread on each core will make pipelines, and that these are not worth storing. */
 void device_share(device *d);
@@ -95,7 +98,9 @@ typedef struct device_dispatch {
 } device_dispatch;
 
 /* Commands that are recorded once and submitted any number of times, though not while they run. Within a list only a
- * barrier orders them. A list sees all that earlier lists and the host wrote, and the host all that a list wrote. */
+ * barrier orders them. A list sees all that earlier lists and the host wrote, and the host all that a list wrote.
+ *
+ * A list that copies does nothing else, has no barrier, and does not both read and write one buffer. */
 typedef struct command_list command_list;
 
 /* The second only copies, beside the work of the first if the device can. To order two lists of different queues, wait

@@ -1,8 +1,8 @@
-# Writes FILES, each NAME.FEATURES.spv and those of one shader together, to OUTPUT as the `shader`s of device.h.
+# Writes FILES, each NAME.FEATURES.LANGUAGE and those of one shader together, to OUTPUT as the `shader`s of device.h.
 set(text "#include \"backend/shader/device.h\"\n#include \"backend/shader/store.h\"\n")
 set(names)
 foreach(file ${FILES})
-    string(REGEX MATCH "([a-z0-9_]+)\\.([0-9]+)\\.spv$" unused ${file})
+    string(REGEX MATCH "([a-z0-9_]+)\\.([0-9]+)\\.[a-z]+$" unused ${file})
     set(name ${CMAKE_MATCH_1})
     set(features ${CMAKE_MATCH_2})
     set(code ${name}_${features})

@@ -234,7 +234,7 @@ void main()
 {
     find_queries(QUERIES);
     begin_queries();
-    if (!find_tiles())
+    if (!UNIFORM(find_tiles()))
         return;
     int page = page_of_tile(job.first_tile), index = index_of_query(THREAD / LANES);
     load_gates(FIRST_QUERY);
@@ -242,7 +242,7 @@ void main()
     [[unroll]] for (int n = 0; n < EACH; n++)
         sums[n] = mat2x4(0.0);
     barrier();
-    for (int tile = job.first_tile; tile < job.end_tile; tile++) {
+    for (int tile = UNIFORM(job.first_tile); tile < UNIFORM(job.end_tile); tile++) {
         run keys = key_run(page, GROUP.y), values = value_run(page, GROUP.y);
         page = page_of_tile(tile + 1);
         int first = min(MEMBER / VALUE_PIECES, SHIFTS - 1) * 4;

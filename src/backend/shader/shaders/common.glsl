@@ -7,7 +7,8 @@
  *   HAS_HALF       float16_t in arithmetic, shared memory and buffers
  *   HAS_MATRIX     cooperative matrices of f16 into f32, of the shape in device_traits
  *
- * A plain build must translate to HLSL: it has 32-bit types only, and no pointers or atomics on floats.
+ * A build without HAS_HALF must translate to HLSL, for which it is compiled with FOR_HLSL: it has 32-bit types only,
+ * and no pointers or atomics on floats.
  * Everything else that varies is a specialization constant.
  *
  * In decoding, an instruction's first run in a dispatch is what costs: 6.6 ns on an H100, so that 50 of them take as
@@ -18,7 +19,7 @@
 #extension GL_KHR_shader_subgroup_ballot : require
 #extension GL_KHR_shader_subgroup_shuffle : require
 #endif
-#ifdef HAS_DOT
+#if defined(HAS_DOT) && !defined(FOR_HLSL)
 #extension GL_EXT_integer_dot_product : require
 #endif
 #ifdef HAS_HALF
@@ -69,6 +70,37 @@ struct span {
 const int PAGE_CELLS = 64, MAX_TENTATIVE = 16;
 const int GLU_NONE = 0, GLU_SILU = 1, GLU_GELU = 2, GLU_CLAMPED = 3;
 
+/* UNIFORM(x) is x: an int, a bool or a span that is the same in all threads, which must make the call together. FXC
+ * refuses a barrier that depends on what a buffer holds, unless that has passed through shared memory. */
+#ifdef FOR_HLSL
+layout(constant_id = 103) const int FOR_FXC = 0;
+shared int told;
+
+int UNIFORM(int x)
+{
+    if (FOR_FXC != 0) {
+        barrier();
+        if (THREAD == 0)
+            told = x;
+        barrier();
+        x = told;
+    }
+    return x;
+}
+
+bool UNIFORM(bool x)
+{
+    return UNIFORM(int(x)) != 0;
+}
+
+span UNIFORM(span s)
+{
+    return span(s.first, UNIFORM(s.count), UNIFORM(s.replay), UNIFORM(s.tentative));
+}
+#else
+#define UNIFORM(x) x
+#endif
+
 /* ---- Arithmetic ---- */
 
 int divide_up(int a, int b)
@@ -96,6 +128,20 @@ float apply_glu(int kind, float gate, float up)
     gate = min(gate, 7.0);
     return gate * sigmoid(1.702 * gate) * (clamp(up, -7.0, 7.0) + 1.0);
 }
+
+/* Stand-ins, which d3d12/translate.cmake gives their bodies: spirv-cross may not know the instruction. */
+#if defined(HAS_DOT) && defined(FOR_HLSL)
+#define dotPacked4x8EXT packed_dot
+int packed_dot(int a, int b)
+{
+    return a;
+}
+
+uint packed_dot(uint a, uint b)
+{
+    return a;
+}
+#endif
 
 /* sum + the products of four signed bytes with four others. */
 int dot4(uint a, uint b, int sum)

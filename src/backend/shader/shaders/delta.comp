@@ -83,7 +83,7 @@ void write_answers(int first, int n, bool wanted)
 
 void main()
 {
-    mine = spans[GROUP.y];
+    mine = UNIFORM(spans[GROUP.y]);
     if (CHUNK == 1)
         mine = span(GROUP.y, 1, mine.replay, mine.tentative);
     start = rows[mine.first];

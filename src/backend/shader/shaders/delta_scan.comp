@@ -32,7 +32,7 @@ void load_chunk(span mine, int first)
 
 void main()
 {
-    span mine = spans[GROUP.y];
+    span mine = UNIFORM(spans[GROUP.y]);
     [[unroll]] for (int load = 0; load < LOADS; load++)
         columns[load] = column_at((load * THREADS + THREAD) % LINE_QUADS * 4) >> 2;
     load_chunk(mine, 0);

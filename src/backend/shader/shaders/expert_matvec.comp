@@ -50,7 +50,7 @@ void main()
     } else {
         j = expert_job(expert_of(GROUP.y), OUTPUTS);
         if (ROWS > 1) {
-            if (!gather_choices(j.matrix))
+            if (!UNIFORM(gather_choices(j.matrix)))
                 return;
         }
         load_pass(0, row_count());

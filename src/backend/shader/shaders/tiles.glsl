@@ -166,7 +166,7 @@ void main()
     job j;
     if (USED > 0) {
         int block = 4 * (args.first + GROUP.y);
-        row_count = sorted[block + 2];
+        row_count = UNIFORM(sorted[block + 2]);
         if (row_count == 0)
             return;
         first_row = sorted[block + 1];

@@ -118,7 +118,7 @@ void main()
     } else {
         expert = expert_of(GROUP.y);
         if (ROWS > 1) {
-            if (!gather_choices(expert))
+            if (!UNIFORM(gather_choices(expert)))
                 return;
         }
     }

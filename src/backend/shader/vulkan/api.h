@@ -1,12 +1,9 @@
 /* The Vulkan calls that the layer makes, found at run time, and what its files share. */
 #pragma once
 
-#include "backend/shader/device.h"
-#include "base/bytes.h"
-#include "base/thread.h"
+#include "backend/shader/device_core.h"
 
 #define VK_NO_PROTOTYPES
-#include <stdatomic.h>
 #include <vulkan/vulkan_core.h>
 
 /* clang-format off */
@@ -50,16 +47,12 @@ const adapter *adapter_at(int index);
 device_info adapter_describe(const adapter *a);
 VkResult adapter_start(const adapter *a, unsigned features, VkDevice *handle);
 
-typedef struct made_pipeline {
-    pipeline_key key;
-    VkPipeline handle; /* null until it is made */
-} made_pipeline;
-
 /* Ranges of a buffer that stand in for those that a dispatch leaves out. Each is written once between two barriers at
  * most, as far as a checker can tell. */
 enum { SPARE_RANGES = 4096 };
 
 struct device {
+    device_core core;
     const adapter *adapter;
     VkDevice handle;
     VkQueue queues[QUEUE_COUNT];
@@ -69,15 +62,7 @@ struct device {
     buffer *spare;
 
     VkPipelineCache cache;
-    atomic_bool is_shared;
-    monitor *compiling;                /* the lock of the pipelines */
-    bytes pipelines;                   /* of made_pipeline */
-    size_t begun_count;                /* the rest are expected */
     size_t stored_count, stored_bytes; /* when the cache was last written */
-
-    monitor *lock; /* of the queues and the failure */
-    atomic_bool failed;
-    error failure;
 };
 
 struct buffer {
@@ -94,4 +79,3 @@ bool device_check(device *d, VkResult result, const char *doing);
 /* pipelines.c */
 bool pipelines_open(device *d, error *err);
 void pipelines_close(device *d);
-VkPipeline pipeline_for(device *d, const pipeline_key *key); /* null if the device has failed */

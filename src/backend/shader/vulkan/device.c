@@ -23,26 +23,16 @@ bool vulkan_check(VkResult result, const char *doing, error *err)
 
 bool device_check(device *d, VkResult result, const char *doing)
 {
-    if (result >= 0)
-        return true;
-    monitor_lock(d->lock);
-    if (!d->failed)
-        vulkan_check(result, doing, &d->failure);
-    d->failed = true;
-    monitor_unlock(d->lock);
-    return false;
-}
-
-bool device_is_well(device *d, error *err)
-{
-    return !d->failed || FAIL(err, d->failure.status, "%s", d->failure.message);
+    error why;
+    if (!vulkan_check(result, doing, &why))
+        device_fail(d, &why);
+    return result >= 0;
 }
 
 static bool start(device *d, unsigned features, error *err)
 {
-    d->lock = monitor_open(err);
-    d->compiling = d->lock ? monitor_open(err) : NULL;
-    if (!d->compiling || !vulkan_check(adapter_start(d->adapter, features, &d->handle), "opening the device", err))
+    if (!device_core_open(d, err) ||
+        !vulkan_check(adapter_start(d->adapter, features, &d->handle), "opening the device", err))
         return false;
     for (int i = 0; i < QUEUE_COUNT; i++)
         vkGetDeviceQueue(d->handle, d->adapter->families[i], 0, d->queues + i);
@@ -78,16 +68,11 @@ void device_close(device *d)
         vkDeviceWaitIdle(d->handle);
         pipelines_close(d);
         buffer_close(d->spare);
-        vkDestroyDevice(d->handle, NULL);
     }
-    monitor_close(d->compiling);
-    monitor_close(d->lock);
+    device_core_close(d);
+    if (d->handle)
+        vkDestroyDevice(d->handle, NULL);
     free(d);
-}
-
-void device_share(device *d)
-{
-    d->is_shared = true;
 }
 
 size_t device_free_bytes(device *d)

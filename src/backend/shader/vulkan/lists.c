@@ -27,7 +27,7 @@ struct command_list {
 
 static bool is_well(const command_list *list)
 {
-    return list && !list->owner->failed;
+    return list && !list->owner->core.failed;
 }
 
 static bool check(const command_list *list, VkResult result)
@@ -79,7 +79,7 @@ static bool create(command_list *list, uint32_t stamps)
 
 command_list *list_open(device *d, queue_kind queue, int stamps)
 {
-    command_list *list = d->failed ? NULL : calloc(1, sizeof *list);
+    command_list *list = d->core.failed ? NULL : calloc(1, sizeof *list);
     if (!list) {
         device_check(d, VK_ERROR_OUT_OF_HOST_MEMORY, "recording commands");
         return NULL;
@@ -217,9 +217,9 @@ void list_submit(command_list *list)
         return;
     device *d = list->owner;
     VkSubmitInfo info = {VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &list->commands};
-    monitor_lock(d->lock);
+    monitor_lock(d->core.lock);
     VkResult result = vkQueueSubmit(d->queues[list->queue], 1, &info, list->fence);
-    monitor_unlock(d->lock);
+    monitor_unlock(d->core.lock);
     list->is_running = device_check(d, result, "submitting work");
 }
 

@@ -1,17 +1,11 @@
-/* Pipelines are made when first dispatched. All have one layout, and the driver's cache of them is kept on disk. */
+/* All pipelines have one layout, and the driver's cache of them is kept on disk. */
 #include "backend/shader/vulkan/api.h"
 
 #include "backend/shader/store.h"
-#include "base/machine.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum {
-    FIRST_FIXED_CONSTANT = 100, /* as in shaders/common.glsl */
-    MOST_COMPILERS = 16,
-};
 
 bool pipelines_open(device *d, error *err)
 {
@@ -40,10 +34,10 @@ bool pipelines_open(device *d, error *err)
 void device_store_pipelines(device *d)
 {
     size_t byte_count = 0;
-    if (d->failed || d->is_shared || d->stored_count == d->begun_count ||
+    if (d->core.failed || d->core.is_shared || d->stored_count == d->core.begun_count ||
         vkGetPipelineCacheData(d->handle, d->cache, &byte_count, NULL) != VK_SUCCESS)
         return;
-    d->stored_count = d->begun_count;
+    d->stored_count = d->core.begun_count;
     void *data = byte_count != d->stored_bytes ? malloc(byte_count) : NULL;
     if (data && vkGetPipelineCacheData(d->handle, d->cache, &byte_count, data) == VK_SUCCESS)
         store_write(d->adapter->traits.identity, "pipelines", data, d->stored_bytes = byte_count);
@@ -53,10 +47,6 @@ void device_store_pipelines(device *d)
 void pipelines_close(device *d)
 {
     device_store_pipelines(d);
-    const made_pipeline *made = (const void *)d->pipelines.data;
-    for (size_t i = 0; i < d->pipelines.length / sizeof *made; i++)
-        vkDestroyPipeline(d->handle, made[i].handle, NULL);
-    bytes_free(&d->pipelines);
     vkDestroyPipelineCache(d->handle, d->cache, NULL);
     vkDestroyPipelineLayout(d->handle, d->layout, NULL);
     vkDestroyDescriptorSetLayout(d->handle, d->set_layout, NULL);
@@ -90,86 +80,21 @@ static VkResult compile(const device *d, const pipeline_key *key, VkPipeline *ha
                   VK_SHADER_STAGE_COMPUTE_BIT, module, "main", &constants},
         .layout = d->layout,
     };
-    result = vkCreateComputePipelines(d->handle, d->is_shared ? VK_NULL_HANDLE : d->cache, 1, &info, NULL, handle);
+    result = vkCreateComputePipelines(d->handle, d->core.is_shared ? VK_NULL_HANDLE : d->cache, 1, &info, NULL, handle);
     vkDestroyShaderModule(d->handle, module, NULL);
     return result;
 }
 
-/* ---- The list of pipelines. These are called with its lock ---- */
-
-static made_pipeline *entry_at(const device *d, size_t index)
+void *pipeline_make(device *d, const pipeline_key *key)
 {
-    return (made_pipeline *)(void *)d->pipelines.data + index;
-}
-
-static size_t entry_count(const device *d)
-{
-    return d->pipelines.length / sizeof(made_pipeline);
-}
-
-/* Adds the entry if it is new, or else fails the device. */
-static size_t index_of(device *d, const pipeline_key *key)
-{
-    size_t count = entry_count(d);
-    for (size_t i = count; i-- > 0;)
-        if (entry_at(d, i)->key.build == key->build && memcmp(&entry_at(d, i)->key, key, sizeof *key) == 0)
-            return i;
-    bytes_append(&d->pipelines, &(made_pipeline){*key}, sizeof(made_pipeline));
-    if (d->pipelines.failed)
-        device_check(d, VK_ERROR_OUT_OF_HOST_MEMORY, "listing pipelines");
-    return count;
-}
-
-/* Lets go of the lock meanwhile. False if none is expected. */
-static bool make_next(device *d)
-{
-    if (d->failed || d->begun_count == entry_count(d))
-        return false;
-    size_t index = d->begun_count++;
-    made_pipeline made = *entry_at(d, index);
-    monitor_unlock(d->compiling);
+    VkPipeline handle = VK_NULL_HANDLE;
     char doing[96];
-    snprintf(doing, sizeof doing, "compiling the shader %s", made.key.shader->name);
-    device_check(d, compile(d, &made.key, &made.handle), doing);
-    monitor_lock(d->compiling);
-    *entry_at(d, index) = made;
-    monitor_wake_all(d->compiling);
-    return true;
-}
-
-/* ---- Making them ---- */
-
-void device_expect_pipeline(device *d, const pipeline_key *key)
-{
-    monitor_lock(d->compiling);
-    index_of(d, key);
-    monitor_unlock(d->compiling);
-}
-
-static void make_expected(void *context)
-{
-    device *d = context;
-    monitor_lock(d->compiling);
-    while (make_next(d))
-        continue;
-    monitor_unlock(d->compiling);
-}
-
-VkPipeline pipeline_for(device *d, const pipeline_key *key)
-{
-    thread *helpers[MOST_COMPILERS] = {0};
-    monitor_lock(d->compiling);
-    size_t index = index_of(d, key), count = entry_count(d) - d->begun_count;
-    size_t cores = count > 1 && !d->is_shared ? (size_t)machine_survey("").cores : 1;
-    for (size_t i = 1; i < MIN(MIN(count, cores), COUNT_OF(helpers)); i++)
-        helpers[i] = thread_start(make_expected, d, NULL); /* one that cannot start leaves more to the others */
-    while (!d->failed && (cores > 1 || !entry_at(d, index)->handle) && make_next(d))
-        continue;
-    while (!d->failed && !entry_at(d, index)->handle)
-        monitor_wait(d->compiling, -1);
-    VkPipeline handle = d->failed ? VK_NULL_HANDLE : entry_at(d, index)->handle;
-    monitor_unlock(d->compiling);
-    for (size_t i = 1; i < COUNT_OF(helpers); i++)
-        thread_join(helpers[i]);
+    snprintf(doing, sizeof doing, "compiling the shader %s", key->shader->name);
+    device_check(d, compile(d, key, &handle), doing);
     return handle;
+}
+
+void pipeline_destroy(device *d, void *handle)
+{
+    vkDestroyPipeline(d->handle, handle, NULL);
 }
