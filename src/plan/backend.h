@@ -79,6 +79,7 @@ struct backend {
     int prompt_rows;          /* the run length at which prompts are fastest */
     bool int8_activations;    /* products with quantized weights round their inputs to 8 bits */
     bool runs_trellis;        /* else no plan with an EXL3 weight may reach it: see backend_accepts */
+    unsigned abilities;       /* likewise, of plan.h */
     size_t most_expert_bytes; /* that it takes as a program's `expert_bytes`; 0 for any number */
     const char *own_cases;    /* NULL, or a filter of the selftest: in other cases these kernels only repeat a set */
 
@@ -121,6 +122,10 @@ static inline bool backend_accepts(const backend *b, const plan *p, error *err)
         if (quant_is_trellis(p->weights[i]->type))
             return FAIL(err, HEARTH_UNSUPPORTED, "%s has no kernels for EXL3 weights: choose another device",
                         b->device.name);
+    for (int i = 0; i < p->step_count; i++)
+        if (step_abilities(&p->steps[i]) & ~b->abilities)
+            return FAIL(err, HEARTH_UNSUPPORTED, "%s has no kernels for this model's %s step: choose another device",
+                        b->device.name, step_name(p->steps[i].kind));
     return true;
 }
 

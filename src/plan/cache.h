@@ -9,6 +9,7 @@ enum {
     MAX_POOLS = 4,      /* different windows in one model, "none" included */
     MAX_TENTATIVE = 16, /* rows of a sequence's last run that can be taken back */
     MAX_TAPS = 8,       /* of a convolution */
+    MAX_RING_TAPS = 256,
 };
 
 typedef enum cache_kind {
@@ -29,6 +30,10 @@ typedef struct cache {
     int window;        /* a row sees itself and the window - 1 cells before it; 0 for all */
     int pool;          /* set by the builder: caches with one window share a page numbering and a page table */
 
+    /* Paged, with one head, value_in_key and no window. 0 for a cell for each token. Else a power of two: each block of
+     * that many tokens has one cell, in the page of its last token. A row sees the blocks that end by its own index. */
+    int stride;
+
     /* Ring. It holds taps - 1 inputs before the oldest row that can be taken back, and all after it. */
     int channels, taps;
     bool is_hint; /* only drafts depend on it, so a sequence may go on from what it happens to hold; zeros at first */
@@ -40,8 +45,19 @@ static inline bool cache_is_recurrent(const cache *c)
     return c->kind != CACHE_PAGED && !c->is_hint;
 }
 
+static inline int cache_page_cells(const cache *c)
+{
+    return !c->stride ? PAGE_CELLS : c->stride < PAGE_CELLS ? PAGE_CELLS / c->stride : 1;
+}
+
+/* How many cells of a page its first `tokens` fill. A longer stride than a page leaves the cell of some unwritten. */
+static inline int cache_cells_filled(const cache *c, int tokens)
+{
+    return tokens * cache_page_cells(c) / PAGE_CELLS;
+}
+
 /* The stored form of one page, or of one sequence's ring or state. Saved conversations hold it, so it never changes.
- *   paged   keys[heads][PAGE_CELLS], then values likewise unless `value_in_key`; each in the blocks of its type
+ *   paged   keys[heads][cells], then values likewise unless `value_in_key`; each in the blocks of its type
  *   ring    float inputs[taps - 1][channels], the oldest first; zeros stand for those before the sequence's start
  *   matrix  float state[heads][value_size][key_size], without the tentative rows */
 static inline size_t cache_cell_bytes(const cache *c, bool of_values)
@@ -54,8 +70,9 @@ static inline size_t cache_cell_bytes(const cache *c, bool of_values)
 /* Where a cell's key or value is in a stored page. */
 static inline size_t cache_cell_at(const cache *c, bool of_values, int head, int cell)
 {
-    size_t keys = of_values ? (size_t)c->heads * PAGE_CELLS * cache_cell_bytes(c, false) : 0;
-    return keys + ((size_t)head * PAGE_CELLS + (size_t)cell) * cache_cell_bytes(c, of_values);
+    size_t cells = (size_t)cache_page_cells(c);
+    size_t keys = of_values ? (size_t)c->heads * cells * cache_cell_bytes(c, false) : 0;
+    return keys + ((size_t)head * cells + (size_t)cell) * cache_cell_bytes(c, of_values);
 }
 
 static inline size_t cache_stored_bytes(const cache *c)

@@ -1,6 +1,8 @@
 /* Checks and adds caches, and the steps that use them. */
 #include "plan/draft.h"
 
+#include <math.h>
+
 static bool check_cache_type(plan_builder *b, const char *side, quant_type type, int size)
 {
     const quant_info *info = quant_describe(type);
@@ -36,6 +38,14 @@ static bool choose_pool(plan_builder *b, cache *c)
     return true;
 }
 
+static bool check_stride(plan_builder *b, const cache *c)
+{
+    return !c->stride ||
+           (check_range(b, "the tokens in a block", c->stride, 2, MAX_RING_TAPS) &&
+            check_that(b, !(c->stride & (c->stride - 1)), "blocks of %d tokens are no power of two", c->stride) &&
+            check_that(b, c->heads == 1 && c->value_in_key && !c->window, "blocks have one key and no window"));
+}
+
 static bool check_description(plan_builder *b, cache *c)
 {
     c->pool = 0;
@@ -45,10 +55,10 @@ static bool check_description(plan_builder *b, cache *c)
             c->value_type = c->key_type;
         return check_heads(b, c) && check_cache_type(b, "key", c->key_type, c->key_size) &&
                check_cache_type(b, "value", c->value_type, c->value_size) &&
-               check_range(b, "the window", c->window, 0, MAX_WINDOW) && choose_pool(b, c);
+               check_range(b, "the window", c->window, 0, MAX_WINDOW) && check_stride(b, c) && choose_pool(b, c);
     case CACHE_RING:
         return check_range(b, "the number of channels", c->channels, 1, MAX_WIDTH) &&
-               check_range(b, "the length of the convolution", c->taps, 1, MAX_TAPS);
+               check_range(b, "the length of the ring", c->taps, 1, MAX_RING_TAPS);
     case CACHE_MATRIX:
         return check_heads(b, c);
     }
@@ -79,8 +89,7 @@ static declared_cache *find_declared(plan_builder *b, const cache *c, cache_kind
     return check_that(b, declared && c->kind == kind, "it lacks a cache of the right kind") ? declared : NULL;
 }
 
-/* A cache has one writer, which comes before its readers. */
-static bool claim_cache(plan_builder *b, const cache *c, cache_kind kind, bool writes)
+bool claim_cache(plan_builder *b, const cache *c, cache_kind kind, bool writes)
 {
     declared_cache *declared = find_declared(b, c, kind);
     if (!declared)
@@ -90,7 +99,7 @@ static bool claim_cache(plan_builder *b, const cache *c, cache_kind kind, bool w
     return check_that(b, in_order, "%s earlier step has written its cache", writes ? "an" : "no");
 }
 
-static bool check_rope(plan_builder *b, rope *r, int head_size)
+bool check_rope(plan_builder *b, rope *r, int head_size)
 {
     if (!r->frequencies) {
         *r = (rope){.magnitude = 1};
@@ -128,15 +137,25 @@ static bool check_queries(plan_builder *b, const attend_step *a)
            check_norm(b, a->q_norm, c->key_size, GAIN_WITHIN);
 }
 
+bool check_attention(plan_builder *b, attend_step *a)
+{
+    const cache *c = a->cache;
+    return claim_cache(b, c, CACHE_PAGED, a->k.id != 0) && check_that(b, !c->stride, "its cache holds blocks") &&
+           check_queries(b, a) && check_stored(b, a) && check_rope(b, &a->rope, c->key_size) &&
+           check_scale(b, "the scale", &a->scale) && check_optional_vector(b, "the sinks", a->sinks, a->heads);
+}
+
 value plan_attend(plan_builder *b, const attend_step *args)
 {
     step s = {.kind = STEP_ATTEND, .attend = *args};
-    attend_step *a = &s.attend;
-    const cache *c = a->cache;
-    bool valid = draft_begin(b, "attend") && claim_cache(b, c, CACHE_PAGED, a->k.id != 0) && check_queries(b, a) &&
-                 check_stored(b, a) && check_rope(b, &a->rope, c->key_size) && check_scale(b, "the scale", &a->scale) &&
-                 check_optional_vector(b, "the sinks", a->sinks, a->heads);
-    return valid ? draft_add_step(b, &s, MAX((int64_t)a->heads * c->value_size, 1)) : (value){0};
+    bool valid = draft_begin(b, "attend") && check_attention(b, &s.attend);
+    return valid ? draft_add_step(b, &s, MAX((int64_t)args->heads * args->cache->value_size, 1)) : (value){0};
+}
+
+static bool check_convolution(plan_builder *b, const weight *taps, const cache *ring)
+{
+    return check_range(b, "the length of the convolution", ring->taps, 1, MAX_TAPS) &&
+           check_floats(b, "the convolution", taps, ring->taps, ring->channels);
 }
 
 value plan_delta(plan_builder *b, const delta_step *args)
@@ -150,15 +169,17 @@ value plan_delta(plan_builder *b, const delta_step *args)
     int heads = d->state->heads;
     int width = heads * d->state->value_size;
     int channels = 2 * d->key_heads * d->state->key_size + width;
+    int decays = d->alpha.width > heads ? heads * d->state->key_size : heads;
     bool valid =
+        check_that(b, isfinite(d->decay_floor) && d->decay_floor <= 0, "the decay's floor is %g, but must be below 0",
+                   d->decay_floor) &&
         check_that(b, heads % d->key_heads == 0, "%d value heads cannot share %d key heads", heads, d->key_heads) &&
         check_width(b, "the query, key and value", d->qkv, channels) &&
         check_width(b, "the convolution's input", d->qkv, d->ring->channels) &&
-        check_width(b, "the gate", d->gate, width) && check_width(b, "alpha", d->alpha, heads) &&
-        check_width(b, "beta", d->beta, heads) &&
-        check_floats(b, "the convolution", d->taps, d->ring->taps, channels) &&
+        check_width(b, "the gate", d->gate, width) && check_width(b, "alpha", d->alpha, decays) &&
+        check_width(b, "beta", d->beta, heads) && check_convolution(b, d->taps, d->ring) &&
         check_floats(b, "the decay", d->decay, heads, 1) &&
-        check_optional_vector(b, "alpha's bias", d->alpha_bias, heads) &&
+        check_optional_vector(b, "alpha's bias", d->alpha_bias, decays) &&
         check_norm(b, d->norm, d->state->value_size, GAIN_EQUALS);
     return valid ? draft_add_step(b, &s, width) : (value){0};
 }
@@ -169,7 +190,7 @@ value plan_short_conv(plan_builder *b, const short_conv_step *args)
     const cache *ring = args->ring;
     bool valid = draft_begin(b, "short_conv") && claim_cache(b, ring, CACHE_RING, true) &&
                  check_width(b, "the input", args->in, 3 * (int64_t)ring->channels) &&
-                 check_floats(b, "the convolution", args->taps, ring->taps, ring->channels);
+                 check_convolution(b, args->taps, ring);
     return valid ? draft_add_step(b, &s, ring->channels) : (value){0};
 }
 

@@ -126,3 +126,9 @@ bool check_norm(plan_builder *b, norm n, int width, gain_fit fit)
                                    (fit == GAIN_WITHIN && length <= width));
     return check_floats(b, "a norm's gain", n.gain, narrower ? length : width, 1);
 }
+
+bool check_no_trellis(plan_builder *b, const char *role, const weight *w)
+{
+    return check_that(b, !quant_is_trellis(w->type), "tensor %s is %s, which %s cannot be", w->name,
+                      quant_describe(w->type)->name, role);
+}

@@ -56,9 +56,17 @@ bool check_weight(plan_builder *b, const char *role, const weight *w);
 bool check_matrices(plan_builder *b, const char *role, const weight *w, int inputs, int outputs, int matrices);
 bool check_floats(plan_builder *b, const char *role, const weight *w, int length, int lines);
 
+bool check_no_trellis(plan_builder *b, const char *role, const weight *w);
+
 /* Absent, or `length` floats. */
 bool check_optional_vector(plan_builder *b, const char *role, const weight *w, int length);
 
 typedef enum gain_fit { GAIN_EQUALS, GAIN_DIVIDES, GAIN_WITHIN } gain_fit;
 
 bool check_norm(plan_builder *b, norm n, int width, gain_fit fit);
+
+/* A cache has one writer, which comes before its readers. */
+bool claim_cache(plan_builder *b, const cache *c, cache_kind kind, bool writes);
+
+bool check_rope(plan_builder *b, rope *r, int head_size);
+bool check_attention(plan_builder *b, attend_step *a);

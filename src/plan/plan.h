@@ -57,6 +57,19 @@ typedef struct step_parts {
 step_parts step_list_parts(const step *s);
 const char *step_name(step_kind kind);
 
+/* What not every backend runs. */
+enum {
+    ABILITY_CAPPED_GLU = 1,
+    ABILITY_HASH_ROUTES = 2, /* by_token, and SCORE_ROOT_SOFTPLUS */
+    ABILITY_KDA = 4,         /* the options of `delta` */
+    ABILITY_STREAMS = 8,
+    ABILITY_LOOKUP = 16,
+    ABILITY_SPARSE = 32,
+    ALL_ABILITIES = 63,
+};
+
+unsigned step_abilities(const step *s);
+
 /* The weights that one row reads in this step: of experts only those used, of a table one line. */
 size_t step_weight_bytes(const step *s);
 

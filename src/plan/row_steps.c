@@ -3,12 +3,6 @@
 
 #include <math.h>
 
-static bool check_no_trellis(plan_builder *b, const char *role, const weight *w)
-{
-    return check_that(b, !quant_is_trellis(w->type), "tensor %s is %s, which %s cannot be", w->name,
-                      quant_describe(w->type)->name, role);
-}
-
 static bool check_alike(plan_builder *b, const weight *one, const weight *other)
 {
     return check_that(b, quant_is_trellis(one->type) == quant_is_trellis(other->type),
@@ -61,7 +55,7 @@ static bool check_side_by_side(plan_builder *b, const project_step *p, int64_t *
 static bool check_finish(plan_builder *b, const project_step *p, int64_t width)
 {
     bool has_factors = p->glu ? !p->w[2] && !p->w[1] != !p->up.id : !p->up.id;
-    return check_range(b, "the kind of GLU", p->glu, GLU_NONE, GLU_CLAMPED) &&
+    return check_range(b, "the kind of GLU", p->glu, GLU_NONE, GLU_CAPPED) &&
            check_that(b, has_factors, "a GLU, and nothing else, takes either a second matrix or the value `up`") &&
            (!p->glu || !p->w[1] || check_alike(b, p->w[0], p->w[1])) &&
            (!p->up.id || check_width(b, "the GLU's other factor", p->up, width)) &&
@@ -90,7 +84,7 @@ static bool check_product(plan_builder *b, const combine_step *c)
 {
     if (!c->multiply)
         return check_that(b, !c->glu, "only a product takes a GLU");
-    return check_range(b, "the kind of GLU", c->glu, GLU_NONE, GLU_CLAMPED) &&
+    return check_range(b, "the kind of GLU", c->glu, GLU_NONE, GLU_CAPPED) &&
            check_that(b, c->b.id && !c->a_norm.epsilon && !c->b_norm.epsilon,
                       "a product takes two operands and no norm");
 }
@@ -128,6 +122,13 @@ static bool check_groups(plan_builder *b, route_step *r, int experts)
                        r->groups);
 }
 
+static bool check_by_token(plan_builder *b, const route_step *r)
+{
+    return !r->by_token || (check_floats(b, "the experts of each token", r->by_token, r->used, r->by_token->outputs) &&
+                            check_that(b, !r->groups && !r->choice_bias && !plan_is_gathered(b, r->in),
+                                       "routing by token takes every row, and no groups or choice bias"));
+}
+
 value plan_route(plan_builder *b, const route_step *args)
 {
     step s = {.kind = STEP_ROUTE, .route = *args};
@@ -139,13 +140,13 @@ value plan_route(plan_builder *b, const route_step *args)
                  check_no_trellis(b, "a router", r->router) &&
                  check_range(b, "the number of experts", experts, 1, MAX_EXPERTS) &&
                  check_range(b, "the number of experts used", r->used, 1, MIN(experts, MAX_USED)) &&
-                 check_range(b, "the kind of score", r->score, SCORE_SOFTMAX, SCORE_SIGMOID) &&
+                 check_range(b, "the kind of score", r->score, SCORE_SOFTMAX, SCORE_ROOT_SOFTPLUS) &&
                  check_norm(b, r->norm, r->in.width, GAIN_EQUALS) &&
                  check_optional_vector(b, "the bias", r->bias, experts) &&
                  check_optional_vector(b, "the choice bias", r->choice_bias, experts) &&
                  check_optional_vector(b, "the experts' scale", r->expert_scale, experts) &&
                  check_scale(b, "the logits' scale", &r->logit_scale) && check_scale(b, "the scale", &r->scale) &&
-                 check_groups(b, r, experts);
+                 check_groups(b, r, experts) && check_by_token(b, r);
     return valid ? draft_add_step(b, &s, 2 * (int64_t)r->used) : (value){0};
 }
 
@@ -199,7 +200,7 @@ value plan_experts(plan_builder *b, const experts_step *args)
     int outputs = e->add.id ? e->add.width : e->routed.down->outputs;
     bool valid = check_norm(b, e->norm, e->in.width, GAIN_EQUALS) &&
                  check_expert_set(b, &e->routed, e->in.width, outputs, experts) && check_shared_expert(b, e, outputs) &&
-                 check_range(b, "the kind of GLU", e->glu, GLU_SILU, GLU_CLAMPED) &&
+                 check_range(b, "the kind of GLU", e->glu, GLU_SILU, GLU_CAPPED) &&
                  check_scale(b, "the scale", &e->scale);
     return valid ? draft_add_step(b, &s, outputs) : (value){0};
 }

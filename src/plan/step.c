@@ -4,12 +4,33 @@
 const char *step_name(step_kind kind)
 {
     static const char *const names[STEP_KIND_COUNT] = {
-        [STEP_EMBED] = "embed",   [STEP_PROJECT] = "project", [STEP_COMBINE] = "combine",
-        [STEP_GATHER] = "gather", [STEP_ROUTE] = "route",     [STEP_EXPERTS] = "experts",
-        [STEP_ATTEND] = "attend", [STEP_DELTA] = "delta",     [STEP_SHORT_CONV] = "short_conv",
+        [STEP_EMBED] = "embed",
+        [STEP_PROJECT] = "project",
+        [STEP_COMBINE] = "combine",
+        [STEP_GATHER] = "gather",
+        [STEP_ROUTE] = "route",
+        [STEP_EXPERTS] = "experts",
+        [STEP_ATTEND] = "attend",
+        [STEP_DELTA] = "delta",
+        [STEP_SHORT_CONV] = "short_conv",
         [STEP_JOIN] = "join",
+        [STEP_MERGE] = "merge",
+        [STEP_SPREAD] = "spread",
+        [STEP_LOOKUP] = "lookup",
+        [STEP_INJECT] = "inject",
+        [STEP_COMPRESS] = "compress",
+        [STEP_SELECT] = "select",
+        [STEP_SPARSE_ATTEND] = "sparse_attend",
     };
     return names[kind];
+}
+
+static step_parts attention_slots(const sparse_attend_step *sparse)
+{
+    const attend_step *a = &sparse->attend;
+    return (step_parts){.values = {a->q, a->k, a->v, sparse->chosen},
+                        .weights = {a->q_norm.gain, a->k_norm.gain, a->v_norm.gain, a->rope.frequencies, a->sinks},
+                        .caches = {a->cache, sparse->summary}};
 }
 
 /* With gaps for whatever is off. */
@@ -35,8 +56,9 @@ static step_parts list_slots(const step *s)
         return (step_parts){.values = {s->gather.in}};
     case STEP_ROUTE: {
         const route_step *r = &s->route;
-        return (step_parts){.values = {r->in},
-                            .weights = {r->norm.gain, r->router, r->bias, r->choice_bias, r->expert_scale}};
+        return (step_parts){
+            .values = {r->in},
+            .weights = {r->norm.gain, r->router, r->bias, r->choice_bias, r->expert_scale, r->by_token}};
     }
     case STEP_EXPERTS: {
         const experts_step *e = &s->experts;
@@ -45,12 +67,10 @@ static step_parts list_slots(const step *s)
                                         e->routed.up_bias, e->routed.down_bias, e->shared.gate, e->shared.up,
                                         e->shared.down, e->shared_gate}};
     }
-    case STEP_ATTEND: {
-        const attend_step *a = &s->attend;
-        return (step_parts){.values = {a->q, a->k, a->v},
-                            .weights = {a->q_norm.gain, a->k_norm.gain, a->v_norm.gain, a->rope.frequencies, a->sinks},
-                            .caches = {a->cache}};
-    }
+    case STEP_ATTEND:
+        return attention_slots(&(sparse_attend_step){s->attend});
+    case STEP_SPARSE_ATTEND:
+        return attention_slots(&s->sparse_attend);
     case STEP_DELTA: {
         const delta_step *d = &s->delta;
         return (step_parts){.values = {d->qkv, d->gate, d->alpha, d->beta},
@@ -66,6 +86,37 @@ static step_parts list_slots(const step *s)
         return (step_parts){.values = {j->in, j->state},
                             .weights = {j->norm.gain, j->state_norms[0].gain, j->state_norms[1].gain},
                             .caches = {j->ring}};
+    }
+    case STEP_MERGE: {
+        const merge_step *m = &s->merge;
+        return (step_parts){.values = {m->in, m->mix.logits}, .weights = {m->mix.scales, m->mix.biases, m->gates}};
+    }
+    case STEP_SPREAD: {
+        const spread_step *p = &s->spread;
+        step_parts parts = {.values = {p->update, p->mix.logits},
+                            .weights = {p->mix.scales, p->mix.biases, p->norm.gain}};
+        for (int i = 0; i < MAX_STREAMS; i++)
+            parts.values[2 + i] = p->in[i];
+        return parts;
+    }
+    case STEP_LOOKUP:
+        return (step_parts){.weights = {s->lookup.table}, .caches = {s->lookup.ring}};
+    case STEP_INJECT: {
+        const inject_step *j = &s->inject;
+        return (step_parts){.values = {j->in, j->keys, j->update},
+                            .weights = {j->in_norm.gain, j->key_norm.gain, j->update_norm.gain, j->taps},
+                            .caches = {j->ring}};
+    }
+    case STEP_COMPRESS: {
+        const compress_step *c = &s->compress;
+        return (step_parts){.values = {c->in, c->gate},
+                            .weights = {c->in_norm.gain, c->in_bias, c->gate_bias, c->norm.gain, c->rope.frequencies},
+                            .caches = {c->ring, c->cache}};
+    }
+    case STEP_SELECT: {
+        const select_step *c = &s->select;
+        return (step_parts){
+            .values = {c->q, c->shares}, .weights = {c->q_norm.gain, c->rope.frequencies}, .caches = {c->cache}};
     }
     case STEP_KIND_COUNT:
         break;
@@ -91,8 +142,10 @@ step_parts step_list_parts(const step *s)
 
 static size_t bytes_read(const step *s, const weight *w)
 {
-    if (s->kind == STEP_EMBED)
+    if (s->kind == STEP_EMBED || (s->kind == STEP_ROUTE && w == s->route.by_token))
         return weight_line_bytes(w);
+    if (s->kind == STEP_LOOKUP)
+        return weight_line_bytes(w) * (size_t)(s->out.width / w->inputs);
     if (s->kind != STEP_EXPERTS)
         return weight_bytes(w);
     const expert_set *set = &s->experts.routed;
@@ -109,4 +162,39 @@ size_t step_weight_bytes(const step *s)
     for (int i = 0; i < parts.weight_count; i++)
         total += bytes_read(s, parts.weights[i]);
     return total;
+}
+
+static unsigned glu_ability(glu kind)
+{
+    return kind == GLU_CAPPED ? ABILITY_CAPPED_GLU : 0;
+}
+
+unsigned step_abilities(const step *s)
+{
+    switch (s->kind) {
+    case STEP_PROJECT:
+        return glu_ability(s->project.glu);
+    case STEP_COMBINE:
+        return glu_ability(s->combine.glu);
+    case STEP_EXPERTS:
+        return glu_ability(s->experts.glu);
+    case STEP_ROUTE:
+        return s->route.by_token || s->route.score == SCORE_ROOT_SOFTPLUS ? ABILITY_HASH_ROUTES : 0;
+    case STEP_DELTA: {
+        const delta_step *d = &s->delta;
+        return d->sigmoid_gate || d->decay_floor != 0 || d->alpha.width != d->state->heads ? ABILITY_KDA : 0;
+    }
+    case STEP_MERGE:
+    case STEP_SPREAD:
+    case STEP_INJECT:
+        return ABILITY_STREAMS;
+    case STEP_LOOKUP:
+        return ABILITY_LOOKUP;
+    case STEP_COMPRESS:
+    case STEP_SELECT:
+    case STEP_SPARSE_ATTEND:
+        return ABILITY_SPARSE;
+    default:
+        return 0;
+    }
 }

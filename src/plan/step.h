@@ -1,7 +1,7 @@
 /* The steps that models are written in. A zero field means "off": no weight, no value, a scale of 1.
  * backend/reference/ runs each in plain C and is the specification.
  *
- * Matrices and embedding tables have any type. Every other weight (norms, biases, taps, sinks) is F32.
+ * Matrices and embedding tables have any type. Every other weight (norms, biases, taps, sinks, ids) is F32.
  * A trellis type is not for tables, routers or grouped matrices. Both matrices of a GLU, and all three of an expert
  * set, are of trellis types, which may differ, or none is. */
 #pragma once
@@ -64,18 +64,19 @@ typedef struct gather_step {
 
 enum { MAX_EXPERTS = 1024, MAX_USED = 16 };
 
-typedef enum route_score { SCORE_SOFTMAX, SCORE_SIGMOID } route_score;
+typedef enum route_score { SCORE_SOFTMAX, SCORE_SIGMOID, SCORE_ROOT_SOFTPLUS } route_score;
 
 /* logits = logit_scale * router * norm(in) + bias, and s = score(logits). The `used` experts with the largest
  * s + choice_bias are chosen, largest first and equal ones by rising id. With groups, only the `groups_used` best of
  * `groups` equal runs of experts take part; a group is rated by the sum of its two largest s + choice_bias if
  * the score is a sigmoid, else by its largest.
+ * With `by_token`, the row's token decides instead: its line has the `used` ids, which are valid and distinct.
  * Each weight is s, divided by the sum of the chosen s (plus 1e-20) if `renormalize`, times scale * expert_scale[id].
  * The result has `used` ids, as floats, and then their weights. Ids are valid and distinct even for NaN inputs. */
 typedef struct route_step {
     value in;
     norm norm;
-    const weight *router, *bias, *choice_bias, *expert_scale;
+    const weight *router, *bias, *choice_bias, *expert_scale, *by_token;
     float logit_scale;
     route_score score;
     int used, groups, groups_used;
@@ -132,12 +133,15 @@ typedef struct attend_step {
  *   c = silu(causal convolution of qkv); the last tap meets the newest row
  *   k = c_k / sqrt(|c_k|^2 + 1e-6);  q = c_q / sqrt(|c_q|^2 + 1e-6) / sqrt(key_size);  head j uses key j % key_heads
  *   S *= exp(decay[j] * softplus(alpha[j] + alpha_bias[j]));  d = sigmoid(beta[j]) * (c_v - S'k);  S += k d'
- *   out = norm(S'q) * silu(gate), the norm for each head */
+ *   out = norm(S'q) * silu(gate), the norm for each head
+ * `alpha` and its bias may instead have key_size values for each head, so that each line of S decays by itself. */
 typedef struct delta_step {
     value qkv, gate, alpha, beta;
     int key_heads;
     const weight *taps; /* a line for each channel */
     const weight *decay, *alpha_bias;
+    float decay_floor; /* negative: the exponent is decay_floor * sigmoid(-decay[j] * (alpha + alpha_bias)) */
+    bool sigmoid_gate; /* in place of silu(gate) */
     norm norm;
     const cache *ring, *state;
 } delta_step;
@@ -158,6 +162,115 @@ typedef struct join_step {
     const cache *ring;
 } join_step;
 
+enum { MAX_STREAMS = 4 };
+
+/* Hyper-connections keep several residual streams X_i. `merge` gives a block its input, and `spread` takes its output.
+ * With n streams, `logits` has n values for `merge`, then n for the update, then n by n among the streams. Each of
+ * these three runs is first multiplied by its entry of `scales`, and has its part of `biases` added. */
+typedef struct stream_mix {
+    value logits;
+    const weight *scales, *biases;
+    float epsilon;
+} stream_mix;
+
+/* `in` is `streams` equal runs X_i.
+ *   with `gates`       out = mean of sigmoid(gates * silu(mix.logits))_i * X_i; the rest of `mix` is off
+ *   else with `mix`    out = sum of (sigmoid(logit_i) + epsilon) * X_i; it needs only the first run of `mix`
+ *   else               out = mean of X_i */
+typedef struct merge_step {
+    value in;
+    int streams;
+    stream_mix mix;
+    const weight *gates;
+} merge_step;
+
+/* Gives the new streams Y_j side by side. With a norm they are followed by norm(Y_j), each normed by itself, with its
+ * own part of a gain that spans them all.
+ *   without `update`   Y_j = X_j
+ *   without `mix`      Y_j = X_j + update, where `in` may be absent
+ *   with n logits      Y_j = X_j + 2 sigmoid(logit_j) * update; the rest of `mix` is off
+ *   with all of `mix`  Y_j = sum over i of M_ij X_i + 2 sigmoid(logit_j of the second run) * update
+ * M_i is the softmax of line i of the third run, plus epsilon. Each column is divided by its sum plus epsilon; then,
+ * `rounds` - 1 times, each line is and again each column (Sinkhorn). */
+typedef struct spread_step {
+    value in[MAX_STREAMS], update;
+    int streams;
+    stream_mix mix;
+    int rounds;
+    norm norm;
+} spread_step;
+
+enum { MAX_NGRAM = 4, MAX_LOOKUPS = 64 };
+
+/* Hashed n-gram embeddings. The ring keeps tokens, in one channel, and its taps are the longest n. With t_0 the row's
+ * token, t_a is that of `a` indices before it; or `boundary`, before index 0 and beyond an earlier boundary (a >= 1).
+ * For n from 2, hash_n is the xor of t_a * multipliers[a] over a < n, as unsigned 64-bit numbers. Each n has `heads`
+ * of the lookups in turn, and out has, side by side, table[firsts[j] + hash_n % counts[j]].
+ * The table is larger than memory and stays in its file, so the step belongs on the CPU, at the start of a plan. */
+typedef struct lookup_step {
+    const weight *table;
+    int heads;
+    int32_t boundary;
+    uint64_t multipliers[MAX_NGRAM];
+    const int32_t *firsts, *counts; /* live as long as the plan */
+    const cache *ring;
+} lookup_step;
+
+/* Adds `update` to each of the streams X_i of `in`, as far as its run K_i of `keys` fits that stream. The norms act
+ * on each stream, with gains that span them all.
+ *   s = key_norm(K_i) . in_norm(X_i) / sqrt(width);  U_i = sigmoid(sign(s) * sqrt(max(|s|, 1e-6))) * update
+ *   out = X + U + silu(causal convolution of update_norm(U))
+ * The last tap meets the newest row, and the others are `dilation` rows apart. */
+typedef struct inject_step {
+    value in, keys, update;
+    norm in_norm, key_norm, update_norm;
+    const weight *taps; /* a line for each channel */
+    int dilation;
+    const cache *ring;
+} inject_step;
+
+/* Fills a cache that has a stride; its own result is not written. The ring keeps each row's `in` and `gate` as they
+ * come. The row that ends a block stores rope(norm(pool)), turned by the position of the block's first row, where
+ *   z = in_norm(in - its mean) + in_bias, or `in` itself without that norm
+ *   g = gate + gate_bias[index % stride], or 0 without a gate
+ *   pool = for each channel, the sum of z * softmax(g) over the block's rows.
+ * If `in` is two keys wide, the pool takes the first halves of the block before, if any, and the second of its own.
+ * The ring's taps are the rows that a pool takes. */
+typedef struct compress_step {
+    value in, gate;
+    norm in_norm;
+    const weight *in_bias, *gate_bias;
+    norm norm;
+    rope rope;
+    const cache *ring, *cache;
+} compress_step;
+
+enum { MAX_SELECTED = 2048 };
+
+/* Rates each visible block of a cache with a stride, by the sum over the heads of `q` of
+ * shares[h] * max(0, rope(q_norm(q_h)) . key), with shares of 1 if there are none. Keeps the `count` best; of equal
+ * ones the later. The result has their numbers as floats, rising, and then -1 for each that is lacking. They are
+ * visible and distinct even for NaN inputs. */
+typedef struct select_step {
+    value q, shares;
+    norm q_norm;
+    rope rope;
+    int count;
+    const cache *cache;
+} select_step;
+
+/* `attend`, over other cells. `chosen` comes straight from a select step, and the builder sets `stride` to its cache's.
+ *   with `summary`       those that `attend` sees, and that cache's: the chosen ones, or else all that are visible
+ *   else with `chosen`   those of the chosen blocks of `stride` tokens, and the visible ones after the last whole block
+ * No other cell is read. */
+typedef struct sparse_attend_step {
+    attend_step attend;
+    value chosen;
+    int stride;
+    const cache *summary; /* has a stride, and cells like those of attend.cache but for their type */
+    bool turns_back;      /* each head's output is turned by minus the row's position; RoPE's magnitude is 1 */
+} sparse_attend_step;
+
 typedef enum step_kind {
     STEP_EMBED,
     STEP_PROJECT,
@@ -169,6 +282,13 @@ typedef enum step_kind {
     STEP_DELTA,
     STEP_SHORT_CONV,
     STEP_JOIN,
+    STEP_MERGE,
+    STEP_SPREAD,
+    STEP_LOOKUP,
+    STEP_INJECT,
+    STEP_COMPRESS,
+    STEP_SELECT,
+    STEP_SPARSE_ATTEND,
     STEP_KIND_COUNT,
 } step_kind;
 
@@ -189,5 +309,12 @@ typedef struct step {
         delta_step delta;
         short_conv_step short_conv;
         join_step join;
+        merge_step merge;
+        spread_step spread;
+        lookup_step lookup;
+        inject_step inject;
+        compress_step compress;
+        select_step select;
+        sparse_attend_step sparse_attend;
     };
 } step;

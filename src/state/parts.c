@@ -47,9 +47,10 @@ void parts_blank(const memory *m, int part, void *stored, int cells)
             const cache *c = s->steps->caches[i];
             if (part_of(c) != part)
                 continue;
+            int filled = cache_cells_filled(c, cells);
             for (int run = 0; run < 2 * c->heads; run++)
-                memset(at + cache_cell_at(c, run % 2, run / 2, cells), 0,
-                       (size_t)(PAGE_CELLS - cells) * cache_cell_bytes(c, run % 2));
+                memset(at + cache_cell_at(c, run % 2, run / 2, filled), 0,
+                       (size_t)(cache_page_cells(c) - filled) * cache_cell_bytes(c, run % 2));
             at += cache_stored_bytes(c);
         }
     }

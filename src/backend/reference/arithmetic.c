@@ -36,6 +36,11 @@ double math_sigmoid(double x)
     return 1 / (1 + exp(-x));
 }
 
+double math_softplus(double x)
+{
+    return x > 0 ? x + log1p(exp(-x)) : log1p(exp(x));
+}
+
 /* Unlike fmin and fmax, keeps a NaN. */
 static double clamp(double x, double least, double most)
 {
@@ -53,6 +58,10 @@ double math_glu(glu kind, double gate, double up)
         double g = clamp(gate, -INFINITY, 7);
         return g * math_sigmoid(1.702 * g) * (clamp(up, -7, 7) + 1);
     }
+    if (kind == GLU_CAPPED) {
+        gate = clamp(gate, -INFINITY, 10);
+        up = clamp(up, -10, 10);
+    }
     return gate * math_sigmoid(gate) * up;
 }
 
@@ -63,6 +72,20 @@ void math_norm(double *x, int count, norm n)
     double factor = 1 / sqrt(math_dot(x, x, count) / count + n.epsilon);
     for (int i = 0; i < count; i++)
         x[i] *= n.gain ? factor * weight_number(n.gain, 0, i) : factor;
+}
+
+void math_turn(double *head, const rope *r, int position)
+{
+    int pairs = r->frequencies ? r->frequencies->inputs : 0;
+    for (int m = 0; m < pairs; m++) {
+        double angle = position * weight_number(r->frequencies, 0, m);
+        double *a = head + r->offset + (r->adjacent ? 2 * m : m);
+        double *b = a + (r->adjacent ? 1 : pairs);
+        double turned_a = *a * cos(angle) - *b * sin(angle);
+        double turned_b = *a * sin(angle) + *b * cos(angle);
+        *a = r->magnitude * turned_a;
+        *b = r->magnitude * turned_b;
+    }
 }
 
 grid grid_zeros(const run_view *run, int rows, int width)

@@ -1,82 +1,14 @@
-/* attend. A page is its cells in order, a cell its heads, and a head its key and then its value, each in its type. */
+/* attend and sparse_attend. */
 #include "backend/reference/steps.h"
 
-#include <assert.h>
 #include <math.h>
-#include <string.h>
-
-static size_t key_bytes(const cache *c)
-{
-    return cache_cell_bytes(c, false);
-}
-
-static size_t head_bytes(const cache *c)
-{
-    return key_bytes(c) + cache_cell_bytes(c, true);
-}
-
-size_t reference_page_bytes(const cache *c)
-{
-    return head_bytes(c) * (size_t)c->heads * PAGE_CELLS;
-}
-
-void reference_copy_page(const cache *c, void *memory, const cache_copy *copy)
-{
-    char *own = (char *)memory + (size_t)copy->unit * reference_page_bytes(c);
-    for (int i = 0; i < PAGE_CELLS * c->heads * 2; i++) {
-        bool of_values = i % 2;
-        char *stored = (char *)copy->stored + cache_cell_at(c, of_values, i / 2 % c->heads, i / 2 / c->heads);
-        memcpy(copy->to_device ? own : stored, copy->to_device ? stored : own, cache_cell_bytes(c, of_values));
-        own += cache_cell_bytes(c, of_values);
-    }
-}
-
-static char *find_head(const run_view *run, const cache *c, int sequence, int index, int head)
-{
-    assert(index / PAGE_CELLS < run->limits->table_length);
-    const int32_t *table = run->batch->pages[c->pool] + (size_t)sequence * (size_t)run->limits->table_length;
-    int32_t page = table[index / PAGE_CELLS];
-    assert(page >= 0 && page < run->limits->pages[c->pool]);
-    size_t cell = (size_t)page * PAGE_CELLS + (size_t)(index % PAGE_CELLS);
-    char *memory = run->caches[plan_cache_index(run->plan, c)];
-    return memory + (cell * (size_t)c->heads + (size_t)head) * head_bytes(c);
-}
 
 static void norm_head(double *x, int size, norm n)
 {
     math_norm(x, n.gain ? n.gain->inputs : size, n);
 }
 
-static void turn_head(double *x, const rope *r, int position)
-{
-    int pairs = r->frequencies ? r->frequencies->inputs : 0;
-    for (int m = 0; m < pairs; m++) {
-        double angle = position * weight_number(r->frequencies, 0, m);
-        double *a = x + r->offset + (r->adjacent ? 2 * m : m);
-        double *b = a + (r->adjacent ? 1 : pairs);
-        double turned_a = *a * cos(angle) - *b * sin(angle);
-        double turned_b = *a * sin(angle) + *b * cos(angle);
-        *a = r->magnitude * turned_a;
-        *b = r->magnitude * turned_b;
-    }
-}
-
-/* `floats` is scratch of `count` values, in both directions. */
-static void encode(quant_type type, const double *x, int count, float *floats, void *stored)
-{
-    for (int i = 0; i < count; i++)
-        floats[i] = (float)x[i];
-    quant_describe(type)->encode(floats, stored, (size_t)count);
-}
-
-static void decode(quant_type type, const void *stored, int count, float *floats, double *x)
-{
-    quant_describe(type)->decode(stored, floats, (size_t)count);
-    for (int i = 0; i < count; i++)
-        x[i] = floats[i];
-}
-
-static bool store_rows(const run_view *run, const attend_step *a, float *floats)
+static bool store_rows(const run_view *run, const attend_step *a)
 {
     const cache *c = a->cache;
     grid keys = grid_load(run, a->k), values = grid_load(run, a->v);
@@ -85,16 +17,13 @@ static bool store_rows(const run_view *run, const attend_step *a, float *floats)
     for (int r = 0; r < run->rows; r++) {
         const row *at = &run->batch->rows[r];
         for (int head = 0; head < c->heads; head++) {
-            char *stored = find_head(run, c, at->sequence, at->index, head);
             double *k = grid_row(keys, r) + (size_t)head * (size_t)c->key_size;
+            double *v = c->value_in_key ? NULL : grid_row(values, r) + (size_t)head * (size_t)c->value_size;
             norm_head(k, c->key_size, a->k_norm);
-            turn_head(k, &a->rope, at->position);
-            encode(c->key_type, k, c->key_size, floats, stored);
-            if (c->value_in_key)
-                continue;
-            double *v = grid_row(values, r) + (size_t)head * (size_t)c->value_size;
-            norm_head(v, c->value_size, a->v_norm);
-            encode(c->value_type, v, c->value_size, floats, stored + key_bytes(c));
+            math_turn(k, &a->rope, at->position);
+            if (v)
+                norm_head(v, c->value_size, a->v_norm);
+            cell_write(run, (cell_place){c, at->sequence, at->index, head}, k, v);
         }
     }
     return true;
@@ -105,30 +34,58 @@ static int first_visible(const cache *c, int index)
     return c->window ? MAX(0, index + 1 - c->window) : 0;
 }
 
-/* One cache head of the cells that a span sees, decoded. Row 0 of each grid is cell `first`. */
+/* One cache head of the cells that a span may see, decoded: `tokens` cells from `first`, then those of the summary. */
 typedef struct history {
-    int first;
+    int first, tokens;
     grid keys, values;
-    double *scores; /* scratch, one for each cell */
+    int *seen, seen_count; /* the lines that the row at hand attends to */
+    double *scores;        /* scratch, one for each line */
 } history;
 
-static bool load_history(const run_view *run, const cache *c, const span *rows, int head, float *floats, history *h)
+static bool load_history(const run_view *run, const sparse_attend_step *a, const span *rows, int head, history *h)
 {
+    const cache *c = a->attend.cache;
     const row *start = &run->batch->rows[rows->first];
+    int end = start->index + rows->count;
     h->first = first_visible(c, start->index);
-    int count = start->index + rows->count - h->first;
+    h->tokens = end - h->first;
+    int blocks = a->summary ? end / a->summary->stride : 0, count = h->tokens + blocks;
     h->keys = grid_zeros(run, count, c->key_size);
     h->values = c->value_in_key ? h->keys : grid_zeros(run, count, c->value_size);
     h->scores = grid_zeros(run, 1, count).data;
-    if (!h->keys.data || !h->values.data || !h->scores)
+    h->seen = arena_alloc(run->scratch, (size_t)count, sizeof *h->seen);
+    if (!h->keys.data || !h->values.data || !h->scores || !h->seen)
         return false;
-    for (int i = 0; i < count; i++) {
-        const char *stored = find_head(run, c, start->sequence, h->first + i, head);
-        decode(c->key_type, stored, c->key_size, floats, grid_row(h->keys, i));
-        if (!c->value_in_key)
-            decode(c->value_type, stored + key_bytes(c), c->value_size, floats, grid_row(h->values, i));
-    }
+    for (int i = 0; i < h->tokens; i++)
+        cell_read(run, (cell_place){c, start->sequence, h->first + i, head}, grid_row(h->keys, i),
+                  grid_row(h->values, i));
+    for (int i = 0; i < blocks; i++)
+        cell_read(run, (cell_place){a->summary, start->sequence, (i + 1) * a->summary->stride - 1},
+                  grid_row(h->keys, h->tokens + i), NULL);
     return true;
+}
+
+static void see(history *h, int first, int end)
+{
+    for (int line = first; line < end; line++)
+        h->seen[h->seen_count++] = line;
+}
+
+static void list_seen(const run_view *run, const sparse_attend_step *a, int r, history *h)
+{
+    int end = run->batch->rows[r].index + 1;
+    bool chooses_tokens = a->chosen.id && !a->summary;
+    h->seen_count = 0;
+    for (int i = 0; i < a->chosen.width && run_row(run, a->chosen, r)[i] >= 0; i++) {
+        int block = (int)run_row(run, a->chosen, r)[i];
+        if (chooses_tokens)
+            see(h, block * a->stride, (block + 1) * a->stride);
+        else
+            see(h, h->tokens + block, h->tokens + block + 1);
+    }
+    if (a->summary && !a->chosen.id)
+        see(h, h->tokens, h->tokens + end / a->summary->stride);
+    see(h, chooses_tokens ? end - end % a->stride : first_visible(a->attend.cache, end - 1) - h->first, end - h->first);
 }
 
 /* `query` is followed by its gate, if any, and is changed. `out` starts as zeros. */
@@ -136,19 +93,18 @@ static void attend_head(const attend_step *a, const history *h, const row *at, i
 {
     const cache *c = a->cache;
     norm_head(query, c->key_size, a->q_norm);
-    turn_head(query, &a->rope, at->position);
+    math_turn(query, &a->rope, at->position);
 
-    int first = first_visible(c, at->index) - h->first, last = at->index - h->first;
     double sink = a->sinks ? weight_number(a->sinks, 0, head) : -INFINITY;
     double top = sink;
-    for (int i = first; i <= last; i++) {
-        h->scores[i] = a->scale * math_dot(query, grid_row(h->keys, i), c->key_size);
+    for (int i = 0; i < h->seen_count; i++) {
+        h->scores[i] = a->scale * math_dot(query, grid_row(h->keys, h->seen[i]), c->key_size);
         top = MAX(top, h->scores[i]);
     }
     double total = exp(sink - top);
-    for (int i = first; i <= last; i++) {
+    for (int i = 0; i < h->seen_count; i++) {
         double share = exp(h->scores[i] - top);
-        const double *v = grid_row(h->values, i);
+        const double *v = grid_row(h->values, h->seen[i]);
         total += share;
         for (int j = 0; j < c->value_size; j++)
             out[j] += share * v[j];
@@ -157,8 +113,9 @@ static void attend_head(const attend_step *a, const history *h, const row *at, i
         out[j] *= (a->gated ? math_sigmoid(query[c->key_size + j]) : 1) / total;
 }
 
-static bool attend_span(const run_view *run, const attend_step *a, const span *rows, float *floats, grid q, grid out)
+static bool attend_span(const run_view *run, const sparse_attend_step *sparse, const span *rows, grid q, grid out)
 {
+    const attend_step *a = &sparse->attend;
     int group = a->heads / a->cache->heads;
     size_t query_size = (size_t)(q.width / a->heads), value_size = (size_t)a->cache->value_size;
     bool loaded = true;
@@ -167,29 +124,44 @@ static bool attend_span(const run_view *run, const attend_step *a, const span *r
         run_view for_head = *run;
         for_head.scratch = &scratch;
         history h;
-        loaded = load_history(&for_head, a->cache, rows, cache_head, floats, &h);
-        for (int r = rows->first; loaded && r < rows->first + rows->count; r++)
-            for (int head = cache_head * group; head < (cache_head + 1) * group; head++)
-                attend_head(a, &h, &run->batch->rows[r], head, grid_row(q, r) + (size_t)head * query_size,
-                            grid_row(out, r) + (size_t)head * value_size);
+        loaded = load_history(&for_head, sparse, rows, cache_head, &h);
+        for (int r = rows->first; loaded && r < rows->first + rows->count; r++) {
+            const row *at = &run->batch->rows[r];
+            list_seen(run, sparse, r, &h);
+            for (int head = cache_head * group; head < (cache_head + 1) * group; head++) {
+                double *result = grid_row(out, r) + (size_t)head * value_size;
+                attend_head(a, &h, at, head, grid_row(q, r) + (size_t)head * query_size, result);
+                if (sparse->turns_back)
+                    math_turn(result, &a->rope, -at->position);
+            }
+        }
         arena_free(&scratch);
     }
     return loaded;
 }
 
-bool reference_attend(const run_view *run, const step *s)
+static bool attend(const run_view *run, const sparse_attend_step *sparse, value result)
 {
-    const attend_step *a = &s->attend;
-    float *floats = arena_alloc(run->scratch, (size_t)MAX(a->cache->key_size, a->cache->value_size), sizeof *floats);
+    const attend_step *a = &sparse->attend;
     if (!a->heads)
-        return floats && store_rows(run, a, floats);
+        return store_rows(run, a);
     grid q = grid_load(run, a->q);
-    grid out = grid_zeros(run, run->rows, s->out.width);
-    if (!floats || !q.data || !out.data || (a->k.id && !store_rows(run, a, floats)))
+    grid out = grid_zeros(run, run->rows, result.width);
+    if (!q.data || !out.data || (a->k.id && !store_rows(run, a)))
         return false;
     for (int i = 0; i < run->batch->span_count; i++)
-        if (!attend_span(run, a, &run->batch->spans[i], floats, q, out))
+        if (!attend_span(run, sparse, &run->batch->spans[i], q, out))
             return false;
-    grid_store(run, out, s->out);
+    grid_store(run, out, result);
     return true;
+}
+
+bool reference_attend(const run_view *run, const step *s)
+{
+    return attend(run, &(sparse_attend_step){s->attend}, s->out);
+}
+
+bool reference_sparse_attend(const run_view *run, const step *s)
+{
+    return attend(run, &s->sparse_attend, s->out);
 }

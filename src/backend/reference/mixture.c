@@ -6,9 +6,9 @@
 
 static void score_logits(route_score kind, double *x, int count)
 {
-    if (kind == SCORE_SIGMOID) {
+    if (kind != SCORE_SOFTMAX) {
         for (int i = 0; i < count; i++)
-            x[i] = math_sigmoid(x[i]);
+            x[i] = kind == SCORE_SIGMOID ? math_sigmoid(x[i]) : sqrt(math_softplus(x[i]));
         return;
     }
     double top = -INFINITY, sum = 0;
@@ -48,7 +48,7 @@ static void rule_out_groups(const route_step *route, const double *ratings, bool
             out[g * size + i] = !chosen[g];
 }
 
-static void route_row(const route_step *route, double *scores, float *result)
+static void route_row(const route_step *route, int token, double *scores, float *result)
 {
     int experts = route->router->outputs;
     for (int e = 0; e < experts; e++)
@@ -65,7 +65,7 @@ static void route_row(const route_step *route, double *scores, float *result)
     int ids[MAX_USED];
     double sum = 1e-20;
     for (int i = 0; i < route->used; i++) {
-        ids[i] = take_best(ratings, out, experts);
+        ids[i] = route->by_token ? (int)weight_number(route->by_token, token, i) : take_best(ratings, out, experts);
         sum += scores[ids[i]];
     }
     for (int i = 0; i < route->used; i++) {
@@ -88,7 +88,7 @@ bool reference_route(const run_view *run, const step *s)
     if (!grid_multiply(run, route->router, 0, x, products, 0))
         return false;
     for (int r = 0; r < run->rows; r++)
-        route_row(route, grid_row(products, r), run_row(run, s->out, r));
+        route_row(route, run->batch->rows[r].token, grid_row(products, r), run_row(run, s->out, r));
     return true;
 }
 

@@ -43,19 +43,24 @@ static void *sequence_memory(const run_view *run, const cache *c, int sequence, 
     return (char *)run->caches[plan_cache_index(run->plan, c)] + (size_t)sequence * sequence_bytes;
 }
 
-/* Remembers each row of `x`, and replaces it by the convolution that ends with it. */
-static void convolve(const run_view *run, const cache *c, const weight *taps, grid x)
+double *ring_line(const run_view *run, const cache *ring, int sequence, int index)
 {
+    grid lines = {sequence_memory(run, ring, sequence, reference_ring_bytes(ring)), ring_slots(ring), ring->channels};
+    return grid_row(lines, index % lines.rows);
+}
+
+void ring_convolve(const run_view *run, const cache *ring, const weight *taps, grid x)
+{
+    int last = taps->inputs - 1, dilation = last ? (ring->taps - 1) / last : 1;
     for (int r = 0; r < x.rows; r++) {
         const row *at = &run->batch->rows[r];
-        grid ring = {sequence_memory(run, c, at->sequence, reference_ring_bytes(c)), ring_slots(c), c->channels};
-        memcpy(grid_row(ring, at->index % ring.rows), grid_row(x, r), (size_t)c->channels * sizeof(double));
-        for (int channel = 0; channel < c->channels; channel++) {
-            double sum = 0;
-            for (int age = MIN(c->taps - 1, at->index); age >= 0; age--)
-                sum += weight_number(taps, channel, c->taps - 1 - age) *
-                       grid_row(ring, (at->index - age) % ring.rows)[channel];
-            grid_row(x, r)[channel] = sum;
+        size_t line_bytes = (size_t)x.width * sizeof(double);
+        memcpy(ring_line(run, ring, at->sequence, at->index), grid_row(x, r), line_bytes);
+        double *sums = memset(grid_row(x, r), 0, line_bytes);
+        for (int age = MIN(last, at->index / dilation); age >= 0; age--) {
+            const double *line = ring_line(run, ring, at->sequence, at->index - age * dilation);
+            for (int channel = 0; channel < x.width; channel++)
+                sums[channel] += weight_number(taps, channel, last - age) * line[channel];
         }
     }
 }
@@ -72,7 +77,7 @@ bool reference_short_conv(const run_view *run, const step *s)
         for (int i = 0; i < channels; i++)
             grid_row(x, r)[i] = (double)b[i] * z[i];
     }
-    convolve(run, conv->ring, conv->taps, x);
+    ring_convolve(run, conv->ring, conv->taps, x);
     for (int r = 0; r < run->rows; r++) {
         const float *c = run_row(run, conv->in, r) + channels;
         for (int i = 0; i < channels; i++)
@@ -95,14 +100,12 @@ bool reference_join(const run_view *run, const step *s)
     grid_norm(in, j->norm, width);
     for (int r = 0; r < run->rows; r++) {
         const row *at = &run->batch->rows[r];
-        grid ring = {sequence_memory(run, j->ring, at->sequence, reference_ring_bytes(j->ring)), ring_slots(j->ring),
-                     width};
         memcpy(grid_row(out, r), grid_row(in, r), line_bytes);
         if (at->index)
-            memcpy(grid_row(out, r) + width, grid_row(ring, (at->index - 1) % ring.rows), line_bytes);
+            memcpy(grid_row(out, r) + width, ring_line(run, j->ring, at->sequence, at->index - 1), line_bytes);
         if (!j->state.id)
             continue;
-        double *line = memcpy(grid_row(ring, at->index % ring.rows), grid_row(state, r), line_bytes);
+        double *line = memcpy(ring_line(run, j->ring, at->sequence, at->index), grid_row(state, r), line_bytes);
         math_norm(line, width, j->state_norms[0]);
         math_norm(line, width, j->state_norms[1]);
     }
@@ -111,13 +114,13 @@ bool reference_join(const run_view *run, const step *s)
 }
 
 /* One head of a matrix cache. The state is a line of key_size for each value. An update is all that a row does to it:
- * the factor of decay, the strength, the key and the value. */
+ * the strength, the key, the factor of decay for each of its channels, and the value. */
 typedef struct head_memory {
     int64_t logged, next_index; /* updates in the log; the index of the first row that the state lacks */
     double numbers[];           /* the state, then MAX_TENTATIVE updates */
 } head_memory;
 
-enum { UPDATE_DECAY, UPDATE_STRENGTH, UPDATE_KEY };
+enum { UPDATE_STRENGTH, UPDATE_KEY };
 
 static size_t state_size(const cache *c)
 {
@@ -126,7 +129,7 @@ static size_t state_size(const cache *c)
 
 static int update_size(const cache *c)
 {
-    return UPDATE_KEY + c->key_size + c->value_size;
+    return UPDATE_KEY + 2 * c->key_size + c->value_size;
 }
 
 static size_t head_bytes(const cache *c)
@@ -153,18 +156,15 @@ void reference_copy_matrix(const cache *c, void *memory, const cache_copy *copy)
 
 static void apply_update(grid state, const double *update)
 {
-    const double *k = update + UPDATE_KEY, *v = k + state.width;
+    const double *k = update + UPDATE_KEY, *decays = k + state.width, *v = decays + state.width;
     for (int j = 0; j < state.rows; j++) {
         double *line = grid_row(state, j);
-        double d = update[UPDATE_STRENGTH] * (v[j] - update[UPDATE_DECAY] * math_dot(line, k, state.width));
         for (int i = 0; i < state.width; i++)
-            line[i] = update[UPDATE_DECAY] * line[i] + k[i] * d;
+            line[i] *= decays[i];
+        double d = update[UPDATE_STRENGTH] * (v[j] - math_dot(line, k, state.width));
+        for (int i = 0; i < state.width; i++)
+            line[i] += k[i] * d;
     }
-}
-
-static double softplus(double x)
-{
-    return x > 0 ? x + log1p(exp(-x)) : log1p(exp(x));
 }
 
 static void scale_to_length(double *x, int count, double length)
@@ -192,6 +192,15 @@ typedef struct delta_work {
     double *update; /* of the row at hand */
 } delta_work;
 
+static double find_decay(const delta_work *work, int r, int head, int column)
+{
+    const delta_step *d = work->step;
+    double rate = weight_number(d->decay, 0, head);
+    double alpha =
+        run_row(work->run, d->alpha, r)[column] + (d->alpha_bias ? weight_number(d->alpha_bias, 0, column) : 0);
+    return exp(d->decay_floor != 0 ? d->decay_floor * math_sigmoid(-rate * alpha) : rate * math_softplus(alpha));
+}
+
 static void advance_row(const delta_work *work, int r, int head)
 {
     const delta_step *d = work->step;
@@ -200,11 +209,13 @@ static void advance_row(const delta_work *work, int r, int head)
     const double *q = grid_row(work->mixed, r) + (size_t)(head % d->key_heads) * key_size;
     const double *v = grid_row(work->mixed, r) + 2 * keys_width + (size_t)head * value_size;
 
-    double alpha = run_row(work->run, d->alpha, r)[head] + (d->alpha_bias ? weight_number(d->alpha_bias, 0, head) : 0);
-    work->update[UPDATE_DECAY] = exp(weight_number(d->decay, 0, head) * softplus(alpha));
+    double *decays = work->update + UPDATE_KEY + key_size;
+    int own_decays = d->alpha.width / d->state->heads;
+    for (int i = 0; i < d->state->key_size; i++)
+        decays[i] = i < own_decays ? find_decay(work, r, head, head * own_decays + i) : decays[0];
     work->update[UPDATE_STRENGTH] = math_sigmoid(run_row(work->run, d->beta, r)[head]);
     memcpy(work->update + UPDATE_KEY, q + keys_width, key_size * sizeof(double));
-    memcpy(work->update + UPDATE_KEY + key_size, v, value_size * sizeof(double));
+    memcpy(decays + key_size, v, value_size * sizeof(double));
     apply_update(work->state, work->update);
 
     double *out = grid_row(work->out, r) + (size_t)head * value_size;
@@ -213,7 +224,7 @@ static void advance_row(const delta_work *work, int r, int head)
         out[j] = math_dot(grid_row(work->state, j), q, work->state.width);
     math_norm(out, work->state.rows, d->norm);
     for (int j = 0; j < work->state.rows; j++)
-        out[j] *= gate[j] * math_sigmoid(gate[j]);
+        out[j] *= (d->sigmoid_gate ? 1 : gate[j]) * math_sigmoid(gate[j]);
 }
 
 static void advance_span(const delta_work *work, const span *rows, int head)
@@ -257,7 +268,7 @@ bool reference_delta(const run_view *run, const step *s)
     };
     if (!work.mixed.data || !work.out.data || !work.state.data || !work.update)
         return false;
-    convolve(run, d->ring, d->taps, work.mixed);
+    ring_convolve(run, d->ring, d->taps, work.mixed);
     for (int r = 0; r < run->rows; r++)
         activate(d, grid_row(work.mixed, r));
     for (int i = 0; i < run->batch->span_count; i++)

@@ -21,10 +21,23 @@ struct program {
 };
 
 static bool (*const step_functions[STEP_KIND_COUNT])(const run_view *run, const step *s) = {
-    [STEP_EMBED] = reference_embed,   [STEP_PROJECT] = reference_project, [STEP_COMBINE] = reference_combine,
-    [STEP_GATHER] = reference_gather, [STEP_ROUTE] = reference_route,     [STEP_EXPERTS] = reference_experts,
-    [STEP_ATTEND] = reference_attend, [STEP_DELTA] = reference_delta,     [STEP_SHORT_CONV] = reference_short_conv,
+    [STEP_EMBED] = reference_embed,
+    [STEP_PROJECT] = reference_project,
+    [STEP_COMBINE] = reference_combine,
+    [STEP_GATHER] = reference_gather,
+    [STEP_ROUTE] = reference_route,
+    [STEP_EXPERTS] = reference_experts,
+    [STEP_ATTEND] = reference_attend,
+    [STEP_DELTA] = reference_delta,
+    [STEP_SHORT_CONV] = reference_short_conv,
     [STEP_JOIN] = reference_join,
+    [STEP_MERGE] = reference_merge,
+    [STEP_SPREAD] = reference_spread,
+    [STEP_LOOKUP] = reference_lookup,
+    [STEP_INJECT] = reference_inject,
+    [STEP_COMPRESS] = reference_compress,
+    [STEP_SELECT] = reference_select,
+    [STEP_SPARSE_ATTEND] = reference_sparse_attend,
 };
 
 /* Sizes saturate at a figure that no allocation meets and that a plan's worth of sums cannot overflow. */
@@ -288,6 +301,7 @@ static backend *open_backend(const backend_options *options, error *err)
     *b = (backend){
         .device = describe(),
         .runs_trellis = true,
+        .abilities = ALL_ABILITIES,
         .exact_rows = 512, /* or any other number */
         .prompt_rows = 128,
         .measure = measure,

@@ -25,6 +25,13 @@ bool reference_attend(const run_view *run, const step *s);
 bool reference_delta(const run_view *run, const step *s);
 bool reference_short_conv(const run_view *run, const step *s);
 bool reference_join(const run_view *run, const step *s);
+bool reference_merge(const run_view *run, const step *s);
+bool reference_spread(const run_view *run, const step *s);
+bool reference_lookup(const run_view *run, const step *s);
+bool reference_inject(const run_view *run, const step *s);
+bool reference_compress(const run_view *run, const step *s);
+bool reference_select(const run_view *run, const step *s);
+bool reference_sparse_attend(const run_view *run, const step *s);
 
 /* The size of one page of a paged cache, or of one sequence's ring or matrix cache. */
 size_t reference_page_bytes(const cache *c);
@@ -60,6 +67,22 @@ bool grid_multiply(const run_view *run, const weight *w, int matrix, grid x, gri
 /* Adds a line of `bias`, which may be NULL, to each row from column `first`. */
 void grid_add_bias(grid g, const weight *bias, int line, int first);
 
+/* The line of a ring that holds the input of `index`. */
+double *ring_line(const run_view *run, const cache *ring, int sequence, int index);
+
+/* Remembers each row of `x`, and replaces it by the convolution that ends with it. Taps are spread over the ring. */
+void ring_convolve(const run_view *run, const cache *ring, const weight *taps, grid x);
+
+/* One head of a paged cache, at the token `index`. */
+typedef struct cell_place {
+    const cache *cache;
+    int sequence, index, head;
+} cell_place;
+
+/* `contents` is unused if the cache has its value in its key. */
+void cell_write(const run_view *run, cell_place at, const double *key, const double *contents);
+void cell_read(const run_view *run, cell_place at, double *key, double *contents);
+
 float *run_row(const run_view *run, value v, int r);
 
 /* Of an F32 weight, whose data need not be aligned. */
@@ -67,5 +90,7 @@ double weight_number(const weight *w, int line, int column);
 
 double math_dot(const double *a, const double *b, int count);
 double math_sigmoid(double x);
+double math_softplus(double x);
 double math_glu(glu kind, double gate, double up);
 void math_norm(double *x, int count, norm n);
+void math_turn(double *head, const rope *r, int position);
