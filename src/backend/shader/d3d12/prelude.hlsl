@@ -26,7 +26,8 @@ RWByteAddressBuffer slot_12[16] : register(u12); /* the banks */
 #define ANY_LOOP
 #endif
 
-/* Whether a product has a part of this weight type: see CONSTANT_FORMS. */
+/* Whether a product has a part of this weight type: see CONSTANT_FORMS. FXC's preprocessor has no remainder. */
+#define IS_TYPE(form, type) (form - form / 256 * 256 == type)
 #define HAS_TYPE(type)                                                                                                 \
-    (SPIRV_CROSS_CONSTANT_ID_0 % 256 == type || SPIRV_CROSS_CONSTANT_ID_1 % 256 == type ||                             \
-     SPIRV_CROSS_CONSTANT_ID_2 % 256 == type || SPIRV_CROSS_CONSTANT_ID_3 % 256 == type)
+    (IS_TYPE(SPIRV_CROSS_CONSTANT_ID_0, type) || IS_TYPE(SPIRV_CROSS_CONSTANT_ID_1, type) ||                           \
+     IS_TYPE(SPIRV_CROSS_CONSTANT_ID_2, type) || IS_TYPE(SPIRV_CROSS_CONSTANT_ID_3, type))

@@ -1,6 +1,7 @@
 # Turns the SPIR-V in INPUT into the HLSL in OUTPUT, with the program SPIRV_CROSS. MODEL is 51 or 60.
-execute_process(COMMAND ${SPIRV_CROSS} ${INPUT} --hlsl --shader-model ${MODEL} OUTPUT_VARIABLE text
-    COMMAND_ERROR_IS_FATAL ANY)
+execute_process(COMMAND ${SPIRV_CROSS} ${INPUT} --hlsl --shader-model ${MODEL}
+    --force-zero-initialized-variables # FXC refuses to pass on what may have no value
+    OUTPUT_VARIABLE text COMMAND_ERROR_IS_FATAL ANY)
 string(REPLACE "\r" "" text "${text}")
 
 # A slot has several names in GLSL, and may have one in HLSL.

@@ -190,7 +190,11 @@ void finish()
         [[unroll]] for (int i = 0; i < 8; i++)
             room[start + MEMBER * 8 + i] = sums[0][i / 4][i % 4];
         [[unroll]] for (int next = 1; next < EACH; next++) /* registers cannot be indexed */
+#ifdef FOR_HLSL /* vkd3d garbles values that move along by one in each turn */
+            sums[0] = next == n + 1 ? sums[next] : sums[0];
+#else
             sums[next - 1] = sums[next];
+#endif
         barrier();
         if (FIRST_QUERY + n < job.queries)
             write_query(FIRST_QUERY + n, start);

@@ -32,7 +32,12 @@ void main()
     }
     [[unroll]] for (int which = 0; which <= OVERLAP; which++)
         sums[which] = factor_of(which, team_sum(sums[which], DELTA_LANES));
+#ifdef FOR_HLSL /* DXC would carry a whole read of the arguments around the loop, which vkd3d refuses */
+    int apart = DELTA_LANES * args.key_heads, end = head < args.key_heads ? args.heads : 0;
+    for (int user = head + LANE * args.key_heads; user < end; user += apart) {
+#else
     for (int user = head + LANE * args.key_heads; head < args.key_heads && user < args.heads; user += DELTA_LANES * args.key_heads) {
+#endif
         int factors = at + args.channels + user * DELTA_FACTORS;
         vec2 rates = rates_of(row_number, user);
         [[unroll]] for (int which = 0; which <= OVERLAP; which++)
