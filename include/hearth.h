@@ -168,6 +168,8 @@ typedef struct hearth_options {
     int tensor_override_count;
     int moe_cache_mib; /* as --moe-cache-mib; alone, it is all of the budget */
     int gpu_mib;       /* the placement takes the GPU to have no more than this free */
+    /* Gives an idle GPU a trifle of work this often, so that Windows leaves the model on it. Default: never. */
+    float gpu_heartbeat_seconds;
 } hearth_options;
 
 hearth_model *hearth_open(const hearth_options *options, hearth_error *err);

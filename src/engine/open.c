@@ -15,6 +15,8 @@ enum { MAX_CONTEXT = 1 << 24, MAX_SEQUENCES = 256, MAX_BATCH_ROWS = 1 << 16, MAX
 /* Resident code, libraries and stacks: `hearth serve` on Debian 12 has 10 MiB of the first two. */
 enum { PROGRAM_BYTES = 12 << 20 };
 
+enum { SHORTEST_HEARTBEAT_US = 1000, LONGEST_HEARTBEAT_SECONDS = 3600 };
+
 static bool check_numbers(const hearth_options *o, error *err)
 {
     const struct {
@@ -27,6 +29,7 @@ static bool check_numbers(const hearth_options *o, error *err)
         {"the number of sequences", o->sequences, MAX_SEQUENCES},
         {"the number of rows in a batch", o->batch_rows, MAX_BATCH_ROWS},
         {"the video memory to use", o->gpu_mib, INT_MAX},
+        {"the time between heartbeats", o->gpu_heartbeat_seconds, LONGEST_HEARTBEAT_SECONDS},
         {"the RAM for experts", o->expert_ram_mib, INT_MAX},
         {"the size of the MoE cache", o->moe_cache_mib, INT_MAX},
         {"the number of layers with experts on the CPU", o->cpu_expert_layers, INT_MAX},
@@ -196,6 +199,17 @@ static void advance_meter(void *context, size_t more_bytes)
         meter->options->progress("loading", meter->done_bytes, meter->total_bytes, meter->options->progress_context);
 }
 
+static residency plan_residency(const hearth_model *m, const hearth_options *o)
+{
+    residency r = {{m->device, m->draft.own_device}};
+    for (size_t i = 0; i < COUNT_OF(r.devices); i++)
+        if (o->gpu_heartbeat_seconds > 0 && r.devices[i] && r.devices[i]->beat)
+            r.period_us = MAX((int64_t)(o->gpu_heartbeat_seconds * 1e6), SHORTEST_HEARTBEAT_US);
+    if (o->gpu_heartbeat_seconds > 0 && !r.period_us)
+        log_line(LOG_NOTICE, "--gpu-heartbeat-seconds has no effect: no layer is on a GPU");
+    return r;
+}
+
 static bool start(hearth_model *m, const hearth_options *o, error *err)
 {
     const placement *where = &m->where;
@@ -222,7 +236,7 @@ static bool start(hearth_model *m, const hearth_options *o, error *err)
         return false;
     m->requests = scheduler_open(&(workplace){m->steps, m->conversations, &where->limits, m->network->vocabulary,
                                               where->context, m->adapter_count, !m->info.can_shift, m->draft.rounds},
-                                 err);
+                                 plan_residency(m, o), err);
     return m->requests != NULL;
 }
 

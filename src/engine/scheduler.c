@@ -29,6 +29,7 @@ struct scheduler {
     /* The engine thread's. */
     thread *worker;
     workplace place;
+    residency gpus;
     stepper *steps;
     sequence_set *sequences;
     task_list waiting, running; /* oldest first */
@@ -124,6 +125,8 @@ static bool has_leader(const scheduler *s, task *t)
 
 static void start(scheduler *s, task *t)
 {
+    if (!s->running.count)
+        residency_check_budget(&s->gpus);
     list_remove(&s->waiting, t);
     for (int i = 0; !s->running.count && i < s->place.limits->sequences; i++)
         state_rollback(s->sequences, i, 0); /* what a pause has left */
@@ -166,17 +169,29 @@ static void tend_while_busy(scheduler *s)
     s->next_tending_us = start_us + (is_done ? BUSY_PATIENCE_US : (clock_us() - start_us) * BUSY_TENDING_DIVISOR);
 }
 
-/* With the lock, which it gives up for a moment. */
-static void tend_while_idle(scheduler *s)
+/* With the lock. Sleeps no further than the next heartbeat. Whoever has paused the engine has the devices. */
+static void rest(scheduler *s, int64_t wait_us)
 {
+    if (s->paused || s->pausers)
+        s->gpus.used_us = clock_us();
+    int64_t beat_us = residency_wait_us(&s->gpus, clock_us());
+    monitor_wait(s->lock, beat_us >= 0 && (wait_us < 0 || beat_us < wait_us) ? beat_us : wait_us);
+}
+
+/* With the lock, which it gives up for a moment. */
+static void tend_while_idle(scheduler *s, bool beats)
+{
+    bool tidies = s->untidy;
     s->working = true;
     monitor_unlock(s->lock);
-    int64_t wait_us = memory_tend(s->place.conversations);
+    if (beats)
+        residency_beat(&s->gpus);
+    int64_t wait_us = tidies ? memory_tend(s->place.conversations) : -1;
     monitor_lock(s->lock);
     s->working = false;
     s->untidy = wait_us >= 0;
     if (wait_us > 0 && !s->unfinished && !s->pausers)
-        monitor_wait(s->lock, wait_us);
+        rest(s, wait_us);
 }
 
 /* Sleeps until there is work, and queues what has arrived. False once the scheduler is closing. */
@@ -193,10 +208,11 @@ static bool collect(scheduler *s)
             monitor_wake_all(s->lock);
         if (s->closing || (s->unfinished && !s->paused))
             break;
-        if (s->untidy && !s->paused && !s->pausers)
-            tend_while_idle(s);
+        bool beats = residency_wait_us(&s->gpus, clock_us()) == 0;
+        if ((s->untidy || beats) && !s->paused && !s->pausers)
+            tend_while_idle(s, beats);
         else
-            monitor_wait(s->lock, -1);
+            rest(s, -1);
         s->next_tending_us = clock_us() + BUSY_PATIENCE_US;
     }
     for (int i = 0; i < s->arrived.count; i++)
@@ -219,6 +235,7 @@ static void serve(void *context)
         if (s->running.count)
             stepper_run(s->steps, s->running.items, s->running.count);
         tend_while_busy(s);
+        s->gpus.used_us = clock_us();
     }
 }
 
@@ -236,14 +253,15 @@ static bool prepare(scheduler *s, error *err)
     return s->worker != NULL;
 }
 
-scheduler *scheduler_open(const workplace *place, error *err)
+scheduler *scheduler_open(const workplace *place, residency gpus, error *err)
 {
     scheduler *s = malloc(sizeof *s);
     if (!s) {
         error_set(err, HEARTH_NO_MEMORY, "out of memory");
         return NULL;
     }
-    *s = (scheduler){.awaited = NOBODY, .place = *place, .sequences = runner_state(place->steps)};
+    *s = (scheduler){.awaited = NOBODY, .place = *place, .gpus = gpus, .sequences = runner_state(place->steps)};
+    s->gpus.used_us = clock_us();
     if (!prepare(s, err)) {
         scheduler_close(s);
         return NULL;

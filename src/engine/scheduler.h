@@ -1,5 +1,5 @@
 /* The engine's thread: gives each request a sequence, and steps all of them together. With none, it writes
- * conversations to disk and then sleeps.
+ * conversations to disk and then sleeps, but for heartbeats.
  *
  * 1. The tokens of the running requests always fit the budget of pages. If their replies outgrow it, the youngest
  *    goes back to the head of the queue and resumes later, so the oldest always advances and none fails.
@@ -7,13 +7,14 @@
  */
 #pragma once
 
+#include "engine/residency.h"
 #include "engine/stepper.h"
 
 enum { MAX_WAITING = 256 };
 
 typedef struct scheduler scheduler;
 
-scheduler *scheduler_open(const workplace *place, error *err);
+scheduler *scheduler_open(const workplace *place, residency gpus, error *err);
 
 /* Cancels what is left. */
 void scheduler_close(scheduler *s);

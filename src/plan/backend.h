@@ -107,6 +107,12 @@ struct backend {
     /* Measures how fast the device reads its own memory. */
     bool (*read_bandwidth)(backend *b, double *bytes_per_second, error *err);
 
+    /* Only a GPU has it. Gives the device a trifle of work and waits, so that the system sees it in use. */
+    bool (*beat)(backend *b, error *err);
+
+    /* Only where the system can take back what it had granted: how much more device memory the process now holds. */
+    size_t (*excess_bytes)(backend *b);
+
     /* Only where kernels are compiled as they are needed, for the selftest. Another backend on this device, for another
      * thread, that shares the compiled kernels. It has the set `variant`, which needs no more of the device than `b`
      * does, or for NULL the same set. Any thread may call. Close it before `b`. */

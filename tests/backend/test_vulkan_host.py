@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from support.serving import serve
 
 from tools.synth import build
 from tools.synth.writer import ALIGNMENT, write_header
@@ -72,6 +73,14 @@ def test_a_failure_at_any_time_is_a_clear_error(hearth, synth, faulty_loader, tm
             break
         assert message in done.stderr
     assert attempt > 2
+
+
+def test_heartbeats_reach_the_gpu_of_an_idle_server(hearth_bin, synth, faulty_loader):
+    """Loading submits far fewer lists than the device survives, and nothing else is asked of it."""
+    flags = ("-dev", "Vulkan0:untuned", "-c", 256, "--gpu-heartbeat-seconds", 0.001)
+    env = faulty_loader | {"FAULTY_CALL": "vkQueueSubmit", "FAULTY_FROM": "200"}
+    with serve(hearth_bin, synth("tiny-llama"), *flags, env=env) as server:
+        server.wait_for_log("the heartbeat of Vulkan0 has stopped: .*GPU was lost")
 
 
 @pytest.mark.slow

@@ -103,6 +103,18 @@ static bool read_bandwidth(backend *b, double *bytes_per_second, error *err)
     return done;
 }
 
+static bool beat(backend *b, error *err)
+{
+    gpu_queue *queue = ((gpu_backend *)b)->queue;
+    gpu_enter(queue);
+    gpu_mark *mark = gpu_mark_open(queue);
+    if (mark)
+        gpu_set_mark(queue, mark);
+    bool done = gpu_wait(queue, err);
+    gpu_mark_close(mark);
+    return done;
+}
+
 static void close_backend(backend *b)
 {
     if (b)
@@ -137,6 +149,7 @@ static backend *open_backend(const backend_options *options, error *err)
                                      .copy_cache = program_copy_cache,
                                      .discard = discard,
                                      .read_bandwidth = read_bandwidth,
+                                     .beat = beat,
                                      .close = close_backend},
                             .index = options->index,
                             .queue = gpu_queue_open(options->index, err)};

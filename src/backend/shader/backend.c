@@ -130,6 +130,20 @@ static bool read_bandwidth(backend *b, double *bytes_per_second, error *err)
     return device_is_well(own->device, err);
 }
 
+/* A driver may drop a list that has no command. */
+static bool beat(backend *b, error *err)
+{
+    shader_backend *own = (shader_backend *)b;
+    if (!own->pulse)
+        own->pulse = buffer_open(own->device, MEMORY_DEVICE, RANGE_ALIGNMENT, err);
+    return own->pulse && clear(own->device, (range){own->pulse, 0, RANGE_ALIGNMENT}, err);
+}
+
+static size_t excess_bytes(backend *b)
+{
+    return device_excess_bytes(((shader_backend *)b)->device);
+}
+
 static void close_backend(backend *b)
 {
     shader_backend *own = (shader_backend *)b;
@@ -137,6 +151,7 @@ static void close_backend(backend *b)
         return;
     tuner_close(&own->tuner);
     transfer_close(&own->transfer);
+    buffer_close(own->pulse);
     if (!own->is_twin)
         device_close(own->device);
     free(own);
@@ -203,6 +218,8 @@ static shader_backend *begin_backend(const char *name, error *err)
                                      .copy_cache = program_copy_cache,
                                      .discard = discard,
                                      .read_bandwidth = read_bandwidth,
+                                     .beat = beat,
+                                     .excess_bytes = excess_bytes,
                                      .open_twin = open_twin,
                                      .close = close_backend},
                             .variant = v,

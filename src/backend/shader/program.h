@@ -13,6 +13,7 @@ typedef struct shader_backend {
     bool is_twin;    /* it borrows the device */
     bool cuts_small; /* for tests: banks and lists are cut where nothing demands it */
     double most_list_work;
+    buffer *pulse; /* what a heartbeat clears; NULL before the first */
     transfer transfer;
     tuner tuner;
     void (*notify)(const char *line); /* as in backend_options */

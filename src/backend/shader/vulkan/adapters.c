@@ -297,18 +297,38 @@ static void describe_driver(const adapter *a, device_info *info)
     }
 }
 
+/* `budget` is all zeros if the driver does not tell. */
+static VkPhysicalDeviceMemoryProperties read_memory(const adapter *a, VkPhysicalDeviceMemoryBudgetPropertiesEXT *budget)
+{
+    *budget =
+        (VkPhysicalDeviceMemoryBudgetPropertiesEXT){VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT};
+    VkPhysicalDeviceMemoryProperties2 memory = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2,
+                                                a->has_budget ? budget : NULL};
+    vkGetPhysicalDeviceMemoryProperties2(a->handle, &memory);
+    return memory.memoryProperties;
+}
+
+size_t adapter_excess_bytes(const adapter *a)
+{
+    VkPhysicalDeviceMemoryBudgetPropertiesEXT budget;
+    VkPhysicalDeviceMemoryProperties memory = read_memory(a, &budget);
+    size_t most = 0;
+    for (uint32_t i = 0; i < memory.memoryHeapCount; i++)
+        if (memory.memoryHeaps[i].flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT && budget.heapUsage[i] > budget.heapBudget[i])
+            most = MAX(most, budget.heapUsage[i] - budget.heapBudget[i]);
+    return most;
+}
+
 device_info adapter_describe(const adapter *a)
 {
     device_info info = {.is_gpu = true, .shares_ram = rank(a) > 0, .is_software = a->traits.is_software};
     snprintf(info.name, sizeof info.name, "Vulkan%d", (int)(a - found.adapters) % MOST_ADAPTERS);
     snprintf(info.description, sizeof info.description, "%.127s", a->properties.deviceName);
     describe_driver(a, &info);
-    VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT};
-    VkPhysicalDeviceMemoryProperties2 memory = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2,
-                                                a->has_budget ? &budget : NULL};
-    vkGetPhysicalDeviceMemoryProperties2(a->handle, &memory);
-    for (uint32_t i = 0; i < memory.memoryProperties.memoryHeapCount; i++) {
-        VkMemoryHeap heap = memory.memoryProperties.memoryHeaps[i];
+    VkPhysicalDeviceMemoryBudgetPropertiesEXT budget;
+    VkPhysicalDeviceMemoryProperties memory = read_memory(a, &budget);
+    for (uint32_t i = 0; i < memory.memoryHeapCount; i++) {
+        VkMemoryHeap heap = memory.memoryHeaps[i];
         size_t free_bytes =
             a->has_budget ? budget.heapBudget[i] - MIN(budget.heapUsage[i], budget.heapBudget[i]) : heap.size;
         if (info.shares_ram) {

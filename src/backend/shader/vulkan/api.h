@@ -45,6 +45,7 @@ static inline uint32_t adapter_family_count(const adapter *a)
 /* adapters.c. Any thread may call. */
 const adapter *adapter_at(int index);
 device_info adapter_describe(const adapter *a);
+size_t adapter_excess_bytes(const adapter *a);
 VkResult adapter_start(const adapter *a, unsigned features, VkDevice *handle);
 
 /* Ranges of a buffer that stand in for those that a dispatch leaves out. Each is written once between two barriers at

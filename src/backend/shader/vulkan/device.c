@@ -75,6 +75,11 @@ void device_close(device *d)
     free(d);
 }
 
+size_t device_excess_bytes(device *d)
+{
+    return adapter_excess_bytes(d->adapter);
+}
+
 size_t device_free_bytes(device *d)
 {
     return adapter_describe(d->adapter).free_bytes;

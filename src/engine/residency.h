@@ -1,0 +1,21 @@
+/* Whether a model stays in video memory. Windows moves all of an idle process's to RAM, and may at any time grant a
+ * process less than it holds. For the thread that has the devices. */
+#pragma once
+
+#include "plan/backend.h"
+
+typedef struct residency {
+    backend *devices[2]; /* borrowed; either may be NULL, or no GPU */
+    int64_t period_us;   /* between heartbeats; 0 for none */
+    int64_t used_us;     /* when the devices last had work */
+    size_t told_bytes[2];
+} residency;
+
+/* Until the next heartbeat: 0 if it is due, and negative if there is none to come. */
+int64_t residency_wait_us(const residency *r, int64_t now_us);
+
+/* After a failure, which is logged, there are no more. */
+void residency_beat(residency *r);
+
+/* Logs when a device has come to hold much more than it is granted, and when that has passed. */
+void residency_check_budget(residency *r);
