@@ -74,6 +74,8 @@ static void configure(http_client *client)
     long stall_seconds = timeout ? strtol(timeout, NULL, 10) : 0;
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "hearth/" HEARTH_VERSION);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    /* Only Schannel asks whether a certificate is revoked, and would refuse one that it cannot ask about. */
+    curl_easy_setopt(curl, CURLOPT_SSL_OPTIONS, (long)CURLSSLOPT_REVOKE_BEST_EFFORT);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, client->detail);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);

@@ -98,6 +98,8 @@ static void every_budget_gives_the_bits_of_a_resident_run(void **state)
 static void a_read_error_fails_one_run(void **state)
 {
     (void)state;
+    if (!TOY_CAN_BE_DAMAGED)
+        skip();
     toy model;
     toy_make(&model, (toy_shape){6, 12, 3});
     rig resident, tiered;

@@ -186,7 +186,7 @@ static void every_rule_holds_with_any_budget(void **state)
             }
             if (below(&r, 6) == 0)
                 stand_in_reclaim(&r.device, below(&r, 2), pages += below(&r, 8));
-            if (i == 30 || i == 33)
+            if (TOY_CAN_BE_DAMAGED && (i == 30 || i == 33))
                 toy_damage(&r.model, i == 30);
             if (run(&r, below(&r, 12) == 0))
                 continue;
@@ -198,7 +198,7 @@ static void every_rule_holds_with_any_budget(void **state)
         close_tiers(&r);
         copies_back += r.device.copies_back;
     }
-    assert_true(copies_back > 0 && failed_runs > 0);
+    assert_true(copies_back > 0 && (failed_runs > 0) == TOY_CAN_BE_DAMAGED);
     toy_free(&r.model);
 }
 
@@ -252,6 +252,8 @@ static void prompts_leave_what_replies_use(void **state)
 static void a_file_that_is_cut_or_replaced_fails_the_start(void **state)
 {
     (void)state;
+    if (!TOY_CAN_BE_DAMAGED)
+        skip();
     rig r;
     make_model(&r, (toy_shape){LAYERS, EXPERTS, USED});
     r.tiers = tiers_open(&(tier_options){r.model.plan, r.sizes.host_bytes}, NULL);

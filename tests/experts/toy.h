@@ -30,3 +30,10 @@ const void *toy_part(const toy *t, int layer, int expert, int part);
 
 /* Cuts the first file short, or makes it whole again. */
 void toy_damage(const toy *t, bool damaged);
+
+/* Windows lets nobody cut or replace a file that is mapped. */
+#ifdef _WIN32
+enum { TOY_CAN_BE_DAMAGED = false };
+#else
+enum { TOY_CAN_BE_DAMAGED = true };
+#endif

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import ssl
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -25,9 +26,11 @@ def checksum(path: str, data: bytes) -> str:
 
 
 class Hub(ThreadingHTTPServer):
-    def __init__(self) -> None:
+    def __init__(self, tls: ssl.SSLContext | None = None) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
-        self.address = f"http://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.address = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.commit = "c" * 40
         self.files: dict[str, bytes] = {}
         self.seen: list[Seen] = []

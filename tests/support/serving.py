@@ -98,9 +98,14 @@ class Server:
 
 @contextlib.contextmanager
 def serve(
-    program: Path, model: Path | None, *flags: object, env: dict[str, str] | None = None, port: int = 0
+    program: Path,
+    model: Path | str | None,
+    *flags: object,
+    env: dict[str, str] | None = None,
+    port: int = 0,
+    stop: signal.Signals = signal.SIGTERM,
 ) -> Iterator[Server]:
-    """The server must end with status 0 on SIGTERM, which under the sanitizers also means that nothing leaked. It has
+    """The server must end with status 0 on `stop`, which under the sanitizers also means that nothing leaked. It has
     a cache folder of its own. With a `port`, this does not wait until it is ready."""
     words = (program, "serve", *(("-m", model) if model else ()), "--port", port, "-t", 1, *flags)
     with tempfile.NamedTemporaryFile() as log, tempfile.TemporaryDirectory() as cache:
@@ -109,7 +114,7 @@ def serve(
         try:
             server = Server(process, Path(log.name), port)
             yield server
-            process.send_signal(signal.SIGTERM)
+            process.send_signal(stop)
             assert process.wait(PATIENCE) == 0, server.log()
         finally:
             process.kill()

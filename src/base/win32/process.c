@@ -41,6 +41,8 @@ static BOOL WINAPI on_event(DWORD event)
     }
     seen = true;
     SetEvent(noted);
+    if (kinds == CATCH_CTRL_C_IN_READ) /* only a console ends a read by itself */
+        CancelIoEx(GetStdHandle(STD_INPUT_HANDLE), NULL);
     if (event != CTRL_C_EVENT && event != CTRL_BREAK_EVENT)
         Sleep(INFINITE); /* the process would end on return; now it has a few seconds to end itself */
     return TRUE;
@@ -94,10 +96,10 @@ void interrupt_wait(int64_t timeout_us)
     WaitForSingleObject(noted, timeout_us < 0 ? INFINITE : (DWORD)MIN(DIVIDE_UP(timeout_us, 1000), INT32_MAX));
 }
 
-/* The number of bytes, which is 0 after Ctrl-C, or Ctrl-Z at the start of a line. */
+/* The number of bytes, which is 0 after Ctrl-C, or Ctrl-D or Ctrl-Z at the start of a line. */
 static int read_console(char *to, int capacity)
 {
-    enum { MOST_UNITS = 4096, CTRL_Z = 26, HANDLER_MS = 1000 };
+    enum { MOST_UNITS = 4096, CTRL_D = 4, CTRL_Z = 26, HANDLER_MS = 1000 };
     wchar_t typed[MOST_UNITS + 1];
     DWORD count = 0, more = 0;
     SetLastError(0);
@@ -108,7 +110,7 @@ static int read_console(char *to, int capacity)
     }
     if (IS_HIGH_SURROGATE(typed[count - 1]))
         ReadConsoleW(handle_of(stdin), typed + count, 1, &more, NULL);
-    if (typed[0] == CTRL_Z)
+    if (typed[0] == CTRL_D || typed[0] == CTRL_Z)
         return 0;
     return WideCharToMultiByte(CP_UTF8, 0, typed, (int)(count + more), to, capacity, NULL, NULL);
 }
@@ -119,6 +121,8 @@ int stream_next_input(void)
     static char typed[16 << 10];
     static int length, taken;
     if (taken == length) {
+        if (seen)
+            return EOF;
         if (!stream_is_terminal(stdin))
             return getchar();
         length = read_console(typed, sizeof typed);

@@ -4,7 +4,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(hearth_libraries LANGUAGES C)
 set(SOURCES "" CACHE PATH "The libraries' sources")
-set(CMAKE_C_FLAGS "-O2 -w -DNDEBUG")
+set(CMAKE_C_FLAGS "-O1 -w -DNDEBUG") # matching runs in code that PCRE2 generates, and the rest waits for the network
 set(generated ${PROJECT_BINARY_DIR}/generated)
 
 # Sets `root` and `version`.
@@ -47,16 +47,21 @@ list(FILTER files EXCLUDE REGEX
 library(pcre2-8 libpcre2-8 FILES ${files} ${generated}/pcre2/pcre2_chartables.c HEADERS ${generated}/pcre2/pcre2.h
     LICENCES LICENCE INCLUDE ${generated}/pcre2 ${root}/src PUBLIC PCRE2_STATIC
     PRIVATE HAVE_CONFIG_H HAVE_MEMMOVE PCRE2_CODE_UNIT_WIDTH=8 SUPPORT_UNICODE SUPPORT_JIT)
-set_source_files_properties(${root}/src/pcre2_jit_compile.c PROPERTIES COMPILE_OPTIONS -O1) # it runs once for a pattern
 
 find_source(curl)
 file(GLOB files ${root}/lib/*.c ${root}/lib/v*/*.c)
+# These would compile to nothing.
+set(unused altsvc amigaos asyn-ares c-hyper cookie curl_fnmatch curl_ntlm_wb curl_path curl_range curl_rtmp curl_sasl
+    dict doh file fileinfo fopen ftp ftplistparser gopher h2h3 hsts imap krb5 ldap memdebug mqtt openldap pingpong pop3
+    psl rtsp smb smtp telnet tftp wildcard "[a-z0-9]+_gssapi" "vssh/.*" "vquic/curl_.*" bearssl gskit gtls "mbedtls.*" nss
+    openssl rustls sectransp wolfssl)
+list(JOIN unused | unused)
+list(FILTER files EXCLUDE REGEX "/(${unused})\\.c$")
 library(curl libcurl FILES ${files} LICENCES COPYING INCLUDE ${root}/include ${root}/lib PUBLIC CURL_STATICLIB
     PRIVATE BUILDING_LIBCURL HTTP_ONLY USE_SCHANNEL USE_WINDOWS_SSPI USE_IPV6 UNICODE _UNICODE _WIN32_WINNT=0x0A00
     CURL_DISABLE_ALTSVC CURL_DISABLE_COOKIES CURL_DISABLE_DOH CURL_DISABLE_HSTS CURL_DISABLE_MIME
     SYSTEM ws2_32 crypt32 bcrypt)
 target_precompile_headers(curl PRIVATE ${root}/lib/curl_setup.h)
-target_compile_options(curl PRIVATE -O1)
 install(DIRECTORY ${root}/include/curl DESTINATION include FILES_MATCHING PATTERN *.h)
 
 find_source(libmicrohttpd)
@@ -85,6 +90,9 @@ library(utf8proc libutf8proc FILES ${root}/utf8proc.c HEADERS ${root}/utf8proc.h
 
 find_source(xxhash)
 library(xxhash libxxhash FILES ${root}/xxhash.c HEADERS ${root}/xxhash.h LICENCES LICENSE)
+foreach(name jansson utf8proc xxhash)
+    target_compile_options(${name} PRIVATE -O2)
+endforeach()
 
 # For the tests alone, so the zip needs no licence of it.
 find_source(cmocka)
