@@ -44,6 +44,8 @@ static const family families[] = {
      .module = "libhearth-d3d12" MODULE_SUFFIX,
      .build_option = "HEARTH_D3D12",
      .is_unproven = true},
+#else
+    {.prefix = "ROCm", .module = "libhearth-hip" MODULE_SUFFIX, .build_option = "HEARTH_HIP", .is_unproven = true},
 #endif
     {.prefix = "CPU", .kind = &cpu_backend_kind},
     {.prefix = "reference", .kind = &reference_backend_kind},
@@ -95,7 +97,7 @@ static void notice_unused_hardware(const family *f, const survey *found)
     for (size_t i = 0; i < COUNT_OF(f->driver_paths) && f->driver_paths[i]; i++)
         present |= file_exists(f->driver_paths[i]);
     if (present && (!found->count || found->devices[0].is_software))
-        log_line(LOG_NOTICE, "there is %s, but Hearth cannot use it: %s", f->hardware,
+        log_line(LOG_NOTICE, "there is %s, but Hearth cannot use it with %s: %s", f->hardware, f->prefix,
                  found->count ? "its driver is not installed, or may not be used by this user" : found->why.message);
 }
 

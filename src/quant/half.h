@@ -6,6 +6,8 @@
 
 #ifdef __CUDACC__
 #define QUANT_INLINE static inline __host__ __device__
+#elif defined(__HIP__)
+#define QUANT_INLINE static inline __attribute__((host, device))
 #else
 #define QUANT_INLINE static inline
 #endif

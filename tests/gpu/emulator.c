@@ -14,6 +14,7 @@ enum {
 };
 
 emulated_index threadIdx, blockIdx, blockDim, gridDim;
+emulated_chip emulated;
 
 typedef struct pending_copy {
     void *to;
@@ -24,6 +25,7 @@ typedef struct pending_copy {
 typedef struct fiber {
     void *stack_top;
     enum { READY, AT_WARP_BARRIER, AT_BLOCK_BARRIER, ENDED } state;
+    int barrier; /* the line of the source at which it last met the block's */
     unsigned exchanges;
     int groups, copy_count;
     pending_copy copies[MOST_COPIES];
@@ -76,6 +78,13 @@ static bool run_warp(unsigned first)
     }
 }
 
+static void check_waves(void)
+{
+    for (const fiber *f = fibers; emulated.wave > LANES && f + LANES < fibers + blockDim.x; f += emulated.wave)
+        assert((f->state == ENDED || f[LANES].state == ENDED || f->barrier == f[LANES].barrier) &&
+               "the warps of a wave must meet the same barrier");
+}
+
 static void run_block(int shared_bytes)
 {
     memset(shared, 0xff, (size_t)shared_bytes + GUARD);
@@ -92,6 +101,7 @@ static void run_block(int shared_bytes)
         waiting = false;
         for (unsigned first = 0; first < blockDim.x; first += LANES)
             waiting |= run_warp(blockIdx.x % 2 ? blockDim.x - LANES - first : first);
+        check_waves();
     }
     for (int i = 0; i < GUARD; i++)
         assert(shared[shared_bytes + i] == 0xff && "a kernel wrote past its shared memory");
@@ -116,8 +126,9 @@ uint8_t *emulator_shared_memory(void)
     return shared;
 }
 
-void emulator_sync_block(void)
+void emulator_sync_block(int line)
 {
+    fibers[threadIdx.x].barrier = line;
     pause_as(AT_BLOCK_BARRIER);
 }
 

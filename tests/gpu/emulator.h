@@ -15,11 +15,20 @@ typedef struct emulated_index {
 
 extern emulated_index threadIdx, blockIdx, blockDim, gridDim;
 
+/* The chip that is emulated. A wave of 64 is two warps, which must meet the block's barrier in the same place. */
+typedef struct emulated_chip {
+    const char *name;
+    int shared_per_block, shared_per_processor, wave;
+    int generation, has_dot; /* as in hip/amdgcn.cuh */
+} emulated_chip;
+
+extern emulated_chip emulated;
+
 /* Runs a grid, a block at a time. Shared memory starts as NaNs and has guard bytes after it. */
 void emulator_run(void (*kernel)(const void *args), const void *args, const int grid[3], int threads, int shared_bytes);
 
 uint8_t *emulator_shared_memory(void);
-void emulator_sync_block(void);
+void emulator_sync_block(int line); /* of the source */
 
 /* Waits for the warp's other lanes, and returns each lane's EMULATOR_SLOT_BYTES, which start with what it gave. */
 enum { EMULATOR_SLOT_BYTES = 64 };

@@ -1,4 +1,4 @@
-/* The GPU backend's runtime on the emulator: a small chip with the shared memory of a consumer card. */
+/* The GPU backend's runtime on the emulator: a small chip with four processors. */
 #include "backend/gpu/runtime.h"
 
 #include "base/bytes.h"
@@ -40,12 +40,10 @@ static void finish(gpu_queue *q)
     q->player = NULL;
 }
 
-gpu_properties emulated_properties = {4, 99 << 10, 100 << 10};
-
 int gpu_list(device_info *devices, int capacity, error *why)
 {
     (void)capacity, (void)why;
-    *devices = (device_info){"CUDA0", "emulated", 16 << 20, 16 << 20, true};
+    *devices = (device_info){"GPU0", "emulated", 16 << 20, 16 << 20, true};
     return 1;
 }
 
@@ -106,10 +104,25 @@ bool gpu_wait_for_mark(gpu_queue *q, gpu_mark *mark)
     return true;
 }
 
+static void multiply(gpu_queue *q, const gpu_product *p)
+{
+    assert(!q->recording);
+    const uint16_t *weights = p->weights, *in = p->in;
+    for (size_t r = 0; r < (size_t)p->rows; r++) {
+        for (size_t o = 0, inputs = (size_t)p->inputs; o < (size_t)p->outputs; o++) {
+            float sum = 0;
+            for (size_t i = 0; i < inputs; i++)
+                sum += f16_to_float(weights[o * inputs + i]) * f16_to_float(in[r * inputs + i]);
+            p->out[r * (size_t)p->out_pitch + o] = sum;
+        }
+    }
+}
+
 bool gpu_describe(gpu_queue *q, device_info *info, gpu_properties *properties, error *err)
 {
     (void)q;
-    *properties = emulated_properties;
+    *properties = (gpu_properties){4, emulated.shared_per_block, emulated.shared_per_processor,
+                                   .overlooks_copies = !HAS_MMA, .multiply = HAS_MMA ? multiply : NULL};
     return gpu_list(info, 1, err);
 }
 
@@ -180,20 +193,6 @@ void gpu_start(gpu_queue *q, const gpu_launch *launch, void *args, size_t args_b
         bytes_append(&q->recording->launches, &r, sizeof r);
     else
         run(&r);
-}
-
-void gpu_multiply(gpu_queue *q, const gpu_product *p)
-{
-    assert(!q->recording);
-    const uint16_t *weights = p->weights, *in = p->in;
-    for (size_t r = 0; r < (size_t)p->rows; r++) {
-        for (size_t o = 0, inputs = (size_t)p->inputs; o < (size_t)p->outputs; o++) {
-            float sum = 0;
-            for (size_t i = 0; i < inputs; i++)
-                sum += f16_to_float(weights[o * inputs + i]) * f16_to_float(in[r * inputs + i]);
-            p->out[r * (size_t)p->out_pitch + o] = sum;
-        }
-    }
 }
 
 void gpu_record_begin(gpu_queue *q)

@@ -24,7 +24,7 @@ def run(tmp_path: Path, pytestconfig):
             path = (root / "build" if name == "hearth" else programs) / name
             path.write_text(f"#!/bin/sh\n{body}\n")
             path.chmod(0o755)
-        env = {"PATH": str(programs), "HEARTH_VULKAN": "0"} | env  # whatever GPU this machine has
+        env = {"PATH": str(programs), "HEARTH_VULKAN": "0", "ROCM_PATH": str(root)} | env  # whatever this machine has
         done = subprocess.run([root / "run", *args], env=env, capture_output=True, text=True)
         return done.stderr.splitlines()
 
@@ -52,6 +52,24 @@ def test_without_a_package_manager(run):
 )
 def test_cuda_only_where_found_or_asked_for(run, gpus, env, cuda):
     assert run("devices", stand_ins={"nvcc": "", "nvidia-smi": f"echo {gpus}"}, **env)[0].endswith(f"CUDA: {cuda})")
+
+
+ROCM = {"amdclang++": "", "hipconfig": "", "rocm_agent_enumerator": "echo gfx000 gfx1201 gfx803 gfx1036 gfx1201"}
+
+
+@pytest.mark.parametrize(
+    ("stand_ins", "env", "expected"),
+    [
+        (ROCM, {}, "-DHEARTH_HIP=ON -DHEARTH_HIP_CHIPS=gfx1201,gfx1036\n"),
+        (ROCM, {"HEARTH_HIP": "0"}, "-DHEARTH_HIP=OFF"),
+        (ROCM | {"rocm_agent_enumerator": "echo gfx000"}, {}, "-DHEARTH_HIP=OFF"),
+        ({"rocm_agent_enumerator": "echo gfx1100"}, {}, "-DHEARTH_HIP=OFF"),
+        ({}, {"HEARTH_HIP": "1"}, "-DHEARTH_HIP=ON\n"),
+    ],
+)
+def test_hip_only_where_rocm_has_a_chip_or_asked_for(run, tmp_path, stand_ins, env, expected):
+    run("devices", stand_ins=stand_ins, **env)
+    assert expected in (tmp_path / "a clone/build/run-settings").read_text()
 
 
 def test_vulkan_installs_its_compiler_and_passes_on_what_that_lacks(run):

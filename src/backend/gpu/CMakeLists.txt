@@ -1,4 +1,14 @@
-# The CUDA module. The tests also build these sources for an emulated GPU.
+# The CUDA module, and HIP's from the same sources. The tests also build them for an emulated GPU.
+if(HEARTH_HIP OR HEARTH_GPU_EMULATOR)
+    file(GLOB sources CONFIGURE_DEPENDS *.c)
+    add_library(hearth_hip_host OBJECT ${sources})
+    target_compile_definitions(hearth_hip_host PUBLIC HEARTH_HIP)
+    target_link_libraries(hearth_hip_host PUBLIC hearth_plan)
+    set_target_properties(hearth_hip_host PROPERTIES EXPORT_COMPILE_COMMANDS OFF) # linted as CUDA's
+endif()
+if(HEARTH_HIP)
+    add_subdirectory(hip)
+endif()
 if(NOT HEARTH_CUDA)
     return()
 endif()
@@ -11,7 +21,7 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 enable_language(CUDA)
 find_package(CUDAToolkit 12 REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c cuda/*.c kernels/*.cu)
+file(GLOB sources CONFIGURE_DEPENDS *.c runtime/*.c cuda/*.c kernels/*.cu)
 add_library(hearth-cuda MODULE ${sources})
 target_include_directories(hearth-cuda PRIVATE cuda)
 target_link_libraries(hearth-cuda PRIVATE hearth_plan CUDA::cublas CUDA::cudart_static)

@@ -125,7 +125,7 @@ static void close_backend(backend *b)
 static const char *variant(int device, int index)
 {
     (void)device;
-    return index == 0 ? "mma" : NULL;
+    return index != 0 ? NULL : HAS_MMA ? "mma" : "best";
 }
 
 static backend *open_backend(const backend_options *options, error *err)

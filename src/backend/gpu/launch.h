@@ -64,6 +64,11 @@ enum { DRIVER_SHARED_BYTES = 1024 }; /* beside each block's own */
 void launch_kernel(launcher *l, gpu_launch launch, void *args, size_t args_bytes);
 #define LAUNCH(l, args, ...) launch_kernel(l, (gpu_launch){__VA_ARGS__}, &(args), sizeof(args))
 
+static inline bool uses_blas(const launcher *l)
+{
+    return l->rows > MOST_GEMM_ROWS && l->p->device->properties.multiply;
+}
+
 static inline bool uses_matvec(const launcher *l)
 {
     return l->rows <= MATVEC_ROWS;

@@ -182,8 +182,13 @@ static const gpu_kernel *kernel_for(const matvec_args *args)
 #define ITSELF(types, unused) (types)
     static const uint64_t sets[] = {EACH_TYPE_SET(ITSELF, 0)};
 #undef ITSELF
-    static const gpu_kernel *const kernels[2][3] = {{kernel_matvec_8, kernel_matvec_up, kernel_matvec_down},
-                                                    {kernel_single_dense, kernel_single_up, kernel_single_down}};
+#if HAS_MMA
+    const gpu_kernel *dense = args->rows > 8 ? kernel_matvec_16 : kernel_matvec_8;
+#else
+    const gpu_kernel *dense = kernel_matvec_16; /* which pays only for the rows that there are */
+#endif
+    const gpu_kernel *const kernels[2][3] = {{dense, kernel_matvec_up, kernel_matvec_down},
+                                             {kernel_single_dense, kernel_single_up, kernel_single_down}};
     bool chooses = args->single && args->mode != MATVEC_DENSE;
     uint64_t types = chooses && !is_usual_routing(&args->routing) ? COMMON_TYPES : 0;
     for (const product_part *part = args->parts; part < args->parts + args->part_count; part++)
@@ -192,7 +197,7 @@ static const gpu_kernel *kernel_for(const matvec_args *args)
     int set = 0;
     while (types & ~sets[set])
         set++;
-    return (args->mode == MATVEC_DENSE && args->rows > 8 ? kernel_matvec_16 : kernels[args->single][args->mode]) + set;
+    return kernels[args->single][args->mode] + set;
 }
 
 /* Shared memory for one of a processor's two blocks. */
@@ -211,7 +216,9 @@ static int lay_out_shared(const gpu_properties *device, matvec_args *args, int w
     }
     int fixed = sums_bytes + extra_bytes_of(args), round_bytes = warps * args->stage_bytes;
     int stages = (half_of_processor(device) - MARGIN_BYTES - fixed) / round_bytes;
-    if (stages < (units > MATVEC_MAX_STAGES ? 2 : 1) || warps > MATVEC_WARPS)
+    if (!HAS_MMA)
+        stages = 1;
+    else if (stages < (units > MATVEC_MAX_STAGES ? 2 : 1) || warps > MATVEC_WARPS)
         stages = (device->shared_per_block - fixed) / round_bytes;
     bool asks_late = args->single && args->mode == MATVEC_EXPERTS_UP; /* a warp cannot multiply while it asks */
     args->stages = MAX(1, MIN(MIN(stages, units), MATVEC_MAX_STAGES - asks_late));

@@ -1,5 +1,5 @@
-/* Dense products, by one of three ways: matvec for a few rows, gemm for more, and for long prompts the BLAS on weights
- * that are unpacked for the occasion. */
+/* Dense products, by one of three ways: matvec for a few rows, gemm for more, and for long prompts the BLAS, if there
+ * is one, on weights that are unpacked for the occasion. */
 #include "backend/gpu/trellis.h"
 
 product_input prepare_input(launcher *l, value in, norm n, int other_strips)
@@ -68,7 +68,7 @@ static void multiply_by_blas(launcher *l, gpu_target in, const product *what, gp
                 continue;
             gpu_product p = {unpacked, in.data, (float *)sums.data + done, inputs, waiting, l->rows, sums.pitch};
             if (!l->dry)
-                gpu_multiply(l->p->device->queue, &p);
+                l->p->device->properties.multiply(l->p->device->queue, &p);
             done += waiting, waiting = 0;
         }
     }
@@ -101,7 +101,7 @@ static void multiply_many_rows(launcher *l, gpu_target in, const product *what)
         finish.w[i] = what->w[i];
         width += what->w[i].outputs;
     }
-    bool by_blas = l->rows > MOST_GEMM_ROWS;
+    bool by_blas = uses_blas(l);
     finish.width = what->finish.glu ? what->w[0].outputs : width;
     finish.splits = by_blas ? 1 : gemm_splits(l, what, width);
     gpu_target sums = what->out;

@@ -1,18 +1,27 @@
-/* The little that the GPU backend needs from a vendor's runtime. cuda/ implements it.
+/* The little that the GPU backend needs from a vendor's runtime. runtime/ implements it, with cuda/ or hip/.
  * Work on a queue runs in order. A queue keeps its first failure and does nothing after it; gpu_wait reports it. */
 #pragma once
 
 #include "backend/gpu/kernels/args.h"
 #include "plan/backend.h"
 
+typedef struct gpu_queue gpu_queue;
+
+/* out[row][output] = sum of weights[output][input] * in[row][input], both f16 without gaps. */
+typedef struct gpu_product {
+    const void *weights, *in;
+    float *out;
+    int inputs, outputs, rows, out_pitch;
+} gpu_product;
+
 typedef struct gpu_properties {
     int processors;
     int shared_per_block, shared_per_processor; /* bytes */
+    bool overlooks_copies;                      /* a kernel may not see what is copied to the device while it runs */
+    void (*multiply)(gpu_queue *q, const gpu_product *product); /* by the vendor's BLAS; NULL for none */
 } gpu_properties;
 
 int gpu_list(device_info *devices, int capacity, error *why);
-
-typedef struct gpu_queue gpu_queue;
 
 /* One thread at a time may use a queue, after gpu_enter. */
 gpu_queue *gpu_queue_open(int device, error *err);
@@ -57,15 +66,6 @@ typedef struct gpu_launch {
 } gpu_launch;
 
 void gpu_start(gpu_queue *q, const gpu_launch *launch, void *args, size_t args_bytes);
-
-/* out[row][output] = sum of weights[output][input] * in[row][input], both f16 without gaps, by the vendor's BLAS. */
-typedef struct gpu_product {
-    const void *weights, *in;
-    float *out;
-    int inputs, outputs, rows, out_pitch;
-} gpu_product;
-
-void gpu_multiply(gpu_queue *q, const gpu_product *product);
 
 /* The kernels started between begin and end do not run, but become a graph. NULL if the queue has failed. */
 typedef struct gpu_graph gpu_graph;

@@ -188,8 +188,9 @@ static bool choose_link(gpu_tiers *t, error *err)
     const pinned_range *pool = (const pinned_range *)(const void *)t->pins.data;
     gpu_queue *queue = t->p->device->queue;
     uint8_t *banks = t->p->base + t->stream.banks_at;
-    t->copies_misses = true;
-    if (!pool || pool->bytes < (size_t)2 * TRIES * SAMPLE_BYTES || BANKS * t->stream.bank_bytes < SAMPLE_BYTES)
+    t->copies_misses = !t->p->device->properties.overlooks_copies;
+    if (!t->copies_misses || !pool || pool->bytes < (size_t)2 * TRIES * SAMPLE_BYTES ||
+        BANKS * t->stream.bank_bytes < SAMPLE_BYTES)
         return true;
     int64_t least_us[2] = {INT64_MAX, INT64_MAX};
     for (int i = 0; i < 2 * TRIES; i++) {

@@ -32,7 +32,7 @@ static trellis_part *add_part(const launcher *l, trellis_args *args, const weigh
     part->form = trellis_form_of(w->type);
     part->in_scales = program_address(l->p, place_of(l, w)->scales_at);
     part->out_scales = program_address(l->p, place_of(l, w)->scales_at + in_scales_bytes(w));
-    part->as_digits = part->form.codebook == CODEBOOK_MUL1 && l->rows <= FEW_ROWS;
+    part->as_digits = HAS_MMA && part->form.codebook == CODEBOOK_MUL1 && l->rows <= FEW_ROWS;
     part->routed = part->w.table != NULL;
     part->pitch = part->bands * TRELLIS_BLOCK;
     return part;
@@ -137,7 +137,7 @@ static void multiply_by_blas(launcher *l, const trellis_part *part)
         gpu_product p = {unpacked, part->rotated, part->sums + output, inputs, bands * TRELLIS_BLOCK,
                          l->rows,  part->pitch};
         if (!l->dry)
-            gpu_multiply(l->p->device->queue, &p);
+            l->p->device->properties.multiply(l->p->device->queue, &p);
     }
     l->scratch_used = used;
 }
@@ -157,9 +157,9 @@ static void multiply_dense(launcher *l, trellis_args *args)
     size_t used = l->scratch_used;
     take_rotated(l, args);
     launch_rotate(l, args);
-    if (l->rows <= MOST_GEMM_ROWS)
+    if (!uses_blas(l))
         launch_sums(l, args, columns_for(l));
-    for (int i = args->first_part; i < args->end_part && l->rows > MOST_GEMM_ROWS; i++)
+    for (int i = args->first_part; i < args->end_part && uses_blas(l); i++)
         multiply_by_blas(l, args->parts + i);
     l->scratch_used = used;
 }

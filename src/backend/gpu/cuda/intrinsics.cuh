@@ -321,6 +321,11 @@ DEVICE float fast_rsqrt(float x)
     return rsqrtf(x);
 }
 
+DEVICE float fast_tanh(float x)
+{
+    return tanhf(x);
+}
+
 /* For angles from -pi to pi. */
 DEVICE void fast_sincos(float angle, float *sine, float *cosine)
 {

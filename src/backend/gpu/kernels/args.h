@@ -15,6 +15,13 @@
 #define BOTH_SIDES static inline
 #endif
 
+/* Whether the sums are made in cuda/, for NVIDIA's tensor cores, or in hip/. */
+#ifdef HEARTH_HIP
+#define HAS_MMA 0
+#else
+#define HAS_MMA 1
+#endif
+
 enum {
     WARP = 32,
     FEW_ROWS = 16,       /* that matvec multiplies by each weight that it reads */
@@ -238,7 +245,8 @@ typedef struct prepare_args {
     int carry_column, carry_pitch;
 } prepare_args;
 
-enum { GEMM_THREADS = 128, GEMM_ROWS = 64, GEMM_ROW_BYTES = STRIP * 2 + 64 };
+/* The padding is for the rows that neighbouring lanes read: two, or eight. */
+enum { GEMM_THREADS = 128, GEMM_ROWS = 64, GEMM_ROW_BYTES = STRIP * 2 + (HAS_MMA ? 64 : 16) };
 
 /* A run of places that share an expert. */
 typedef struct gemm_block {

@@ -133,10 +133,17 @@ DEVICE void fetch_cells(const gpu_cells &side, const cell_range &r, int to)
         unsigned pieces = (SIZE ? SIZE : side.size) / 8, all = r.count * pieces;
         unsigned low = max(r.low - r.first, 0) * pieces, reach = min(r.high + 1 - r.first, r.count) * pieces - low;
         const uint4 *from = (const uint4 *)r.run + r.first * pieces;
+#if HAS_MMA
 #pragma unroll 1
         for (unsigned item = threadIdx.x; item < all; item += blockDim.x)
             copy_async(shared_memory() + to + (item + (SIZE ? item / pieces : quotient(item, pieces))) * 16,
                        from + item, item - low < reach);
+#else
+        copy_each<4>(thread_index(), (int)all, (int)blockDim.x, [&](unsigned item) {
+            unsigned cell = SIZE ? item / pieces : quotient(item, pieces);
+            return piece_copy{shared_memory() + to + (item + cell) * 16, from + item, item - low < reach};
+        });
+#endif
     } else if (side.type == QUANT_Q8_0 || side.type == QUANT_Q4_0) {
         fetch_coded_cells(side, r, to);
     } else {

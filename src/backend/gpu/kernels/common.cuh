@@ -205,7 +205,7 @@ DEVICE float scale_and_bias(const gpu_matrix &w, int matrix, int output, float s
 
 OUT_OF_LINE float soft_capped(float y, float cap)
 {
-    return cap * tanhf(y / cap);
+    return cap * fast_tanh(y / cap);
 }
 
 DEVICE float addend_of(const gpu_finish &f, int row, int column)

@@ -3,9 +3,7 @@
  * A block multiplies a line for each thread by up to 64 rows, a strip at a time. Each warp unpacks two tiles in
  * registers: of one matrix, or the same lines of gate and up. There is one buffer; the blocks on a multiprocessor
  * overlap each other. */
-#include "backend/gpu/kernels/stage.cuh"
-
-constexpr int COLUMN_GROUPS = GEMM_ROWS / 8;
+#include "gemm_sums.cuh"
 
 /* One of a warp's two tiles. Float types are too large to stage, and are read where they are. */
 struct gemm_tile {
@@ -27,25 +25,33 @@ struct gemm_tile {
         if (strip_is_padded(w.strip_bytes) || lines <= 0)
             return;
         strip_pieces pieces(w, TILE_LINES);
+#if HAS_MMA
 #pragma unroll 1
         for (int n = 0; n * WARP < pieces.count; n++)
             copy_piece(stage + lane_index() * 16, data + strip * w.strip_bytes, n, pieces.offset(n), pieces.count);
+#else
+        copy_each<5>(lane_index(), pieces.count, WARP, [&](int piece) {
+            return piece_copy{stage + piece * 16, piece_at(data + strip * w.strip_bytes, pieces.offset(piece / WARP)),
+                              true};
+        });
+#endif
     }
 
-    MEMBER void unpack_block(int strip, int block, const gpu_codebooks *books, halves32 &top, halves32 &bottom) const
+    MEMBER void unpack_block(int strip, int pass, const gpu_codebooks *books, halves32 &top, halves32 &bottom) const
     {
-        int upper = min(lane_index() / 4, lines - 1), lower = min(lane_index() / 4 + 8, lines - 1);
+        int upper = min(unpacked_line(0), lines - 1), lower = min(unpacked_line(1), lines - 1);
         const uint8_t *from = data + strip * w.strip_bytes;
         with_type(w.type, [&](auto tag) {
             constexpr int TYPE = decltype(tag)::type;
             constexpr bool IN_PLACE = TYPE == QUANT_F32 || TYPE == QUANT_F16 || TYPE == QUANT_BF16;
-            int i = 2 * (lane_index() % 4) + block;
+            int i = unpacked_block(pass);
             auto strip_of = [&](int line) {
                 return IN_PLACE ? from + (size_t)line * w.line_bytes
                                 : stage + line * pitch + ((uint32_t)(uintptr_t)from + line * w.line_bytes) % 16;
             };
             unpack<TYPE>(strip_of(upper), i, books, top);
-            unpack<TYPE>(strip_of(lower), i, books, bottom);
+            if (GEMM_PASSES == 2)
+                unpack<TYPE>(strip_of(lower), i, books, bottom);
         });
     }
 };
@@ -56,33 +62,15 @@ DEVICE void fetch_activations(const gemm_args &a, const int *rows, int count, in
     int piece = lane_index(), column = strip * STRIP + piece * 8;
     uint8_t *to = shared_memory() + (piece % 8 * 4 + piece / 8) * 16;
     const uint16_t *from = a.in + first_column + (column < a.w.inputs ? column : 0);
+#if HAS_MMA
 #pragma unroll 4
     for (int r = warp_index(); r < count; r += (int)blockDim.x / WARP)
         copy_async(to + r * GEMM_ROW_BYTES, from + (size_t)rows[r] * a.in_pitch, column < a.w.inputs);
-}
-
-DEVICE void multiply_block(const halves32 (&w)[4], int block, int count, float (&sums)[2][COLUMN_GROUPS][4])
-{
-    const uint8_t *x = shared_memory() + lane_index() / 4 * GEMM_ROW_BYTES + block * 256 + lane_index() % 4 * 16;
-#pragma unroll
-    for (int pair = 0; pair < COLUMN_GROUPS; pair += 2) {
-        if (pair * 8 >= count)
-            break;
-#pragma unroll
-        for (int n = 0; n < 16; n += 4) {
-            uint4 b[2];
-#pragma unroll
-            for (int i = 0; i < 2; i++)
-                b[i] = *(const uint4 *)(x + (pair + i) * 8 * GEMM_ROW_BYTES + n * 16);
-#pragma unroll
-            for (int i = 0; i < 8; i++) {
-                int side = i % 2, group = i / 2 % 2, k = n + i / 4 * 2;
-                const halves32 &top = w[2 * side], &bottom = w[2 * side + 1];
-                mma(sums[side][pair + group], top[k], bottom[k], top[k + 1], bottom[k + 1],
-                    i / 4 ? b[group].z : b[group].x, i / 4 ? b[group].w : b[group].y);
-            }
-        }
-    }
+#else
+    copy_each<8>(warp_index(), count, (int)blockDim.x / WARP, [&](int r) {
+        return piece_copy{to + r * GEMM_ROW_BYTES, from + (size_t)rows[r] * a.in_pitch, column < a.w.inputs};
+    });
+#endif
 }
 
 DEVICE void gemm(const gemm_args &a)
@@ -111,7 +99,7 @@ DEVICE void gemm(const gemm_args &a)
     int split = a.group_pitch ? 0 : z, strips = (a.w.inputs + STRIP - 1) / STRIP;
     int begin = split * a.split_strips, end = min(strips, begin + a.split_strips);
 
-    float sums[2][COLUMN_GROUPS][4] = {};
+    gemm_sums sums = {};
 #pragma unroll 1
     for (int strip = begin; strip < end; strip++) {
         sync_warp();
@@ -123,12 +111,12 @@ DEVICE void gemm(const gemm_args &a)
         copies_wait<0>();
         sync_block();
 #pragma unroll 1
-        for (int block = 0; block < 2 && first.lines > 0; block++) {
+        for (int pass = 0; pass < GEMM_PASSES && first.lines > 0; pass++) {
             halves32 w[4] = {};
-            first.unpack_block(strip, block, a.codebooks, w[0], w[1]);
+            first.unpack_block(strip, pass, a.codebooks, w[0], w[1]);
             if (second.lines > 0)
-                second.unpack_block(strip, block, a.codebooks, w[2], w[3]);
-            multiply_block(w, block, job.count, sums);
+                second.unpack_block(strip, pass, a.codebooks, w[2], w[3]);
+            multiply_block(w, pass, job.count, sums);
         }
     }
 
@@ -137,11 +125,10 @@ DEVICE void gemm(const gemm_args &a)
     float *results = (float *)shared_memory();
     sync_block();
 #pragma unroll
-    for (int n = 0; n < 2 * COLUMN_GROUPS * 4; n++) {
-        int side = n / (COLUMN_GROUPS * 4), group = n / 4 % COLUMN_GROUPS;
-        int line = (glu ? side * width + warp * TILE_LINES : (2 * warp + side) * TILE_LINES) + lane_index() / 4 +
-                   n % 4 / 2 * 8;
-        results[(group * 8 + lane_index() % 4 * 2 + n % 2) * PITCH + line] = sums[side][group][n % 4];
+    for (int n = 0; n < 2 * COLUMN_GROUPS * GROUP_SUMS; n++) {
+        int side = n / (COLUMN_GROUPS * GROUP_SUMS), group = n / GROUP_SUMS % COLUMN_GROUPS, own = n % GROUP_SUMS;
+        int line = sum_line(glu ? side * width + warp * TILE_LINES : (2 * warp + side) * TILE_LINES, lane_index(), own);
+        results[sum_row(group, lane_index(), own) * PITCH + line] = sums[side][group][own];
     }
     sync_block();
     int line = thread_index() & (width - 1);

@@ -16,7 +16,7 @@ struct strip_pieces {
     }
 
     /* The most pieces that a lane has, with any of the types. */
-    static constexpr MEMBER int most_each(uint64_t types)
+    BOTH_SIDES int most_each(uint64_t types)
     {
         uint64_t wider = types & ~TYPE_BIT(QUANT_Q4_K);
         return !wider ? 5 : wider == TYPE_BIT(QUANT_Q5_K) ? 6 : wider == TYPE_BIT(QUANT_Q6_K) ? 8 : 10;
@@ -34,11 +34,16 @@ struct strip_pieces {
 
 /* Pieces are aligned, so a line's strip starts as far into its room as its address is past a multiple of 16. */
 template <bool ALIGNED = false>
+DEVICE const void *piece_at(const uint8_t *strip, int offset)
+{
+    return (const void *)((uintptr_t)(strip + (uint32_t)offset) & ~(uintptr_t)(ALIGNED ? 0 : 15));
+}
+
+template <bool ALIGNED = false>
 DEVICE void copy_piece(uint8_t *lane_room, const uint8_t *strip, int n, int offset, int count)
 {
     if ((n + 1) * WARP <= count || n * WARP + lane_index() < count)
-        copy_async(lane_room + n * WARP * 16,
-                   (const void *)((uintptr_t)(strip + (uint32_t)offset) & ~(uintptr_t)(ALIGNED ? 0 : 15)));
+        copy_async(lane_room + n * WARP * 16, piece_at<ALIGNED>(strip, offset));
 }
 
 /* A constant that is a normal f16, twice. */
@@ -205,6 +210,7 @@ struct lane_strip<QUANT_Q3_K> {
     }
 };
 
+#if HAS_MMA /* only NVIDIA's permute repeats a top bit */
 /* Each half of the codebook is looked up as sizes. Those are below 128, so an index into the other half gives 0. */
 template <>
 struct lane_strip<QUANT_IQ4_XS> {
@@ -248,6 +254,7 @@ struct lane_strip<QUANT_IQ4_XS> {
         }
     }
 };
+#endif
 
 /* Moved to an f16's fields, a code is 2^14 times too small. The factor is the largest scale in the line's strip. */
 template <>

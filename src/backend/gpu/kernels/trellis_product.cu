@@ -1,8 +1,8 @@
 /* The bare sums of EXL3 products. A block multiplies one split of one band by the items of one job, a run at a time,
- * through a ring of stages in shared memory. Each warp has one tile of every slab, with its outputs as the tensor
- * cores' 16 lines and the items as their columns, so no sum depends on the items beside it. */
+ * through a ring of stages in shared memory. Each warp has one tile of every slab, with its outputs as the
+ * 16 lines and the items as their columns, so no sum depends on the items beside it. */
 #include "backend/gpu/kernels/trellis_rotation.cuh"
-#include "backend/gpu/kernels/trellis_sums.cuh"
+#include "trellis_sums.cuh"
 
 static_assert((int)TRELLIS_THREADS == (int)ROW_THREADS && (int)TRELLIS_RUN_SLABS == (int)TRELLIS_SLAB_TILES,
               "a block rotates an input, and each warp fetches one slab of a run");
@@ -179,14 +179,7 @@ DEVICE void trellis_product(const trellis_args &a)
     else if (!block.begin_many())
         return;
     int count = COLUMNS == 1 ? 1 : block.job.count;
-    if constexpr (COLUMNS <= FEW_ROWS) {
-        if (USUAL || part.as_digits) {
-            block.template multiply<USUAL>(digit_sums<COLUMNS>{count});
-            return;
-        }
-    }
-    if constexpr (!USUAL)
-        block.template multiply<false>(half_sums<COLUMNS>{count, part.form.codebook});
+    multiply_band<COLUMNS, USUAL>(block, part, count);
 }
 
 /* Grid: (run, band). */

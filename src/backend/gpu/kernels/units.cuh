@@ -1,9 +1,9 @@
 /* The core of products for a few rows, dense or through experts. Each weight is read once, in the file's layout.
  *
  * A unit of work is one strip of one tile. Each warp has one matrix type and a list of units, one in each lane, and
- * runs a private pipeline: it copies units to shared memory several ahead, unpacks them to f16 in registers, and
- * multiplies on the tensor cores with weights as the 16 lines and rows as the 8 columns, so eight rows cost what one
- * does. The order of every sum follows from the shapes alone, never from the rows.
+ * runs a private pipeline: it copies units to shared memory ahead of their use, unpacks them to f16 in registers, and
+ * multiplies them by the rows, which are the columns of the product. The order of every sum follows from the shapes
+ * alone, never from the rows.
  *
  * In a small model the time goes to the instructions between one kernel's last store and the next one's, at several
  * cycles each. So all that can be done before await_inputs is, the first copies included. */
@@ -174,9 +174,20 @@ struct warp_share {
 
 /* ---- Multiplying ---- */
 
-/* Up to 32 units, one in each lane. GROUPS of eight columns; a SINGLE row's activations stay in shared memory. */
-template <uint64_t TYPES, int GROUPS, bool SINGLE = false>
-struct pipeline {
+/* These have at most eight lines in a tile. */
+BOTH_SIDES bool is_float_type(int type)
+{
+    return type == QUANT_F32 || type == QUANT_F16 || type == QUANT_BF16;
+}
+
+BOTH_SIDES bool is_staged_aligned(int type)
+{
+    return is_float_type(type) || type == QUANT_Q4_K || type == QUANT_Q5_K;
+}
+
+/* Up to 32 units, one in each lane. */
+template <uint64_t TYPES>
+struct unit_list {
     static constexpr int EACH = strip_pieces::most_each(TYPES);
     const matvec_args &a;
     uint8_t *stages;
@@ -186,7 +197,7 @@ struct pipeline {
     unit mine;
     int count;
 
-    MEMBER pipeline(const matvec_args &args, const gpu_matrix &w, int lines)
+    MEMBER unit_list(const matvec_args &args, const gpu_matrix &w, int lines)
         : a(args), stages(shared_memory() + uniform(warp_index()) * a.stages * a.stage_bytes), pieces(w, lines)
     {
 #pragma unroll
@@ -207,23 +218,6 @@ struct pipeline {
                                  (uint64_t)shuffle_from((uint32_t)(bits >> 32), number) << 32);
     }
 
-    /* Always makes a group of copies, so that waiting can count them. */
-    template <int PIECES = 0, bool ALIGNED = false>
-    MEMBER void fetch(int number, uint8_t *stage) const
-    {
-        if (number < count) {
-            const uint8_t *address = address_of(number);
-            uint8_t *room = stage + lane_index() * 16;
-#pragma unroll
-            for (int n = 0; n < EACH; n++) {
-                if (PIECES ? n * WARP >= PIECES : n == 5 && pieces.count <= 5 * WARP)
-                    break;
-                copy_piece<ALIGNED>(room, address, n, offsets[n], PIECES ? PIECES : pieces.count);
-            }
-        }
-        copies_commit();
-    }
-
     MEMBER void list(const warp_share &share, const matvec_block &b, matvec_mode mode, int first)
     {
         count = min((int)WARP, share.units - first);
@@ -231,140 +225,17 @@ struct pipeline {
             mine = share.make_unit(a, b, mode, first + lane_index());
     }
 
-    MEMBER void begin() const
+    /* Of line g + 8h. `address` is the low word of the unit's. */
+    template <int TYPE>
+    MEMBER const uint8_t *strip_in(const uint8_t *stage, uint32_t address, int h) const
     {
-#pragma unroll 1
-        for (int s = 0; s < a.stages; s++)
-            fetch(s, stages + s * a.stage_bytes);
-    }
-
-    MEMBER void wait_for_oldest() const
-    {
-        static_assert(MATVEC_MAX_STAGES == 4, "one case for each depth");
-        if (a.stages == 4)
-            copies_wait<3>();
-        else if (a.stages == 3)
-            copies_wait<2>();
-        else if (a.stages == 2)
-            copies_wait<1>();
-        else
-            copies_wait<0>();
-        sync_warp();
-    }
-
-    /* Lane (g, t) takes values 64t to 64t + 63 of a strip for columns g and g + 8. Idle columns keep what they have,
-     * which spares the path to the registers. */
-    MEMBER void load_activations(int number, uint4 (&x)[GROUPS][8]) const
-    {
-        int g = lane_index() / 4, t = lane_index() % 4, first = (int)shuffle_from((uint32_t)mine.piece, number) + t;
-        int columns = shuffle_from(mine.info, number) & unit::COLUMNS;
-#pragma unroll
-        for (int group = 0; group < GROUPS; group++) {
-            int row = GROUPS == 1 ? shuffle_from(mine.rows, number) >> 4 * g & 15 : g + 8 * group;
-            const uint4 *from = (const uint4 *)a.packed.data + (first + row * 4);
-            if (g + 8 * group < columns) {
-#pragma unroll
-                for (int piece = 0; piece < 8; piece++)
-                    x[group][piece] = from[piece * PIECE_STEP];
-            }
-        }
-    }
-
-    MEMBER void clear_past_line(uint32_t info, uint4 (&x)[GROUPS][8]) const
-    {
-        int t = lane_index() % 4, blocks = info >> unit::BLOCKS_SHIFT & 15;
-        if (blocks < 8) {
-            sync_warp(); /* keeps this a branch */
-#pragma unroll
-            for (int n = 0; n < 8 * GROUPS; n++)
-                if (2 * t + n % 8 / 4 >= blocks)
-                    x[n / 8][n % 8] = {0, 0, 0, 0};
-        }
-    }
-
-    template <int TYPE, typename Piece>
-    MEMBER void multiply(int number, const uint8_t *stage, Piece piece_of, float (&out)[GROUPS][4]) const
-    {
-        constexpr bool FLOATS = TYPE == QUANT_F32 || TYPE == QUANT_F16 || TYPE == QUANT_BF16; /* at most eight lines */
-        constexpr bool ALIGNED = FLOATS || TYPE == QUANT_Q4_K || TYPE == QUANT_Q5_K;
-        uint32_t address = ALIGNED ? 0 : shuffle_from((uint32_t)(uintptr_t)mine.data, number);
-        auto strip_of = [&](int h) { return stage + line_room[h] + (ALIGNED ? 0 : (address + line_offset[h]) % 16); };
-        lane_strip<TYPE> upper(strip_of(0), a.codebooks), lower(strip_of(1), a.codebooks);
-        float sums[2][GROUPS][4] = {}; /* two chains hide the latency of the tensor cores */
-        /* Eight values at a time. For the faster types each step asks for a whole block again, and the compiler keeps
-         * only what is new: that puts each load beside its use, and saves registers. */
-        constexpr bool LAZY = (COMMON_TYPES & TYPE_BIT(TYPE)) || lane_strip<TYPE>::PIECES != 0;
-        constexpr bool INTERLEAVED = lane_strip<TYPE>::BLOCKS_SHARE_BYTES;
-        halves32 top, bottom = {};
-#pragma unroll
-        for (int step = 0; step < 8; step++) {
-            int which = INTERLEAVED ? step % 2 : step / 4, n = 4 * (INTERLEAVED ? step / 2 : step % 4);
-            if (LAZY || n == 0) {
-                upper.block(which, top);
-                if (!FLOATS)
-                    lower.block(which, bottom);
-            }
-#pragma unroll
-            for (int group = 0; group < GROUPS; group++) {
-                uint4 b = piece_of(group, 4 * which + n / 4);
-                mma(sums[0][group], top[n], bottom[n], top[n + 1], bottom[n + 1], b.x, b.y);
-                mma(sums[1][group], top[n + 2], bottom[n + 2], top[n + 3], bottom[n + 3], b.z, b.w);
-            }
-        }
-#pragma unroll
-        for (int n = 0; n < 4 * GROUPS; n++)
-            out[n / 4][n % 4] =
-                (sums[0][n / 4][n % 4] + sums[1][n / 4][n % 4]) * (n % 4 < 2 ? upper.factor : lower.factor);
-    }
-
-    MEMBER void keep(const matvec_memory &m, uint32_t info, const float (&sums)[GROUPS][4]) const
-    {
-        int g = lane_index() / 4, t = lane_index() % 4, columns = (SINGLE ? 1 : (int)(info & unit::COLUMNS)) - 2 * t;
-        float2 *at = (float2 *)m.sums + ((info >> unit::SUM_SHIFT) + 2 * t) * 8 + g, before[2 * GROUPS] = {};
-#pragma unroll
-        for (int n = 0; n < (SINGLE ? 1 : 2 * GROUPS); n++)
-            if (n / 2 * 8 + n % 2 < columns && info & unit::ADDS)
-                before[n] = at[(n / 2 * 8 + n % 2) * 8];
-#pragma unroll
-        for (int n = 0; n < (SINGLE ? 1 : 2 * GROUPS); n++)
-            if (n / 2 * 8 + n % 2 < columns)
-                at[(n / 2 * 8 + n % 2) * 8] = {before[n].x + sums[n / 2][n % 2], before[n].y + sums[n / 2][2 + n % 2]};
-    }
-
-    /* AHEAD is for units that each have their own activations: those are then loaded one unit early. */
-    template <int TYPE, bool AHEAD = false>
-    MEMBER void run(const matvec_memory &m) const
-    {
-        uint4 x[GROUPS][8] = {}, next[GROUPS][8] = {};
-        if (AHEAD && count > 0)
-            load_activations(0, next);
-        uint8_t *stage = stages;
-#pragma unroll 1
-        for (int number = 0; number < count; number++) {
-            uint32_t info = shuffle_from(mine.info, number);
-            const uint4 *own =
-                SINGLE ? m.own_input + shuffle_from((uint32_t)mine.piece, number) + lane_index() % 4 : NULL;
-            if (AHEAD) {
-#pragma unroll
-                for (int n = 0; n < 8 * GROUPS; n++)
-                    x[n / 8][n % 8] = next[n / 8][n % 8];
-                load_activations(min(number + 1, count - 1), next);
-                clear_past_line(info, x);
-            } else if (!SINGLE && info & unit::NEW_INPUT) {
-                load_activations(number, x);
-                clear_past_line(info, x);
-            }
-            float sums[GROUPS][4];
-            wait_for_oldest();
-            multiply<TYPE>(
-                number, stage, [&](int group, int piece) { return SINGLE ? own[piece * 4] : x[group][piece]; }, sums);
-            sync_warp();
-            fetch<lane_strip<TYPE>::PIECES, TYPE == QUANT_Q4_K || TYPE == QUANT_Q5_K>(number + a.stages, stage);
-            keep(m, info, sums);
-            stage = stage + a.stage_bytes == stages + a.stages * a.stage_bytes ? stages : stage + a.stage_bytes;
-        }
+        return stage + line_room[h] + (is_staged_aligned(TYPE) ? 0 : (address + line_offset[h]) % 16);
     }
 };
+
+/* The vendor's pipeline<TYPES, GROUPS, SINGLE> is a unit_list with `begin`, which starts to fetch, and `run`, which
+ * multiplies. It has GROUPS of eight columns; a SINGLE row's activations stay in shared memory. */
+#include "pipeline.cuh"
 
 /* Adds up the chains of one output. */
 struct chain_sum {

@@ -85,11 +85,16 @@ DEVICE uint32_t nibbles(uint32_t word, int high)
 /* Looks the eight nibbles of a word up in a table of 16 bytes. */
 DEVICE void look_up(uint32_t word, uint4 table, uint32_t *low_nibbles, uint32_t *high_nibbles)
 {
+#if HAS_MMA
     uint32_t index = word & 0x77777777, side = (word >> 1 & 0x44444444) | 0x32103210;
     uint32_t a = permute(permute(table.x, table.y, index), permute(table.z, table.w, index), side);
     uint32_t b = permute(permute(table.x, table.y, index >> 16), permute(table.z, table.w, index >> 16), side >> 16);
     *low_nibbles = permute(a, b, 0x6420);
     *high_nibbles = permute(a, b, 0x7531);
+#else
+    *low_nibbles = look_up_bytes(table, nibbles(word, 0));
+    *high_nibbles = look_up_bytes(table, nibbles(word, 1));
+#endif
 }
 
 /* codebook_iq4 and codebook_fp4, plus 128. */

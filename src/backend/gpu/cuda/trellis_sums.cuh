@@ -125,3 +125,16 @@ struct digit_sums {
         }
     }
 };
+
+template <int COLUMNS, bool USUAL, typename Block>
+DEVICE void multiply_band(Block &block, const trellis_part &part, int count)
+{
+    if constexpr (COLUMNS <= FEW_ROWS) {
+        if (USUAL || part.as_digits) {
+            block.template multiply<USUAL>(digit_sums<COLUMNS>{count});
+            return;
+        }
+    }
+    if constexpr (!USUAL)
+        block.template multiply<false>(half_sums<COLUMNS>{count, part.form.codebook});
+}
