@@ -59,6 +59,9 @@ const file_map *file_map_find(const void *data);
  * The range must be part of a file_map: other memory would be wiped. */
 void file_release_pages(const void *data, size_t byte_count);
 
+/* Asks the system to begin reading just this part of a file_map, and does not wait. */
+void file_expect_pages(const void *data, size_t byte_count);
+
 /* ---- Writing a file that appears whole or not at all ---- */
 
 typedef struct file_writer file_writer;

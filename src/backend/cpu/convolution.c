@@ -27,13 +27,19 @@ void cpu_copy_ring(const cache *c, void *memory, const cache_copy *copy)
     }
 }
 
-void *convolution_keep_taps(const weight *taps, const cache *ring, carver *memory)
+void *convolution_keep_taps(const weight *taps, carver *memory)
 {
-    size_t channels = (size_t)ring->channels, count = (size_t)ring->taps;
+    size_t channels = (size_t)taps->outputs, count = (size_t)taps->inputs;
     float *turned = carve(memory, channels * count, sizeof *turned);
     for (size_t i = 0; turned && i < channels * count; i++)
         turned[i % count * channels + i / count] = floats_of(taps)[i];
     return turned;
+}
+
+float *ring_input(const step_run *run, const cache *ring, int sequence, int index)
+{
+    size_t slot = (size_t)sequence * (size_t)ring_slots(ring) + (size_t)(index % ring_slots(ring));
+    return (float *)cache_memory(run, ring) + slot * (size_t)ring->channels;
 }
 
 static float *ring_of(const step_run *run, const convolution *c)
@@ -46,12 +52,13 @@ static float *ring_of(const step_run *run, const convolution *c)
 void convolution_run(const step_run *run, const convolution *c, int first_row, int rows, float *out, size_t out_stride)
 {
     size_t channels = (size_t)c->ring->channels;
-    int slots = ring_slots(c->ring), taps = c->ring->taps, start = run->batch->rows[c->rows->first].index;
+    int slots = ring_slots(c->ring), start = run->batch->rows[c->rows->first].index;
+    int reach = c->ring->taps - 1, apart = MAX(c->dilation, 1), taps = apart > 1 ? reach / apart + 1 : reach + 1;
     const float *ring = ring_of(run, c), *in = c->in + (size_t)c->rows->first * c->in_stride;
     for (int i = first_row - c->rows->first, end = i + rows; i < end; i++, out += out_stride) {
         const float *inputs[MAX_TAPS];
-        int count = MIN(taps - 1, start + i) + 1;
-        for (int t = 0, from = i - (count - 1); t < count; t++, from++)
+        int count = start + i >= reach ? taps : (start + i) / apart + 1;
+        for (int t = 0, from = i - (count - 1) * apart; t < count; t++, from += apart)
             inputs[t] =
                 from >= 0 ? in + (size_t)from * c->in_stride : ring + (size_t)((start + from) % slots) * channels;
         const float *first_tap = (const float *)run->kept + (size_t)(taps - count) * channels + c->first_channel;
@@ -121,30 +128,23 @@ static void reserve(const step_run *run)
 
 static void *keep(const step *s, carver *memory)
 {
-    return convolution_keep_taps(s->short_conv.taps, s->short_conv.ring, memory);
+    return convolution_keep_taps(s->short_conv.taps, memory);
 }
 
 const step_code cpu_short_conv = {short_conv, reserve, keep};
 
 /* ---- join ---- */
 
-static void apply_norm(const kernels *k, float *out, const float *x, norm n, int width)
-{
-    k->scale(out, x, norm_factor(k, n, x, width), floats_of(n.gain), width);
-}
-
 static void make_line(const step_run *run, int r, float *line)
 {
     const join_step *j = &run->step->join;
-    apply_norm(run->kernels, line, value_row(run, j->state, r), j->state_norms[0], j->in.width);
-    apply_norm(run->kernels, line, line, j->state_norms[1], j->in.width);
+    norm_run(run->kernels, line, value_row(run, j->state, r), j->state_norms[0], 0, j->in.width);
+    norm_run(run->kernels, line, line, j->state_norms[1], 0, j->in.width);
 }
 
 static float *ring_line(const step_run *run, const row *at, int index)
 {
-    const cache *ring = run->step->join.ring;
-    size_t slot = (size_t)at->sequence * (size_t)ring_slots(ring) + (size_t)(index % ring_slots(ring));
-    return (float *)cache_memory(run, ring) + slot * (size_t)ring->channels;
+    return ring_input(run, run->step->join.ring, at->sequence, index);
 }
 
 static void join_row(void *job, int r, int worker)
@@ -154,7 +154,7 @@ static void join_row(void *job, int r, int worker)
     const join_step *j = &run->step->join;
     const row *at = &run->batch->rows[r];
     float *out = value_row(run, run->step->out, r), *before = out + j->in.width;
-    apply_norm(run->kernels, out, value_row(run, j->in, r), j->norm, j->in.width);
+    norm_run(run->kernels, out, value_row(run, j->in, r), j->norm, 0, j->in.width);
     if (r && at[-1].sequence == at->sequence)
         make_line(run, r - 1, before);
     else if (at->index)

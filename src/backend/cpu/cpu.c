@@ -150,6 +150,7 @@ static backend *open_device(const backend_options *options, error *err)
         .prompt_rows = 512,
         .int8_activations = true,
         .runs_trellis = true,
+        .abilities = ALL_ABILITIES,
         .measure = cpu_measure,
         .compile = cpu_compile,
         .run = cpu_run,

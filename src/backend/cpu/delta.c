@@ -3,6 +3,7 @@
  * A row needs only S'k and S'q of the state before it: with g its decay, its change is d = beta * (v - g S'k) and its
  * result g S'q + (k . q) d. So its own update waits, and is made by the sweep that reads the state for the next row.
  * A replayed row is an update that has waited in the log, and meets the same arithmetic.
+ * Where each line of the state has its own decay, the sweep reads with g k and g q.
  *
  * A span of more than FEW_ROWS goes in chunks for as long as it can, and sweeps only the rest. */
 #include "backend/cpu/convolution.h"
@@ -11,19 +12,21 @@
 #include <string.h>
 
 enum { MOST_SWEPT = MAX_TENTATIVE + CHUNK_ROWS - 1 };
+_Static_assert(CHUNK_SCRATCH_KEYS <= 2 * MOST_SWEPT, "a chunk's scratch is where a sweep has its readers");
 _Static_assert((int)FEW_ROWS <= MOST_SWEPT, "a short span is swept at once");
 
 typedef struct recurrence {
     const step_run *run;
     const delta_step *step;
     size_t key_stride, value_stride; /* padded */
+    bool by_line;                    /* each line of a state decays by itself */
     float *room;                     /* for each worker: the arrays of a head_work */
     size_t room_floats;
 } recurrence;
 
-/* One head of one sequence: the state, by groups of columns, and then the log's three arrays. */
+/* One head of one sequence: the state, by groups of columns, and then the log's four arrays. */
 typedef struct head_memory {
-    float *state, *keys, *changes, *decays;
+    float *state, *keys, *changes, *decays, *line_decays;
 } head_memory;
 
 static size_t padded_columns(const cache *c)
@@ -31,9 +34,15 @@ static size_t padded_columns(const cache *c)
     return ROUND_UP((size_t)c->value_size, STATE_COLUMNS);
 }
 
-static size_t head_floats(const cache *c)
+/* Up to the decays of the lines, which most models never touch. */
+static size_t common_floats(const cache *c)
 {
     return (size_t)c->key_size * padded_columns(c) + MAX_TENTATIVE * ((size_t)c->key_size + padded_columns(c) + 1);
+}
+
+static size_t head_floats(const cache *c)
+{
+    return common_floats(c) + MAX_TENTATIVE * (size_t)c->key_size;
 }
 
 size_t cpu_matrix_bytes(const cache *c)
@@ -66,6 +75,7 @@ static head_memory find_head(const step_run *run, const cache *c, int sequence, 
     m.keys = m.state + (size_t)c->key_size * padded_columns(c);
     m.changes = m.keys + MAX_TENTATIVE * (size_t)c->key_size;
     m.decays = m.changes + MAX_TENTATIVE * padded_columns(c);
+    m.line_decays = m.decays + MAX_TENTATIVE;
     return m;
 }
 
@@ -73,7 +83,9 @@ static recurrence lay_out(const step_run *run)
 {
     const delta_step *d = &run->step->delta;
     recurrence job = {run, d, ROUND_UP((size_t)d->state->key_size, GRAIN), padded_columns(d->state)};
+    job.by_line = d->alpha.width > d->state->heads;
     job.room_floats = MOST_SWEPT * (2 * job.key_stride + job.value_stride) + job.key_stride * STATE_COLUMNS;
+    job.room_floats += job.by_line ? 3 * job.key_stride * MOST_SWEPT : 0;
     job.room = carve(run->scratch, (size_t)run->workers, job.room_floats * sizeof(float));
     return job;
 }
@@ -91,6 +103,8 @@ typedef struct head_work {
     int first, count;
     float *keys, *queries, *values; /* by row, padded with zeros. Results take the place of the values */
     float *spare;                   /* columns of a state that has gone on into tentative rows */
+    float *line_decays;             /* NULL, or by row like the keys */
+    float *readers;                 /* with those: the keys and then the queries, each times its row's decays */
     row_factors factors[MOST_SWEPT];
 } head_work;
 
@@ -117,6 +131,10 @@ static head_work find_work(const recurrence *job, int task, int worker)
     w.parts[VALUE] = convolution_of(run, w.rows, 2 * all_queries + w.head * c->value_size, c->value_size);
     w.spare = job->room + (size_t)worker * job->room_floats;
     w.keys = w.spare + job->key_stride * STATE_COLUMNS;
+    if (job->by_line) {
+        w.line_decays = w.keys + MOST_SWEPT * (2 * job->key_stride + job->value_stride);
+        w.readers = w.line_decays + MOST_SWEPT * job->key_stride;
+    }
     return w;
 }
 
@@ -134,6 +152,34 @@ static void convolve_part(const head_work *w, int part, float *out, size_t strid
         k->scale(out, out, length / sqrtf(k->dot(out, out, size) + 1e-6f), NULL, size);
 }
 
+static float find_decay(const delta_step *d, int head, float alpha)
+{
+    float rate = floats_of(d->decay)[head];
+    return expf(d->decay_floor != 0 ? d->decay_floor * sigmoid(-rate * alpha) : rate * softplus(alpha));
+}
+
+static void find_line_decays(const head_work *w, int r, float *out)
+{
+    const delta_step *d = w->job->step;
+    const kernels *k = w->job->run->kernels;
+    int size = d->state->key_size, first = w->head * size;
+    float rate = floats_of(d->decay)[w->head], *alpha = w->readers;
+    memcpy(alpha, value_row(w->job->run, d->alpha, r) + first, (size_t)size * sizeof *alpha);
+    if (d->alpha_bias)
+        k->add_scaled(alpha, alpha, floats_of(d->alpha_bias) + first, 1, size);
+    if (d->decay_floor != 0) {
+        for (int i = 0; i < size; i++)
+            out[i] = d->decay_floor;
+        k->scale(alpha, alpha, -rate, NULL, size);
+        k->gate(out, alpha, size);
+    } else {
+        for (int i = 0; i < size; i++)
+            out[i] = rate * softplus(alpha[i]);
+    }
+    k->exp(out, 0, size);
+    memset(out + size, 0, (w->job->key_stride - (size_t)size) * sizeof *out);
+}
+
 static void take_rows(head_work *w, int first, int count)
 {
     const recurrence *job = w->job;
@@ -145,11 +191,13 @@ static void take_rows(head_work *w, int first, int count)
     convolve_part(w, KEY, w->keys, job->key_stride);
     convolve_part(w, QUERY, w->queries, job->key_stride);
     convolve_part(w, VALUE, w->values, job->value_stride);
+    float bias = d->alpha_bias ? floats_of(d->alpha_bias)[w->head] : 0;
     for (int i = 0; i < count; i++) {
-        float alpha = value_row(job->run, d->alpha, first + i)[w->head] + floats_of(d->alpha_bias)[w->head];
-        float softplus = MAX(alpha, 0) + log1pf(expf(-fabsf(alpha)));
-        w->factors[i].decay = expf(floats_of(d->decay)[w->head] * softplus);
-        w->factors[i].beta = 1 / (1 + expf(-value_row(job->run, d->beta, first + i)[w->head]));
+        if (job->by_line)
+            find_line_decays(w, first + i, w->line_decays + (size_t)i * job->key_stride);
+        w->factors[i].decay =
+            job->by_line ? 1 : find_decay(d, w->head, value_row(job->run, d->alpha, first + i)[w->head] + bias);
+        w->factors[i].beta = sigmoid(value_row(job->run, d->beta, first + i)[w->head]);
     }
 }
 
@@ -162,8 +210,12 @@ static void give_rows(const head_work *w)
     float *y = w->values;
     for (int r = w->first; r < w->first + w->count; r++, y += w->job->value_stride) {
         k->scale(y, y, norm_factor(k, d->norm, y, size), floats_of(d->norm.gain), size);
-        k->glu(GLU_SILU, value_row(run, run->step->out, r) + w->head * size,
-               value_row(run, d->gate, r) + w->head * size, y, size);
+        float *out = value_row(run, run->step->out, r) + w->head * size;
+        const float *gate = value_row(run, d->gate, r) + w->head * size;
+        if (d->sigmoid_gate)
+            k->gate(memcpy(out, y, (size_t)size * sizeof *y), gate, size);
+        else
+            k->glu(GLU_SILU, out, gate, y, size);
     }
 }
 
@@ -183,17 +235,20 @@ static void sweep_columns(const head_work *w, int column, int replay, int tentat
     state_pass pass = {state, state, key_size, .change = change};
     for (int i = 0; i < replay; i++) {
         k->pass_state(&pass);
-        pass.update = (state_update){w->memory.decays[i], w->memory.keys + (size_t)i * (size_t)key_size,
-                                     logged_change(w, i, column)};
+        size_t at = (size_t)i * (size_t)key_size;
+        pass.update = (state_update){w->memory.decays[i], w->memory.keys + at, logged_change(w, i, column),
+                                     job->by_line ? w->memory.line_decays + at : NULL};
     }
     for (int i = 0; i < w->count; i++) {
-        pass.key = w->keys + (size_t)i * job->key_stride;
-        pass.query = w->queries + (size_t)i * job->key_stride;
+        size_t at = (size_t)i * job->key_stride;
+        pass.key = (job->by_line ? w->readers : w->keys) + at;
+        pass.query = pass.key + (size_t)w->count * job->key_stride;
         pass.values = w->values + (size_t)i * job->value_stride + column;
         pass.factors = w->factors[i];
         k->pass_state(&pass);
         pass.from = pass.to;
-        pass.update = (state_update){w->factors[i].decay, pass.key, change};
+        pass.update =
+            (state_update){w->factors[i].decay, w->keys + at, change, job->by_line ? w->line_decays + at : NULL};
         int entry = i - (w->count - tentative);
         if (entry >= 0) {
             memcpy(logged_change(w, entry, column), change, sizeof change);
@@ -212,6 +267,9 @@ static void sweep_rows(head_work *w, int replay, int tentative)
     for (size_t i = 0; i < (size_t)w->count; i++)
         w->factors[i].overlap =
             job->run->kernels->dot(w->keys + i * job->key_stride, w->queries + i * job->key_stride, c->key_size);
+    for (size_t i = 0; job->by_line && i < 2 * (size_t)w->count; i++)
+        job->run->kernels->scale(w->readers + i * job->key_stride, w->keys + i * job->key_stride, 1,
+                                 w->line_decays + i % (size_t)w->count * job->key_stride, c->key_size);
     for (int column = 0; column < c->value_size; column += STATE_COLUMNS)
         sweep_columns(w, column, replay, tentative);
 
@@ -220,6 +278,9 @@ static void sweep_rows(head_work *w, int replay, int tentative)
         w->memory.decays[entry] = w->factors[i].decay;
         memcpy(w->memory.keys + entry * (size_t)c->key_size, w->keys + i * job->key_stride,
                (size_t)c->key_size * sizeof(float));
+        if (job->by_line)
+            memcpy(w->memory.line_decays + entry * (size_t)c->key_size, w->line_decays + i * job->key_stride,
+                   (size_t)c->key_size * sizeof(float));
     }
 }
 
@@ -234,6 +295,7 @@ static void pass_chunk(const head_work *w)
 {
     const step_run *run = w->job->run;
     const delta_step *d = w->job->step;
+    int decays = w->job->by_line ? d->state->key_size : 1;
     int size = d->state->value_size, next = w->first + CHUNK_ROWS, count = 0;
     extent later[CHUNK_ROWS * (PARTS + 4)];
     for (int r = w->first; r < next; r++) {
@@ -243,11 +305,11 @@ static void pass_chunk(const head_work *w)
     for (int r = next; r < MIN(next + CHUNK_ROWS, run->rows); r++) {
         for (const convolution *c = w->parts; c < w->parts + PARTS; c++)
             later[count++] = columns_of(run, d->qkv, r, c->first_channel, c->channels);
-        later[count++] = columns_of(run, d->alpha, r, w->head, 1);
+        later[count++] = columns_of(run, d->alpha, r, w->head * decays, decays);
         later[count++] = columns_of(run, d->beta, r, w->head, 1);
     }
     run->kernels->pass_chunk(&(state_chunk){w->memory.state, d->state->key_size, (int)w->job->value_stride, w->keys,
-                                            w->values, w->factors, later, count});
+                                            w->values, w->factors, later, count, w->line_decays, w->readers});
 }
 
 static bool is_long(const span *rows)
@@ -304,7 +366,7 @@ static pool_reading reads_first(const step_run *run, int worker)
     if (task == pool_first_task(run->threads, count, worker + 1))
         return (pool_reading){0};
     int sequence = run->batch->rows[run->batch->spans[task / c->heads].first].sequence;
-    return (pool_reading){{find_head(run, c, sequence, task % c->heads).state}, head_floats(c) * sizeof(float)};
+    return (pool_reading){{find_head(run, c, sequence, task % c->heads).state}, common_floats(c) * sizeof(float)};
 }
 
 static void reserve(const step_run *run)
@@ -314,7 +376,7 @@ static void reserve(const step_run *run)
 
 static void *keep(const step *s, carver *memory)
 {
-    return convolution_keep_taps(s->delta.taps, s->delta.ring, memory);
+    return convolution_keep_taps(s->delta.taps, memory);
 }
 
 const step_code cpu_delta = {delta, reserve, keep, reads_first};

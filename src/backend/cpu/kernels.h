@@ -19,6 +19,7 @@ enum {
     HEAD_BUNDLE = 16,   /* the most query heads in a narrow attention */
     STATE_COLUMNS = 32, /* of a matrix state, that are kept together */
     CHUNK_ROWS = 8,     /* that go through a matrix state together */
+    CHUNK_SCRATCH_KEYS = 3 * CHUNK_ROWS + 1,
 };
 
 /* Memory that will be needed soon. */
@@ -107,10 +108,31 @@ static inline size_t attention_scratch_floats(int key_size, int value_size)
            (size_t)PAGE_CELLS * (MAX(key_size, value_size) + ALIGNMENT / 4);
 }
 
+/* Rates keys for some rows: the sum over a row's queries of share * max(0, query . key), or 0 in place of NaN.
+ * A rank is an integer that is in the same order as the ratings. */
+typedef struct rating {
+    quant_type type;
+    int key_size;               /* padded */
+    const uint8_t *const *keys; /* a multiple of PANEL, and then PANEL more that are only asked for */
+    int count;
+    int rows, heads;               /* the second is a multiple of four */
+    const float *queries, *shares; /* by row and head */
+    int32_t *ranks;
+    size_t rank_stride; /* from one row to the next */
+    float *scratch;     /* for PANEL keys */
+} rating;
+
+/* A softmax for each channel that is under way: its result is sums / totals. It starts with peaks of -FLT_MAX. */
+typedef struct pooling {
+    float *sums, *totals, *peaks;
+    int count; /* a multiple of GRAIN */
+} pooling;
+
 /* What one row does to a matrix state: S = decay * S + key * change'. */
 typedef struct state_update {
     float decay;
     const float *key, *change;
+    const float *line_decays; /* NULL, or in place of `decay` one for each line of the state */
 } state_update;
 
 /* What all columns of a state share for one row. `overlap` is key . query. */
@@ -141,6 +163,11 @@ typedef struct state_chunk {
     const row_factors *factors; /* whose overlaps are not read */
     const extent *later;        /* asked for on the way */
     int later_count;
+
+    /* NULL, or for each row what each line of the state decays by, padded as the keys are. The factors' decays are
+     * then 1, and the scratch has room for CHUNK_SCRATCH_KEYS keys. */
+    const float *line_decays;
+    float *scratch;
 } state_chunk;
 
 /* Counts are free, and a result may take the place of an operand. */
@@ -161,6 +188,9 @@ typedef struct kernels {
 
     void (*attend_narrow)(attention *a); /* up to HEAD_BUNDLE queries that all see the same cells */
     void (*attend_wide)(attention *a);
+    void (*rate)(const rating *r);
+    int (*count_ranks)(const int32_t *ranks, int count, int32_t least); /* those from `least` up */
+    void (*pool)(const pooling *p, const float *values, const float *scores);
     void (*pass_state)(const state_pass *p);
     void (*pass_chunk)(const state_chunk *c);
 
@@ -180,6 +210,9 @@ typedef struct kernels {
     /* out[i] = the sum over t of taps[t * tap_stride + i] * in[t][i] */
     void (*convolve)(float *out, const float *const *in, const float *taps, size_t tap_stride, int tap_count,
                      int count);
+
+    /* out[i] = the sum over t of shares[t] * in[t][i] */
+    void (*blend)(float *out, const float *const *in, const float *shares, int share_count, int count);
 
     int tiled_rows; /* from which `tiled` pays for quantized weights */
 } kernels;

@@ -15,6 +15,8 @@ static void list_dense(const step *s, const weight *list[MAX_MATRICES])
         list[i] = s->kind == STEP_PROJECT ? s->project.w[i] : NULL;
     if (s->kind == STEP_EMBED)
         list[0] = s->embed.table;
+    if (s->kind == STEP_MERGE)
+        list[0] = s->merge.gates;
     if (s->kind == STEP_EXPERTS) {
         list[0] = s->experts.shared.gate;
         list[1] = s->experts.shared.up;

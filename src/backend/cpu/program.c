@@ -32,10 +32,23 @@ struct program {
 };
 
 static const step_code *const step_codes[STEP_KIND_COUNT] = {
-    [STEP_EMBED] = &cpu_embed,   [STEP_PROJECT] = &cpu_project, [STEP_COMBINE] = &cpu_combine,
-    [STEP_GATHER] = &cpu_gather, [STEP_ROUTE] = &cpu_route,     [STEP_EXPERTS] = &cpu_experts,
-    [STEP_ATTEND] = &cpu_attend, [STEP_DELTA] = &cpu_delta,     [STEP_SHORT_CONV] = &cpu_short_conv,
+    [STEP_EMBED] = &cpu_embed,
+    [STEP_PROJECT] = &cpu_project,
+    [STEP_COMBINE] = &cpu_combine,
+    [STEP_GATHER] = &cpu_gather,
+    [STEP_ROUTE] = &cpu_route,
+    [STEP_EXPERTS] = &cpu_experts,
+    [STEP_ATTEND] = &cpu_attend,
+    [STEP_DELTA] = &cpu_delta,
+    [STEP_SHORT_CONV] = &cpu_short_conv,
     [STEP_JOIN] = &cpu_join,
+    [STEP_MERGE] = &cpu_merge,
+    [STEP_SPREAD] = &cpu_spread,
+    [STEP_LOOKUP] = &cpu_lookup,
+    [STEP_INJECT] = &cpu_inject,
+    [STEP_COMPRESS] = &cpu_compress,
+    [STEP_SELECT] = &cpu_select,
+    [STEP_SPARSE_ATTEND] = &cpu_sparse_attend,
 };
 
 static int most_rows(const program *self, int value_id)

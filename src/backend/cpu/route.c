@@ -48,6 +48,11 @@ static void score(const kernels *k, route_score kind, float *scores, const float
         k->gate(scores, logits, count);
         return;
     }
+    if (kind == SCORE_ROOT_SOFTPLUS) {
+        for (int i = 0; i < count; i++)
+            scores[i] = sqrtf(softplus(logits[i]));
+        return;
+    }
     float peak = -FLT_MAX, total = 0;
     for (int i = 0; i < count; i++) {
         scores[i] = logits[i];
@@ -90,25 +95,33 @@ static void rule_out_groups(const route_step *route, float *ratings)
         ratings[e] = chosen[e / size] ? ratings[e] : -INFINITY;
 }
 
+/* `ratings` comes with the logits. Scores rise with logits, which stay apart where scores round to 0 or 1. */
+static void find_experts(const route_step *route, const float *scores, float *ratings, int *ids)
+{
+    const float *bias = floats_of(route->choice_bias);
+    bool by_score = bias || route->groups;
+    int count = route->router->outputs;
+    for (int e = 0; e < count; e++) {
+        float merit = by_score ? scores[e] + (bias ? bias[e] : 0) : ratings[e];
+        ratings[e] = merit > -FLT_MAX ? merit : -FLT_MAX;
+    }
+    if (route->groups)
+        rule_out_groups(route, ratings);
+    find_best(ratings, count, ids, route->used);
+}
+
 static void choose_experts(void *context, int r, int worker)
 {
     (void)worker;
     const routing *job = context;
     const route_step *route = &job->run->step->route;
     int count = route->router->outputs, ids[MAX_USED] = {0};
-    float scores[MAX_EXPERTS], *ratings = job->logits + (size_t)r * (size_t)count;
-    score(job->run->kernels, route->score, scores, ratings, count);
-
-    /* Scores rise with logits, which stay apart where scores round to 0 or 1. */
-    const float *bias = floats_of(route->choice_bias);
-    bool by_score = bias || route->groups;
-    for (int e = 0; e < count; e++) {
-        float rating = by_score ? scores[e] + (bias ? bias[e] : 0) : ratings[e];
-        ratings[e] = rating > -FLT_MAX ? rating : -FLT_MAX;
-    }
-    if (route->groups)
-        rule_out_groups(route, ratings);
-    find_best(ratings, count, ids, route->used);
+    float scores[MAX_EXPERTS], *logits = job->logits + (size_t)r * (size_t)count;
+    score(job->run->kernels, route->score, scores, logits, count);
+    if (!route->by_token)
+        find_experts(route, scores, logits, ids);
+    for (int i = 0; route->by_token && i < route->used; i++)
+        ids[i] = (int)((const float *)weight_line(route->by_token, 0, job->run->batch->rows[r].token))[i];
 
     float total = 1e-20f, *out = value_row(job->run, job->run->step->out, r);
     for (int i = 0; i < route->used; i++)

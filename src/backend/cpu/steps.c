@@ -44,3 +44,8 @@ float norm_factor(const kernels *k, norm n, const float *x, int count)
 {
     return n.epsilon == 0 ? 1 : 1 / sqrtf(k->dot(x, x, count) / (float)count + n.epsilon);
 }
+
+void norm_run(const kernels *k, float *out, const float *x, norm n, int first, int count)
+{
+    k->scale(out, x, norm_factor(k, n, x, count), n.gain ? floats_of(n.gain) + first : NULL, count);
+}

@@ -5,6 +5,8 @@
 #include "base/pool.h"
 #include "plan/backend.h"
 
+#include <math.h>
+
 /* Cuts aligned pieces off a buffer. Without a buffer it only counts, so the code that lays memory out also measures
  * it. The count stops at a size that no allocation meets. */
 typedef struct carver {
@@ -42,7 +44,8 @@ typedef struct step_run {
     const void *kept;      /* what `keep` made */
     expert_supply *supply; /* NULL without tiers */
 
-    /* The packed copy, or NULL, of: each matrix of a project; a table; a shared expert's gate, up and down. */
+    /* The packed copy, or NULL, of: each matrix of a project; a table; a merge's gates; a shared expert's gate, up and
+     * down. */
     const void *const *packed;
 } step_run;
 
@@ -60,7 +63,8 @@ typedef struct step_code {
 } step_code;
 
 extern const step_code cpu_embed, cpu_project, cpu_combine, cpu_gather, cpu_route, cpu_experts, cpu_attend, cpu_delta,
-    cpu_short_conv, cpu_join;
+    cpu_short_conv, cpu_join, cpu_merge, cpu_spread, cpu_lookup, cpu_inject, cpu_compress, cpu_select,
+    cpu_sparse_attend;
 
 /* Of one page, or of one sequence. */
 size_t cpu_page_bytes(const cache *c);
@@ -80,6 +84,27 @@ void run_light_tasks(const step_run *run, int count, int width, pool_task *task,
 
 /* What a norm multiplies `x` by, before its gain; 1 if it is off. */
 float norm_factor(const kernels *k, norm n, const float *x, int count);
+
+/* out = norm(x), which is the run from `first` of those that the gain spans. */
+void norm_run(const kernels *k, float *out, const float *x, norm n, int first, int count);
+
+static inline float sigmoid(float x)
+{
+    return 1 / (1 + expf(-x));
+}
+
+static inline float softplus(float x)
+{
+    return MAX(x, 0) + log1pf(expf(-fabsf(x)));
+}
+
+static inline const span *span_of(const batch *work, int r)
+{
+    const span *s = work->spans;
+    while (r >= s->first + s->count)
+        s++;
+    return s;
+}
 
 static inline float *value_row(const step_run *run, value v, int r)
 {

@@ -186,6 +186,7 @@ static void project_cases(suite *s)
         grouped_case(s, type, 512, 40, 0);
     }
     grouped_view_case(s);
+    form_case(s, &(project_form){"capped", {72, 72}, .glu = GLU_CAPPED, .deviation = 8}, QUANT_F16, false);
     for (const project_form *f = project_forms; f < project_forms + COUNT_OF(project_forms); f++)
         if (f->scaled) /* as NVFP4 files are */
             form_case(s, f, QUANT_NVFP4, false);
@@ -201,6 +202,7 @@ typedef struct combine_form {
     int offset;
     bool multiply;
     glu glu;
+    float deviation; /* a factor of the inputs'; 1 if 0 */
 } combine_form;
 
 static const combine_form combine_forms[] = {
@@ -217,6 +219,7 @@ static const combine_form combine_forms[] = {
     {"product-silu", 600, true, .offset = 3, .multiply = true, .glu = GLU_SILU},
     {"product-gelu", 96, true, .scale = 1.3f, .multiply = true, .glu = GLU_GELU},
     {"product-clamped", 96, true, .offset = 64, .multiply = true, .glu = GLU_CLAMPED},
+    {"product-capped", 100, true, .multiply = true, .glu = GLU_CAPPED, .deviation = 4},
 };
 
 static void combine_case(suite *s, const combine_form *f, bool exact)
@@ -225,9 +228,10 @@ static void combine_case(suite *s, const combine_form *f, bool exact)
     if (!t)
         return;
     combine_step args = {.scale = f->scale, .multiply = f->multiply, .glu = f->glu};
-    args.a = f->offset ? trial_slice(t, f->offset, f->width, 2) : trial_input(t, f->width, 2);
+    float size = f->deviation != 0 ? f->deviation : 1;
+    args.a = f->offset ? trial_slice(t, f->offset, f->width, 2 * size) : trial_input(t, f->width, 2 * size);
     if (f->two)
-        args.b = f->offset ? trial_slice(t, 2 * f->offset, f->width, 3) : trial_input(t, f->width, 3);
+        args.b = f->offset ? trial_slice(t, 2 * f->offset, f->width, 3 * size) : trial_input(t, f->width, 3 * size);
     args.a_norm = trial_norm(t, f->a_gain);
     args.b_norm = trial_norm(t, f->b_gain);
     if (exact)

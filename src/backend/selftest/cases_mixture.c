@@ -12,6 +12,7 @@ typedef struct route_form {
     int inputs;   /* 96 if 0 */
     bool zeros;   /* as inputs, so that all experts tie */
     bool spoiled; /* the first run is */
+    bool by_token;
 } route_form;
 
 static const route_form route_forms[] = {
@@ -32,6 +33,9 @@ static const route_form route_forms[] = {
     {"sigmoid-groups", 64, 6, SCORE_SIGMOID, .choice_bias = true, .groups = 8, .groups_used = 3, .renormalize = true},
     {"softmax-groups", 60, 6, .groups = 6, .groups_used = 2},
     {"groups-used-whole", 12, 6, SCORE_SIGMOID, .groups = 4, .groups_used = 2},
+    {"root-softplus", 64, 6, SCORE_ROOT_SOFTPLUS, .choice_bias = true, .renormalize = true, .scale = 1.5f},
+    {"root-softplus-of-large-logits", 12, 9, SCORE_ROOT_SOFTPLUS, .logit_scale = 60},
+    {"by-token", 37, 6, SCORE_ROOT_SOFTPLUS, .by_token = true, .renormalize = true, .norm = true, .spoiled = true},
     {"F16", 32, 4, .type = QUANT_F16, .norm = true},
     {"BF16", 32, 4, .type = QUANT_BF16},
     {"Q8_0", 8, 2, .type = QUANT_Q8_0, .norm = true},
@@ -41,6 +45,16 @@ static const route_form route_forms[] = {
     {"nan", 70, 8, .spoiled = true, .renormalize = true},
     {"nan-in-groups", 64, 6, SCORE_SIGMOID, .groups = 8, .groups_used = 2, .spoiled = true},
 };
+
+/* A line for each token, of distinct experts. */
+static const weight *experts_by_token(trial *t, const route_form *f)
+{
+    t->vocabulary = 50;
+    const weight *table = trial_floats(t, f->used, t->vocabulary, 0, 0);
+    for (int i = 0; table && i < f->used * t->vocabulary; i++)
+        ((float *)table->data)[i] = (float)(i * 5 % f->experts);
+    return table;
+}
 
 static void route_case(suite *s, const route_form *f, bool exact)
 {
@@ -62,7 +76,8 @@ static void route_case(suite *s, const route_form *f, bool exact)
     args.bias = f->bias ? trial_bias(t, f->experts) : NULL;
     args.choice_bias = f->choice_bias ? trial_floats(t, f->experts, 1, -0.9f, -0.6f) : NULL;
     args.expert_scale = f->expert_scale ? trial_floats(t, f->experts, 1, 0.5f, 1.5f) : NULL;
-    if (f->spoiled)
+    args.by_token = f->by_token ? experts_by_token(t, f) : NULL;
+    if (f->spoiled && !exact)
         trial_turn(t, &(turn){{{.count = 3}}, .spoiled = true});
     if (exact)
         trial_exact_rows(t);
@@ -93,6 +108,7 @@ static const experts_form experts_forms[] = {
     {"gelu", {ALL(QUANT_F16)}, 96, 64, 6, 2, .glu = GLU_GELU, .own_route_input = true},
     {"clamped-biases", {ALL(QUANT_F16)}, 96, 96, 6, 4, .glu = GLU_CLAMPED, .biases = true, .deviation = 4},
     {"clamped-biases/MXFP4", {ALL(QUANT_MXFP4)}, 96, 96, 6, 4, .glu = GLU_CLAMPED, .biases = true},
+    {"capped", {ALL(QUANT_F16)}, 96, 64, 6, 2, 32, {ALL(QUANT_F16)}, .glu = GLU_CAPPED, .deviation = 8},
     {"shared", {ALL(QUANT_F16)}, 96, 32, 6, 2, 160, {ALL(QUANT_F16)}, .scale = 1.5f},
     {"shared-gate", {ALL(QUANT_F16)}, 96, 64, 6, 2, 32, {ALL(QUANT_F16)}, .shared_gate = true, .norm = true},
     {"shared-other-types", {Q4_K_MIX}, 256, 256, 4, 2, 96, {QUANT_Q8_0, QUANT_Q5_K, QUANT_BF16}, .shared_gate = true},

@@ -1,65 +1,16 @@
 /* delta and short_conv. */
-#include "backend/selftest/trial.h"
-
-typedef enum script { HISTORY, LENGTHS, PROMPT, DRAFTS, CROWD, STALE, HANDED, EXACT } script;
-
-static const char *const script_names[] = {"history", "lengths",   "prompt", "drafts",
-                                           "crowd",   "stale-nan", "stored", "drafts"};
-
-/* Takes back each number of rows that can be. */
-static void add_drafts(trial *t)
-{
-    trial_turn(t, &(turn){{{0, 4, .tentative = 4, .rejected = 4}}});
-    for (int rejected = 0; rejected <= MAX_TENTATIVE; rejected++) {
-        int count = MIN(rejected + 1 + rejected % 3, MAX_TENTATIVE);
-        trial_turn(t, &(turn){{{0, count, .tentative = count, .rejected = rejected}}});
-    }
-    trial_turn(t, &(turn){{{0, 70, .tentative = MAX_TENTATIVE, .rejected = MAX_TENTATIVE}}});
-    trial_turn(t, &(turn){{{0, 2, .tentative = 2}}});
-    trial_rows(t, 40);
-}
-
-static void add_script(trial *t, script kind)
-{
-    static const int lengths[] = {1, 2, 3, 8, 9, 16, 17, 70, 1};
-    switch (kind) {
-    case HISTORY:
-        trial_history(t);
-        break;
-    case LENGTHS:
-        for (size_t i = 0; i < COUNT_OF(lengths); i++)
-            trial_rows(t, lengths[i]);
-        break;
-    case PROMPT:
-        trial_rows(t, 301);
-        trial_rows(t, 1);
-        break;
-    case DRAFTS:
-        add_drafts(t);
-        break;
-    case CROWD:
-        trial_crowd(t);
-        break;
-    case STALE:
-        trial_turn(t, &(turn){{{0, 30, .tentative = 5}, {1, 30}}, .spoiled = true});
-        trial_turn(t, &(turn){{{.count = 1, .restart = true}}});
-        trial_turn(t, &(turn){{{0, 2}, {1, 40, .restart = true}}});
-        break;
-    case HANDED:
-        trial_handovers(t);
-        break;
-    case EXACT:
-        trial_exact_rows(t);
-        break;
-    }
-}
+#include "backend/selftest/scripts.h"
 
 typedef struct delta_form {
     const char *name;
     script script;
     int heads, key_heads, key_size, value_size, taps;
     float alpha_deviation; /* of alpha and beta; 1 if 0 */
+    bool by_line, sigmoid_gate, no_bias;
+    float decay_floor;
 } delta_form;
+
+#define KDA .by_line = true, .sigmoid_gate = true, .decay_floor = -5
 
 static const delta_form delta_forms[] = {
     {"size=128", HISTORY, 2, 1, 128, 128, 4},
@@ -79,29 +30,43 @@ static const delta_form delta_forms[] = {
     {"taps=2", HISTORY, 2, 1, 32, 32, 2},
     {"taps=3", DRAFTS, 1, 1, 32, 32, 3},
     {"large-alpha", LENGTHS, 4, 2, 32, 32, 4, .alpha_deviation = 50},
+    {"sigmoid-gate", HISTORY, 2, 1, 32, 32, 4, .sigmoid_gate = true},
+    {"floor-without-bias", LENGTHS, 2, 1, 32, 32, 4, .decay_floor = -0.5f, .no_bias = true},
+    {"by-line/size=40x24", HISTORY, 4, 2, 40, 24, 4, .by_line = true, .no_bias = true},
+    {"kda/size=128", HISTORY, 2, 2, 128, 128, 4, KDA},
+    {"kda", DRAFTS, 2, 2, 32, 32, 4, KDA},
+    {"kda", STALE, 2, 2, 32, 32, 4, KDA},
+    {"kda", HANDED, 2, 2, 32, 64, 4, KDA},
+    {"kda", EXACT, 2, 2, 32, 32, 4, KDA},
+    {"kda/large-alpha", LENGTHS, 2, 2, 32, 32, 4, .alpha_deviation = 50, KDA},
 };
 
 static void delta_case(suite *s, const delta_form *f)
 {
-    trial *t = trial_begin(s, "%sdelta/%s/%s", f->script == EXACT ? "exact/" : "", f->name, script_names[f->script]);
+    trial *t = trial_begin(s, "%sdelta/%s/%s", script_prefix(f->script), f->name, script_name(f->script));
     if (!t)
         return;
     plan_builder *b = t->builder;
     int width = f->heads * f->value_size, channels = 2 * f->key_heads * f->key_size + width;
     value both = trial_input(t, channels + width, 1);
-    value rates = trial_input(t, 2 * f->heads + 1, f->alpha_deviation != 0 ? f->alpha_deviation : 1);
+    int decays = f->by_line ? f->heads * f->key_size : f->heads;
+    value rates = trial_input(t, decays + f->heads + 1, f->alpha_deviation != 0 ? f->alpha_deviation : 1);
     delta_step args = {
         .qkv = plan_slice(b, both, 0, channels),
         .gate = plan_slice(b, both, channels, width),
-        .alpha = plan_slice(b, rates, 1, f->heads),
-        .beta = plan_slice(b, rates, 1 + f->heads, f->heads),
+        .alpha = plan_slice(b, rates, 1, decays),
+        .beta = plan_slice(b, rates, 1 + decays, f->heads),
         .key_heads = f->key_heads,
+        .decay_floor = f->decay_floor,
+        .sigmoid_gate = f->sigmoid_gate,
         .ring = plan_cache(b, &(cache){CACHE_RING, .channels = channels, .taps = f->taps}),
         .state = plan_cache(b, &(cache){CACHE_MATRIX, f->heads, f->key_size, f->value_size}),
     };
     args.taps = trial_floats(t, f->taps, channels, -1, 1);
-    args.decay = trial_floats(t, f->heads, 1, -0.2f, -0.002f);
-    args.alpha_bias = trial_bias(t, f->heads);
+    bool has_floor = f->decay_floor != 0; /* then most lines decay slowly only if alpha is well below 0 */
+    args.decay = trial_floats(t, f->heads, 1, has_floor ? -2 : -0.2f, has_floor ? -1 : -0.002f);
+    if (!f->no_bias)
+        args.alpha_bias = has_floor ? trial_floats(t, decays, 1, -5, 0) : trial_bias(t, decays);
     args.norm = trial_norm(t, f->value_size);
     add_script(t, f->script);
     trial_end(t, plan_delta(b, &args));
@@ -109,8 +74,7 @@ static void delta_case(suite *s, const delta_form *f)
 
 static void short_conv_case(suite *s, script kind, int channels, int taps)
 {
-    trial *t =
-        trial_begin(s, "%sshort_conv/%d/taps=%d/%s", kind == EXACT ? "exact/" : "", channels, taps, script_names[kind]);
+    trial *t = trial_begin(s, "%sshort_conv/%d/taps=%d/%s", script_prefix(kind), channels, taps, script_name(kind));
     if (!t)
         return;
     short_conv_step args = {.in = trial_slice(t, 32, 3 * channels, 1), .taps = trial_floats(t, taps, channels, -1, 1)};

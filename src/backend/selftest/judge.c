@@ -15,12 +15,14 @@ static bool is_quantized(quant_type type)
 
 static double step_bound(const backend *b, const step *s)
 {
-    if (s->kind == STEP_ATTEND) {
-        const cache *c = s->attend.cache;
-        return is_quantized(c->key_type) || is_quantized(c->value_type) ? INT8_BOUND : FLOAT_BOUND;
-    }
     step_parts parts = step_list_parts(s);
-    for (int i = 0; b->int8_activations && s->kind != STEP_EMBED && i < parts.weight_count; i++)
+    for (int i = 0; i < parts.cache_count; i++) {
+        const cache *c = parts.caches[i];
+        if (c->kind == CACHE_PAGED && (is_quantized(c->key_type) || is_quantized(c->value_type)))
+            return INT8_BOUND;
+    }
+    for (int i = 0; b->int8_activations && s->kind != STEP_EMBED && s->kind != STEP_LOOKUP && i < parts.weight_count;
+         i++)
         if (is_quantized(parts.weights[i]->type) && !quant_is_trellis(parts.weights[i]->type))
             return INT8_BOUND;
     return FLOAT_BOUND;
@@ -99,6 +101,26 @@ static bool check_expert_ids(contest *c, const comparison *x, const route_step *
     return true;
 }
 
+static bool check_blocks(contest *c, const comparison *x, const select_step *select, const row *rows, bool spoiled)
+{
+    for (int r = 0; r < x->rows; r++) {
+        const float *blocks = x->given + (size_t)r * (size_t)x->width;
+        int visible = (rows[r].index + 1) / select->cache->stride;
+        for (int i = 0; i < x->width; i++) {
+            bool valid = i >= visible ? blocks[i] == -1
+                                      : blocks[i] > (i ? blocks[i - 1] : -1) && blocks[i] < (float)visible &&
+                                            blocks[i] == floorf(blocks[i]);
+            float expected = x->expected[r * x->width + i];
+            if (!valid || (!spoiled && blocks[i] != expected)) {
+                c->result->error = INFINITY;
+                return FAIL(&c->trial->err, HEARTH_DEVICE, "row %d, choice %d is block %g, not %g", r, i, blocks[i],
+                            expected);
+            }
+        }
+    }
+    return true;
+}
+
 static comparison compare_output(const contest *c, int port, const outcome *given, const outcome *expected)
 {
     const value_info *info = &c->plan->values[c->plan->outputs[port].id];
@@ -112,7 +134,9 @@ static bool check_outputs(contest *c, const outcome *given, const outcome *expec
         comparison x = compare_output(c, port, given, expected);
         int born = c->plan->values[c->plan->outputs[port].id].born;
         bool routes = born >= 0 && c->plan->steps[born].kind == STEP_ROUTE;
-        if ((routes && !check_expert_ids(c, &x, &c->plan->steps[born].route, spoiled)) ||
+        bool selects = born >= 0 && c->plan->steps[born].kind == STEP_SELECT;
+        if ((selects && !check_blocks(c, &x, &c->plan->steps[born].select, expected->asked, spoiled)) ||
+            (routes && !check_expert_ids(c, &x, &c->plan->steps[born].route, spoiled)) ||
             (!spoiled && !check_error(c, &x, routes ? x.width / 2 : 0)))
             return false;
     }

@@ -25,7 +25,7 @@ struct player {
 
     /* The batch at hand. */
     row *rows;
-    uint64_t *row_seeds;
+    uint64_t *row_seeds, *first_draws; /* the second are without new draws */
     int32_t *wanted;
     span spans[MAX_SEQUENCES];
     int32_t *tables[MAX_POOLS];
@@ -103,9 +103,10 @@ static bool allocate(player *pl)
     pl->pages = arena_alloc(memory, table_entries, sizeof *pl->pages);
     pl->rows = arena_alloc(memory, rows, sizeof *pl->rows);
     pl->row_seeds = arena_alloc(memory, rows, sizeof *pl->row_seeds);
+    pl->first_draws = arena_alloc(memory, rows, sizeof *pl->first_draws);
     pl->wanted = arena_alloc(memory, rows, sizeof *pl->wanted);
     pl->step_us = arena_alloc(memory, (size_t)pl->plan->step_count, sizeof *pl->step_us);
-    bool allocated = pl->pages && pl->rows && pl->row_seeds && pl->wanted && pl->step_us;
+    bool allocated = pl->pages && pl->rows && pl->row_seeds && pl->first_draws && pl->wanted && pl->step_us;
     for (int i = 0; i < pl->plan->input_count; i++) {
         pl->inputs[i] = arena_alloc(memory, rows * (size_t)pl->plan->inputs[i].width, sizeof(float));
         allocated &= pl->inputs[i] != NULL;
@@ -207,11 +208,13 @@ static void add_piece(player *pl, const turn *next, const piece *c, batch *work)
     pl->spans[work->span_count++] = (span){work->row_count, c->count, pl->replays[sequence], c->tentative};
     for (int i = 0; i < c->count; i++) {
         int r = work->row_count++, index = pl->lengths[sequence] + i;
-        int variation = (i >= c->count - c->rejected) + 2 * c->restart + 4 * (next->draws ? next->draws[r] : 0);
-        uint64_t seed = mix(mix(mix(t->input_seed, (uint64_t)sequence), (uint64_t)index), (uint64_t)variation);
+        int variation = (i >= c->count - c->rejected) + 2 * c->restart, draws = next->draws ? next->draws[r] : 0;
+        uint64_t place = mix(mix(t->input_seed, (uint64_t)sequence), (uint64_t)index);
+        uint64_t seed = mix(place, (uint64_t)variation + 4 * (uint64_t)draws);
         int token = (int)(random_bits(&seed) % (uint64_t)t->vocabulary);
         pl->rows[r] = (row){token, sequence, index, t->first_position + index + 5 * sequence};
         pl->row_seeds[r] = seed;
+        pl->first_draws[r] = mix(place, (uint64_t)variation);
     }
     pl->lengths[sequence] += c->count - c->rejected;
     pl->replays[sequence] = c->tentative - c->rejected;
@@ -221,16 +224,17 @@ static void fill_input(const player *pl, int port, const batch *work, bool spoil
 {
     const trial *t = pl->trial;
     const value_info *info = &pl->plan->values[pl->plan->inputs[port].id];
+    bool is_steady = t->shakes_first_input && port > 0;
     for (int r = 0; r < (info->wanted_only ? work->wanted_count : work->row_count); r++) {
         float *values = pl->inputs[port] + (size_t)r * (size_t)info->width;
-        uint64_t seed = mix(pl->row_seeds[r], (uint64_t)port);
+        uint64_t seed = mix((is_steady ? pl->first_draws : pl->row_seeds)[r], (uint64_t)port);
         float deviation = (t->end_step ? 1 : t->deviations[port]) * (0.6f + 0.8f * (float)random_unit(&seed));
         for (int i = 0; i < info->width; i++)
             values[i] = spoiled ? NAN : deviation * trial_noise(&seed);
         if (port == 0 && t->edit_input)
             t->edit_input(values, info->width, &seed);
         seed = mix(seed, options.jitter_seed);
-        for (int i = 0; options.jitter != 0 && i < info->width; i++)
+        for (int i = 0; options.jitter != 0 && !is_steady && i < info->width; i++)
             values[i] *= 1 + options.jitter * trial_noise(&seed);
     }
 }
@@ -279,6 +283,9 @@ bool player_run(player *pl, const turn *next, play_options options, outcome *out
         (pl->experts && !juggler_is_content(pl->experts, &pl->trial->err)))
         return false;
     *out = (outcome){.rows = work.row_count, .wanted = work.wanted_count};
+    out->asked = keep_result(pl, work.rows, (size_t)work.row_count * sizeof *work.rows);
+    if (!out->asked)
+        return false;
     for (int i = 0; i < pl->plan->output_count; i++) {
         const value_info *info = &pl->plan->values[pl->plan->outputs[i].id];
         size_t rows = (size_t)(info->wanted_only ? out->wanted : out->rows);

@@ -8,6 +8,7 @@ typedef struct player player;
 /* One run's results, in the player's memory. */
 typedef struct outcome {
     int rows, wanted;
+    const row *asked; /* the batch's rows */
     float *outputs[MAX_PORTS];
     candidate *candidates;
 } outcome;

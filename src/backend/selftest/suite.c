@@ -130,6 +130,8 @@ static void walk(void *context)
         cases_layers(&s); /* the longest first, so that the threads end together */
         cases_recurrent(&s);
         cases_attention(&s);
+        cases_sparse(&s);
+        cases_streams(&s);
         cases_mixture(&s);
         cases_trellis(&s);
         cases_dense(&s);

@@ -1,5 +1,5 @@
-/* A row is near a tie if the reference routes it otherwise when its inputs are shaken by more than a backend's error.
- */
+/* A row is near a tie if the reference chooses other experts or blocks for it when its inputs are shaken by more than a
+ * backend's error. */
 #include "backend/selftest/judge.h"
 #include "backend/selftest/player.h"
 
@@ -10,7 +10,7 @@ enum { SHAKES = 12, MOST_DRAWS = 250 };
 typedef struct probe {
     trial *trial;
     player *player;
-    int port, used; /* of the routes */
+    int port, width, choices; /* of the result, which begins with the choices */
     float jitter;
     outcome steady[MAX_TURNS];
     bool *shaky[MAX_TURNS]; /* for each row */
@@ -28,7 +28,7 @@ static bool shake(probe *search, int number)
             return false;
         const float *a = shaken.outputs[search->port], *b = search->steady[i].outputs[search->port];
         for (int r = 0; r < shaken.rows; r++)
-            for (int at = 2 * search->used * r; at < 2 * search->used * r + search->used; at++)
+            for (int at = search->width * r; at < search->width * r + search->choices; at++)
                 search->shaky[i][r] |= a[at] != b[at];
     }
     return true;
@@ -55,11 +55,13 @@ static bool redraw_shaky_rows(probe *search, int *count)
     return true;
 }
 
-/* `part` ends with the route step. */
-static bool settle_routes(trial *t, const plan *part)
+/* `part` ends with the step that chooses. */
+static bool settle_choices(trial *t, const plan *part)
 {
     const step *last = &part->steps[part->step_count - 1];
-    probe search = {.trial = t, .used = last->route.used, .jitter = 2 * sqrtf((float)judge_bound(t, part))};
+    probe search = {.trial = t, .width = last->out.width, .jitter = 2 * sqrtf((float)judge_bound(t, part))};
+    search.choices = last->kind == STEP_ROUTE ? last->route.used : last->select.count;
+    t->shakes_first_input = last->kind == STEP_SELECT;
     while (part->outputs[search.port].id != last->out.id)
         search.port++;
     for (int i = 0; i < t->turn_count; i++) {
@@ -78,14 +80,15 @@ static bool settle_routes(trial *t, const plan *part)
     return running && (!shaky || FAIL(&t->err, HEARTH_INVALID, "found no inputs without near ties: try another seed"));
 }
 
-/* A case's route steps all choose alike, and run on every row. */
+/* A case's route steps all choose alike, and run on every row. A select step has its queries, and no keys, in the first
+ * input: a new key would unsettle all later rows. */
 bool judge_avoid_near_ties(trial *t, const plan *p)
 {
     for (int i = 0; i < p->step_count; i++) {
-        if (p->steps[i].kind != STEP_ROUTE)
+        if (p->steps[i].kind != STEP_ROUTE && p->steps[i].kind != STEP_SELECT)
             continue;
         const plan *part = plan_part(p, 0, i + 1, &t->memory, &t->err);
-        return part && settle_routes(t, part);
+        return part && settle_choices(t, part);
     }
     return true;
 }

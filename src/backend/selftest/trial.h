@@ -33,7 +33,7 @@ typedef enum handing { HAND_NOTHING, HAND_TO_TESTED, HAND_TO_STANDARD } handing;
 typedef struct turn {
     piece pieces[MAX_SEQUENCES]; /* up to the first with no rows */
     wanted_rows wanted;
-    bool spoiled; /* every input is NaN, and the results may be anything but invalid routes */
+    bool spoiled; /* every input is NaN, and the results may be anything but invalid choices */
     bool drafts;  /* these two are as in a batch */
     int pick_among;
     bool unreadable; /* no expert can be read, which the run must report */
@@ -71,8 +71,9 @@ typedef struct trial {
 
     trial_tiers tiers;
 
-    bool exact;      /* set by trial_exact_rows */
-    int whole_turns; /* how many came before that */
+    bool shakes_first_input; /* set by the judge: jitter and new draws leave the other inputs as they are */
+    bool exact;              /* set by trial_exact_rows */
+    int whole_turns;         /* how many came before that */
     suite *owner;
 } trial;
 
@@ -145,5 +146,7 @@ void cases_dense(suite *s);
 void cases_mixture(suite *s);
 void cases_attention(suite *s);
 void cases_recurrent(suite *s);
+void cases_streams(suite *s);
+void cases_sparse(suite *s);
 void cases_layers(suite *s);
 void cases_trellis(suite *s);

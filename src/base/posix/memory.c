@@ -53,3 +53,9 @@ void file_release_pages(const void *data, size_t byte_count)
     if (byte_count >= lead + page_bytes)
         madvise((char *)data + lead, (byte_count - lead) / page_bytes * page_bytes, MADV_DONTNEED);
 }
+
+void file_expect_pages(const void *data, size_t byte_count)
+{
+    size_t lead = (uintptr_t)data % (size_t)sysconf(_SC_PAGESIZE);
+    madvise((char *)data - lead, lead + byte_count, MADV_WILLNEED);
+}

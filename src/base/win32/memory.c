@@ -39,3 +39,8 @@ void file_release_pages(const void *data, size_t byte_count)
     if (byte_count >= lead + PAGE_BYTES)
         VirtualUnlock((char *)data + lead, (byte_count - lead) / PAGE_BYTES * PAGE_BYTES);
 }
+
+void file_expect_pages(const void *data, size_t byte_count)
+{
+    PrefetchVirtualMemory(GetCurrentProcess(), 1, &(WIN32_MEMORY_RANGE_ENTRY){(void *)data, byte_count}, 0);
+}

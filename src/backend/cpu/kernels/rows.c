@@ -49,12 +49,19 @@ INLINE vfloat clamped_glu(vfloat gate, vfloat up)
     return times_sigmoid(gate, 1.702f * gate) * (smaller(splat(7), larger(splat(-7), up)) + 1);
 }
 
+INLINE vfloat capped_glu(vfloat gate, vfloat up)
+{
+    gate = smaller(splat(10), gate);
+    return times_sigmoid(gate, gate) * smaller(splat(10), larger(splat(-10), up));
+}
+
 LANEWISE(scaled, (a * parameter))
 LANEWISE(scaled_with_gain, (a * parameter * b))
 LANEWISE(with_scaled_added, fmadd(b, parameter, a))
 LANEWISE(silu_gated, times_sigmoid(a, a) * b)
 LANEWISE(gelu_gated, times_sigmoid(a, 1.59576912f * a * fmadd(0.044715f * a, a, splat(1))) * b)
 LANEWISE(clamp_gated, clamped_glu(a, b))
+LANEWISE(cap_gated, capped_glu(a, b))
 LANEWISE(sigmoid_gated, times_sigmoid(a, b))
 LANEWISE(capped, hyperbolic_tangent(a / parameter) * parameter)
 LANEWISE(shifted_exponential, exponential(a - parameter))
@@ -78,8 +85,10 @@ static void apply_glu(glu kind, float *out, const float *gate, const float *up, 
         map(silu_gated, out, gate, up, 0, count);
     else if (kind == GLU_GELU)
         map(gelu_gated, out, gate, up, 0, count);
-    else
+    else if (kind == GLU_CLAMPED)
         map(clamp_gated, out, gate, up, 0, count);
+    else
+        map(cap_gated, out, gate, up, 0, count);
 }
 
 static void apply_gate(float *values, const float *gate, int count)
@@ -144,6 +153,36 @@ static void convolve(float *out, const float *const *in, const float *taps, size
     }
 }
 
+static void blend(float *out, const float *const *in, const float *shares, int share_count, int count)
+{
+    int i = 0;
+    for (; i + 4 * LANES <= count; i += 4 * LANES) {
+        vfloat sums[4] = {0};
+        for (int t = 0; t < share_count; t++)
+            UNROLLED_FOR (int v = 0; v < 4; v++)
+                sums[v] = fmadd(load(in[t] + i + v * LANES), splat(shares[t]), sums[v]);
+        UNROLLED_FOR (int v = 0; v < 4; v++)
+            store(out + i + v * LANES, sums[v]);
+    }
+    for (; i < count; i += LANES) {
+        vfloat sum = {0};
+        for (int t = 0; t < share_count; t++)
+            sum = fmadd(load_some(in[t] + i, count - i), splat(shares[t]), sum);
+        store_some(out + i, sum, count - i);
+    }
+}
+
+static void add_to_pool(const pooling *p, const float *values, const float *scores)
+{
+    for (int i = 0; i < p->count; i += LANES) {
+        vfloat before = load(p->peaks + i), score = load(scores + i), peak = larger(before, score);
+        vfloat keep = exponential(before - peak), share = exponential(score - peak);
+        store(p->sums + i, fmadd(load(values + i), share, load(p->sums + i) * keep));
+        store(p->totals + i, fmadd(load(p->totals + i), keep, share));
+        store(p->peaks + i, peak);
+    }
+}
+
 void IN_VARIANT(kernels)(kernels *k)
 {
     *k = (kernels){.dot = dot,
@@ -156,9 +195,12 @@ void IN_VARIANT(kernels)(kernels *k)
                    .exp = apply_exp,
                    .to_halves = to_halves,
                    .turn = turn,
-                   .convolve = convolve};
+                   .convolve = convolve,
+                   .blend = blend,
+                   .pool = add_to_pool};
     IN_VARIANT(install_blocks)(k);
     IN_VARIANT(install_floats)(k);
     IN_VARIANT(install_attention)(k);
+    IN_VARIANT(install_rating)(k);
     IN_VARIANT(install_state)(k);
 }

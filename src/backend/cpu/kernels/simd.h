@@ -19,6 +19,7 @@ void IN_VARIANT(install_blocks)(kernels *k);
 void IN_VARIANT(install_floats)(kernels *k);
 void IN_VARIANT(install_trellis)(kernels *k);
 void IN_VARIANT(install_attention)(kernels *k);
+void IN_VARIANT(install_rating)(kernels *k);
 void IN_VARIANT(install_state)(kernels *k);
 
 enum { LANES = VECTOR_BYTES / 4, QUADS = LANES / 4 };

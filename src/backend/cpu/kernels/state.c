@@ -3,7 +3,7 @@
 
 enum { STATE_VECTORS = STATE_COLUMNS / LANES };
 
-INLINE void sweep_state(const state_pass *pass, bool update, bool read)
+INLINE void sweep_state(const state_pass *pass, bool update, bool by_line, bool read)
 {
     enum { AHEAD = 16 * STATE_COLUMNS };
     state_pass p = *pass;
@@ -18,7 +18,8 @@ INLINE void sweep_state(const state_pass *pass, bool update, bool read)
                 prefetch(p.from + at, AHEAD * sizeof(float));
             vfloat state = load(p.from + at);
             if (update) {
-                state = fmadd(splat(p.update.key[k]), change[v], state * p.update.decay);
+                state = fmadd(splat(p.update.key[k]), change[v],
+                              state * (by_line ? p.update.line_decays[k] : p.update.decay));
                 store(p.to + at, state);
             }
             if (read) {
@@ -38,12 +39,16 @@ INLINE void sweep_state(const state_pass *pass, bool update, bool read)
 
 static void pass_state(const state_pass *p)
 {
-    if (p->update.key && p->key)
-        sweep_state(p, true, true);
+    if (p->update.line_decays && p->key)
+        sweep_state(p, true, true, true);
+    else if (p->update.line_decays)
+        sweep_state(p, true, true, false);
+    else if (p->update.key && p->key)
+        sweep_state(p, true, false, true);
     else if (p->update.key)
-        sweep_state(p, true, false);
+        sweep_state(p, true, false, false);
     else if (p->key)
-        sweep_state(p, false, true);
+        sweep_state(p, false, false, true);
 }
 
 /* ---- Chunks. With S the state before the chunk, G(t) the product of the decays up to row t, and G(t, s) that of the
@@ -53,7 +58,8 @@ static void pass_state(const state_pass *p)
  *   result(t) = G(t) S'query(t) + the sum over s <= t of G(t, s) (query(t) . key(s)) change(s)
  *
  * That takes three multiply-adds for each row and number of the state where a sweep takes four, and an eighth of the
- * stores. Decays are only ever multiplied, so they may be zero. ---- */
+ * stores. Decays are only ever multiplied, so they may be zero. Where each line of the state has its own, G is a
+ * vector, which multiplies the keys and queries before the products instead of their results. ---- */
 
 typedef struct chunk_factors {
     alignas(
@@ -92,6 +98,38 @@ static void find_factors(const state_chunk *c, chunk_factors *f)
     }
     for (int i = 0; i < STATE_COLUMNS; i++)
         f->keep[i] = total;
+}
+
+/* Fills the scratch with G(t) key(t) and G(t) query(t) for each row, then with G(last, t) key(t), and last with
+ * G(last). On the way, `aged` has G(t, s) key(s) for each s up to t. */
+static void find_line_factors(const state_chunk *c, chunk_factors *f)
+{
+    size_t stride = ROUND_UP((size_t)c->key_size, GRAIN), half = CHUNK_ROWS * stride;
+    float *aged = c->scratch + 2 * half, *total = aged + half;
+    UNROLLED_FOR (size_t t = 0; t < CHUNK_ROWS; t++) {
+        vfloat sums[2 * CHUNK_ROWS] = {0};
+        for (size_t k = 0, at = t * stride; k < stride; k += LANES, at += LANES) {
+            vfloat decay = load(c->line_decays + at), key = load(c->keys + at), query = load(c->keys + half + at);
+            vfloat since_start = (t ? load(total + k) : splat(1)) * decay;
+            store(total + k, since_start);
+            store(c->scratch + at, key * since_start);
+            store(c->scratch + half + at, query * since_start);
+            UNROLLED_FOR (size_t s = 0; s <= t; s++) {
+                vfloat older = key;
+                if (s < t)
+                    older = load(aged + s * stride + k) * decay;
+                store(aged + s * stride + k, older);
+                sums[s] = fmadd(key, older, sums[s]);
+                sums[CHUNK_ROWS + s] = fmadd(query, older, sums[CHUNK_ROWS + s]);
+            }
+        }
+        float both[2 * CHUNK_ROWS];
+        UNROLLED_FOR (int i = 0; i < 2 * CHUNK_ROWS; i += LANES)
+            store(both + i, sum_each(sums + i));
+        memcpy(f->overlaps[t], both, sizeof f->overlaps[t]);
+        memcpy(f->overlaps[CHUNK_ROWS + t], both + CHUNK_ROWS, sizeof f->overlaps[t]);
+        f->since_start[t] = f->until_end[t] = 1;
+    }
 }
 
 /* For one vector of columns. `seen` is S'key and S'query, and its first half becomes the changes as they stand at the
@@ -141,22 +179,35 @@ INLINE void update_state(const state_chunk *c, tile t, int *asked)
         multiply_tile(t, k, 1, 2);
 }
 
-static void pass_chunk(const state_chunk *c)
+INLINE void advance_chunk(const state_chunk *c, bool by_line)
 {
     chunk_factors f;
-    find_factors(c, &f);
-    size_t stride = ROUND_UP((size_t)c->key_size, GRAIN);
+    (by_line ? find_line_factors : find_factors)(c, &f);
+    size_t stride = ROUND_UP((size_t)c->key_size, GRAIN), half = CHUNK_ROWS * stride;
+    const float *readers = by_line ? c->scratch : c->keys, *writers = by_line ? c->scratch + 2 * half : c->keys;
+    const float *keep = by_line ? NULL : f.keep, *row_keep = by_line ? writers + half : NULL;
     int asked = 0;
     for (int column = 0; column < c->columns; column += STATE_COLUMNS) {
         alignas(ALIGNMENT) float seen[2 * CHUNK_ROWS * STATE_COLUMNS];
         float *state = c->state + (size_t)column * (size_t)c->key_size;
         for (int i = 0; i < STATE_COLUMNS; i += 2 * LANES)
-            read_state(c, (tile){c->keys, stride, 1, state + i, seen + i, STATE_COLUMNS, c->key_size}, &asked);
+            read_state(c, (tile){readers, stride, 1, state + i, seen + i, STATE_COLUMNS, c->key_size}, &asked);
         for (int i = 0; i < STATE_COLUMNS; i += LANES)
             solve_changes(c, &f, seen + i, c->values + column + i);
         for (int i = 0; i < STATE_COLUMNS; i += 2 * LANES)
-            update_state(c, (tile){c->keys, 1, stride, seen + i, state + i, STATE_COLUMNS, CHUNK_ROWS, f.keep}, &asked);
+            update_state(
+                c,
+                (tile){writers, 1, stride, seen + i, state + i, STATE_COLUMNS, CHUNK_ROWS, keep, .row_keep = row_keep},
+                &asked);
     }
+}
+
+static void pass_chunk(const state_chunk *c)
+{
+    if (c->line_decays)
+        advance_chunk(c, true);
+    else
+        advance_chunk(c, false);
 }
 
 void IN_VARIANT(install_state)(kernels *k)

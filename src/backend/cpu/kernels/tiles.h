@@ -1,4 +1,4 @@
-/* A small product of floats whose sums stay in registers, for attention and the delta rule. */
+/* A small product of floats whose sums stay in registers, for attention, ratings and the delta rule. */
 #pragma once
 
 #include "backend/cpu/kernels/simd.h"
@@ -25,8 +25,9 @@ typedef struct tile {
     float *sums;
     size_t stride; /* from one line of the panel or the sums to the next */
     int depth;
-    const float *keep; /* NULL if the sums hold nothing yet */
-    extent later;      /* asked for bit by bit, between tiles */
+    const float *keep;     /* NULL if the sums hold nothing yet */
+    extent later;          /* asked for bit by bit, between tiles */
+    const float *row_keep; /* without `keep`: NULL, or the same for each row */
 } tile;
 
 /* For `rows` rows from `first`, and `vectors` vectors of columns. Both counts are constants. */
@@ -39,6 +40,10 @@ INLINE void multiply_tile(tile t, int first, int rows, int vectors)
         UNROLLED_FOR (int r = 0; r < rows; r++)
             UNROLLED_FOR (int v = 0; v < vectors; v++)
                 sums[r][v] = load(out + (size_t)r * t.stride + v * LANES) * load(t.keep + v * LANES);
+    else if (t.row_keep)
+        UNROLLED_FOR (int r = 0; r < rows; r++)
+            UNROLLED_FOR (int v = 0; v < vectors; v++)
+                sums[r][v] = load(out + (size_t)r * t.stride + v * LANES) * t.row_keep[first + r];
     for (int k = 0; k < t.depth; k++, factors += t.depth_step, t.panel += t.stride) {
         vfloat columns[MOST_TILE_VECTORS];
         UNROLLED_FOR (int v = 0; v < vectors; v++)

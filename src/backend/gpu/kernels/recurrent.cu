@@ -325,7 +325,7 @@ DEVICE void delta(const delta_args &a)
     convolution<DELTA_TAPS> mixer, value;
     mixer.begin(a.conv, s, max(channels.mixer, 0));
     value.begin(a.conv, s, max(channels.value, 0));
-    float decay = a.decay[head], alpha_bias = a.alpha_bias[head];
+    float decay = a.decay[head], alpha_bias = a.alpha_bias ? a.alpha_bias[head] : 0;
     head_finisher finisher(a);
 #pragma unroll 1
     for (int n = 0; n < s.rows.replay; n++) {
