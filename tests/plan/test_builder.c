@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <math.h>
 
-/* A plan with every step and every weight that a step can name. One number in it may be replaced. */
+/* A plan with every weight that its steps can name. One number in it may be replaced. */
 typedef struct sample {
     bench bench;
     int count;               /* of the numbers so far */
@@ -93,24 +93,109 @@ static const plan *build(sample *s)
     return plan_finish(b);
 }
 
-static void every_changed_size_is_refused(void **state)
+static const cache *ring_of(sample *s, int channels, int taps)
 {
-    (void)state;
+    channels = number(s, channels);
+    return plan_cache(s->bench.b, &(cache){CACHE_RING, .channels = channels, .taps = number(s, taps)});
+}
+
+static value columns(sample *s, int width)
+{
+    return plan_slice(s->bench.b, (value){1, 0, 1024}, 0, number(s, width));
+}
+
+static void add_streams(sample *s)
+{
+    static const int32_t firsts[] = {0, 7}, counts[] = {7, 11};
+    plan_builder *b = s->bench.b;
+    lookup_step l = {shaped(&s->bench, "n-grams", 24, 18, number(s, 1)), 1, .firsts = firsts, .counts = counts};
+    l.ring = plan_cache(b, &(cache){CACHE_RING, .channels = number(s, 1), .taps = 3});
+    inject_step j = {.update = plan_lookup(b, &l), .in = columns(s, 192), .taps = tensor(s, "taps", 4, 192, 1)};
+    j.keys = columns(s, 192);
+    j.in_norm = (norm){1e-6f, vector(s, "in_norm", 192)};
+    j.key_norm = (norm){1e-6f, vector(s, "key_norm", 192)};
+    j.update_norm = (norm){1e-6f, vector(s, "update_norm", 192)};
+    j.dilation = number(s, 3);
+    j.ring = ring_of(s, 192, 10);
+    value x = plan_inject(b, &j);
+
+    stream_mix mix = {columns(s, 24), .epsilon = 1e-6f};
+    mix.scales = vector(s, "scales", 3);
+    mix.biases = vector(s, "biases", 24);
+    spread_step p = {.update = plan_merge(b, &(merge_step){x, number(s, 4), mix}), .mix = mix, .rounds = 20};
+    p.streams = number(s, 4);
+    for (int i = 0; i < 4; i++)
+        p.in[i] = columns(s, 48);
+    p.norm = (norm){1e-6f, vector(s, "stream_norm", 192)};
+    plan_spread(b, &p);
+    merge_step gated = {x, 4, {columns(s, 40)}};
+    gated.gates = tensor(s, "gates", 40, 192, 1);
+    plan_merge(b, &gated);
+}
+
+static const cache *blocks_of(bench *t, int size, int stride)
+{
+    return plan_cache(t->b, &(cache){CACHE_PAGED, 1, size, size, QUANT_F16, .value_in_key = true, .stride = stride});
+}
+
+static value add_blocks(sample *s)
+{
+    plan_builder *b = s->bench.b;
+    compress_step c = {.in = columns(s, 96), .cache = blocks_of(&s->bench, 48, 4)};
+    c.gate = columns(s, 96);
+    c.in_norm = (norm){1e-6f, vector(s, "in_norm", 96)};
+    c.in_bias = vector(s, "in_bias", 96);
+    c.gate_bias = tensor(s, "gate_bias", 96, 4, 1);
+    c.norm = (norm){1e-6f, vector(s, "pool_norm", 48)};
+    c.ring = ring_of(s, 192, 8);
+    plan_compress(b, &c);
+
+    select_step choice = {.q = columns(s, 240), .count = 9, .cache = c.cache};
+    choice.shares = columns(s, 5);
+    choice.q_norm = (norm){1e-6f, vector(s, "q_norm", 48)};
+    sparse_attend_step a = {{.q = columns(s, 96)}, plan_select(b, &choice), .summary = c.cache};
+    a.attend.k = columns(s, 48);
+    a.attend.heads = number(s, 2);
+    a.attend.cache = plan_cache(b, &(cache){CACHE_PAGED, 1, 48, number(s, 48), QUANT_F16, .value_in_key = true});
+    return plan_sparse_attend(b, &a);
+}
+
+/* The steps that not every backend has. */
+static const plan *build_with_abilities(sample *s)
+{
+    bench_restart(&s->bench);
+    s->count = 0;
+    plan_input(s->bench.b, 1024);
+    add_streams(s);
+    plan_output(s->bench.b, add_blocks(s));
+    return plan_finish(s->bench.b);
+}
+
+static void change_each_size(const plan *(*build_plan)(sample *), int least_count)
+{
     static const int replacements[] = {INT_MIN, -1, 0, 1, 2, 3, 32, 64, 65, 1 << 16, 1 << 30, INT_MAX};
     sample s = {.target = -1};
-    assert_non_null(build(&s));
+    if (!build_plan(&s))
+        fail_msg("%s", s.bench.err.message);
     int count = s.count;
-    assert_true(count > 90);
+    assert_true(count > least_count);
     for (s.target = 0; s.target < count; s.target++) {
         for (size_t i = 0; i < COUNT_OF(replacements); i++) {
             s.replacement = replacements[i];
-            bool built = build(&s) != NULL;
+            bool built = build_plan(&s) != NULL;
             if (built == s.changed)
                 fail_msg("number %d as %d: \"%s\"", s.target, s.replacement, s.bench.err.message);
             assert_int_equal(s.bench.err.status, built ? HEARTH_OK : HEARTH_INVALID);
         }
     }
     arena_free(&s.bench.memory);
+}
+
+static void every_changed_size_is_refused(void **state)
+{
+    (void)state;
+    change_each_size(build, 90);
+    change_each_size(build_with_abilities, 55);
 }
 
 /* Checks the first error, and starts a new plan. */
@@ -233,6 +318,101 @@ static void steps_must_fit_together(void **state)
     arena_free(&t.memory);
 }
 
+static void streams_and_tables_must_be_sane(void **state)
+{
+    (void)state;
+    bench t = {0};
+    bench_restart(&t);
+    static const struct {
+        int32_t first, count, boundary;
+        int taps, heads;
+        const char *refusal;
+    } lookups[] = {
+        {90, 11, 0, 2, 1, "tensor table has 100 lines, so not 11 from line 90"},
+        {INT_MAX, INT_MAX, 0, 2, 1, "has 100 lines"},
+        {-1, 5, 0, 2, 1, "has 100 lines"},
+        {0, 0, 0, 2, 1, "has 100 lines"},
+        {0, 5, -1, 2, 1, "the boundary token is -1"},
+        {0, 5, 0, MAX_NGRAM + 1, 1, "the length of an n-gram"},
+        {0, 5, 0, 3, MAX_LOOKUPS, "the number of heads"},
+    };
+    for (size_t i = 0; i < COUNT_OF(lookups); i++) {
+        plan_lookup(
+            t.b, &(lookup_step){shaped(&t, "table", 32, 100, 1), lookups[i].heads, lookups[i].boundary,
+                                .firsts = &lookups[i].first, .counts = &lookups[i].count,
+                                .ring = plan_cache(t.b, &(cache){CACHE_RING, .channels = 1, .taps = lookups[i].taps})});
+        expect_refusal(&t, lookups[i].refusal);
+    }
+
+    plan_merge(t.b, &(merge_step){plan_input(t.b, 32), 3});
+    expect_refusal(&t, "32 values do not make 3 equal streams");
+    plan_merge(t.b, &(merge_step){plan_input(t.b, 32), 4, .mix.epsilon = 1e-6f});
+    expect_refusal(&t, "no use for scales and biases");
+
+    stream_mix mix = {plan_input(t.b, 3), shaped(&t, "scales", 3, 1, 1), shaped(&t, "biases", 3, 1, 1)};
+    plan_spread(t.b, &(spread_step){{mix.logits}, mix.logits, 1, mix});
+    expect_refusal(&t, "the number of rounds is 0");
+    plan_spread(t.b, &(spread_step){.update = plan_input(t.b, 32), .streams = 2, .mix = {plan_input(t.b, 2)}});
+    expect_refusal(&t, "a mix takes streams and an update");
+
+    route_step r = {plan_input(t.b, 32), .router = shaped(&t, "router", 32, 8, 1), .used = 2};
+    r.by_token = shaped(&t, "ids", 3, 100, 1);
+    plan_route(t.b, &r);
+    expect_refusal(&t, "tensor ids has the shape [3, 100], but [2, 100] is needed");
+    arena_free(&t.memory);
+}
+
+/* Blocks of means, and the best `count` of them. */
+static select_step pooled_blocks(bench *t, value x, int stride, int count)
+{
+    compress_step c = {x, .cache = blocks_of(t, x.width, stride)};
+    c.ring = plan_cache(t->b, &(cache){CACHE_RING, .channels = x.width, .taps = stride});
+    plan_compress(t->b, &c);
+    return (select_step){x, .count = count, .cache = c.cache};
+}
+
+static void blocks_must_fit_their_readers(void **state)
+{
+    (void)state;
+    bench t = {0};
+    bench_restart(&t);
+    blocks_of(&t, 32, 6);
+    expect_refusal(&t, "blocks of 6 tokens are no power of two");
+
+    plan_select(t.b, &(select_step){plan_input(t.b, 32), .count = 4, .cache = blocks_of(&t, 32, 4)});
+    expect_refusal(&t, "no earlier step has written its cache");
+
+    select_step choice = pooled_blocks(&t, plan_input(t.b, 32), 4, MAX_SELECTED + 1);
+    plan_select(t.b, &choice);
+    expect_refusal(&t, "the number of blocks to keep");
+
+    value x = plan_input(t.b, 32);
+    plan_attend(t.b, &(attend_step){.q = x, .heads = 1, .cache = pooled_blocks(&t, x, 4, 8).cache});
+    expect_refusal(&t, "its cache holds blocks");
+
+    x = plan_input(t.b, 32);
+    plan_sparse_attend(t.b, &(sparse_attend_step){{x, x, x, 1, .cache = paged(&t, 1, 32, 0)}, x});
+    expect_refusal(&t, "the choice is not the result of a select step");
+
+    x = plan_input(t.b, 32);
+    choice = pooled_blocks(&t, x, 4, 8);
+    plan_sparse_attend(t.b,
+                       &(sparse_attend_step){{x, x, x, 1, .cache = paged(&t, 1, 32, 16)}, plan_select(t.b, &choice)});
+    expect_refusal(&t, "cells cannot be chosen in a window");
+
+    x = plan_input(t.b, 32);
+    choice = pooled_blocks(&t, x, 4, 8);
+    plan_sparse_attend(t.b, &(sparse_attend_step){{x, x, .heads = 1, .cache = blocks_of(&t, 32, 0)},
+                                                  plan_select(t.b, &choice),
+                                                  .summary = pooled_blocks(&t, x, 8, 8).cache});
+    expect_refusal(&t, "the choice is among other blocks");
+
+    x = plan_input(t.b, 32);
+    plan_sparse_attend(t.b, &(sparse_attend_step){{x, x, x, 1, .cache = paged(&t, 1, 32, 0)}, .turns_back = true});
+    expect_refusal(&t, "its output cannot be turned back");
+    arena_free(&t.memory);
+}
+
 static void a_row_reads_only_its_own_experts_and_table_line(void **state)
 {
     (void)state;
@@ -257,6 +437,8 @@ int main(void)
         cmocka_unit_test(messages_name_the_tensor_and_the_layer),
         cmocka_unit_test(numbers_from_a_file_must_be_sane),
         cmocka_unit_test(steps_must_fit_together),
+        cmocka_unit_test(streams_and_tables_must_be_sane),
+        cmocka_unit_test(blocks_must_fit_their_readers),
         cmocka_unit_test(a_row_reads_only_its_own_experts_and_table_line),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
