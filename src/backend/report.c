@@ -60,6 +60,6 @@ void report_write(const test_report *r, bytes *out)
         add_line(out, "failure", r->failures[i]);
     add_line(out, "stopped", r->stop.message);
     if (r->totals.refused)
-        bytes_format(out, "%d not run, since %s\n", r->totals.refused, r->refusal.message);
+        bytes_format(out, "%d not run, the last since %s\n", r->totals.refused, r->refusal.message);
     bytes_format(out, "%d passed, %d failed\n", r->totals.passed, r->totals.failed);
 }

@@ -158,8 +158,10 @@ static bool count_memory(const placement_wish *wish, placement *p, error *err)
 
     for (const stage *part = p->stages; part < p->stages + p->stage_count; part++) {
         memory_need need = {0};
-        if (!backend_accepts(part->device, part->steps, err) ||
-            !part->device->measure(part->device, part->steps, &part->limits, &need, err))
+        error why;
+        if (!backend_accepts(part->device, part->steps, &why))
+            return FAIL(err, why.status, "%s, which this model needs: run it on the CPU with -dev none", why.message);
+        if (!part->device->measure(part->device, part->steps, &part->limits, &need, err))
             return false;
         hearth_memory *use = part->device == wish->device ? &p->uses[0] : on_host;
         use->weight_bytes += need.weight_bytes - part->limits.expert_bytes;

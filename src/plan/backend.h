@@ -78,8 +78,7 @@ struct backend {
     int exact_rows;           /* in runs of up to this many rows, a row's bits do not depend on the rows beside it */
     int prompt_rows;          /* the run length at which prompts are fastest */
     bool int8_activations;    /* products with quantized weights round their inputs to 8 bits */
-    bool runs_trellis;        /* else no plan with an EXL3 weight may reach it: see backend_accepts */
-    unsigned abilities;       /* likewise, of plan.h */
+    unsigned abilities;       /* of plan.h. No plan that needs others may reach it: see backend_accepts */
     size_t most_expert_bytes; /* that it takes as a program's `expert_bytes`; 0 for any number */
     const char *own_cases;    /* NULL, or a filter of the selftest: in other cases these kernels only repeat a set */
 
@@ -124,15 +123,12 @@ struct backend {
 /* Ask before `measure` or `compile`. */
 static inline bool backend_accepts(const backend *b, const plan *p, error *err)
 {
-    for (int i = 0; i < p->weight_count && !b->runs_trellis; i++)
-        if (quant_is_trellis(p->weights[i]->type))
-            return FAIL(err, HEARTH_UNSUPPORTED, "%s has no kernels for EXL3 weights: choose another device",
-                        b->device.name);
+    unsigned needed = 0;
     for (int i = 0; i < p->step_count; i++)
-        if (step_abilities(&p->steps[i]) & ~b->abilities)
-            return FAIL(err, HEARTH_UNSUPPORTED, "%s has no kernels for this model's %s step: choose another device",
-                        b->device.name, step_name(p->steps[i].kind));
-    return true;
+        needed |= step_abilities(&p->steps[i]);
+    char lacking[ABILITY_NAMES_BYTES];
+    name_abilities(needed & ~b->abilities, lacking);
+    return !*lacking || FAIL(err, HEARTH_UNSUPPORTED, "%s has no kernels for %s", b->device.name, lacking);
 }
 
 /* A kind of backend. A module that is loaded at run time exports one as `hearth_backend_kind`. */

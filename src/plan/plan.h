@@ -66,9 +66,13 @@ enum {
     ABILITY_LOOKUP = 16,
     ABILITY_SPARSE = 32,
     ALL_ABILITIES = 63,
+    ABILITY_NAMES_BYTES = 160,
 };
 
 unsigned step_abilities(const step *s);
+
+/* For a message: "residual streams, sparse attention". */
+void name_abilities(unsigned abilities, char names[ABILITY_NAMES_BYTES]);
 
 /* The weights that one row reads in this step: of experts only those used, of a table one line. */
 size_t step_weight_bytes(const step *s);

@@ -1,6 +1,9 @@
 /* What each kind of step reads. */
 #include "plan/plan.h"
 
+#include <stdio.h>
+#include <string.h>
+
 const char *step_name(step_kind kind)
 {
     static const char *const names[STEP_KIND_COUNT] = {
@@ -196,5 +199,19 @@ unsigned step_abilities(const step *s)
         return ABILITY_SPARSE;
     default:
         return 0;
+    }
+}
+
+void name_abilities(unsigned abilities, char names[ABILITY_NAMES_BYTES])
+{
+    static const char *const by_bit[] = {"the capped GLU", "hashed or softplus routing",
+                                         "KDA's gates",    "residual streams",
+                                         "n-gram tables",  "sparse attention"};
+    _Static_assert((1 << COUNT_OF(by_bit)) - 1 == ALL_ABILITIES, "each has a name");
+    *names = 0;
+    for (size_t bit = 0; bit < COUNT_OF(by_bit); bit++) {
+        size_t length = strlen(names);
+        if (abilities >> bit & 1)
+            snprintf(names + length, ABILITY_NAMES_BYTES - length, "%s%s", length ? ", " : "", by_bit[bit]);
     }
 }

@@ -24,7 +24,8 @@ static void a_report_has_the_device_the_counts_and_the_first_failures(void **sta
     assert_contains(text.data, "device    ROCm0, Radeon RX 7900 XT / XTX, 3072 MiB\ndriver    HIP 6.4\n"
                                "features  gfx1100\nkernels   best, plain\nseed      7\n"
                                "failure   project/Q4_K/rows=0: error 1\n");
-    assert_contains(text.data, "rows=7: error 1\n2 not run, since it has no such kernels\n30 passed, 20 failed\n");
+    assert_contains(text.data,
+                    "rows=7: error 1\n2 not run, the last since it has no such kernels\n30 passed, 20 failed\n");
     bytes_free(&text);
 }
 

@@ -73,6 +73,12 @@ static bool run(program *compiled, const batch *work, results *out, error *err)
     return true;
 }
 
+static bool copy_cache(program *compiled, const cache_copy *copy, error *err)
+{
+    const faulty_program *f = (faulty_program *)compiled;
+    return f->owner->inner->copy_cache(f->inner, copy, err);
+}
+
 static void discard(program *compiled)
 {
     faulty_program *f = (faulty_program *)compiled;
@@ -122,6 +128,32 @@ static void forget_alpha_bias(step *s)
     s->delta.alpha_bias = NULL;
 }
 
+static void balance_once_less(step *s)
+{
+    s->spread.rounds--;
+}
+
+static void forget_boundary(step *s)
+{
+    s->lookup.boundary = 1000;
+}
+
+static void forget_gate_bias(step *s)
+{
+    if (s->kind == STEP_COMPRESS)
+        s->compress.gate_bias = NULL;
+}
+
+static void forget_to_turn_back(step *s)
+{
+    s->sparse_attend.turns_back = false;
+}
+
+static void forget_floor(step *s)
+{
+    s->delta.decay_floor = 0;
+}
+
 static float *last_result(const plan *p, const batch *work, results *out)
 {
     return (float *)out->outputs[0] + (size_t)work->row_count * (size_t)p->outputs[0].width - 1;
@@ -154,6 +186,20 @@ static void repeat_expert_for_nan(const plan *p, const batch *work, results *out
         ids[1] = ids[0];
 }
 
+static void repeat_block_for_nan(const plan *p, const batch *work, results *out)
+{
+    if (isnan(work->inputs[0][0]))
+        last_result(p, work, out)[0] = last_result(p, work, out)[-1];
+}
+
+/* Among hundreds of blocks, this is too little for the bound on errors to see. */
+static void choose_block_before(const plan *p, const batch *work, results *out)
+{
+    float *last = last_result(p, work, out);
+    if (work->row_count == 70 && last[0] > last[-1] + 1)
+        last[0]--;
+}
+
 static void swap_tied_candidates(const plan *p, const batch *work, results *out)
 {
     (void)p;
@@ -182,6 +228,7 @@ static selftest_totals test_with(const fault *f, const char *filter, error *last
     b.calls.compile = compile;
     b.calls.run = run;
     b.calls.discard = discard;
+    b.calls.copy_cache = copy_cache;
     selftest_totals totals;
     assert_true(selftest_run(&b.calls, &(selftest_options){filter, 1, keep_detail, last_failure}, &totals, &err));
     inner->close(inner);
@@ -201,6 +248,13 @@ static void each_fault_fails_the_cases_that_pass_without_it(void **state)
         {"no groups", "route/sigmoid-groups,route/softmax-groups", forget_groups},
         {"no shared gate", "experts/shared-gate", forget_shared_gate},
         {"no bias on alpha", "delta/size=32/history", forget_alpha_bias},
+        {"a round of Sinkhorn's less", "spread/sinkhorn/one-round", balance_once_less},
+        {"n-grams across a boundary", "lookup/", forget_boundary},
+        {"no bias on a pool's gate", "sparse_attend/summary/stride=128", forget_gate_bias},
+        {"heads left turned", "sparse_attend/window", forget_to_turn_back},
+        {"no floor under the decay", "delta/kda/stored", forget_floor},
+        {"a block chosen twice", "select/signed/F16/stale", .in_results = repeat_block_for_nan},
+        {"a block beside the best", "select/deep", .in_results = choose_block_before},
         {"one NaN", "combine/sum", .in_results = give_nan},
         {"a bit that depends on other rows", "exact/project/F16,exact/combine", .in_results = depend_on_neighbours},
         {"a bit that depends on the replay", "exact/delta/size=32", .in_results = depend_on_replay},
@@ -233,11 +287,11 @@ static void a_refused_case_neither_passes_nor_fails(void **state)
     error err;
     backend *b = reference_backend_kind.open(&(backend_options){0}, &err);
     assert_non_null(b);
-    b->runs_trellis = false;
+    b->abilities = ALL_ABILITIES & ~ABILITY_LOOKUP;
     selftest_totals totals;
-    assert_true(selftest_run(b, &(selftest_options){.filter = "EXL3_T,combine/sum"}, &totals, &err));
-    assert_memory_equal(&totals, (&(selftest_totals){.passed = 1, .refused = 8}), sizeof totals);
-    assert_false(selftest_run(b, &(selftest_options){.filter = "EXL3_T"}, &totals, &err));
+    assert_true(selftest_run(b, &(selftest_options){.filter = "lookup/,merge/mean"}, &totals, &err));
+    assert_memory_equal(&totals, (&(selftest_totals){.passed = 1, .refused = 4}), sizeof totals);
+    assert_false(selftest_run(b, &(selftest_options){.filter = "lookup/"}, &totals, &err));
     assert_contains(err.message, "kernels for none");
     b->close(b);
 }

@@ -47,6 +47,7 @@ static hearth_model *open_large(void)
 typedef struct machine {
     size_t gpu_mib, cpu_mib;
     bool shares_ram;
+    bool is_unable; /* to run the model */
 } machine;
 
 typedef struct outcome {
@@ -61,7 +62,10 @@ static outcome place(const hearth_model *m, machine sizes, expert_wish experts, 
     backend gpu = {{"GPU", .free_bytes = sizes.gpu_mib * MIB, .is_gpu = true, .shares_ram = sizes.shares_ram},
                    .prompt_rows = BEST_ROWS,
                    .measure = measure};
-    backend cpu = {{"CPU", .free_bytes = sizes.cpu_mib * MIB}, .prompt_rows = BEST_ROWS, .measure = measure};
+    backend cpu = {{"CPU", .free_bytes = sizes.cpu_mib * MIB},
+                   .prompt_rows = BEST_ROWS,
+                   .abilities = ALL_ABILITIES,
+                   .measure = measure};
     wish.whole = m->network->plan;
     wish.experts = &experts;
     wish.layers = TINY_LAYERS;
@@ -72,6 +76,11 @@ static outcome place(const hearth_model *m, machine sizes, expert_wish experts, 
     wish.quiet = true;
     placement p = {0};
     error err;
+    if (sizes.is_unable) {
+        assert_false(placement_choose(&wish, &p, &err));
+        placement_free(&p);
+        return (outcome){.refusal = err};
+    }
     assert_succeeds(placement_choose(&wish, &p, &err), err);
     outcome out = {p.device_layers,
                    p.context,
@@ -98,6 +107,21 @@ static void what_fits_gets_no_tiers(void **state)
     outcome got = by_default(*state, (machine){0, 300});
     assert_int_equal(got.tiered.layers, 0);
     assert_int_equal(got.rows, BEST_ROWS);
+}
+
+static void a_gpu_without_the_kernels_is_refused_and_not_passed_over(void **state)
+{
+    const hearth_model *m = *state;
+    step *s = (step *)m->network->plan->steps;
+    while (s->kind != STEP_DELTA)
+        s++;
+    s->delta.sigmoid_gate = true;
+    outcome refused = place(m, (machine){20, PLENTY_MIB, .is_unable = true}, (expert_wish){0}, (placement_wish){0});
+    by_default(m, (machine){0, PLENTY_MIB});
+    s->delta.sigmoid_gate = false;
+    assert_int_equal(refused.refusal.status, HEARTH_UNSUPPORTED);
+    assert_string_equal(refused.refusal.message,
+                        "GPU has no kernels for KDA's gates, which this model needs: run it on the CPU with -dev none");
 }
 
 static void a_small_gpu_keeps_every_layer_and_lends_its_cache(void **state)
@@ -222,6 +246,7 @@ int main(void)
     hearth_model *m = open_large();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(what_fits_gets_no_tiers, m),
+        cmocka_unit_test_prestate(a_gpu_without_the_kernels_is_refused_and_not_passed_over, m),
         cmocka_unit_test_prestate(a_small_gpu_keeps_every_layer_and_lends_its_cache, m),
         cmocka_unit_test_prestate(layers_leave_only_when_the_rest_does_not_fit, m),
         cmocka_unit_test_prestate(short_ram_goes_to_experts_but_for_a_sixth, m),

@@ -149,7 +149,6 @@ static backend *open_device(const backend_options *options, error *err)
         .exact_rows = FEW_ROWS,
         .prompt_rows = 512,
         .int8_activations = true,
-        .runs_trellis = true,
         .abilities = ALL_ABILITIES,
         .measure = cpu_measure,
         .compile = cpu_compile,

@@ -141,7 +141,6 @@ static backend *open_backend(const backend_options *options, error *err)
     }
     *device = (gpu_backend){.base = {.exact_rows = FEW_ROWS,
                                      .prompt_rows = PROMPT_ROWS,
-                                     .runs_trellis = true,
                                      .measure = measure,
                                      .compile = compile,
                                      .run = program_run,

@@ -300,7 +300,6 @@ static backend *open_backend(const backend_options *options, error *err)
     }
     *b = (backend){
         .device = describe(),
-        .runs_trellis = true,
         .abilities = ALL_ABILITIES,
         .exact_rows = 512, /* or any other number */
         .prompt_rows = 128,

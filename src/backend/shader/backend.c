@@ -209,7 +209,6 @@ static shader_backend *begin_backend(const char *name, error *err)
     }
     *own = (shader_backend){.base = {.exact_rows = EXACT_ROWS,
                                      .prompt_rows = PROMPT_ROWS,
-                                     .runs_trellis = true,
                                      .own_cases = v->own_cases,
                                      .measure = measure,
                                      .compile = compile,
