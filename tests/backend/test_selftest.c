@@ -249,7 +249,7 @@ static void each_fault_fails_the_cases_that_pass_without_it(void **state)
         {"no shared gate", "experts/shared-gate", forget_shared_gate},
         {"no bias on alpha", "delta/size=32/history", forget_alpha_bias},
         {"a round of Sinkhorn's less", "spread/sinkhorn/one-round", balance_once_less},
-        {"n-grams across a boundary", "lookup/", forget_boundary},
+        {"n-grams across a boundary", "lookup/IQ4_NL,lookup/F16", forget_boundary},
         {"no bias on a pool's gate", "sparse_attend/summary/stride=128", forget_gate_bias},
         {"heads left turned", "sparse_attend/window", forget_to_turn_back},
         {"no floor under the decay", "delta/kda/stored", forget_floor},

@@ -15,7 +15,7 @@ typedef struct blocks_form {
 typedef struct sparse_form {
     const char *name;
     script script;
-    int depth; /* 0, or about so many tokens come first, most of them in repeated pages, whose blocks tie */
+    int depth; /* about so many tokens come first. Past two pages they repeat those, so their blocks tie */
 
     blocks_form index;
     int raters, kept; /* select's heads and count */
@@ -36,7 +36,7 @@ static const sparse_form plain_forms[] = {
     {"one-head/size=40", LENGTHS, .index = {2, GATED, 40}, 1, 3},
     {"many-heads", LENGTHS, .index = {4, NORMED, 64}, 30, 7, true},
     {"signed", STALE, SIGNED_RATERS},
-    {"signed", EXACT, SIGNED_RATERS},
+    {"signed", EXACT, 57, SIGNED_RATERS},
     {"crowd", CROWD, .index = {2, MEANS, 32}, 4, 1},
     {"deep", LENGTHS, 2560, .index = {4, MEANS, 32}, 3, 50, true},
 
@@ -52,10 +52,10 @@ static const sparse_form plain_forms[] = {
     {"summary/normed", HISTORY, .heads = 2, WINDOWED, .summary = {4, NORMED}},
     {"summary/means", HANDED, .heads = 2, 1, 40, 24, .summary = {16, MEANS}},
     {"summary/stride=128", PROMPT, .heads = 2, WINDOWED, .summary = {128, GATED}},
-    {"summary/stride=128", DRAFTS, .heads = 2, WINDOWED, .summary = {128, GATED}},
+    {"summary/stride=128", DRAFTS, 110, .heads = 2, WINDOWED, .summary = {128, GATED}},
     {"summary/deep", LENGTHS, 1280, .heads = 2, WINDOWED, .summary = {4, GATED}},
     {"summary/chosen", HANDED, SIGNED_RATERS, .heads = 32, WINDOWED, .summary = {4, OVERLAPPING}},
-    {"summary/chosen", EXACT, SIGNED_RATERS, .heads = 4, WINDOWED, .summary = {4, OVERLAPPING}},
+    {"summary/chosen", EXACT, 57, SIGNED_RATERS, .heads = 4, WINDOWED, .summary = {4, OVERLAPPING}},
 };
 
 /* These run with each type of cache. The summary and the values have the next. */
@@ -133,11 +133,12 @@ static value add_attention(trial *t, const sparse_form *f, value chosen, quant_t
     return plan_sparse_attend(b, &args);
 }
 
-/* Sequence 0 repeats its first two pages. No block may reach back over the gap. */
+/* For sequence 0. No block may reach back over the repeated pages. */
 static void add_depth(trial *t, const sparse_form *f)
 {
-    trial_rows(t, 2 * PAGE_CELLS);
-    trial_turn(t, &(turn){{{0, 19, .skip_pages = f->depth / PAGE_CELLS - 2}}});
+    trial_rows(t, MIN(f->depth, 2 * PAGE_CELLS));
+    if (f->depth > 2 * PAGE_CELLS)
+        trial_turn(t, &(turn){{{0, 19, .skip_pages = f->depth / PAGE_CELLS - 2}}});
 }
 
 static void sparse_case(suite *s, const sparse_form *f, quant_type type, quant_type other_type)
@@ -149,8 +150,6 @@ static void sparse_case(suite *s, const sparse_form *f, quant_type type, quant_t
     t->first_position = 1001;
     if (f->depth)
         add_depth(t, f);
-    else if (f->script == EXACT)
-        trial_rows(t, PAGE_CELLS - 7);
     add_script(t, f->script);
     value chosen = f->kept ? add_select(t, f, type) : (value){0};
     if (chosen.id && f->heads)
