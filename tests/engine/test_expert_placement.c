@@ -128,7 +128,7 @@ static void a_small_gpu_keeps_every_layer_and_lends_its_cache(void **state)
 {
     outcome got = by_default(*state, (machine){120, PLENTY_MIB});
     assert_int_equal(got.layers, TINY_LAYERS);
-    assert_int_equal(got.rows, 4 * BEST_ROWS);
+    assert_int_equal(got.rows, 4096); /* each batch of a prompt moves all absent experts */
     assert_int_equal(got.gpu.left_bytes, 120 * MIB / 8);
     assert_int_equal(got.gpu.lent_bytes, got.gpu.cache_bytes);
     assert_in_range(got.gpu.expert_bytes, got.gpu.cache_bytes, got.gpu.cache_bytes + MIB);
