@@ -11,8 +11,9 @@
 #include <windows.h>
 
 /* What the C library would have given to `wmain`. It has no header. */
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
 __declspec(dllimport) int __wgetmainargs(int *count, wchar_t ***words, wchar_t ***environment, int expands_wildcards,
-                                         int *startup); // NOLINT(bugprone-reserved-identifier)
+                                         int *startup);
 
 static _Atomic interrupt_kinds caught;
 static atomic_bool seen;
