@@ -129,6 +129,19 @@ static void project_group(void *context, int task, int worker)
         finish_row(run, where.first_row + i, column, patch_row(&y, i), where.outputs);
 }
 
+/* A few very long lines of floats, as in the mix of residual streams, are cut finer, or most threads would idle. Not so
+ * with a GLU, whose second matrix may be packed. */
+static patch_grid grid_of(const step_run *run, const weight *w, int outputs)
+{
+    enum { LONG_LINE_BYTES = 32 << 10, FLOAT_LINES = 4 };
+    patch_grid grid = grid_for(run, w, outputs, run->rows, w->matrices);
+    bool is_long = is_float_type(w->type) && weight_line_bytes(w) >= LONG_LINE_BYTES;
+    if (!is_long || run->step->project.glu || grid.width > PACKED_LINES || grid.across > run->threads)
+        return grid;
+    int across = DIVIDE_UP(outputs, FLOAT_LINES);
+    return (patch_grid){outputs, run->rows, FLOAT_LINES, across, grid.count / grid.across * across};
+}
+
 static void project(const step_run *run)
 {
     const project_step *p = &run->step->project;
@@ -136,7 +149,7 @@ static void project(const step_run *run)
     int groups = p->w[0]->matrices, tasks = 0;
     int only = run->step->out.id == run->plan->outputs[0].id ? run->batch->pick_among : 0;
     for (int i = 0; i < MAX_MATRICES && p->w[i]; i++) {
-        job.grids[i] = grid_for(run, p->w[i], only ? only : p->w[i]->outputs, run->rows, groups);
+        job.grids[i] = grid_of(run, p->w[i], only ? only : p->w[i]->outputs);
         tasks += job.grids[i].count;
     }
     if (groups > 1) {
@@ -159,7 +172,7 @@ static pool_reading reads_first(const step_run *run, int worker)
     patch_grid grids[MAX_MATRICES] = {0};
     int tasks = 0, index = 0, last = 0;
     for (int i = 0; i < (p->glu ? 1 : MAX_MATRICES) && p->w[i]; last = i++) {
-        grids[i] = grid_for(run, p->w[i], p->w[i]->outputs, run->rows, 1);
+        grids[i] = grid_of(run, p->w[i], p->w[i]->outputs);
         tasks += grids[i].count;
     }
     int task = pool_first_task(run->threads, tasks, worker);

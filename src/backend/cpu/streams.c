@@ -63,7 +63,7 @@ static matrix gates_of(const step_run *run)
     return (matrix){run->step->merge.gates, 0, run->step->merge.gates->data, .packed = run->packed[0]};
 }
 
-/* Adds one stream to a patch of the result. A product begins at a whole group of lines, and a stream need not. */
+/* Adds one stream to a patch of the result. A product begins at a multiple of its width, and a stream need not. */
 static void add_stream(const merging *job, int stream, const patch *where)
 {
     const step_run *run = job->run;
@@ -72,7 +72,7 @@ static void add_stream(const merging *job, int stream, const patch *where)
     matrix gates = gates_of(run);
     gates.turned = job->turned;
     for (patch lines = *where; first < end; first = lines.first_output + lines.outputs) {
-        int skipped = first % (quant_is_trellis(m->gates->type) ? TRELLIS_BLOCK : PACKED_LINES);
+        int skipped = first % job->grid.width;
         lines.first_output = first - skipped;
         lines.outputs = MIN(job->grid.width, end - lines.first_output);
         patch_sums y;

@@ -186,6 +186,7 @@ static void project_cases(suite *s)
         grouped_case(s, type, 512, 40, 0);
     }
     grouped_view_case(s);
+    matrix_case(s, QUANT_F32, 16384, 22, 3);
     form_case(s, &(project_form){"capped", {72, 72}, .glu = GLU_CAPPED, .deviation = 8}, QUANT_F16, false);
     for (const project_form *f = project_forms; f < project_forms + COUNT_OF(project_forms); f++)
         if (f->scaled) /* as NVFP4 files are */

@@ -362,7 +362,8 @@ static void attend_wide(attention *a)
                 hide_unseen(s, at, c.count);
             weigh_strip(s, c.count);
         }
-        readers[h->value_type]->decode(decoded, c.values, h->value_bytes, h->value_size, c.count);
+        if (c.values != c.keys || h->value_size != h->key_size)
+            readers[h->value_type]->decode(decoded, c.values, h->value_bytes, h->value_size, c.count);
         at += c.count;
         extent next = at < end ? keys_of(h, cells_from(h, at, end)) : (extent){0};
         for (int i = 0; i < used; i++)
