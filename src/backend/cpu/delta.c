@@ -84,8 +84,7 @@ static recurrence lay_out(const step_run *run)
     const delta_step *d = &run->step->delta;
     recurrence job = {run, d, ROUND_UP((size_t)d->state->key_size, GRAIN), padded_columns(d->state)};
     job.by_line = d->alpha.width > d->state->heads;
-    job.room_floats = MOST_SWEPT * (2 * job.key_stride + job.value_stride) + job.key_stride * STATE_COLUMNS;
-    job.room_floats += job.by_line ? 3 * job.key_stride * MOST_SWEPT : 0;
+    job.room_floats = MOST_SWEPT * (5 * job.key_stride + job.value_stride) + job.key_stride * STATE_COLUMNS;
     job.room = carve(run->scratch, (size_t)run->workers, job.room_floats * sizeof(float));
     return job;
 }
@@ -103,7 +102,7 @@ typedef struct head_work {
     int first, count;
     float *keys, *queries, *values; /* by row, padded with zeros. Results take the place of the values */
     float *spare;                   /* columns of a state that has gone on into tentative rows */
-    float *line_decays;             /* NULL, or by row like the keys */
+    float *line_decays;             /* if lines decay by themselves: by row, like the keys */
     float *readers;                 /* with those: the keys and then the queries, each times its row's decays */
     row_factors factors[MOST_SWEPT];
 } head_work;
@@ -131,10 +130,8 @@ static head_work find_work(const recurrence *job, int task, int worker)
     w.parts[VALUE] = convolution_of(run, w.rows, 2 * all_queries + w.head * c->value_size, c->value_size);
     w.spare = job->room + (size_t)worker * job->room_floats;
     w.keys = w.spare + job->key_stride * STATE_COLUMNS;
-    if (job->by_line) {
-        w.line_decays = w.keys + MOST_SWEPT * (2 * job->key_stride + job->value_stride);
-        w.readers = w.line_decays + MOST_SWEPT * job->key_stride;
-    }
+    w.line_decays = w.keys + MOST_SWEPT * (2 * job->key_stride + job->value_stride);
+    w.readers = w.line_decays + MOST_SWEPT * job->key_stride;
     return w;
 }
 
@@ -309,7 +306,8 @@ static void pass_chunk(const head_work *w)
         later[count++] = columns_of(run, d->beta, r, w->head, 1);
     }
     run->kernels->pass_chunk(&(state_chunk){w->memory.state, d->state->key_size, (int)w->job->value_stride, w->keys,
-                                            w->values, w->factors, later, count, w->line_decays, w->readers});
+                                            w->values, w->factors, later, count,
+                                            w->job->by_line ? w->line_decays : NULL, w->readers});
 }
 
 static bool is_long(const span *rows)
