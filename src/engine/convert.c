@@ -180,7 +180,7 @@ static bool write_trellis(converter *c, const source_tensor *tensor, const char 
 static bool write_data(converter *c, const source_tensor *tensor, const char *data, error *err)
 {
     const source_tensor *to = source_find_tensor(c->layout, tensor->name);
-    if (quant_is_trellis(tensor->type)) {
+    if (quant_is_exl3(tensor->type)) {
         advance(c, tensor->bytes);
         return gguf_writer_append(c->writer, data, tensor->bytes, err);
     }
@@ -193,8 +193,20 @@ static bool write_data(converter *c, const source_tensor *tensor, const char *da
     return ok;
 }
 
+static bool write_shards(converter *c, const source_tensor *tensor, error *err)
+{
+    bool ok = true;
+    for (int i = 0; ok && i < source_shard_count(tensor); i++) {
+        source_tensor shard = source_describe_shard(tensor, i);
+        ok = write_data(c, &shard, source_shards(c->input, tensor)[i], err);
+    }
+    return ok;
+}
+
 static bool write_tensor(converter *c, const source_tensor *tensor, error *err)
 {
+    if (tensor->shard_lines)
+        return write_shards(c, tensor, err);
     const char *data = source_tensor_data(c->input, tensor, err);
     bool ok = data && write_data(c, tensor, data, err);
     source_tensor_release(c->input, tensor);

@@ -22,7 +22,7 @@ void engine_describe_file(hearth_model *m)
         .value_type = "",
         .can_infill = engine_can_infill(m),
     };
-    uint64_t type_bytes[QUANT_TRELLIS_LIMIT] = {0}, most = 0;
+    uint64_t type_bytes[QUANT_EXL3_LIMIT] = {0}, most = 0;
     for (size_t i = 0; i < source_tensor_count(m->file); i++) {
         const source_tensor *tensor = source_tensor_at(m->file, i);
         info->parameters += (uint64_t)(tensor->shape[0] * tensor->shape[1] * tensor->shape[2] * tensor->shape[3]);

@@ -40,17 +40,24 @@ static bool is_planned(const plan *p, const char *name)
     return false;
 }
 
+static fingerprint add_data(fingerprint sum, const char *data, size_t byte_count, bool whole)
+{
+    if (whole || byte_count <= WHOLE_TENSOR_BYTES)
+        return fingerprint_add(sum, data, byte_count);
+    for (size_t i = 0; i < SAMPLES; i++)
+        sum = fingerprint_add(sum, data + (byte_count - SAMPLE_BYTES) / (SAMPLES - 1) * i, SAMPLE_BYTES);
+    return sum;
+}
+
 /* One that would have to be computed only for this counts by its name. */
 static fingerprint add_tensor(fingerprint sum, const hearth_model *m, source *file, const source_tensor *t, bool whole)
 {
     const int64_t shape[] = {t->type, t->shape[0], t->shape[1], t->shape[2], t->shape[3]};
     sum = fingerprint_add(add_text(sum, t->name), shape, sizeof shape);
     const char *data = t->mapped || is_planned(m->network->plan, t->name) ? source_tensor_data(file, t, NULL) : NULL;
-    if (data && (whole || t->bytes <= WHOLE_TENSOR_BYTES))
-        return fingerprint_add(sum, data, t->bytes);
-    for (size_t i = 0; data && i < SAMPLES; i++)
-        sum = fingerprint_add(sum, data + (t->bytes - SAMPLE_BYTES) / (SAMPLES - 1) * i, SAMPLE_BYTES);
-    return sum;
+    for (int i = 0; i < source_shard_count(t); i++)
+        sum = add_data(sum, source_shards(file, t)[i], source_describe_shard(t, i).bytes, whole);
+    return data ? add_data(sum, data, t->bytes, whole) : sum;
 }
 
 /* Its cache is part of each page. */
@@ -67,7 +74,9 @@ static fingerprint add_mtp_block(fingerprint sum, const hearth_model *m, source 
 static fingerprint add_frequencies(fingerprint sum, const plan *p)
 {
     for (const step *s = p->steps; s < p->steps + p->step_count; s++) {
-        const weight *all = s->kind == STEP_ATTEND ? s->attend.rope.frequencies : NULL;
+        const weight *all = s->kind == STEP_ATTEND          ? s->attend.rope.frequencies
+                            : s->kind == STEP_SPARSE_ATTEND ? s->sparse_attend.attend.rope.frequencies
+                                                            : NULL;
         if (all) {
             uint16_t slowest = bf16_from_float(((const float *)all->data)[all->inputs - 1]);
             return fingerprint_add(sum, &slowest, sizeof slowest);

@@ -216,7 +216,7 @@ static bool start(hearth_model *m, const hearth_options *o, error *err)
     load_meter meter = {.options = o};
     for (const stage *part = where->stages; part < where->stages + where->stage_count; part++)
         for (int i = 0; i < part->steps->weight_count; i++)
-            meter.total_bytes += weight_bytes(part->steps->weights[i]);
+            meter.total_bytes += plan_held_bytes(part->steps, part->steps->weights[i]);
     fingerprint content = engine_identify_file(m, o), identity = engine_identify(m, o, content);
     if (!engine_open_tiers(m, o, content, err))
         return false;

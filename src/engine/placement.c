@@ -25,12 +25,26 @@ void placement_free(placement *p)
     *p = (placement){0};
 }
 
-static bool cut_before(const placement_wish *wish, int layer, placement *p, error *err)
+static int steps_before(const plan *whole, int layer)
+{
+    int count = 0;
+    while (count < whole->step_count && whole->steps[count].layer < layer)
+        count++;
+    return count;
+}
+
+/* The lookups at the start of a plan read their tables in the file, which a GPU cannot. */
+static int steps_for_host(const placement_wish *wish)
+{
+    int count = 0;
+    while (wish->device->device.is_gpu && wish->whole->steps[count].kind == STEP_LOOKUP)
+        count++;
+    return count;
+}
+
+static bool cut_before(const placement_wish *wish, int cut, placement *p, error *err)
 {
     const plan *whole = wish->whole;
-    int cut = 0;
-    while (cut < whole->step_count && whole->steps[cut].layer < layer)
-        cut++;
     const plan *front = plan_part(whole, 0, cut, &p->memory, err);
     const plan *back = front ? plan_part(whole, cut, whole->step_count, &p->memory, err) : NULL;
     p->stages[0] = (stage){.device = wish->host, .steps = front};
@@ -45,12 +59,14 @@ static bool make_stages(const placement_wish *wish, int device_layers, placement
     for (; device_layers > 0 && device_layers < wish->layers; device_layers--) {
         error why = {0};
         p->device_layers = device_layers;
-        if (cut_before(wish, wish->layers - device_layers, p, &why))
+        if (cut_before(wish, steps_before(wish->whole, wish->layers - device_layers), p, &why))
             return true;
         if (why.status == HEARTH_NO_MEMORY)
             return FAIL_NO_MEMORY(err);
     }
     p->device_layers = device_layers;
+    if (device_layers && steps_for_host(wish))
+        return cut_before(wish, steps_for_host(wish), p, err);
     p->stages[0] = (stage){.device = device_layers ? wish->device : wish->host, .steps = wish->whole};
     p->stage_count = 1;
     return true;

@@ -1,18 +1,40 @@
 /* Where the time goes: the bytes that a token reads, the limit that bandwidth sets, and the profile. */
 #include "engine/engine.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
-static uint64_t cache_bytes_read(const cache *c, int depth)
+/* Of a paged cache, by the row after `depth` others. */
+static int cells_read(const step *s, const cache *c, int depth)
+{
+    int seen = c->stride ? (depth + 1) / c->stride : c->window && depth >= c->window ? c->window : depth + 1;
+    const sparse_attend_step *a = &s->sparse_attend;
+    if (s->kind == STEP_COMPRESS)
+        return 0;
+    if (s->kind != STEP_SPARSE_ATTEND || !a->chosen.id)
+        return seen;
+    if (a->summary)
+        return c == a->summary ? MIN(seen, a->chosen.width) : seen;
+    return MIN(seen, a->chosen.width * a->stride + seen % a->stride);
+}
+
+/* A pool reads its ring once for each block, and a convolution only the lines under its taps. */
+static int lines_read(const step *s, const cache *ring)
+{
+    return s->kind == STEP_COMPRESS ? ring->taps / s->compress.cache->stride
+           : s->kind == STEP_INJECT ? s->inject.taps->inputs
+                                    : ring->taps;
+}
+
+static uint64_t cache_bytes_read(const step *s, const cache *c, int depth)
 {
     if (c->kind == CACHE_RING)
-        return (uint64_t)c->channels * (uint64_t)c->taps * sizeof(float);
+        return (uint64_t)c->channels * (uint64_t)lines_read(s, c) * sizeof(float);
     if (c->kind == CACHE_MATRIX)
         return (uint64_t)c->heads * (uint64_t)c->key_size * (uint64_t)c->value_size * sizeof(float);
-    uint64_t cells = c->window && depth >= c->window ? (uint64_t)c->window : (uint64_t)depth + 1;
-    size_t value_bytes = c->value_in_key ? 0 : quant_bytes(c->value_type, (size_t)c->value_size);
-    return cells * (uint64_t)c->heads * (quant_bytes(c->key_type, (size_t)c->key_size) + value_bytes);
+    uint64_t cells = (uint64_t)cells_read(s, c, MIN(depth, INT_MAX - 1));
+    return cells * (uint64_t)c->heads * (cache_cell_bytes(c, false) + cache_cell_bytes(c, true));
 }
 
 static uint64_t step_cache_bytes(const step *s, int depth)
@@ -20,7 +42,7 @@ static uint64_t step_cache_bytes(const step *s, int depth)
     step_parts parts = step_list_parts(s);
     uint64_t total = 0;
     for (int i = 0; i < parts.cache_count; i++)
-        total += cache_bytes_read(parts.caches[i], depth);
+        total += cache_bytes_read(s, parts.caches[i], depth);
     return total;
 }
 
@@ -76,10 +98,11 @@ static const weight *largest_weight(const step *s)
 static void describe_shape(const step *s, char *text, size_t capacity)
 {
     const weight *w = largest_weight(s);
-    if (s->kind == STEP_ATTEND) {
-        const cache *c = s->attend.cache;
-        snprintf(text, capacity, "%s %d/%dx%d%s", quant_describe(c->key_type)->name, s->attend.heads, c->heads,
-                 c->key_size, c->window ? " window" : "");
+    if (s->kind == STEP_ATTEND || s->kind == STEP_SPARSE_ATTEND) {
+        const attend_step *a = s->kind == STEP_ATTEND ? &s->attend : &s->sparse_attend.attend;
+        const cache *c = a->cache;
+        snprintf(text, capacity, "%s %d/%dx%d%s", quant_describe(c->key_type)->name, a->heads, c->heads, c->key_size,
+                 c->window ? " window" : "");
     } else if (w) {
         snprintf(text, capacity, "%s %dx%d", quant_describe(w->type)->name, w->inputs, w->outputs);
     } else {

@@ -291,6 +291,7 @@ bool source_add_tensor(source *s, const source_tensor *tensor, const tensor_orig
         return FAIL_NO_MEMORY(err);
     *entry = (tensor_entry){.tensor = *tensor, .origin = origin ? *origin : (tensor_origin){0}};
     entry->tensor.name = name;
+    entry->tensor.shard_lines = entry->origin.shard_lines;
     entry->tensor.mapped =
         entry->origin.data && (uintptr_t)entry->origin.data % (tensor->type == QUANT_F32 ? 4 : 2) == 0;
     return source_tensor_measure(&entry->tensor, err) && catalog_put(&s->tensors, entry, &s->memory, err);
@@ -299,7 +300,12 @@ bool source_add_tensor(source *s, const source_tensor *tensor, const tensor_orig
 const void *source_tensor_data(source *s, const source_tensor *tensor, error *err)
 {
     tensor_entry *entry = catalog_find(&s->tensors, tensor->name);
-    assert(entry && (entry->origin.data || entry->origin.make));
+    assert(entry && (entry->origin.data || entry->origin.make || entry->origin.shards));
+    if (entry->origin.shards) {
+        error_set(err, HEARTH_UNSUPPORTED, "tensor %s is stored in shards, which only an n-gram table can be",
+                  tensor->name);
+        return NULL;
+    }
     if (tensor->mapped || entry->made)
         return tensor->mapped ? entry->origin.data : entry->made;
     void *data = aligned_allocate(DATA_ALIGNMENT, ROUND_UP(tensor->bytes, DATA_ALIGNMENT));
@@ -314,6 +320,23 @@ const void *source_tensor_data(source *s, const source_tensor *tensor, error *er
         return NULL;
     }
     return entry->made = data;
+}
+
+int source_shard_count(const source_tensor *tensor)
+{
+    return tensor->shard_lines ? (int)DIVIDE_UP(tensor->shape[1], tensor->shard_lines) : 0;
+}
+
+const void *const *source_shards(const source *s, const source_tensor *tensor)
+{
+    return ((const tensor_entry *)catalog_find(&s->tensors, tensor->name))->origin.shards;
+}
+
+source_tensor source_describe_shard(const source_tensor *tensor, int index)
+{
+    int64_t lines = MIN(tensor->shard_lines, tensor->shape[1] - (int64_t)index * tensor->shard_lines);
+    size_t size = tensor->bytes / (size_t)tensor->shape[1] * (size_t)lines;
+    return (source_tensor){tensor->name, tensor->type, 2, {tensor->shape[0], lines, 1, 1}, size, .mapped = true};
 }
 
 void source_tensor_release(source *s, const source_tensor *tensor)

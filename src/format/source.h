@@ -43,7 +43,8 @@ typedef struct source_tensor {
     int rank;
     int64_t shape[4]; /* fastest axis first; 1 beyond the rank */
     size_t bytes;
-    bool mapped; /* its data is a view of the file, whose pages the system can read again */
+    bool mapped;     /* its data is a view of the file, whose pages the system can read again */
+    int shard_lines; /* 0, or it is a matrix that lies in several such views, of this many lines each but the last */
 } source_tensor;
 
 /* Opens a GGUF file, the first part of a split one, or a checkpoint folder. Reads headers only. */
@@ -69,6 +70,11 @@ const source_tensor *source_find_tensor(const source *s, const char *name); /* N
 /* A tensor's bytes, aligned for its type's fields. One that is not mapped is computed on the first call. */
 const void *source_tensor_data(source *s, const source_tensor *tensor, error *err);
 
+/* A tensor with `shard_lines` is too large to be joined, so it has no data but these, which are not aligned. */
+int source_shard_count(const source_tensor *tensor);
+const void *const *source_shards(const source *s, const source_tensor *tensor);
+source_tensor source_describe_shard(const source_tensor *tensor, int index); /* as a mapped tensor of its own */
+
 /* Gives back the memory behind a tensor. Earlier pointers to one that is not mapped become invalid. */
 void source_tensor_release(source *s, const source_tensor *tensor);
 
@@ -89,6 +95,8 @@ typedef struct tensor_origin {
     const void *data;   /* where the bytes already are, in a mapped file; or NULL, and */
     tensor_maker *make; /* how to compute them */
     void *context;
+    const void *const *shards; /* in place of all these; borrowed */
+    int shard_lines;
 } tensor_origin;
 
 /* Copies the description, checks it, and works out `bytes` and `mapped`. A second tensor of one name is an error.

@@ -86,7 +86,7 @@ void adapted_skip(loader *l, const char *name)
 
 static void check_shape(loader *l, const adapter *owner, const source_tensor *t, int inputs, int outputs)
 {
-    if (quant_is_trellis(t->type))
+    if (quant_is_exl3(t->type))
         FAIL_ADAPTER(l, owner, HEARTH_UNSUPPORTED, "tensor %s cannot be EXL3", t->name);
     if (t->shape[0] != inputs || t->shape[1] != outputs || t->shape[2] != 1 || t->shape[3] != 1)
         FAIL_ADAPTER(l, owner, HEARTH_INVALID, "tensor %s is %lld x %lld x %lld, but this model calls for %d x %d x 1",

@@ -35,6 +35,14 @@ int plan_cache_index(const plan *p, const cache *c)
     return index;
 }
 
+size_t plan_held_bytes(const plan *p, const weight *w)
+{
+    for (const step *s = p->steps; w->mapped && s < p->steps + p->step_count; s++)
+        if (s->kind == STEP_LOOKUP && s->lookup.table == w)
+            return 0;
+    return weight_bytes(w);
+}
+
 static bool writes_output(const plan *p, const step *s)
 {
     for (int i = 0; i < p->output_count; i++)

@@ -77,6 +77,9 @@ void name_abilities(unsigned abilities, char names[ABILITY_NAMES_BYTES]);
 /* The weights that one row reads in this step: of experts only those used, of a table one line. */
 size_t step_weight_bytes(const step *s);
 
+/* The memory that `w` takes while the plan runs: none for a lookup's table, of which the system reads single pages. */
+size_t plan_held_bytes(const plan *p, const weight *w);
+
 /* Where `w` or `c` stands in the plan's list, which must hold it. */
 int plan_weight_index(const plan *p, const weight *w);
 int plan_cache_index(const plan *p, const cache *c);

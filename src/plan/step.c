@@ -103,7 +103,7 @@ static step_parts list_slots(const step *s)
         return parts;
     }
     case STEP_LOOKUP:
-        return (step_parts){.weights = {s->lookup.table}, .caches = {s->lookup.ring}};
+        return (step_parts){.weights = {s->lookup.table, s->lookup.bias}, .caches = {s->lookup.ring}};
     case STEP_INJECT: {
         const inject_step *j = &s->inject;
         return (step_parts){.values = {j->in, j->keys, j->update},
@@ -147,7 +147,7 @@ static size_t bytes_read(const step *s, const weight *w)
 {
     if (s->kind == STEP_EMBED || (s->kind == STEP_ROUTE && w == s->route.by_token))
         return weight_line_bytes(w);
-    if (s->kind == STEP_LOOKUP)
+    if (s->kind == STEP_LOOKUP && w == s->lookup.table)
         return weight_line_bytes(w) * (size_t)(s->out.width / w->inputs);
     if (s->kind != STEP_EXPERTS)
         return weight_bytes(w);

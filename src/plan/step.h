@@ -205,10 +205,10 @@ enum { MAX_NGRAM = 4, MAX_LOOKUPS = 64 };
 /* Hashed n-gram embeddings. The ring keeps tokens, in one channel, and its taps are the longest n. With t_0 the row's
  * token, t_a is that of `a` indices before it; or `boundary`, before index 0 and beyond an earlier boundary (a >= 1).
  * For n from 2, hash_n is the xor of t_a * multipliers[a] over a < n, as unsigned 64-bit numbers. Each n has `heads`
- * of the lookups in turn, and out has, side by side, table[firsts[j] + hash_n % counts[j]].
+ * of the lookups in turn, and out has, side by side, table[firsts[j] + hash_n % counts[j]] + bias[j].
  * The table is larger than memory and stays in its file, so the step belongs on the CPU, at the start of a plan. */
 typedef struct lookup_step {
-    const weight *table;
+    const weight *table, *bias; /* the table may have a scale and shards: plan/lookup.h reads it */
     int heads;
     int32_t boundary;
     uint64_t multipliers[MAX_NGRAM];

@@ -73,9 +73,13 @@ static bool check_table(plan_builder *b, const lookup_step *l, int lookups)
 {
     if (!check_that(b, l->table && l->firsts && l->counts, "the table is missing"))
         return false;
-    weight line = *l->table; /* the table has more lines than any matrix may */
+    weight line = *l->table; /* the table has more lines and more types than any matrix may */
     line.outputs = 1;
-    bool valid = check_matrices(b, "the table", &line, line.inputs, 1, 1) && check_no_trellis(b, "a table", &line);
+    const quant_info *type = quant_describe(line.type);
+    if (type && line.type >= QUANT_EXL3R_M1 && line.inputs % type->block_values == 0)
+        line.type = QUANT_F32;
+    bool valid = check_matrices(b, "the table", &line, line.inputs, 1, 1) && check_no_trellis(b, "a table", &line) &&
+                 (!l->bias || check_floats(b, "the table's bias", l->bias, line.inputs, lookups));
     for (int j = 0; valid && j < lookups; j++)
         valid = check_that(b, l->firsts[j] >= 0 && l->counts[j] > 0 && l->counts[j] <= l->table->outputs - l->firsts[j],
                            "tensor %s has %d lines, so not %d from line %d", line.name, l->table->outputs,

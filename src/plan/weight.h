@@ -20,6 +20,10 @@ typedef struct weight {
      * dropped past `outputs`. Each is F16, the padded length for each matrix without gaps, and lives as `data` does.
      * They do not move with an expert through the tiers: a device keeps those of all experts. */
     const uint16_t *in_scales, *out_scales;
+
+    /* Only the table of a lookup step may have these, in place of `data`: where each `shard_lines` lines are. */
+    const void *const *shards;
+    int shard_lines;
 } weight;
 
 /* `inputs` or `outputs` of `w` as it is stored. */

@@ -2,6 +2,7 @@
 
 #include "quant/blocks.h"
 #include "quant/codec.h"
+#include "quant/trellis_lines.h"
 
 #include <assert.h>
 
@@ -66,6 +67,8 @@ static const quant_info types[QUANT_TRELLIS_LIMIT] = {
 
 const quant_info *quant_describe(uint32_t type)
 {
+    if (type >= QUANT_EXL3R_M1 && type < QUANT_EXL3_LIMIT)
+        return &trellis_line_types[type - QUANT_EXL3R_M1];
     return type < QUANT_TRELLIS_LIMIT && types[type].name ? &types[type] : NULL;
 }
 
@@ -79,8 +82,8 @@ bool quant_name_matches(const char *typed, const char *name)
 
 bool quant_find(const char *name, quant_type *type)
 {
-    for (int i = 0; i < QUANT_TRELLIS_LIMIT; i++) {
-        if (types[i].name && quant_name_matches(name, types[i].name)) {
+    for (uint32_t i = 0; i < QUANT_EXL3_LIMIT; i++) {
+        if (quant_describe(i) && quant_name_matches(name, quant_describe(i)->name)) {
             *type = (quant_type)i;
             return true;
         }

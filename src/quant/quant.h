@@ -44,12 +44,21 @@ typedef enum quant_type {
     QUANT_EXL3_G1 = 272,
     QUANT_EXL3_T1 = 288,
     QUANT_TRELLIS_LIMIT = 296,
+
+    /* EXL3's code for the lines of an n-gram table, which is their only use: 1 to 8 bits. */
+    QUANT_EXL3R_M1 = 304,
+    QUANT_EXL3_LIMIT = 312,
 } quant_type;
+
+static inline bool quant_is_exl3(quant_type type)
+{
+    return type >= QUANT_EXL3_M1;
+}
 
 /* No line of such a type can be read alone: its `decode` is NULL, and its block only gives a size. */
 static inline bool quant_is_trellis(quant_type type)
 {
-    return type >= QUANT_EXL3_M1;
+    return quant_is_exl3(type) && type < QUANT_TRELLIS_LIMIT;
 }
 
 /* In both conversions `count` is a multiple of `block_values`, and blocks need no alignment. */

@@ -10,9 +10,11 @@ enum { MOST_RUNS = 256, MOST_KEY_SIZE = 1024, COMPARISONS_PER_TOKEN = 64 };
 
 bool memory_can_shift(const plan *p)
 {
-    for (int i = 0; i < p->cache_count; i++)
-        if (cache_is_recurrent(p->caches[i]) || p->caches[i]->window || p->caches[i]->key_size > MOST_KEY_SIZE)
+    for (int i = 0; i < p->cache_count; i++) {
+        const cache *c = p->caches[i];
+        if (cache_is_recurrent(c) || c->window || c->stride || c->key_size > MOST_KEY_SIZE)
             return false;
+    }
     return p->cache_count > 0;
 }
 

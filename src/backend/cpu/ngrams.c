@@ -1,6 +1,7 @@
 /* lookup and inject. */
 #include "backend/cpu/convolution.h"
 #include "base/file.h"
+#include "plan/lookup.h"
 
 /* ---- lookup. Its lines lie far apart in a file that is seldom in memory, so all are asked for before any is read ----
  */
@@ -38,7 +39,7 @@ static void find_lines(void *context, int r, int worker)
         token = token == l->boundary || age > at->index ? l->boundary : token_before(job->run, r, age);
         hash ^= (uint64_t)token * l->multipliers[age];
         for (; j < age * l->heads; j++) {
-            lines[j] = weight_line(l->table, 0, l->firsts[j] + (int32_t)(hash % (uint64_t)l->counts[j]));
+            lines[j] = lookup_find(l, j, hash);
             if (l->table->mapped)
                 file_expect_pages(lines[j], weight_line_bytes(l->table));
         }
@@ -49,9 +50,9 @@ static void decode_line(void *context, int task, int worker)
 {
     (void)worker;
     const looking *job = context;
-    const weight *table = job->run->step->lookup.table;
-    float *out = value_row(job->run, job->run->step->out, 0) + (size_t)task * (size_t)table->inputs;
-    quant_describe(table->type)->decode(job->lines[task], out, (size_t)table->inputs);
+    const lookup_step *l = &job->run->step->lookup;
+    float *out = value_row(job->run, job->run->step->out, 0) + (size_t)task * (size_t)l->table->inputs;
+    lookup_decode(l, task % job->lookups, job->lines[task], out);
 }
 
 static void lookup(const step_run *run)

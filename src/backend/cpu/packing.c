@@ -51,7 +51,7 @@ static bool is_routed(const plan *p, const weight *w)
 
 static size_t unpacked_bytes(const plan *p, const weight *w, bool tiers)
 {
-    return tiers && is_routed(p, w) ? 0 : weight_bytes(w);
+    return tiers && is_routed(p, w) ? 0 : plan_held_bytes(p, w);
 }
 
 bool packing_measure(const cpu_device *cpu, const plan *p, bool tiers, size_t *weight_bytes_out, error *err)

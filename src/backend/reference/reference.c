@@ -87,7 +87,7 @@ static bool measure(backend *b, const plan *p, const program_limits *limits, mem
         return false;
     *need = (memory_need){0};
     for (int i = 0; i < p->weight_count; i++)
-        need->weight_bytes += weight_bytes(p->weights[i]);
+        need->weight_bytes += plan_held_bytes(p, p->weights[i]);
     for (int i = 0; i < p->cache_count; i++)
         need->cache_bytes += cache_bytes(p->caches[i], limits);
     arena memory = {0};
@@ -140,7 +140,7 @@ static program *compile(backend *b, const plan *p, const program_limits *limits,
         return NULL;
     }
     for (int i = 0; report.advance && i < p->weight_count; i++)
-        report.advance(report.context, weight_bytes(p->weights[i]));
+        report.advance(report.context, plan_held_bytes(p, p->weights[i]));
     return compiled;
 }
 

@@ -1,5 +1,6 @@
 /* merge, spread, lookup and inject. */
 #include "backend/reference/steps.h"
+#include "plan/lookup.h"
 
 #include <math.h>
 #include <string.h>
@@ -129,10 +130,8 @@ bool reference_lookup(const run_view *run, const step *s)
             bool is_beyond = token == l->boundary || age > at->index;
             token = is_beyond ? l->boundary : (int32_t)*ring_line(run, l->ring, at->sequence, at->index - age);
             hash ^= (uint64_t)token * l->multipliers[age];
-            for (; j < age * l->heads; j++) {
-                const void *line = weight_line(l->table, 0, l->firsts[j] + (int32_t)(hash % (uint64_t)l->counts[j]));
-                quant_describe(l->table->type)->decode(line, run_row(run, s->out, r) + (size_t)j * width, width);
-            }
+            for (; j < age * l->heads; j++)
+                lookup_decode(l, j, lookup_find(l, j, hash), run_row(run, s->out, r) + (size_t)j * width);
         }
     }
     return true;

@@ -1,0 +1,77 @@
+#include "quant/trellis_lines.h"
+
+#include "quant/trellis.h"
+
+#include <string.h>
+
+#define LINE_BYTES(bits) (2 + TRELLIS_LINE_VALUES / 8 * (bits))
+
+static unsigned code_at(const uint8_t *ring, int bits, int position)
+{
+    int first = position * bits, last = first + bits - 1;
+    return (unsigned)(ring[first / 8] | ring[last / 8] << 8) >> first % 8 & ((1u << bits) - 1);
+}
+
+static void decode_lines(int bits, const uint8_t *line, float *values, size_t count)
+{
+    for (const float *end = values + count; values < end; line += LINE_BYTES(bits)) {
+        uint16_t scale, state = 0;
+        memcpy(&scale, line, sizeof scale);
+        for (int i = -DIVIDE_UP(16, bits); i < TRELLIS_LINE_VALUES; i++) {
+            state = (uint16_t)(state << bits | code_at(line + sizeof scale, bits, i < 0 ? i + TRELLIS_LINE_VALUES : i));
+            if (i >= 0)
+                *values++ = f16_to_float(trellis_code(CODEBOOK_MUL1, state)) * f16_to_float(scale);
+        }
+    }
+}
+
+static void decode_1(const void *lines, float *values, size_t count)
+{
+    decode_lines(1, lines, values, count);
+}
+
+static void decode_2(const void *lines, float *values, size_t count)
+{
+    decode_lines(2, lines, values, count);
+}
+
+static void decode_3(const void *lines, float *values, size_t count)
+{
+    decode_lines(3, lines, values, count);
+}
+
+static void decode_4(const void *lines, float *values, size_t count)
+{
+    decode_lines(4, lines, values, count);
+}
+
+static void decode_5(const void *lines, float *values, size_t count)
+{
+    decode_lines(5, lines, values, count);
+}
+
+static void decode_6(const void *lines, float *values, size_t count)
+{
+    decode_lines(6, lines, values, count);
+}
+
+static void decode_7(const void *lines, float *values, size_t count)
+{
+    decode_lines(7, lines, values, count);
+}
+
+static void decode_8(const void *lines, float *values, size_t count)
+{
+    decode_lines(8, lines, values, count);
+}
+
+const quant_info trellis_line_types[] = {
+    {"EXL3R_M1", TRELLIS_LINE_VALUES, LINE_BYTES(1), decode_1},
+    {"EXL3R_M2", TRELLIS_LINE_VALUES, LINE_BYTES(2), decode_2},
+    {"EXL3R_M3", TRELLIS_LINE_VALUES, LINE_BYTES(3), decode_3},
+    {"EXL3R_M4", TRELLIS_LINE_VALUES, LINE_BYTES(4), decode_4},
+    {"EXL3R_M5", TRELLIS_LINE_VALUES, LINE_BYTES(5), decode_5},
+    {"EXL3R_M6", TRELLIS_LINE_VALUES, LINE_BYTES(6), decode_6},
+    {"EXL3R_M7", TRELLIS_LINE_VALUES, LINE_BYTES(7), decode_7},
+    {"EXL3R_M8", TRELLIS_LINE_VALUES, LINE_BYTES(8), decode_8},
+};
