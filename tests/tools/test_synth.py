@@ -11,10 +11,12 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
+from support.families import skip_if_new_to_llama_cpp
 from support.weight_types import known_to_package
 
 from tools.synth import PRESETS, TYPES, build, reroute, wandering_tokens, write
 from tools.synth.blocks import block_pool
+from tools.synth.model import Model
 
 ROOT = Path(__file__).resolve().parents[2]
 TINY = [name for name in PRESETS if name.startswith("tiny")]
@@ -54,6 +56,13 @@ def test_a_preset_has_the_size_of_its_real_model():
     assert sum(math.prod(tensor.shape) for tensor in model.tensors) == 8_030_261_248
 
 
+def test_qwen38_has_its_published_sizes_and_may_be_cut_short(monkeypatch):
+    monkeypatch.setattr(Model, "router", lambda *_: None)  # their values alone take seconds
+    whole, short = ({t.name: t.shape for t in build("qwen38-flash-next", layers=n).tensors} for n in (0, 4))
+    assert len(whole) + 48 == 1224 and whole["per_layer_token_embd.weight"] == (160, 320_001_536)
+    assert "blk.3.attn_q.weight" in short and not any(name.startswith("blk.4.") for name in short)
+
+
 def test_a_token_reads_only_its_experts_and_no_table():
     model = build("tiny-qwen35moe")
     experts = sum(tensor.bytes for tensor in model.tensors if "_exps" in tensor.name)
@@ -71,6 +80,7 @@ def test_a_missing_folder_is_one_message(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", TINY)
 def test_llama_cpp_runs_it(preset, llama_cpp, synth):
+    skip_if_new_to_llama_cpp(preset)
     command = [llama_cpp("llama-bench"), "-m", synth(preset), "-p", "8", "-n", "0", "-r", "1", "-t", "1"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0 and "pp8" in done.stdout, done.stderr

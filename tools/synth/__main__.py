@@ -8,6 +8,8 @@ from . import PRESETS, TYPES, build, wandering_tokens, write
 from . import __doc__ as description
 from .presets import DEFAULT_SEED, DEFAULT_SKEW
 
+MOST_LAYERS = 256
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.synth", description=description)
@@ -34,10 +36,11 @@ def main() -> None:
         metavar="TOKENS",
         help="make the popular experts change with the topic, and write tokens that wander through topics to this file",
     )
-    parser.add_argument("--mtp", action="store_true", help="add an MTP block to a Qwen preset")
+    parser.add_argument("--mtp", action="store_true", help="add an MTP block, if the preset's family has one")
+    parser.add_argument("--layers", type=int, metavar="N", help="this many layers, in place of the preset's")
     args = parser.parse_args()
-    if args.mtp and not PRESETS[args.preset].arch.startswith("qwen35"):
-        parser.error(f"{args.preset} has no MTP block")
+    if args.layers is not None and not 1 <= args.layers <= MOST_LAYERS:
+        parser.error(f"--layers must be from 1 to {MOST_LAYERS}")
     if args.seed < 0 or not 0 <= args.skew <= 10:
         parser.error("--seed must not be negative, and --skew must be from 0 to 10")
 
@@ -45,8 +48,16 @@ def main() -> None:
         parser.error(f"{args.out} is not a regular file")
 
     model = build(
-        args.preset, seed=args.seed, skew=args.skew, only_type=args.type, mtp=args.mtp, topics=bool(args.topics)
+        args.preset,
+        seed=args.seed,
+        skew=args.skew,
+        only_type=args.type,
+        mtp=args.mtp,
+        topics=bool(args.topics),
+        layers=args.layers or 0,
     )
+    if args.mtp and f"{model.arch}.nextn_predict_layers" not in model.keys:
+        parser.error(f"{args.preset} has no MTP block")
     if args.topics and f"{model.arch}.expert_count" not in model.keys:
         parser.error(f"--topics needs experts, and {args.preset} has none")
     try:

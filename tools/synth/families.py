@@ -24,10 +24,9 @@ def llama(m: Model, heads: int, kv_heads: int, hidden: int) -> None:
         m.ffn(i, hidden)
 
 
-def qwen35(
-    m: Model, heads: int, kv_heads: int, key_heads: int, value_heads: int, hidden: int, experts: int = 0, used: int = 0
+def qwen35_keys(
+    m: Model, heads: int, kv_heads: int, key_heads: int, value_heads: int, hidden: int, experts: int, used: int
 ) -> None:
-    inner, mixed = value_heads * 128, (2 * key_heads + value_heads) * 128
     m.set(
         attention__head_count=heads,
         attention__head_count_kv=kv_heads,
@@ -38,7 +37,7 @@ def qwen35(
         rope__dimension_sections=[11, 11, 10, 0],
         full_attention_interval=4,
         ssm__conv_kernel=4,
-        ssm__inner_size=inner,
+        ssm__inner_size=value_heads * 128,
         ssm__state_size=128,
         ssm__time_step_rank=value_heads,
         ssm__group_count=key_heads,
@@ -52,27 +51,42 @@ def qwen35(
         )
     else:
         m.set(feed_forward_length=hidden)
+
+
+def delta_net(m: Model, i: int, key_heads: int, value_heads: int) -> None:
+    inner, mixed = value_heads * 128, (2 * key_heads + value_heads) * 128
+    m.matrix(f"blk.{i}.attn_qkv", (m.width, mixed), "Q5_K")
+    m.matrix(f"blk.{i}.attn_gate", (m.width, inner))
+    m.matrix(f"blk.{i}.ssm_alpha", (m.width, value_heads))
+    m.matrix(f"blk.{i}.ssm_beta", (m.width, value_heads))
+    m.floats(f"blk.{i}.ssm_conv1d.weight", (4, mixed), 0, 0.5)
+    m.floats(f"blk.{i}.ssm_dt.bias", (value_heads,), -2, 1)
+    m.floats(f"blk.{i}.ssm_a", (value_heads,), -0.5, 0.1)
+    m.norm(f"blk.{i}.ssm_norm", 128)
+    m.matrix(f"blk.{i}.ssm_out", (inner, m.width), gain=m.branch_gain)
+
+
+def qwen35_ffn(m: Model, i: int, hidden: int, experts: int) -> None:
+    if experts:
+        m.router(i, experts)
+        m.ffn(i, hidden, "_exps", (experts,))
+        m.floats(f"blk.{i}.ffn_gate_inp_shexp.weight", (m.width,), 0, m.width**-0.5)
+    m.ffn(i, hidden, "_shexp" if experts else "")
+
+
+def qwen35(
+    m: Model, heads: int, kv_heads: int, key_heads: int, value_heads: int, hidden: int, experts: int = 0, used: int = 0
+) -> None:
+    qwen35_keys(m, heads, kv_heads, key_heads, value_heads, hidden, experts, used)
     m.ends(tied=False)
     for i in range(m.layers + m.mtp):
         m.norm(f"blk.{i}.attn_norm")
         if i % 4 == 3 or i == m.layers:
             m.attention(i, heads, kv_heads, 256, gated=True)
         else:
-            m.matrix(f"blk.{i}.attn_qkv", (m.width, mixed), "Q5_K")
-            m.matrix(f"blk.{i}.attn_gate", (m.width, inner))
-            m.matrix(f"blk.{i}.ssm_alpha", (m.width, value_heads))
-            m.matrix(f"blk.{i}.ssm_beta", (m.width, value_heads))
-            m.floats(f"blk.{i}.ssm_conv1d.weight", (4, mixed), 0, 0.5)
-            m.floats(f"blk.{i}.ssm_dt.bias", (value_heads,), -2, 1)
-            m.floats(f"blk.{i}.ssm_a", (value_heads,), -0.5, 0.1)
-            m.norm(f"blk.{i}.ssm_norm", 128)
-            m.matrix(f"blk.{i}.ssm_out", (inner, m.width), gain=m.branch_gain)
+            delta_net(m, i, key_heads, value_heads)
         m.norm(f"blk.{i}.post_attention_norm")
-        if experts:
-            m.router(i, experts)
-            m.ffn(i, hidden, "_exps", (experts,))
-            m.floats(f"blk.{i}.ffn_gate_inp_shexp.weight", (m.width,), 0, m.width**-0.5)
-        m.ffn(i, hidden, "_shexp" if experts else "")
+        qwen35_ffn(m, i, hidden, experts)
     if m.mtp:
         m.mtp_input()
 

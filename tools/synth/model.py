@@ -9,6 +9,11 @@ from numpy.typing import NDArray
 
 from .blocks import CODEBOOKS, TRELLIS_BLOCK, TRELLIS_TYPES, TYPES, Blocks
 
+
+class Wide(int):
+    """An item of a list of 64-bit numbers."""
+
+
 Key = str | bool | int | float | list[str] | list[bool] | list[int]
 Shape = tuple[int, ...]
 TINY_WIDTH = 256
@@ -60,7 +65,7 @@ class Model:
     def matrix(self, name: str, shape: Shape, kind: str = "Q4_K", gain: float = 1.0) -> None:
         if self.only_type not in TRELLIS_TYPES:
             kind = self.only_type or kind
-        elif name.endswith(("token_embd", "ssm_alpha", "ssm_beta")):
+        elif name.endswith(("token_embd", "ssm_alpha", "ssm_beta")) or "hc_" in name:
             kind = kind if name.endswith("token_embd") else "F16"
         else:
             self.trellis(name, shape, self.only_type[:6] + "6" if name == "output" else self.only_type, gain)
@@ -123,11 +128,11 @@ class Model:
             self.norm(f"{name}_q_norm", size, qk_norm * self.focus)
             self.norm(f"{name}_k_norm", size, qk_norm)
 
-    def mtp_input(self) -> None:
+    def mtp_input(self, norms: tuple[str, ...] = ("enorm", "hnorm", "shared_head_norm")) -> None:
         """In a tiny model it mostly passes the embedding on, so that some drafts are right. Else next to none are."""
         self.set(block_count=self.layers + 1, nextn_predict_layers=1)
         name, shape = f"blk.{self.layers}.nextn", (2 * self.width, self.width)
-        for norm in ("enorm", "hnorm", "shared_head_norm"):
+        for norm in norms:
             self.norm(f"{name}.{norm}")
         if self.width > TINY_WIDTH:
             self.matrix(f"{name}.eh_proj", shape, "Q8_0")

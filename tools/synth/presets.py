@@ -1,7 +1,7 @@
 """The named models."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from .blocks import TRELLIS_TYPES, TYPES
 from .families import gemma4, gemma4e, lfm2moe, llama, qwen35
 from .model import Model
+from .qwen4exp import Qwen4Sizes, qwen4exp
 from .topics import add_topics
 from .vocabulary import tokenizer_keys
 
@@ -30,6 +31,7 @@ class Preset:
 
 
 qwen36 = partial(qwen35, heads=16, kv_heads=2, key_heads=16, value_heads=32, hidden=512, experts=256, used=8)
+TINY_QWEN4 = Qwen4Sizes(2, 1, 1, 2, 256, 16, 4, rank=64, selected=32, lookups=4, lines=4000, full_layers=4)
 
 PRESETS = {
     "llama-8b": Preset("llama", 4096, 32, 128256, partial(llama, heads=32, kv_heads=8, hidden=14336)),
@@ -42,6 +44,7 @@ PRESETS = {
     ),
     "qwen36-35b-a3b": Preset("qwen35moe", 2048, 40, 248320, qwen36, topic_spread=0.75),
     "qwen36-8-layers": Preset("qwen35moe", 2048, 8, 49152, qwen36, topic_spread=0.72),
+    "qwen38-flash-next": Preset("qwen4exp", 2560, 48, 248320, partial(qwen4exp, s=Qwen4Sizes())),
     "gemma4-26b-a4b": Preset(
         "gemma4",
         2816,
@@ -65,6 +68,7 @@ PRESETS = {
         0.7,
         4.0,
     ),
+    "tiny-qwen4exp": Preset("qwen4exp", 256, 4, 2048, partial(qwen4exp, s=TINY_QWEN4), 0.5, 4.0),
     "tiny-gemma4": Preset(
         "gemma4",
         256,
@@ -103,8 +107,9 @@ def build(
     only_type: str | None = None,
     mtp: bool = False,
     topics: bool = False,
+    layers: int = 0,
 ) -> Model:
-    p = PRESETS[name]
+    p = replace(PRESETS[name], layers=layers or PRESETS[name].layers)
     m = Model(p.arch, p.width, p.layers, p.vocab, p.branch_gain, p.focus, skew, only_type, np.random.default_rng(seed))
     m.mtp = mtp
     file_type = TYPES[only_type].file_type if only_type else Q4_K_M

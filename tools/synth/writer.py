@@ -8,13 +8,13 @@ from typing import BinaryIO
 import numpy as np
 
 from .blocks import POOL_BLOCKS, TYPES, block_pool
-from .model import Key, Model, Tensor
+from .model import Key, Model, Tensor, Wide
 from .topics import decides_routing
 
 ALIGNMENT = 32
 TEXT, ARRAY = 8, 9
 SINGLE_FORMS = {bool: (7, "?"), int: (4, "I"), float: (6, "f")}  # GGUF's type and struct's
-ITEM_FORMS = {bool: (7, "?"), int: (5, "i")}
+ITEM_FORMS = {bool: (7, "?"), int: (5, "i"), Wide: (10, "Q")}
 
 
 def encode_text(value: str) -> bytes:
