@@ -220,7 +220,7 @@ static bool stays_f32(const source_tensor *tensor)
     const char *last = strrchr(tensor->name, '.');
     bool is_vector = tensor->shape[1] == 1 && tensor->shape[2] == 1 && tensor->shape[3] == 1;
     return is_vector || !last || strcmp(last, ".weight") != 0 || has(tensor, "_norm.") ||
-           has(tensor, ".ffn_gate_inp.") || has(tensor, ".ssm_conv1d.") || has(tensor, ".shortconv.conv.");
+           has(tensor, ".ffn_gate_inp.") || has(tensor, "_conv1d.") || has(tensor, ".shortconv.conv.");
 }
 
 static bool is_float(quant_type type)
@@ -228,14 +228,15 @@ static bool is_float(quant_type type)
     return quant_describe(type)->block_values == 1;
 }
 
-/* Tables and the matrices of each head cannot be a trellis, and a narrow one would be mostly padding. */
+/* Tables and the matrices of each head cannot be a trellis, and a narrow one would be mostly padding.
+ * The gates of residual streams steer every layer, so they keep 8 bits too. */
 static quant_type trellis_type(const survey *s, const source_tensor *tensor)
 {
     enum { HEAD_TYPE = QUANT_EXL3_M1 + 5 };
     if (has(tensor, "token_embd."))
         return narrow_type(QUANT_Q6_K, tensor->shape[0]);
     if (MIN(tensor->shape[0], tensor->shape[1]) < TRELLIS_BLOCK || tensor->shape[3] > 1 || has(tensor, ".attn_k_b.") ||
-        has(tensor, ".attn_v_b.") || has(tensor, ".attn_kv_b."))
+        has(tensor, ".attn_v_b.") || has(tensor, ".attn_kv_b.") || has(tensor, "hc_"))
         return narrow_type(QUANT_Q8_0, tensor->shape[0]);
     bool is_head = strcmp(tensor->name, "output.weight") == 0;
     bool is_finer = trellis_form_of(s->mix->base).half_bits > trellis_form_of((quant_type)HEAD_TYPE).half_bits;
@@ -256,6 +257,8 @@ static quant_type choose_type(const survey *s, const source_tensor *tensor, tall
         return s->mix->base;
     /* Models are trained in the four-bit floats, so no other type can do better than to keep them. */
     if (tensor->type == QUANT_MXFP4 || tensor->type == QUANT_NVFP4 || has(tensor, "per_layer_model_proj."))
+        return tensor->type;
+    if (has(tensor, ".indexer.q_proj.") || has(tensor, ".indexer.k_proj.")) /* small, and they pick what is seen */
         return tensor->type;
     bool is_trellis = quant_is_trellis(s->mix->base);
     quant_type wanted = is_trellis ? trellis_type(s, tensor) : wanted_type(s, tensor);
@@ -298,7 +301,7 @@ static bool check_input(const convert_mix *mix, const source *input, error *err)
 {
     bool has_trellis = false;
     for (size_t i = 0; i < source_tensor_count(input); i++)
-        has_trellis |= quant_is_trellis(source_tensor_at(input, i)->type);
+        has_trellis |= quant_is_exl3(source_tensor_at(input, i)->type);
     if (has_trellis && !mix->keeps_types)
         return FAIL(err, HEARTH_UNSUPPORTED, "EXL3 weights cannot become %s; the type EXL3 keeps them", mix->name);
     return has_trellis || !mix->keeps_types ||

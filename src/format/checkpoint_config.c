@@ -120,6 +120,11 @@ void checkpoint_set_counts(checkpoint *c, const char *key, const int32_t *counts
     set_key(c, key, (source_key){.type = KEY_I32, .is_array = true, .count = (size_t)length, .items = counts});
 }
 
+void checkpoint_set_wide_counts(checkpoint *c, const char *key, const void *counts, size_t length)
+{
+    set_key(c, key, (source_key){.type = KEY_U64, .is_array = true, .count = length, .items = counts});
+}
+
 void checkpoint_set_layer_flags(checkpoint *c, const char *key, const char *type)
 {
     uint8_t flags[CHECKPOINT_MAX_LAYERS + 1] = {0};

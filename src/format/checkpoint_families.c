@@ -112,7 +112,7 @@ static void ministral_keys(checkpoint *c)
 
 static const tensor_rule phi3_tensors[] = {{"self_attn.qkv_proj", "attn_qkv"}, {"mlp.gate_up_proj", "ffn_up"}, {0}};
 
-/* ---- Qwen3.5 ---- */
+/* ---- Qwen3.5 and Qwen3.8-Flash-Next ---- */
 
 static const key_rule qwen35_keys[] = {
     {"linear_conv_kernel_dim", "ssm.conv_kernel", KEY_U32},
@@ -137,6 +137,12 @@ static void qwen35_more_keys(checkpoint *c)
     checkpoint_set_counts(c, "rope.dimension_sections", sections, COUNT_OF(sections));
 }
 
+static void qwen4exp_more_keys(checkpoint *c)
+{
+    qwen35_more_keys(c);
+    checkpoint_add_qwen4exp_keys(c);
+}
+
 static const tensor_rule qwen35_tensors[] = {
     {"post_attention_layernorm", "post_attention_norm"},
     {"linear_attn.in_proj_qkv", "attn_qkv", CHANGE_DELTA_QKV},
@@ -152,6 +158,27 @@ static const tensor_rule qwen35_tensors[] = {
     {"mlp.shared_expert.up_proj", "ffn_up_shexp"},
     {"mlp.shared_expert.down_proj", "ffn_down_shexp"},
     {"mlp.shared_expert_gate", "ffn_gate_inp_shexp", CHANGE_TO_FLOATS},
+    {"attn_hyper_connection.hc_norm", "hc_attn_norm"},
+    {"attn_hyper_connection.input_mix_weight_down", "hc_attn_down"},
+    {"attn_hyper_connection.input_mix_weight_up", "hc_attn_up"},
+    {"attn_hyper_connection.block_inject_weight", "hc_attn_inject"},
+    {"mlp_hyper_connection.hc_norm", "hc_ffn_norm"},
+    {"mlp_hyper_connection.input_mix_weight_down", "hc_ffn_down"},
+    {"mlp_hyper_connection.input_mix_weight_up", "hc_ffn_up"},
+    {"mlp_hyper_connection.block_inject_weight", "hc_ffn_inject"},
+    {"hyper_connection_mixer.hc_norm", "output_hc_norm"},
+    {"hyper_connection_mixer.input_mix_weight_down", "output_hc_down"},
+    {"hyper_connection_mixer.input_mix_weight_up", "output_hc_up"},
+    {"self_attn.indexer.index_qk_proj", "indexer.q_proj", CHANGE_INDEX_QUERIES},
+    {"self_attn.indexer.index_qk_proj", "indexer.k_proj", CHANGE_INDEX_KEY},
+    {"self_attn.indexer.q_layernorm", "indexer.q_norm"},
+    {"self_attn.indexer.k_layernorm", "indexer.k_norm"},
+    {"ple.key_proj", "ple_key"},
+    {"ple.value_proj", "ple_value"},
+    {"ple.norm_key", "ple_norm_key"},
+    {"ple.norm_query", "ple_norm_query"},
+    {"ple.norm_conv", "ple_norm_conv"},
+    {"ple.conv1d", "ple_conv1d", CHANGE_TAPS},
     {0},
 };
 
@@ -411,6 +438,8 @@ static const char
     qwen3moe_defaults[] = JSON({"rms_norm_eps": 1e-6, "norm_topk_prob": false}),
     qwen35_defaults[] = JSON({"rms_norm_eps": 1e-6, "head_dim": 256, "partial_rotary_factor": 0.25,
                               "full_attention_interval": 4}),
+    qwen4exp_defaults[] = JSON({"rms_norm_eps": 1e-6, "head_dim": 256, "full_attention_interval": 4, "hc_count": 4,
+                                "hc_lowrank": 320, "ngram_size": 3, "heads_per_ngram": 8, "ple_conv_kernel_size": 4}),
     gemma3_defaults[] = JSON({"rms_norm_eps": 1e-6, "max_position_embeddings": 131072, "hidden_size": 2304,
                               "intermediate_size": 9216, "num_hidden_layers": 26, "num_attention_heads": 8,
                               "num_key_value_heads": 4, "head_dim": 256, "query_pre_attn_scalar": 256,
@@ -452,6 +481,8 @@ static const checkpoint_family families[] = {
     {"qwen3_5_moe_text", "qwen35moe", qwen35_defaults, qwen35_keys, qwen35_more_keys, qwen35_tensors, true},
     {"qwen3_5_text", "qwen35", qwen35_defaults, qwen35_keys, qwen35_more_keys, qwen35_tensors, true},
     {"qwen3_moe", "qwen3moe", qwen3moe_defaults},
+    {"qwen4_exp_text", "qwen4exp", qwen4exp_defaults, qwen35_keys, qwen4exp_more_keys, qwen35_tensors, true,
+     .take_tensor = checkpoint_take_qwen4exp_tensor},
 };
 
 /* A wrapper's type is its text model's without "_text". */

@@ -137,6 +137,11 @@ static const tensor_rule mtp_tensors[] = {
     {"hnorm", "nextn.hnorm"},
     {"norm", "nextn.shared_head_norm"},
     {"shared_head.norm", "nextn.shared_head_norm"},
+    {"fc_embedding", "nextn.fc_embedding"},
+    {"fc_hidden", "nextn.fc_hidden"},
+    {"hyper_connection_mixer.hc_norm", "nextn.hc_head_norm"},
+    {"hyper_connection_mixer.input_mix_weight_down", "nextn.hc_head_down"},
+    {"hyper_connection_mixer.input_mix_weight_up", "nextn.hc_head_up"},
     {"shared_head.head", NULL}, /* these two are copies of the model's */
     {"embed_tokens", NULL},
     {0},
@@ -163,7 +168,7 @@ static bool is_in_mtp_block(checkpoint *c, const safetensor *stored, int layer)
 
 bool checkpoint_find_mtp_block(checkpoint *c)
 {
-    static const char *const architectures[] = {"deepseek2", "glm4moe", "qwen35", "qwen35moe"};
+    static const char *const architectures[] = {"deepseek2", "glm4moe", "qwen35", "qwen35moe", "qwen4exp"};
     bool is_known = false;
     for (size_t i = 0; i < COUNT_OF(architectures); i++)
         is_known |= strcmp(architectures[i], c->family->architecture) == 0;
@@ -189,7 +194,8 @@ static void add_tensor(checkpoint *c, const safetensor *stored)
         return;
     if (layer >= c->layers && !drafts)
         checkpoint_fail(c, HEARTH_INVALID, "config.json has too few layers for tensor %s", stored->name);
-    else if (!(drafts && apply_rules(c, mtp_tensors, stored, layer, name)) &&
+    else if (!(c->family->take_tensor && c->family->take_tensor(c, stored, layer, name)) &&
+             !(drafts && apply_rules(c, mtp_tensors, stored, layer, name)) &&
              !apply_rules(c, c->family->tensors, stored, layer, name) &&
              !apply_rules(c, checkpoint_common_tensors, stored, layer, name))
         checkpoint_fail(c, HEARTH_UNSUPPORTED, "tensor %s has no place in a %s model, and may change its output",

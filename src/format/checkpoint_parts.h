@@ -30,6 +30,8 @@ typedef enum tensor_change {
     CHANGE_DELTA_TAPS,     /* the same, in a convolution */
     CHANGE_DELTA_DECAY,    /* the same, and -exp(x) */
     CHANGE_DELTA_INPUTS,   /* the same, among a matrix's inputs */
+    CHANGE_INDEX_QUERIES,  /* the lines of an indexer's queries */
+    CHANGE_INDEX_KEY,      /* those of its key, which follow */
     CHANGE_LATENT_KEYS,    /* the lines of each head that give its key, transposed */
     CHANGE_LATENT_VALUES,  /* those that give its value */
     CHANGE_EXPERT_OUTPUTS, /* gpt-oss's experts, which are transposed floats, MXFP4 blocks or lines of biases */
@@ -52,6 +54,9 @@ typedef struct checkpoint_family {
     void (*more_keys)(checkpoint *c);
     const tensor_rule *tensors; /* these come before the common rules */
     bool norms_less_one;        /* a norm stores its gain minus one */
+
+    /* May be NULL. Comes before the rules, with a name as in theirs. False leaves the tensor to them. */
+    bool (*take_tensor)(checkpoint *c, const safetensor *stored, int layer, const char *name);
 } checkpoint_family;
 
 struct checkpoint {
@@ -93,6 +98,7 @@ void checkpoint_set_number(checkpoint *c, const char *key, double number);
 void checkpoint_set_flag(checkpoint *c, const char *key, bool flag);
 void checkpoint_set_text(checkpoint *c, const char *key, const char *text);
 void checkpoint_set_counts(checkpoint *c, const char *key, const int32_t *counts, int length);
+void checkpoint_set_wide_counts(checkpoint *c, const char *key, const void *counts, size_t length); /* of 64 bits */
 void checkpoint_set_layer_flags(checkpoint *c, const char *key, const char *type);
 void checkpoint_copy_fields(checkpoint *c, const json_t *object, const key_rule *rules);
 
@@ -117,6 +123,11 @@ typedef struct block_order {
 
 /* Given the stored counts, fills both in. False if the change does more than to move whole runs. */
 bool checkpoint_move_blocks(checkpoint *c, tensor_change change, block_order *inputs, block_order *outputs);
+
+/* ---- checkpoint_qwen4exp.c ---- */
+
+void checkpoint_add_qwen4exp_keys(checkpoint *c);
+bool checkpoint_take_qwen4exp_tensor(checkpoint *c, const safetensor *stored, int layer, const char *name);
 
 /* ---- checkpoint_trellis.c ---- */
 

@@ -154,6 +154,14 @@ static bool drop_middle_axis(recipe *r)
     return fits;
 }
 
+static bool split_indexer(checkpoint *c, axis *a, bool queries)
+{
+    size_t size = (size_t)config_count(c, "indexer_head_dim"), all = size * (size_t)config_count(c, "indexer_n_heads");
+    a->first = queries ? 0 : all;
+    a->count = queries ? all : size;
+    return a->stored == all + size;
+}
+
 static bool split_latent(checkpoint *c, recipe *r, bool keys)
 {
     size_t key_size = (size_t)config_count(c, "qk_nope_head_dim"), value_size = (size_t)config_count(c, "v_head_dim");
@@ -217,6 +225,9 @@ static bool apply_change(checkpoint *c, recipe *r, tensor_change change)
         return r->is_vector && spread_delta_heads(c, &r->lines, false);
     case CHANGE_DELTA_INPUTS:
         return spread_delta_heads(c, &r->columns, false);
+    case CHANGE_INDEX_QUERIES:
+    case CHANGE_INDEX_KEY:
+        return split_indexer(c, &r->lines, change == CHANGE_INDEX_QUERIES);
     case CHANGE_LATENT_KEYS:
     case CHANGE_LATENT_VALUES:
         return split_latent(c, r, change == CHANGE_LATENT_KEYS);
@@ -284,7 +295,7 @@ static bool can_be_mapped(const recipe *r, quant_type type)
 
 static bool is_shifted_norm(const checkpoint *c, const char *name)
 {
-    return c->family->norms_less_one && strstr(name, "norm.weight") && !strstr(name, "ssm_norm");
+    return c->family->norms_less_one && strstr(name, "norm") && !strstr(name, "ssm_norm");
 }
 
 void checkpoint_add_changed(checkpoint *c, const char *name, const safetensor *const *parts, int part_count,

@@ -172,6 +172,19 @@ static bool add_indexed_shards(safetensors *s, const char *folder, const char *i
     return ok;
 }
 
+/* ExLlamaV3 writes an n-gram table to a file of its own, which the index may not list. */
+static bool add_unlisted_table(safetensors *s, const char *folder, error *err)
+{
+    const char *name = "ngram_embedding.safetensors";
+    for (const shard *listed = s->shards; listed; listed = listed->older)
+        if (strcmp(file_name_of(listed->file->path), name) == 0)
+            return true;
+    char *path = file_join(folder, name, err);
+    bool ok = path && (!file_exists(path) || add_shard(s, folder, name, err));
+    free(path);
+    return ok;
+}
+
 static bool add_shards(safetensors *s, const char *folder, error *err)
 {
     char *index_path = file_join(folder, "model.safetensors.index.json", err);
@@ -180,7 +193,7 @@ static bool add_shards(safetensors *s, const char *folder, error *err)
     bool ok = file_exists(index_path) ? add_indexed_shards(s, folder, index_path, err)
                                       : add_shard(s, folder, "model.safetensors", err);
     free(index_path);
-    return ok;
+    return ok && add_unlisted_table(s, folder, err);
 }
 
 static int compare_names(const void *a, const void *b)

@@ -19,8 +19,9 @@ typedef struct safetensor {
     const void *data;                    /* part of a file_map; the format promises no alignment */
 } safetensor;
 
-/* Opens the shards that `model.safetensors.index.json` lists, or else `model.safetensors`. Reads headers only, and
- * checks that every tensor lies within its file and is as large as its shape says. */
+/* Opens the shards that `model.safetensors.index.json` lists, or else `model.safetensors`; and any
+ * `ngram_embedding.safetensors`. Reads headers only, and checks that every tensor lies within its file and is as large
+ * as its shape says. */
 safetensors *safetensors_open(const char *folder, error *err);
 void safetensors_close(safetensors *s);
 

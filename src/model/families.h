@@ -16,3 +16,4 @@ void phi3_build(loader *l);
 void qwen2_build(loader *l);
 void qwen3_build(loader *l);
 void qwen35_build(loader *l);
+void qwen4exp_build(loader *l);

@@ -47,8 +47,10 @@ value layer_add_normed(loader *l, value x, value update, const char *norm_name, 
 
 void layer_head(loader *l, value x, const head_args *head)
 {
-    project_step args = {.in = plan_gather(l->plan, x), .scale = head->scale, .soft_cap = head->soft_cap};
-    args.norm = load_norm(l, head->norm ? head->norm : "output_norm.weight", x.width);
+    value wanted = plan_is_gathered(l->plan, x) ? x : plan_gather(l->plan, x);
+    project_step args = {.in = wanted, .scale = head->scale, .soft_cap = head->soft_cap};
+    if (!head->has_no_norm)
+        args.norm = load_norm(l, head->norm ? head->norm : "output_norm.weight", x.width);
     if (l->options->headless) {
         loader_skip(l, "output.weight");
         loader_skip(l, "output.bias");
@@ -108,7 +110,7 @@ const cache *attention_cache(loader *l, const attention *a)
 static attend_step prepare(loader *l, value x, const attention *a, bool with_queries)
 {
     int q_width = a->heads * a->head_size * (a->gated ? 2 : 1), k_width = a->cache_heads * a->head_size;
-    project_step project = {.in = x, .norm = load_norm(l, "attn_norm.weight", x.width)};
+    project_step project = {.in = x, .norm = a->has_no_norm ? (norm){0} : load_norm(l, "attn_norm.weight", x.width)};
     if (loader_has(l, "attn_qkv.weight")) {
         project_add_matrix(l, &project, "attn_qkv", q_width + 2 * k_width);
     } else {

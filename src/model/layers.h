@@ -20,6 +20,7 @@ value layer_add_normed(loader *l, value x, value update, const char *norm_name, 
 typedef struct head_args {
     const char *norm; /* NULL for "output_norm.weight" */
     float scale, soft_cap;
+    bool has_no_norm;
 } head_args;
 
 /* Makes the logits of the wanted rows the plan's output. Without an output matrix, the embedding serves.
@@ -33,8 +34,9 @@ typedef struct attention {
     int window;
     rope rope;
     float scale;
-    bool gated;      /* as in attend_step */
-    bool head_norms; /* on queries and keys */
+    bool gated;       /* as in attend_step */
+    bool head_norms;  /* on queries and keys */
+    bool has_no_norm; /* on its input */
     float output_scale;
     const cache *cache; /* NULL for a new one in each layer */
 } attention;

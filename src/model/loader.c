@@ -186,9 +186,8 @@ static tensor_use *find_shaped(loader *l, const char *name, int inputs, int outp
     return NULL;
 }
 
-static weight *weight_of(loader *l, const tensor_use *use)
+static weight *shape_of(loader *l, const source_tensor *tensor)
 {
-    const source_tensor *tensor = use->tensor;
     weight *w = loader_alloc(l, 1, sizeof *w);
     if (!w)
         return NULL;
@@ -198,11 +197,18 @@ static weight *weight_of(loader *l, const tensor_use *use)
                   .outputs = (int)tensor->shape[1],
                   .matrices = (int)tensor->shape[2],
                   .matrix_bytes = tensor->bytes / (size_t)tensor->shape[2],
-                  .mapped = tensor->mapped};
-    if (l->options->shapes_only)
+                  .mapped = tensor->mapped || tensor->shard_lines,
+                  .shard_lines = tensor->shard_lines};
+    return w;
+}
+
+static weight *weight_of(loader *l, const tensor_use *use)
+{
+    weight *w = shape_of(l, use->tensor);
+    if (!w || l->options->shapes_only)
         return w;
     error why = {0};
-    w->data = source_tensor_data(use->file, tensor, &why);
+    w->data = source_tensor_data(use->file, use->tensor, &why);
     if (w->data)
         return w;
     plan_fail(l->plan, why.status, "%s", why.message);
@@ -229,13 +235,18 @@ static const uint16_t *load_side(loader *l, const source_tensor *tiles, bool of_
     return use && use->loaded ? use->loaded->data : NULL;
 }
 
-static void complete_trellis(loader *l, const tensor_use *use, weight *w)
+static void require_exl3_keys(loader *l, const tensor_use *use, const weight *w)
 {
     static const char *const keys[] = {TRELLIS_VERSION_KEY, TRELLIS_CODEBOOK_KEY};
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         if (!source_find_key(use->file, keys[i]))
             plan_fail(l->plan, HEARTH_UNSUPPORTED, "tensor %s has type number %u, which is EXL3 only with the key %s",
                       w->name, (unsigned)w->type, keys[i]);
+}
+
+static void complete_trellis(loader *l, const tensor_use *use, weight *w)
+{
+    require_exl3_keys(l, use, w);
     w->in_scales = load_side(l, use->tensor, false);
     w->out_scales = load_side(l, use->tensor, true);
 }
@@ -259,12 +270,27 @@ const weight *load_matrices(loader *l, const char *name, int inputs, int outputs
 const weight *load_table(loader *l, const char *name, int width, int lines)
 {
     tensor_use *use = find_shaped(l, name, width, lines, 1);
-    if (use && quant_is_trellis(use->tensor->type))
-        plan_fail(l->plan, HEARTH_UNSUPPORTED, "tensor %s is %s, which only the matrix of a product can be",
-                  use->tensor->name, quant_describe(use->tensor->type)->name);
+    if (use && quant_is_exl3(use->tensor->type))
+        plan_fail(l->plan, HEARTH_UNSUPPORTED, "tensor %s is %s, which only %s can be", use->tensor->name,
+                  quant_describe(use->tensor->type)->name,
+                  quant_is_trellis(use->tensor->type) ? "the matrix of a product" : "an n-gram table");
     else if (use && !use->loaded)
         use->loaded = weight_of(l, use);
     return use ? use->loaded : NULL;
+}
+
+const weight *load_lookup_table(loader *l, const char *name, int width)
+{
+    const tensor_use *found = find_use(l, name);
+    tensor_use *use = find_shaped(l, name, width, found ? (int)found->tensor->shape[1] : 1, 1);
+    weight *w = !use ? NULL : use->tensor->shard_lines ? shape_of(l, use->tensor) : weight_of(l, use);
+    if (!w)
+        return NULL;
+    if (quant_is_exl3(w->type))
+        require_exl3_keys(l, use, w);
+    w->shards = source_shards(use->file, use->tensor);
+    w->scales = load_scales(l, name, 1);
+    return use->loaded = w;
 }
 
 const weight *load_matrix(loader *l, const char *name, int inputs, int outputs)

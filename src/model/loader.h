@@ -55,6 +55,9 @@ bool load_flag(loader *l, const char *name, bool fallback);
 float load_number(loader *l, const char *name, float fallback); /* finite and not negative; 0 gives the fallback */
 const char *load_text(loader *l, const char *name, const char *fallback);
 
+/* Required: exactly `count` whole numbers from 0 to `most`, whatever the layer. NULL after a failure. */
+const int64_t *load_list(loader *l, const char *name, int count, int64_t most);
+
 /* ---- Weights. A name always gives the same weight, so tied tensors are held once. ---- */
 
 enum { ANY_SIZE = -1, NAME_BYTES = 128 };
@@ -72,6 +75,9 @@ void loader_skip(loader *l, const char *name);
 
 /* For embeddings and other weights that cannot take scales. */
 const weight *load_table(loader *l, const char *name, int width, int lines);
+
+/* For a lookup step: with any number of lines, with shards, and with the scale in NAME.scale. */
+const weight *load_lookup_table(loader *l, const char *name, int width);
 
 /* With the scales in NAME.scale, unless the family has already loaded that tensor for another use; or, for a trellis,
  * with NAME.rot_in and NAME.rot_out. */

@@ -71,3 +71,18 @@ const char *load_text(loader *l, const char *name, const char *fallback)
         plan_fail(l->plan, HEARTH_INVALID, "key %s is not a text", key->name);
     return text.data;
 }
+
+const int64_t *load_list(loader *l, const char *name, int count, int64_t most)
+{
+    const source_key *key = load_key(l, name);
+    if (!key)
+        load_count(l, name, 1); /* to fail in the usual words */
+    else if (key->count != (size_t)count)
+        plan_fail(l->plan, HEARTH_INVALID, "key %s has %zu items, not %d", key->name, key->count, count);
+    int64_t *items = loader_alloc(l, (size_t)count, sizeof *items);
+    for (int i = 0; key && items && i < count; i++)
+        if (!key_integer(key, (size_t)i, &items[i]) || items[i] < 0 || items[i] > most)
+            plan_fail(l->plan, HEARTH_INVALID, "item %d of key %s is not a whole number from 0 to %lld", i, key->name,
+                      (long long)most);
+    return plan_failed(l->plan) ? NULL : items;
+}

@@ -16,7 +16,7 @@ static const family families[] = {
     {"granitemoe", granite_build},  {"lfm2", lfm2_build},         {"lfm2moe", lfm2_build},
     {"llama", llama_build},         {"mistral3", mistral3_build}, {"phi3", phi3_build},
     {"qwen2", qwen2_build},         {"qwen3", qwen3_build},       {"qwen3moe", qwen3_build},
-    {"qwen35", qwen35_build},       {"qwen35moe", qwen35_build},
+    {"qwen35", qwen35_build},       {"qwen35moe", qwen35_build},  {"qwen4exp", qwen4exp_build},
 };
 
 static const family *find_family(const source *file, error *err)

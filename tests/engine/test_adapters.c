@@ -42,6 +42,14 @@ static bool is_table(const char *name)
     return strstr(name, "token_embd") != NULL;
 }
 
+static bool takes_an_adapter(const source *base, const source_tensor *w)
+{
+    bool is_of_ngrams = strstr(w->name, "per_layer_token_embd") && source_find_key(base, "qwen4exp.ple.layers");
+    bool gates_streams = strstr(w->name, "hc_") && strstr(w->name, "_up.");
+    return w->rank == 2 && !is_of_ngrams && !gates_streams && !strstr(w->name, "conv1d") &&
+           !strstr(w->name, "gate_inp");
+}
+
 static source *lay_out(const source *base, const recipe *r)
 {
     source *s = source_new(NULL);
@@ -51,7 +59,7 @@ static source *lay_out(const source *base, const recipe *r)
     set_key(s, "adapter.lora.alpha", KEY_F32, &r->alpha);
     for (size_t i = 0; i < source_tensor_count(base); i++) {
         const source_tensor *w = source_tensor_at(base, i);
-        if (w->rank != 2 || !strstr(w->name, r->part) || strstr(w->name, "conv1d") || strstr(w->name, "gate_inp"))
+        if (!takes_an_adapter(base, w) || !strstr(w->name, r->part))
             continue;
         bool table = is_table(w->name);
         add_tensor(s, w->name, ".lora_a", r->type, table ? r->rank : w->shape[0], table ? w->shape[1] : r->rank);
@@ -184,6 +192,8 @@ static void two_adapters_equal_the_merged_weights(void **state)
 
         /* Each device with all the layers, and with the last two. */
         for (int i = 0; i < 2 * device_count; i++) {
+            if (!tiny_runs_on(kind, &devices[i / 2]))
+                continue;
             hearth_options options = with_adapters(devices[i / 2].name, 2);
             options.gpu_layers = i % 2 * 2;
             hearth_model *m = tiny_open_floats(kind, options);

@@ -9,6 +9,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.families import able_devices
 from support.serving import serve
 
 MODELS = ["tiny-llama", "tiny-qwen35", "tiny-gemma4", "tiny-qwen35moe"]
@@ -25,7 +26,7 @@ SHORT_REPLIES = {"CPU": 32, "reference": 10}
 
 
 def has_block(model: str) -> bool:
-    return "qwen35" in model
+    return "qwen" in model
 
 
 def file_of(synth, model: str):
@@ -100,13 +101,14 @@ def five_prompts(start):
 
 @pytest.mark.parametrize(
     ("model", "kind"),
-    [(model, kind) for model in MODELS for kind in ["ngrams", "model", "mtp"][: 2 + has_block(model)]],
+    [(model, kind) for model in MODELS for kind in ["ngrams", "model", "mtp"][: 2 + has_block(model)]]
+    + [("tiny-qwen4exp", "mtp"), pytest.param("tiny-qwen4exp", "ngrams", marks=pytest.mark.slow)],
 )
 @pytest.mark.parametrize("where", ["host", "gpus"])
 def test_each_drafter_leaves_the_text_alone_on_each_device(five_prompts, drafter, devices, model, kind, where):
     """At a fixed length, and then beside n-grams at lengths that the clock decides."""
     fixed = fixed_model(drafter, model) if kind == "model" else MTP if kind == "mtp" else NGRAMS
-    chosen = [device for device in devices if (device in SHORT_REPLIES) == (where == "host")]
+    chosen = [device for device in able_devices(devices, model) if (device in SHORT_REPLIES) == (where == "host")]
     if not chosen:
         pytest.skip("needs a GPU")
     for device in chosen:

@@ -178,6 +178,8 @@ static void nan_fails_only_its_own_request(void **unused)
     hearth_device devices[8];
     int device_count = hearth_devices(devices, COUNT_OF(devices));
     for (int i = 0; i < device_count * TINY_KINDS; i++) {
+        if (!tiny_runs_on(i % TINY_KINDS, &devices[i / TINY_KINDS]))
+            continue;
         hearth_model *m =
             tiny_open(i % TINY_KINDS, (hearth_options){.device = devices[i / TINY_KINDS].name, .sequences = 2});
         int32_t good[3], bad[5] = {5, TINY_NAN_TOKEN, 6, 7, 8};
@@ -272,7 +274,9 @@ static void a_banned_string_rewinds_every_kind_of_model(void **unused)
 {
     (void)unused;
     for (tiny_kind kind = 0; kind < TINY_KINDS; kind++) {
-        hearth_model *m = open_model(kind, 512, 1);
+        /* A checkpoint rounds the reference's doubles to floats, which could tip the rounding of an f16 cell. */
+        hearth_model *m = tiny_open(
+            kind, (hearth_options){.device = "reference", .key_type = "f32", .value_type = "f32", .batch_rows = 32});
         int32_t tokens[70];
         tiny_tokens(2, tokens, 30);
         reply plain, steered;

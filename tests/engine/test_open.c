@@ -108,6 +108,26 @@ static void a_cut_never_parts_a_shared_cache(void **unused)
     assert_contains(last_notice, "share a cache");
 }
 
+static void a_lookup_stays_on_the_cpu(void **unused)
+{
+    (void)unused;
+    backend gpu = {{"GPU", .is_gpu = true}, .abilities = ALL_ABILITIES & ~ABILITY_LOOKUP, .measure = measure};
+    backend cpu = {{"CPU"}, .abilities = ALL_ABILITIES, .measure = measure};
+    hearth_model *m = tiny_open(TINY_QWEN4EXP, (hearth_options){.load = HEARTH_LOAD_HEADER});
+    placement_wish wish = {m->network->plan, .layers = TINY_LAYERS, .device = &gpu, .host = &cpu, .sequences = 1};
+    placement p = {0};
+    for (int layers = 0; layers <= TINY_LAYERS; layers++) {
+        error err;
+        assert_succeeds(placement_arrange(&wish, (placement_choice){layers, 64}, &p, &err), err);
+        assert_int_equal(p.device_layers, layers);
+        assert_ptr_equal(p.stages[0].device, &cpu);
+    }
+    assert_int_equal(p.stages[0].steps->step_count, 1);
+    assert_ptr_equal(p.stages[1].device, &gpu);
+    placement_free(&p);
+    hearth_close(m);
+}
+
 static void windows_and_drafts_are_counted(void **unused)
 {
     (void)unused;
@@ -208,6 +228,7 @@ int main(void)
         cmocka_unit_test(the_placement_is_the_best_that_fits),
         cmocka_unit_test(too_little_memory_is_refused_with_what_is_short),
         cmocka_unit_test(a_cut_never_parts_a_shared_cache),
+        cmocka_unit_test(a_lookup_stays_on_the_cpu),
         cmocka_unit_test(windows_and_drafts_are_counted),
         cmocka_unit_test(bad_options_are_named),
         cmocka_unit_test(a_chat_prompt_has_one_begin_token),

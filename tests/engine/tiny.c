@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 enum { WIDTH = 64, HEADS = 2, HEAD_SIZE = 32, HIDDEN = 96, EXPERTS = 4, PER_LAYER = 32, TAPS = 4, WORDS = 259 };
+enum { STREAMS = 2, ALL_STREAMS = STREAMS * WIDTH, RANK = 32, TABLE_LINES = 256 };
 
 typedef struct maker {
     source *file;
@@ -31,6 +32,23 @@ static void set_count(maker *m, const char *name, uint32_t count)
     char full[96];
     snprintf(full, sizeof full, "%s.%s", m->architecture, name);
     set_key(m, (source_key){.name = full, .type = KEY_U32, .items = &count});
+}
+
+static void set_list(maker *m, const char *name, const uint64_t *items, size_t count)
+{
+    char full[96];
+    snprintf(full, sizeof full, "%s.%s", m->architecture, name);
+    set_key(m, (source_key){full, KEY_U64, true, count, items});
+}
+
+static bool is_qwen(tiny_kind kind)
+{
+    return kind >= TINY_QWEN35 && kind <= TINY_QWEN4EXP;
+}
+
+static bool has_experts(tiny_kind kind)
+{
+    return kind == TINY_QWEN35MOE || kind == TINY_QWEN4EXP;
 }
 
 static bool make_tensor(void *context, const source_tensor *tensor, void *data, error *err)
@@ -96,6 +114,25 @@ static void add_vocabulary(maker *m)
     set_key(m, (source_key){"tokenizer.ggml.add_space_prefix", KEY_BOOL, false, 1, &(uint8_t){0}});
 }
 
+static void add_qwen4exp_keys(maker *m)
+{
+    set_count(m, "hyper_connection.count", STREAMS);
+    set_count(m, "hyper_connection.low_rank", RANK);
+    set_count(m, "attention.compress_ratios", 4);
+    set_count(m, "attention.indexer.head_count", HEADS);
+    set_count(m, "attention.indexer.key_length", HEAD_SIZE);
+    set_count(m, "attention.indexer.top_k", 16);
+    set_count(m, "ple.layers", 2);
+    set_count(m, "ple.ngram_size", 3);
+    set_count(m, "ple.heads_per_ngram", 1);
+    set_count(m, "ple.conv_kernel", TAPS);
+    set_count(m, "ple.eos_token_id", TINY_END);
+    set_count(m, "embedding_length_per_layer_input", PER_LAYER);
+    set_list(m, "ple.layer_multipliers", (uint64_t[]){23703573157769, 20109073645365, 8052911324071}, 3);
+    set_list(m, "ple.head_vocab_sizes", (uint64_t[]){113, 127}, 2);
+    set_list(m, "ple.head_offsets", (uint64_t[]){0, 113}, 2);
+}
+
 static void add_keys(maker *m, tiny_kind kind)
 {
     char name[96];
@@ -107,7 +144,7 @@ static void add_keys(maker *m, tiny_kind kind)
     set_count(m, "feed_forward_length", HIDDEN);
     set_count(m, "attention.head_count", HEADS);
     set_count(m, "attention.head_count_kv", 1);
-    if (kind == TINY_QWEN35 || kind == TINY_QWEN35MOE) {
+    if (is_qwen(kind)) {
         set_count(m, "full_attention_interval", 2);
         set_count(m, "ssm.time_step_rank", HEADS);
         set_count(m, "ssm.group_count", 1);
@@ -115,7 +152,9 @@ static void add_keys(maker *m, tiny_kind kind)
         set_count(m, "ssm.inner_size", WIDTH);
         set_count(m, "ssm.conv_kernel", TAPS);
     }
-    if (kind == TINY_QWEN35MOE) {
+    if (kind == TINY_QWEN4EXP)
+        add_qwen4exp_keys(m);
+    if (has_experts(kind)) {
         set_count(m, "expert_count", EXPERTS);
         set_count(m, "expert_used_count", 2);
     }
@@ -164,16 +203,49 @@ static void add_feed_forward(maker *m, int experts)
         add_tensor(m, "ffn_gate_inp.weight", QUANT_F32, WIDTH, experts, 1);
 }
 
+static void add_stream_gates(maker *m, const char *site)
+{
+    char name[64];
+    snprintf(name, sizeof name, "%s_norm.weight", site);
+    add_vector(m, name, ALL_STREAMS);
+    snprintf(name, sizeof name, m->layer < 0 ? "%s_down.weight" : "%s_down_inject.weight", site);
+    add_matrix(m, name, ALL_STREAMS, m->layer < 0 ? RANK : RANK + STREAMS);
+    snprintf(name, sizeof name, "%s_up.weight", site);
+    add_matrix(m, name, RANK, ALL_STREAMS);
+}
+
+static void add_qwen4exp_parts(maker *m)
+{
+    add_stream_gates(m, "hc_attn");
+    add_stream_gates(m, "hc_ffn");
+    if (m->layer % 2) {
+        add_matrix(m, "indexer.q_proj.weight", WIDTH, HEADS * HEAD_SIZE);
+        add_matrix(m, "indexer.k_proj.weight", WIDTH, HEAD_SIZE);
+        add_vector(m, "indexer.q_norm.weight", HEAD_SIZE);
+        add_vector(m, "indexer.k_norm.weight", HEAD_SIZE);
+    } else if (m->layer == 2) {
+        add_matrix(m, "ple_key.weight", 2 * PER_LAYER, ALL_STREAMS);
+        add_matrix(m, "ple_value.weight", 2 * PER_LAYER, WIDTH);
+        add_vector(m, "ple_norm_key.weight", ALL_STREAMS);
+        add_vector(m, "ple_norm_query.weight", ALL_STREAMS);
+        add_vector(m, "ple_norm_conv.weight", ALL_STREAMS);
+        add_tensor(m, "ple_conv1d.weight", QUANT_F32, TAPS, ALL_STREAMS, 1);
+    }
+}
+
 static void add_layer(maker *m, tiny_kind kind)
 {
-    bool qwen = kind == TINY_QWEN35 || kind == TINY_QWEN35MOE;
-    add_vector(m, "attn_norm.weight", WIDTH);
+    bool qwen = is_qwen(kind);
+    if (kind == TINY_QWEN4EXP)
+        add_qwen4exp_parts(m);
+    else
+        add_vector(m, "attn_norm.weight", WIDTH);
     if (qwen && m->layer % 2 == 0)
         add_delta(m);
     else
         add_attention(m, qwen, kind != TINY_LLAMA);
-    add_feed_forward(m, kind == TINY_QWEN35MOE ? EXPERTS : 1);
-    if (kind != TINY_LLAMA)
+    add_feed_forward(m, has_experts(kind) ? EXPERTS : 1);
+    if (kind != TINY_LLAMA && kind != TINY_QWEN4EXP)
         add_vector(m, "post_attention_norm.weight", WIDTH);
     if (!qwen)
         add_vector(m, "ffn_norm.weight", WIDTH);
@@ -188,14 +260,20 @@ static void add_layer(maker *m, tiny_kind kind)
 
 static source *make_source(tiny_kind kind, quant_type matrix_type, int layers)
 {
-    static const char *const architectures[TINY_KINDS] = {"llama", "qwen35", "qwen35moe", "gemma4", "gemma4"};
+    static const char *const architectures[TINY_KINDS] = {"llama",    "qwen35", "qwen35moe",
+                                                          "qwen4exp", "gemma4", "gemma4"};
     maker m = {.file = source_new(NULL), .architecture = architectures[kind], .matrix_type = matrix_type, .layer = -1};
     assert_non_null(m.file);
     add_keys(&m, kind);
     set_count(&m, "block_count", layers);
     add_vocabulary(&m);
     add_tensor(&m, "token_embd.weight", QUANT_F32, WIDTH, TINY_VOCABULARY, 1);
-    add_vector(&m, "output_norm.weight", WIDTH);
+    if (kind == TINY_QWEN4EXP) {
+        add_stream_gates(&m, "output_hc");
+        add_matrix(&m, "per_layer_token_embd.weight", PER_LAYER, TABLE_LINES);
+    } else {
+        add_vector(&m, "output_norm.weight", WIDTH);
+    }
     add_matrix(&m, "output.weight", WIDTH, TINY_VOCABULARY);
     if (kind == TINY_GEMMA4_SHARED) {
         add_matrix(&m, "per_layer_model_proj.weight", WIDTH, PER_LAYER * TINY_LAYERS);

@@ -69,6 +69,21 @@ def random_matrix(key: str, like: np.ndarray, codebook: str, bits: float) -> tup
     return stored, meant.astype(np.float32)
 
 
+def expand_lines(words: np.ndarray) -> np.ndarray:
+    """The lines of an n-gram table, without their biases."""
+    bits = words.shape[1] // 10
+    codes = np.unpackbits(words[:, 1:].copy().view(np.uint8), axis=1, bitorder="little").reshape(-1, 160, bits)
+    codes = codes @ (1 << np.arange(bits))
+    states = sum(np.roll(codes, age, axis=1) << age * bits for age in range(-(16 // -bits))) % 65536
+    return codebook_values("mul1")[states] * words[:, :1].view(np.float16).astype(np.float32)
+
+
+def random_lines(key: str, count: int, bits: int) -> np.ndarray:
+    words = tiny.random_bytes(key, (count, 2 + 20 * bits)).view(np.int16)
+    words[:, 0] = (0.5 + tiny.random_bytes(f"{key}.scale", (count,)) / 255).astype(np.float16).view(np.int16)
+    return words
+
+
 def quantized(config: dict) -> tuple[Tensors, Tensors]:
     """The tensors to store, in a mix of widths and codebooks, and the floats they mean."""
     stored, meant, forms = {}, split_fused(tiny.weights(config), config), {}

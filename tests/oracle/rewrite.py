@@ -21,7 +21,9 @@ def rewrite(source: Path, target: Path, change: Callable[[dict, Tensors], object
     writer = gguf.GGUFWriter(target, keys.pop("general.architecture"))
     for name, value in keys.items():
         full_name = fields[name].name if name in fields else name if name.startswith("prism.") else prefix + name
-        writer.add_key_value(full_name, value, gguf.GGUFValueType.get_type(value))
+        is_wide = name in fields and fields[name].types[-1] == gguf.GGUFValueType.UINT64
+        item_type = gguf.GGUFValueType.UINT64 if is_wide else None
+        writer.add_key_value(full_name, value, gguf.GGUFValueType.get_type(value), item_type)
     for name, values in tensors.items():
         writer.add_tensor(name, np.ascontiguousarray(values))
     writer.write_header_to_file()

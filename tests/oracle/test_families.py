@@ -9,18 +9,19 @@ from oracle import tiny
 from oracle.logits import DEVICE_BOUND, REFERENCE_BOUND, float_bound, mean_kl
 from oracle.rewrite import rewrite
 from oracle.tiny_configs import CONFIGS
+from support.families import able_devices
 
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_checkpoint_agrees_with_transformers(name, devices, tiny_folder, kl_from_fixture):
-    for device in devices:
+    for device in able_devices(devices, name):
         assert kl_from_fixture(name, tiny_folder(name), device) <= float_bound(device), device
 
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_converted_file_agrees_a_row_at_a_time(name, devices, tiny_gguf, kl_from_fixture):
     """Decoding takes other kernels than a prompt, and carries all its state from run to run."""
-    for device in devices:
+    for device in able_devices(devices, name):
         assert kl_from_fixture(name, tiny_gguf(name, "F16"), device, "-ub", 1) <= float_bound(device), device
 
 
@@ -50,6 +51,13 @@ MISTAKES = {
     "a convolution without its oldest input": (
         "qwen35",
         change_tensors("ssm_conv1d.weight", lambda taps: taps * np.float32([0, 1, 1, 1])),
+    ),
+    "an indexer that keeps every block": ("qwen4exp-wrapped", set_key("attention.indexer.top_k", 80)),
+    "an indexer that keeps a block less": ("qwen4exp-wrapped", set_key("attention.indexer.top_k", 20)),
+    "n-grams that cross their boundary": ("qwen4exp-wrapped", set_key("ple.eos_token_id", 258)),
+    "a dilated convolution without its oldest input": (
+        "qwen4exp-wrapped",
+        change_tensors("ple_conv1d.weight", lambda taps: taps * np.float32([0, 1, 1])),
     ),
     "no sinks": ("gpt-oss", change_tensors("attn_sinks.weight", lambda sinks: sinks - 100)),
     "no groups of experts": ("deepseek3", set_key("expert_group_count", 1)),
@@ -110,12 +118,27 @@ def add_unused_keys_and_values(_keys, tensors):
         tensors[f"blk.4.{name}"] = tensors[f"blk.0.{name}"]
 
 
+def fuse_stream_matrices(keys, tensors):
+    for site in ("hc_attn", "hc_ffn"):
+        fuse(f"{site}_down_inject.weight", f"{site}_down.weight", f"{site}_inject.weight")(keys, tensors)
+
+
+def scale_and_shift_table(keys, tensors):
+    """As FP8 and EXL3 conversions do."""
+    table, counts = tensors["per_layer_token_embd.weight"], keys["ple.head_vocab_sizes"]
+    bias = tensors["per_layer_token_embd.bias"] = table[: len(counts)].copy()
+    table[: sum(counts)] = (table[: sum(counts)] - bias.repeat(counts, axis=0)) / 4
+    tensors["per_layer_token_embd.scale"] = np.float32([4])
+
+
 LAYOUTS = {
     "fused q, k and v": ("llama3", fuse("attn_qkv.weight", "attn_q.weight", "attn_k.weight", "attn_v.weight")),
     "fused experts": ("qwen3moe", fuse("ffn_gate_up_exps.weight", "ffn_gate_exps.weight", "ffn_up_exps.weight")),
     "a delta net's fused gate": ("qwen35", fuse("attn_qkv_gate.weight", "attn_qkv.weight", "attn_gate.weight")),
     "fused beta and alpha": ("qwen35", fuse("ssm_beta_alpha.weight", "ssm_beta.weight", "ssm_alpha.weight")),
     "one latent matrix": ("deepseek2", join_latent_matrices),
+    "fused matrices of the streams": ("qwen4exp-wrapped", fuse_stream_matrices),
+    "an n-gram table with a scale and biases": ("qwen4exp-wrapped", scale_and_shift_table),
     "scales on Qwen3.5": ("qwen35moe-wrapped", move_factors_into_scales),
     "scales on Gemma 4": ("gemma4-moe", move_factors_into_scales),
     "scales before biases": ("gpt-oss", move_factors_into_scales),
@@ -129,7 +152,7 @@ LAYOUTS = {
 def test_other_publishers_layouts_agree(layout, devices, tiny_gguf, kl_from_fixture, tmp_path):
     name, change = LAYOUTS[layout]
     model = rewrite(tiny_gguf(name), tmp_path / "other.gguf", change)
-    for device in devices:
+    for device in able_devices(devices, name):
         assert kl_from_fixture(name, model, device) <= float_bound(device), device
 
 

@@ -8,6 +8,7 @@ from oracle import gguf_files, mtp
 from oracle.logits import DEVICE_BOUND, float_bound, mean_kl, read_base_file, run_llama_perplexity
 from oracle.make_fixtures import FIXTURES, KEPT_ROWS, tiny_logits
 from oracle.tiny_configs import CONFIGS
+from support.families import able_devices, skip_if_new_to_llama_cpp
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +30,7 @@ def test_every_row_agrees_with_transformers(name, devices, tiny_folder, logits_o
     pytest.importorskip("transformers")
     expected = tiny_logits(name)
     assert mean_kl(expected[KEPT_ROWS], np.load(FIXTURES / f"{name}.npy")) < 1e-6, "the fixture is out of date"
-    for device in devices:
+    for device in able_devices(devices, name):
         assert mean_kl(expected, logits_of(tiny_folder(name), device)) <= float_bound(device), device
 
 
@@ -42,6 +43,7 @@ def test_the_fixture_of_an_mtp_block_is_up_to_date(name):
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_llama_cpp_agrees_on_the_converted_file(name, llama_cpp, tiny_gguf, logits_of, tmp_path):
+    skip_if_new_to_llama_cpp(name)
     shared = ["-c", 80, "-t", 1, "-ctk", "f32", "-ctv", "f32"]
     shared += ["--override-kv", OVERRIDES[name]] if name in OVERRIDES else []
     own = ["-b", 80, "--chunks", 1, "-fa", "off"]

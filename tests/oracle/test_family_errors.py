@@ -42,6 +42,10 @@ BAD_FILES = [
     ("llama", {}, {"token_embd.scale": ONE}, "token_embd.scale has no place"),
     ("llama3", {}, {"rope_freqs.weight": np.zeros(32, np.float32)}, "a frequency of inf"),
     ("mixtral", {"expert_used_count": 5}, {}, "expert_used_count is 5, not from 1 to 4"),
+    ("qwen4exp-wrapped", {"ple.layers": [0, 2]}, {}, "ple.layers has 2 items, not 1"),
+    ("qwen4exp-wrapped", {"ple.layers": [4]}, {}, "ple.layers is not a whole number from 0 to 3"),
+    ("qwen4exp-wrapped", {"ple.head_offsets": [0, 0, 0, 0, 0, 600]}, {}, "has 672 lines, so not 127 from line 600"),
+    ("qwen4exp-wrapped", {"attention.indexer.top_k": 22}, {}, "22 tokens are no whole blocks of 4"),
     ("lfm2", {"attention.head_count_kv": [0, 2]}, {}, "has 2 items, fewer than the layers"),
     ("gemma4", {"attention.shared_kv_layers": 4}, {}, "no earlier layer of its kind"),
     ("gemma4", {}, {"blk.1.layer_output_scale.weight": 0 * ONE}, "layer_output_scale.weight is 0"),
@@ -72,6 +76,9 @@ BAD_CONFIGS = [
     ("mixtral", {"num_local_experts": 5}, "experts.4.w1.weight is missing"),
     ("mixtral", {"num_local_experts": 3}, "too few experts"),
     ("qwen35", {"layer_types": ["full_attention"]}, "no type for layer 1"),
+    ("qwen4exp-wrapped", {"output_gate_type": "silu"}, "output_gate_type other than sigmoid"),
+    ("qwen4exp-wrapped", {"ple_layer_ids": [1, 3]}, "ple_layer_ids lists more than one layer"),
+    ("qwen4exp-wrapped", {"indexer_n_heads": 5}, "index_qk_proj.weight does not fit"),
     ("phi3", {"partial_rotary_factor": 1}, "long_factor must list 48 numbers"),
 ]
 

@@ -6,10 +6,10 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from oracle.tiny_shapes import Shapes, block_shapes, model_shapes
+from oracle.tiny_shapes import Shapes, block_shapes, model_shapes, ngram_counts
 
 TOKEN_COUNT = 80  # more than a cache page, a delta net's chunk, and every window and original context
-DTYPES = {"uint8": "U8", "int16": "I16", "int32": "I32", "float16": "F16"}
+DTYPES = {"uint8": "U8", "int16": "I16", "int32": "I32", "int64": "I64", "float16": "F16"}
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)
 
 
@@ -29,11 +29,13 @@ def mean_and_deviation(config: dict, name: str, shape: tuple[int, ...]) -> tuple
     if "norm" in name:
         if kind == "gemma4_text" and "q_norm" in name:
             return 0.2, 0.04  # its scores have no other scale
-        if kind.startswith("qwen3_5") and "q_norm" in name:
+        if "hc_norm" in name:
+            return 1, 0.4  # gates of about a half follow
+        if kind.startswith(("qwen3_5", "qwen4")) and "q_norm" in name:
             return 1, 0.2  # sharper, since only one layer in four attends, and through a gate
         if "post_feedforward_layernorm_2" in name:
             return 0.3, 0.06  # so that one near tie in a router, which rounding may tip, stays within the bounds
-        less_one = kind.startswith(("gemma3", "qwen3_5")) and "linear_attn" not in name
+        less_one = kind.startswith(("gemma3", "qwen3_5", "qwen4")) and "linear_attn" not in name
         if name == "model.norm.weight" and config["tie_word_embeddings"]:
             return -less_one, 1  # of either sign, or each row would only predict its own token
         return 1 - less_one, 0.2
@@ -45,6 +47,10 @@ def mean_and_deviation(config: dict, name: str, shape: tuple[int, ...]) -> tuple
         return 2, 1
     if len(shape) == 1 or name.endswith("_bias"):
         return 0, 0.2
+    if "ngram_embedding" in name:
+        return 0, 1
+    if name.endswith(("mix_weight_down.weight", "inject_weight.weight")):
+        return 0, 2 / math.sqrt(shape[-1])
     if "embed_tokens" in name or "lm_head" in name:
         return 0, 0.17
     if kind == "gpt_oss" and "experts" in name:
@@ -54,9 +60,20 @@ def mean_and_deviation(config: dict, name: str, shape: tuple[int, ...]) -> tuple
     return 0, 1 / math.sqrt(shape[-1])
 
 
+def ngram_hash(config: dict) -> dict[str, np.ndarray]:
+    """The multipliers are as large as the products allow."""
+    tensors = {}
+    for layer in config.get("ple_layer_ids", []):
+        counts, start = np.int64(ngram_counts(config)), f"model.layers.{layer - 1}.ple.ple_embedding."
+        wide = random_bytes("multipliers", (config["ngram_size"], 8)).view(np.int64)[:, 0]
+        tensors[start + "layer_multipliers"] = wide % (2**63 // config["vocab_size"])
+        tensors |= {start + "ngram_heads_vocab_sizes": counts, start + "ngram_heads_offsets": counts.cumsum() - counts}
+    return tensors
+
+
 def weights(config: dict, shapes: Shapes | None = None) -> dict[str, np.ndarray]:
     """Floats that bfloat16 holds exactly."""
-    made = {}
+    made = {} if shapes else ngram_hash(config)
     for name, shape in (shapes or model_shapes(config)).items():
         mean, deviation = mean_and_deviation(config, name, shape)
         values = mean + deviation * (random_bytes(name, shape) - 127.5) / 73.9
@@ -70,7 +87,7 @@ def block_weights(config: dict) -> dict[str, np.ndarray]:
 
 def published_block(config: dict) -> dict[str, np.ndarray]:
     """The MTP block, if the model has one, under its family's names."""
-    if config["model_type"].startswith("qwen3_5"):
+    if config["model_type"].startswith(("qwen3_5", "qwen4")):
         start = "mtp."
         names = {"layer": "layers.0.", "enorm": "pre_fc_norm_embedding.", "hnorm": "pre_fc_norm_hidden."}
         names["eh_proj"] = "fc."

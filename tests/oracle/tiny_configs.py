@@ -129,6 +129,31 @@ DIFFERENCES = {
     | EXPERTS
     # With eight experts two router logits lie within 6e-5, and rounding to f16 picks the other one.
     | {"model_type": "qwen3_5_moe_text", "num_experts": 6, "shared_expert_intermediate_size": 64},
+    "qwen4exp-wrapped": QWEN35
+    | EXPERTS
+    | {
+        "model_type": "qwen4_exp_text",
+        "layer_types": [LINEAR, FULL, LINEAR, FULL],
+        "num_experts": 6,
+        "shared_expert_intermediate_size": 64,
+        "output_gate_type": "sigmoid",
+        "hc_count": 4,
+        "hc_lowrank": 64,
+        "indexer_n_heads": 6,
+        "indexer_kv_heads": 1,
+        "indexer_head_dim": 64,
+        "indexer_budget": 24,  # of the 80 tokens
+        "indexer_compress_ratio": 4,
+        "ple_layer_ids": [3],
+        "ple_embed_dim": 192,
+        "ple_conv_kernel_size": 3,
+        "ngram_size": 3,
+        "heads_per_ngram": 3,
+        "ngram_vocab_size_base": 100,
+        "make_ngram_vocab_size_divisible_by": 32,
+        "split_ngram_parts": 11,
+        "eos_token_id": [153, 258],  # the first ends n-grams, and is among the tokens
+    },
     "gemma3-wrapped": {
         "model_type": "gemma3_text",
         "num_hidden_layers": 6,

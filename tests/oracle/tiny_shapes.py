@@ -1,5 +1,7 @@
 """The tensors of a config, under the names and in the shapes that published checkpoints use."""
 
+import itertools
+
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -82,6 +84,42 @@ def qwen35(c: dict, layer: int) -> Shapes:
     experts |= fused_experts(c["num_experts"], width, c["moe_intermediate_size"])
     experts |= under("shared_expert", mlp(width, c["shared_expert_intermediate_size"]))
     return usual_norms(c) | mixer | under("mlp", experts)
+
+
+def gated_streams(c: dict, site: str) -> Shapes:
+    width, rank = c["hc_count"] * c["hidden_size"], c["hc_lowrank"]
+    shapes = linear("input_mix_weight_down", width, rank) | linear("input_mix_weight_up", rank, width)
+    shares = {} if site.endswith("mixer") else linear("block_inject_weight", width, c["hc_count"])
+    return under(site, shapes | shares | norms(width, "hc_norm"))
+
+
+def ngram_counts(c: dict) -> list[int]:
+    """The lines of the table for each lookup: the first primes from a base."""
+    primes = (n for n in itertools.count(c["ngram_vocab_size_base"]) if all(n % d for d in range(2, n)))
+    return list(itertools.islice(primes, (c["ngram_size"] - 1) * c["heads_per_ngram"]))
+
+
+def ngram_layer(c: dict) -> Shapes:
+    width, size, counts = c["hc_count"] * c["hidden_size"], c["ple_embed_dim"], ngram_counts(c)
+    lines = sum(counts) + -sum(counts) % c["make_ngram_vocab_size_divisible_by"]
+    most = -(lines // -c["split_ngram_parts"])
+    shapes = {
+        f"ple_embedding.ngram_embedding.shard_{first // most}.weight": (min(most, lines - first), size // len(counts))
+        for first in range(0, lines, most)
+    }
+    shapes |= linear("key_proj", size, width) | linear("value_proj", size, c["hidden_size"])
+    shapes |= norms(width, "norm_key", "norm_query", "norm_conv")
+    return under("ple", shapes | {"conv1d.weight": (width, 1, c["ple_conv_kernel_size"])})
+
+
+def qwen4exp(c: dict, layer: int) -> Shapes:
+    shapes = {name: shape for name, shape in qwen35(c, layer).items() if name not in usual_norms(c)}
+    shapes |= gated_streams(c, "attn_hyper_connection") | gated_streams(c, "mlp_hyper_connection")
+    if c["layer_types"][layer] == "full_attention":
+        size = c["indexer_head_dim"]
+        indexer = linear("index_qk_proj", c["hidden_size"], (c["indexer_n_heads"] + 1) * size)
+        shapes |= under("self_attn.indexer", indexer | norms(size, "q_layernorm", "k_layernorm"))
+    return shapes | (ngram_layer(c) if layer + 1 in c["ple_layer_ids"] else {})
 
 
 def gemma3(c: dict, _layer: int) -> Shapes:
@@ -189,6 +227,7 @@ LAYERS = {
     **dict.fromkeys(["deepseek_v2", "deepseek_v3"], deepseek),
     "mixtral": mixtral,
     "qwen3_moe": qwen3moe,
+    "qwen4_exp_text": qwen4exp,
     "gemma3_text": gemma3,
     "gemma4_text": gemma4,
     "phi3": phi3,
@@ -201,7 +240,10 @@ LAYERS = {
 def model_shapes(c: dict) -> Shapes:
     width, vocabulary, layers = c["hidden_size"], c["vocab_size"], c["num_hidden_layers"]
     shapes = {"embed_tokens.weight": (vocabulary, width)}
-    shapes |= norms(width, "embedding_norm" if c["model_type"].startswith("lfm2") else "norm")
+    if c["model_type"] == "qwen4_exp_text":
+        shapes |= gated_streams(c, "hyper_connection_mixer")
+    else:
+        shapes |= norms(width, "embedding_norm" if c["model_type"].startswith("lfm2") else "norm")
     if size := c.get("hidden_size_per_layer_input"):
         shapes |= {"embed_tokens_per_layer.weight": (vocabulary, layers * size)}
         shapes |= linear("per_layer_model_projection", width, layers * size) | norms(size, "per_layer_projection_norm")
@@ -213,10 +255,14 @@ def model_shapes(c: dict) -> Shapes:
 def block_config(c: dict) -> dict:
     """A model whose only layer is like the MTP block's."""
     one = {"num_hidden_layers": 1, "layer_types": ["full_attention"], "first_k_dense_replace": 0}
+    one["ple_layer_ids"] = []
     return c | {key: value for key, value in one.items() if key in c}
 
 
 def block_shapes(c: dict) -> Shapes:
     width = c["hidden_size"]
     own = norms(width, "enorm", "hnorm", "norm") | linear("eh_proj", 2 * width, width)
+    if c["model_type"] == "qwen4_exp_text":
+        own = norms(width, "enorm") | norms(c["hc_count"] * width, "hnorm") | gated_streams(c, "hyper_connection_mixer")
+        own |= linear("fc_embedding", width, width) | linear("fc_hidden", width, width)
     return own | under("layer", LAYERS[c["model_type"]](block_config(c), 0))

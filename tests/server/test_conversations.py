@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
+from support.families import has_streams
 from support.serving import serve
 
 MODELS = ["tiny-llama", "tiny-qwen35", "tiny-gemma4"]
@@ -34,10 +35,11 @@ def edited(chat: list[int], place: int) -> list[int]:
     return [*chat[:place], (chat[place] + 1) % 2000, *chat[place + 1 :]]
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", [*MODELS, pytest.param("tiny-qwen4exp", marks=pytest.mark.slow)])
 def test_a_long_chat_is_never_read_twice(hearth_bin, synth, tmp_path, model):
     def start():
-        return serve(hearth_bin, synth(model), "-c", 3500, "-np", 1, "--cache-dir", tmp_path / "cache é")
+        device = ("-dev", "CPU") * has_streams(model)
+        return serve(hearth_bin, synth(model), *device, "-c", 3500, "-np", 1, "--cache-dir", tmp_path / "cache é")
 
     chat = tokens(1, 2700)
     with start() as server:
