@@ -161,6 +161,15 @@ feed_forward feed_forward_residual(loader *l, value x, const char *norm_name)
     return (feed_forward){.in = x, .norm = load_norm(l, norm_name, x.width), .glu = GLU_SILU, .add = x};
 }
 
+glu feed_forward_capped_glu(loader *l)
+{
+    float routed = load_number(l, "swiglu_clamp_exp", 0), shared = load_number(l, "swiglu_clamp_shexp", routed);
+    if (shared != routed || (routed != 0 && routed != 10))
+        plan_fail(l->plan, HEARTH_UNSUPPORTED, "the SwiGLU limits are %g and %g, but only 10 for both is supported",
+                  routed, shared);
+    return routed != 0 ? GLU_CAPPED : GLU_SILU;
+}
+
 /* The GLU of a matrix that holds the gate and then the up matrix. */
 static value fused_glu(loader *l, const feed_forward *f, int hidden)
 {

@@ -23,8 +23,8 @@ typedef struct head_args {
     bool has_no_norm;
 } head_args;
 
-/* Makes the logits of the wanted rows the plan's output. Without an output matrix, the embedding serves.
- * A headless model stops after the norm. */
+/* Makes the logits of the wanted rows the plan's output; `x` may be gathered already. Without an output matrix, the
+ * embedding serves. A headless model stops after the norm. */
 void layer_head(loader *l, value x, const head_args *head);
 
 /* ---- Attention ---- */
@@ -75,6 +75,9 @@ typedef struct feed_forward {
 
 /* The usual one: x + ffn(norm(x)), with SiLU. */
 feed_forward feed_forward_residual(loader *l, value x, const char *norm_name);
+
+/* SiLU, with both factors capped if the file says so for this layer. */
+glu feed_forward_capped_glu(loader *l);
 
 value layer_dense(loader *l, const feed_forward *f);
 
