@@ -349,6 +349,12 @@ static void sigmoid_router_keys(checkpoint *c)
 
 static const tensor_rule glm4moe_tensors[] = {{"post_attention_layernorm", "post_attention_norm"}, {0}};
 
+static void glm5_more_keys(checkpoint *c)
+{
+    sigmoid_router_keys(c);
+    checkpoint_add_glm5_keys(c);
+}
+
 static const key_rule deepseek_keys[] = {
     {"kv_lora_rank", "attention.kv_lora_rank", KEY_U32},
     {"kv_lora_rank", "attention.value_length", KEY_U32},
@@ -450,6 +456,10 @@ static const char
                             "block_multiple_of": 256}),
     glm4moe_defaults[] = JSON({"rms_norm_eps": 1e-5, "partial_rotary_factor": 0.5, "norm_topk_prob": true,
                                "first_k_dense_replace": 1, "n_shared_experts": 1}),
+    glm5_defaults[] = JSON({"rms_norm_eps": 1e-5, "norm_topk_prob": true, "routed_scaling_factor": 2.5,
+                            "first_k_dense_replace": 3, "n_shared_experts": 1, "swiglu_limit": 10, "hc_mult": 4,
+                            "hc_sinkhorn_iters": 20, "hc_eps": 1e-6, "linear_num_heads": 64, "linear_head_dim": 128,
+                            "linear_conv_kernel_dim": 4, "linear_lower_bound": -5}),
     deepseek2_defaults[] = JSON({"rms_norm_eps": 1e-6, "scoring_func": "softmax", "topk_method": "greedy"}),
     deepseek3_defaults[] = JSON({"rms_norm_eps": 1e-6, "scoring_func": "sigmoid", "norm_topk_prob": true,
                                  "routed_scaling_factor": 2.5}),
@@ -465,6 +475,7 @@ static const checkpoint_family families[] = {
     {"gemma4_text", "gemma4", gemma4_defaults, gemma4_keys, gemma4_more_keys, gemma_tensors},
     {"glm4_moe", "glm4moe", glm4moe_defaults, NULL, sigmoid_router_keys, glm4moe_tensors},
     {"glm4_moe_lite", "deepseek2", glm_lite_defaults, deepseek_keys, deepseek_more_keys, deepseek_tensors},
+    {"glm5_next_text", "glm5-next", glm5_defaults, checkpoint_glm5_keys, glm5_more_keys, checkpoint_glm5_tensors},
     {"gpt_oss", "gpt-oss", gpt_oss_defaults, gpt_oss_keys, gpt_oss_more_keys, gpt_oss_tensors},
     {"granite", "granite", granite_defaults, granite_keys, NULL, llama_tensors},
     {"granitemoe", "granitemoe", granite_defaults, granite_keys, NULL, llama_tensors},

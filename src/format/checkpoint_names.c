@@ -168,7 +168,7 @@ static bool is_in_mtp_block(checkpoint *c, const safetensor *stored, int layer)
 
 bool checkpoint_find_mtp_block(checkpoint *c)
 {
-    static const char *const architectures[] = {"deepseek2", "glm4moe", "qwen35", "qwen35moe", "qwen4exp"};
+    static const char *const architectures[] = {"deepseek2", "glm4moe", "glm5-next", "qwen35", "qwen35moe", "qwen4exp"};
     bool is_known = false;
     for (size_t i = 0; i < COUNT_OF(architectures); i++)
         is_known |= strcmp(architectures[i], c->family->architecture) == 0;

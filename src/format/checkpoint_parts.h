@@ -22,6 +22,7 @@ typedef enum tensor_change {
     CHANGE_NONE,
     CHANGE_TO_FLOATS,      /* routers, which quantization must leave alone */
     CHANGE_TAPS,           /* a convolution loses its middle axis */
+    CHANGE_DECAY,          /* -exp(x) */
     CHANGE_PAIR_UP,        /* in each head, the two lines that RoPE turns together become neighbours */
     CHANGE_FIRST_HALF,     /* of each matrix's outputs */
     CHANGE_SECOND_HALF,    /* likewise */
@@ -101,6 +102,12 @@ void checkpoint_set_counts(checkpoint *c, const char *key, const int32_t *counts
 void checkpoint_set_wide_counts(checkpoint *c, const char *key, const void *counts, size_t length); /* of 64 bits */
 void checkpoint_set_layer_flags(checkpoint *c, const char *key, const char *type);
 void checkpoint_copy_fields(checkpoint *c, const json_t *object, const key_rule *rules);
+
+/* ---- checkpoint_glm5.c ---- */
+
+extern const key_rule checkpoint_glm5_keys[];
+extern const tensor_rule checkpoint_glm5_tensors[];
+void checkpoint_add_glm5_keys(checkpoint *c);
 
 /* ---- The other files ---- */
 

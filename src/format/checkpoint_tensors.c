@@ -210,6 +210,9 @@ static bool apply_change(checkpoint *c, recipe *r, tensor_change change)
         return true;
     case CHANGE_TAPS:
         return drop_middle_axis(r);
+    case CHANGE_DECAY:
+        r->values = VALUE_MINUS_EXP;
+        return r->is_vector;
     case CHANGE_PAIR_UP:
         return pair_up(c, &r->lines);
     case CHANGE_FIRST_HALF:

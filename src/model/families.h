@@ -7,6 +7,7 @@ void deepseek2_build(loader *l);
 void gemma3_build(loader *l);
 void gemma4_build(loader *l);
 void glm4moe_build(loader *l);
+void glm5_next_build(loader *l);
 void gpt_oss_build(loader *l);
 void granite_build(loader *l);
 void lfm2_build(loader *l);

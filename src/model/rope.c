@@ -156,3 +156,12 @@ rope rope_load_windowed(loader *l, int size)
     rope_style style = {.size = load_count_or(l, "rope.dimension_count_swa", size, MAX_HEAD_SIZE)};
     return (rope){.frequencies = frequency_table(l, &o, &style, NULL)};
 }
+
+void rope_report_unused(loader *l)
+{
+    const rope_options *o = &l->options->rope;
+    bool is_asked = o->scaling != ROPE_FROM_FILE || o->base != 0 || o->factor != 0 || o->original_context ||
+                    o->yarn_attention_factor != 0 || o->yarn_beta_fast != 0 || o->yarn_beta_slow != 0;
+    if (is_asked && !l->options->shapes_only)
+        log_line(LOG_NOTICE, "RoPE's settings have no effect, since a %s model has none", l->model->architecture);
+}

@@ -17,5 +17,8 @@ rope rope_load(loader *l, const rope_style *style);
 /* For window layers that have a base of their own. Their distances stay short, so they are never scaled. */
 rope rope_load_windowed(loader *l, int size);
 
+/* For a model without RoPE: says so, if the caller has set any of its options. */
+void rope_report_unused(loader *l);
+
 /* ln(factor) under YaRN, else 0. */
 float rope_yarn_log(loader *l);

@@ -23,9 +23,26 @@ def tokens() -> list[int]:
     return random_bytes("tokens", (TOKEN_COUNT,)).tolist()
 
 
+GLM5_SPREADS = {
+    "A_log": (0, 0.3),
+    "dt_bias": (-4, 1),  # memories of a few to a hundred tokens
+    "k_norm.bias": (0, 0.2),
+    "compress_ape": (0, 1),
+    "q_a_layernorm.weight": (2, 0.4),
+}
+
+
+def glm5_spread(name: str, shape: tuple[int, ...]) -> tuple[float, float] | None:
+    if name.endswith(("gate_proj.weight", "up_proj.weight", "down_proj.weight")):
+        return 0, (0.02 if "down" in name else 6) / math.sqrt(shape[-1])  # enough to reach the GLU's caps
+    return next((spread for ending, spread in GLM5_SPREADS.items() if name.endswith(ending)), None)
+
+
 def mean_and_deviation(config: dict, name: str, shape: tuple[int, ...]) -> tuple[float, float]:
     """Chosen so that logits have a deviation near 2, and each part of a layer has a say in them."""
     kind = config["model_type"]
+    if kind == "glm5_next_text" and (spread := glm5_spread(name, shape)):
+        return spread
     if "norm" in name:
         if kind == "gemma4_text" and "q_norm" in name:
             return 0.2, 0.04  # its scores have no other scale

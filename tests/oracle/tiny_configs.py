@@ -80,6 +80,37 @@ DEEPSEEK = EXPERTS | {
     "first_k_dense_replace": 1,
     "rms_norm_eps": 1e-6,  # transformers ignores it in the two latent norms
 }
+SPARSE = "deepseek_sparse_attention"
+GLM5 = EXPERTS | {
+    "model_type": "glm5_next_text",
+    "num_hidden_layers": 4,
+    "layer_types": [LINEAR, SPARSE, SPARSE, LINEAR],
+    "indexer_types": ["full", "full", "shared", "full"],
+    "mlp_layer_types": ["dense", "sparse", "sparse", "sparse"],
+    "first_k_dense_replace": 1,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "linear_attn_config": {"num_heads": 2, "head_dim": 64, "short_conv_kernel_size": 3, "gate_lower_bound": -4.0},
+    "q_lora_rank": 96,
+    "kv_lora_rank": 512,
+    "qk_nope_head_dim": 32,
+    "qk_rope_head_dim": 0,
+    "mla_use_nope": True,
+    "v_head_dim": 64,
+    "index_n_heads": 8,
+    "index_head_dim": 128,
+    "index_kpool": 4,
+    "index_topk": 16,  # the last token sees 4 blocks of 20
+    "hc_mult": 4,
+    "hc_sinkhorn_iters": 3,
+    "hc_eps": 0.01,
+    "n_routed_experts": 8,
+    "n_shared_experts": 1,
+    "norm_topk_prob": True,
+    "routed_scaling_factor": 1.5,
+    "swiglu_limit": 10.0,
+    "num_nextn_predict_layers": 1,
+}
 GPT_OSS = {
     "model_type": "gpt_oss",
     "head_dim": 64,
@@ -222,6 +253,7 @@ DIFFERENCES = {
         "norm_topk_prob": True,
         "num_nextn_predict_layers": 1,
     },
+    "glm5-next-wrapped": GLM5,
     "deepseek2": DEEPSEEK
     | {
         "model_type": "deepseek_v2",

@@ -212,6 +212,33 @@ def deepseek(c: dict, layer: int) -> Shapes:
     return usual_norms(c) | under("self_attn", shapes) | dense_then_experts(c, layer)
 
 
+def kimi_delta(c: dict) -> Shapes:
+    width, own = c["hidden_size"], c["linear_attn_config"]
+    heads, size = own["num_heads"], own["head_dim"]
+    shapes = linear("b_proj", width, heads) | linear("o_proj", heads * size, width) | norms(size, "o_norm")
+    for part in "qkv":
+        shapes |= linear(f"{part}_proj", width, heads * size)
+        shapes[f"{part}_conv1d.weight"] = (heads * size, 1, own["short_conv_kernel_size"])
+    for gate in "fg":
+        shapes |= linear(f"{gate}_a_proj", width, size) | linear(f"{gate}_b_proj", size, heads * size)
+    return under("self_attn", shapes | {"A_log": (heads,), "dt_bias": (heads * size,)})
+
+
+def glm5(c: dict, layer: int) -> Shapes:
+    width, size, streams = c["hidden_size"], c["index_head_dim"], c["hc_mult"]
+    shapes, logits = {}, streams * (streams + 2)
+    for site in ("hc_attn", "hc_ffn"):
+        shapes |= {f"{site}_fn": (logits, streams * width), f"{site}_base": (logits,), f"{site}_scale": (3,)}
+    if c["layer_types"][layer] == "linear_attention":
+        return shapes | usual_norms(c) | kimi_delta(c) | dense_then_experts(c, layer)
+    if c["indexer_types"][layer] == "full":
+        indexer = linear("wq_b", c["q_lora_rank"], c["index_n_heads"] * size) | linear("wk", width, size)
+        indexer |= linear("weights_proj", width, c["index_n_heads"]) | norms(size, "k_norm") | {"k_norm.bias": (size,)}
+        indexer |= {"index_kpool_compress_gate": (size, width), "index_kpool_compress_ape": (c["index_kpool"], size)}
+        shapes |= under("self_attn.indexer", indexer)
+    return shapes | deepseek(c, layer)
+
+
 def gpt_oss(c: dict, _layer: int) -> Shapes:
     width, hidden, count = c["hidden_size"], c["intermediate_size"], c["num_local_experts"]
     experts = {"gate_up_proj": (count, width, 2 * hidden), "gate_up_proj_bias": (count, 2 * hidden)}
@@ -233,6 +260,7 @@ LAYERS = {
     "phi3": phi3,
     "granitemoeshared": granitemoe,
     "glm4_moe": glm4moe,
+    "glm5_next_text": glm5,
     "gpt_oss": gpt_oss,
 }
 
@@ -256,6 +284,8 @@ def block_config(c: dict) -> dict:
     """A model whose only layer is like the MTP block's."""
     one = {"num_hidden_layers": 1, "layer_types": ["full_attention"], "first_k_dense_replace": 0}
     one["ple_layer_ids"] = []
+    if c["model_type"] == "glm5_next_text":
+        one |= {"indexer_types": ["full"], "mlp_layer_types": ["sparse"], "hc_mult": 1, "hc_eps": 0.0}
     return c | {key: value for key, value in one.items() if key in c}
 
 
@@ -265,4 +295,7 @@ def block_shapes(c: dict) -> Shapes:
     if c["model_type"] == "qwen4_exp_text":
         own = norms(width, "enorm") | norms(c["hc_count"] * width, "hnorm") | gated_streams(c, "hyper_connection_mixer")
         own |= linear("fc_embedding", width, width) | linear("fc_hidden", width, width)
-    return own | under("layer", LAYERS[c["model_type"]](block_config(c), 0))
+    layer = LAYERS[c["model_type"]](block_config(c), 0)
+    if c["model_type"] == "glm5_next_text":  # its block has a plain residual
+        layer = {name: shape for name, shape in layer.items() if not name.startswith("hc_")}
+    return own | under("layer", layer)
