@@ -63,6 +63,13 @@ def test_qwen38_has_its_published_sizes_and_may_be_cut_short(monkeypatch):
     assert "blk.3.attn_q.weight" in short and not any(name.startswith("blk.4.") for name in short)
 
 
+def test_glm53_has_its_published_sizes(monkeypatch):
+    monkeypatch.setattr(Model, "router", lambda *_: None)
+    model = build("glm53-flash", mtp=True)
+    assert len(model.tensors) + 43 == 1412
+    assert round(sum(math.prod(tensor.shape) for tensor in model.tensors) / 1e9) == 321
+
+
 def test_a_token_reads_only_its_experts_and_no_table():
     model = build("tiny-qwen35moe")
     experts = sum(tensor.bytes for tensor in model.tensors if "_exps" in tensor.name)

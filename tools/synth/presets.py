@@ -8,6 +8,7 @@ import numpy as np
 
 from .blocks import TRELLIS_TYPES, TYPES
 from .families import gemma4, gemma4e, lfm2moe, llama, qwen35
+from .glm5_next import Glm5Sizes, glm5_next
 from .model import Model
 from .qwen4exp import Qwen4Sizes, qwen4exp
 from .topics import add_topics
@@ -32,6 +33,7 @@ class Preset:
 
 qwen36 = partial(qwen35, heads=16, kv_heads=2, key_heads=16, value_heads=32, hidden=512, experts=256, used=8)
 TINY_QWEN4 = Qwen4Sizes(2, 1, 1, 2, 256, 16, 4, rank=64, selected=32, lookups=4, lines=4000, full_layers=4)
+TINY_GLM5 = Glm5Sizes(2, 64, index_heads=16, selected=32, dense_layers=1, dense=256, hidden=256, experts=16, used=4)
 
 PRESETS = {
     "llama-8b": Preset("llama", 4096, 32, 128256, partial(llama, heads=32, kv_heads=8, hidden=14336)),
@@ -55,6 +57,7 @@ PRESETS = {
     "lfm2-24b-a2b": Preset(
         "lfm2moe", 2048, 40, 65536, partial(lfm2moe, heads=32, kv_heads=8, dense=11776, hidden=1536, experts=64, used=4)
     ),
+    "glm53-flash": Preset("glm5-next", 4096, 45, 154880, partial(glm5_next, s=Glm5Sizes())),
     "tiny-llama": Preset("llama", 256, 2, 2048, partial(llama, heads=4, kv_heads=2, hidden=512), 0.7, 2.0),
     "tiny-qwen35": Preset(
         "qwen35", 256, 4, 2048, partial(qwen35, heads=2, kv_heads=1, key_heads=1, value_heads=2, hidden=512), 0.7, 4.0
@@ -87,6 +90,7 @@ PRESETS = {
         0.2,
         2.0,
     ),
+    "tiny-glm5-next": Preset("glm5-next", 256, 4, 2048, partial(glm5_next, s=TINY_GLM5), 0.25, 2.0),
     "tiny-lfm2moe": Preset(
         "lfm2moe",
         256,
