@@ -3,6 +3,7 @@
 cd tests && python -m oracle.make_fixtures [NAME ...]
 """
 
+import json
 import sys
 import tempfile
 from pathlib import Path
@@ -15,16 +16,24 @@ FIXTURES = Path(__file__).parent / "fixtures"
 KEPT_ROWS = slice(3, None, 4)  # in half precision, which costs a KL of about 1e-7
 
 
-def transformers_logits(folder: Path, tokens: list[int]) -> np.ndarray:
+def transformers_model(folder: Path):
     import torch
-    from transformers import AutoModelForCausalLM
+    from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
-    model, report = AutoModelForCausalLM.from_pretrained(
+    sees = "vision_config" in json.loads((folder / "config.json").read_text())
+    model, report = (AutoModelForImageTextToText if sees else AutoModelForCausalLM).from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
-    assert not any(report.values()), f"transformers did not take {folder} as it is: {report}"
+    complaints = [key for keys in report.values() for key in keys if not str(key).startswith("model.vis")]
+    assert not complaints, f"transformers did not take {folder} as it is: {report}"
+    return model
+
+
+def transformers_logits(folder: Path, tokens: list[int]) -> np.ndarray:
+    import torch
+
     with torch.no_grad():
-        return model(torch.tensor([tokens]), use_cache=False).logits[0].numpy()
+        return transformers_model(folder)(torch.tensor([tokens]), use_cache=False).logits[0].numpy()
 
 
 def tiny_logits(name: str) -> np.ndarray:

@@ -18,9 +18,11 @@ def rewrite(source: Path, target: Path, change: Callable[[dict, Tensors], object
     tensors = {tensor.name: np.array(tensor.data) for tensor in reader.tensors}
     change(keys, tensors)
 
-    writer = gguf.GGUFWriter(target, keys.pop("general.architecture"))
+    architecture = keys.pop("general.architecture")
+    writer = gguf.GGUFWriter(target, architecture)
     for name, value in keys.items():
-        full_name = fields[name].name if name in fields else name if name.startswith("prism.") else prefix + name
+        is_general = fields[name].name == name if name in fields else name.startswith("prism.")
+        full_name = name if is_general else f"{architecture}.{name}"
         is_wide = name in fields and fields[name].types[-1] == gguf.GGUFValueType.UINT64
         item_type = gguf.GGUFValueType.UINT64 if is_wide else None
         writer.add_key_value(full_name, value, gguf.GGUFValueType.get_type(value), item_type)

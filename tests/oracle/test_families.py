@@ -59,6 +59,13 @@ MISTAKES = {
         "qwen4exp-wrapped",
         change_tensors("ple_conv1d.weight", lambda taps: taps * np.float32([0, 1, 1])),
     ),
+    "one block too many": ("glm5-next-wrapped", set_key("attention.indexer.top_k", 20)),
+    "pools that ignore a token's place": ("glm5-next-wrapped", change_tensors("compressor_ape.weight", np.zeros_like)),
+    "another floor of the decay": ("glm5-next-wrapped", set_key("kda.gate_lower_bound", -5.0)),
+    "no cap on GLM's GLU": (
+        "glm5-next-wrapped",
+        lambda keys, _tensors: keys.update(swiglu_clamp_exp=0.0, swiglu_clamp_shexp=0.0),
+    ),
     "no sinks": ("gpt-oss", change_tensors("attn_sinks.weight", lambda sinks: sinks - 100)),
     "no groups of experts": ("deepseek3", set_key("expert_group_count", 1)),
 }
@@ -131,6 +138,10 @@ def scale_and_shift_table(keys, tensors):
     tensors["per_layer_token_embd.scale"] = np.float32([4])
 
 
+def use_early_name(keys, _tensors):
+    keys["general.architecture"] = "glm5next"
+
+
 LAYOUTS = {
     "fused q, k and v": ("llama3", fuse("attn_qkv.weight", "attn_q.weight", "attn_k.weight", "attn_v.weight")),
     "fused experts": ("qwen3moe", fuse("ffn_gate_up_exps.weight", "ffn_gate_exps.weight", "ffn_up_exps.weight")),
@@ -139,6 +150,7 @@ LAYOUTS = {
     "one latent matrix": ("deepseek2", join_latent_matrices),
     "fused matrices of the streams": ("qwen4exp-wrapped", fuse_stream_matrices),
     "an n-gram table with a scale and biases": ("qwen4exp-wrapped", scale_and_shift_table),
+    "GLM-5.3's early name": ("glm5-next-wrapped", use_early_name),
     "scales on Qwen3.5": ("qwen35moe-wrapped", move_factors_into_scales),
     "scales on Gemma 4": ("gemma4-moe", move_factors_into_scales),
     "scales before biases": ("gpt-oss", move_factors_into_scales),

@@ -47,6 +47,12 @@ BAD_FILES = [
     ("qwen4exp-wrapped", {"ple.head_offsets": [0, 0, 0, 0, 0, 600]}, {}, "has 672 lines, so not 127 from line 600"),
     ("qwen4exp-wrapped", {"attention.indexer.top_k": 22}, {}, "22 tokens are no whole blocks of 4"),
     ("lfm2", {"attention.head_count_kv": [0, 2]}, {}, "has 2 items, fewer than the layers"),
+    ("glm5-next-wrapped", {"kda.gate_lower_bound": 0.0}, {}, "gate_lower_bound is not a finite number below 0"),
+    ("glm5-next-wrapped", {"rope.dimension_count": 16}, {}, "rope.dimension_count is 16"),
+    ("glm5-next-wrapped", {"attention.indexer.top_k": 18}, {}, "18 tokens make no whole blocks of 4"),
+    ("glm5-next-wrapped", {"attention.indexer.kpool_select_tail": False}, {}, "hides the unfinished block"),
+    ("glm5-next-wrapped", {"attention.indexer.types": [False] * 4}, {}, "layer 1 shares an indexer"),
+    ("glm5-next-wrapped", {}, {"blk.0.ssm_conv1d_k.weight": np.ones((128, 1, 3), "f2")}, "k.weight must be F32"),
     ("gemma4", {"attention.shared_kv_layers": 4}, {}, "no earlier layer of its kind"),
     ("gemma4", {}, {"blk.1.layer_output_scale.weight": 0 * ONE}, "layer_output_scale.weight is 0"),
 ]
@@ -79,6 +85,8 @@ BAD_CONFIGS = [
     ("qwen4exp-wrapped", {"output_gate_type": "silu"}, "output_gate_type other than sigmoid"),
     ("qwen4exp-wrapped", {"ple_layer_ids": [1, 3]}, "ple_layer_ids lists more than one layer"),
     ("qwen4exp-wrapped", {"indexer_n_heads": 5}, "index_qk_proj.weight does not fit"),
+    ("glm5-next-wrapped", {"linear_attn_config": {"num_heads": 4}}, "differ in their heads"),
+    ("glm5-next-wrapped", {"linear_attn_config": {"num_heads": 2, "gate_lower_bound": 1}}, "not a number below 0"),
     ("phi3", {"partial_rotary_factor": 1}, "long_factor must list 48 numbers"),
 ]
 
@@ -101,11 +109,16 @@ def test_a_checkpoint_with_a_stray_tensor(attempt, tmp_path):
     assert_refused(attempt(tiny.write(tmp_path / "stray", CONFIGS["llama"], tensors)), "weight_scale has no place")
 
 
+def test_a_model_without_rope_says_so_to_its_flags(tiny_folder, attempt):
+    assert "RoPE" not in attempt(tiny_folder("glm5-next-wrapped")).stderr
+    assert attempt(tiny_folder("glm5-next-wrapped"), "--rope-scale", 2).stderr.count("RoPE's settings have no effect") == 1
+
+
 def test_ministral_ends_where_its_queries_would_grow(tiny_folder, attempt):
     assert_refused(attempt(tiny_folder("mistral3"), "-c", 512), "use -c 256")
 
 
-@pytest.mark.parametrize("name", ["qwen35", "gemma4-moe", "deepseek3", "lfm2", "phi3", "gpt-oss-mxfp4"])
+@pytest.mark.parametrize("name", ["qwen35", "gemma4-moe", "deepseek3", "glm5-next-wrapped", "lfm2", "phi3", "gpt-oss-mxfp4"])
 def test_any_number_in_a_config_is_run_or_refused(name, tiny_folder, attempt, tmp_path):
     counts = [field for field, value in CONFIGS[name].items() if type(value) is int]
     for field in counts:

@@ -184,9 +184,13 @@ def write_as_published(folder: Path, name: str, config: dict) -> Path:
     return write(folder, config, tensors, "BF16")
 
 
-def write_plain(folder: Path, config: dict) -> Path:
-    """What transformers is given: the same numbers, as a text model in F32."""
-    tensors = weights(config)
+def write_plain(folder: Path, config: dict, tensors: dict[str, np.ndarray] | None = None) -> Path:
+    """What transformers is given: the same numbers in F32, as a text model if it has a class for one."""
+    tensors = tensors or weights(config)
     if "quantization_config" in config:
         _, tensors = as_mxfp4(tensors)
+    if config["model_type"] == "glm5_next_text":
+        config, tensors = wrapped(config, tensors)
+        sizes = ["hidden_size", "intermediate_size", "out_hidden_size", "projection_intermediate_size"]
+        config["vision_config"] = dict.fromkeys(sizes, 64) | {"depth": 1}
     return write(folder, {key: value for key, value in config.items() if key != "quantization_config"}, tensors)
