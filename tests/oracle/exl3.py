@@ -12,6 +12,7 @@ FACTORS = {"mul1": 0x83DCD12D, "mcg": 0xCBAC1FED}
 FORMS = [("mul1", 4), ("mcg", 3), ("mul1", 2.5), ("3inst", 5), ("mul1", 8), ("mcg", 1), ("mul1", 6)]
 HADAMARD = functools.reduce(np.kron, [np.array([[1, 1], [1, -1]])] * 7) / 128**0.5
 QUANTIZED = re.compile(r"(_proj|\.w[123]|in_proj_qkv|in_proj_z|lm_head)\.weight$")
+LEFT_ALONE = re.compile(r"\.(kv_b|[fg]_[ab]|b|weights)_proj\.")
 
 
 @functools.cache
@@ -53,6 +54,15 @@ def split_fused(floats: Tensors, config: dict) -> Tensors:
     return parts
 
 
+def join_delta_attention(floats: Tensors) -> Tensors:
+    """In GLM-5.3 ExLlamaV3 joins the queries, keys and values, and their convolutions."""
+    joined = dict(floats)
+    for stem in [name.removesuffix("q_conv1d.weight") for name in floats if name.endswith("q_conv1d.weight")]:
+        for whole, part in (("qkv_proj", "proj"), ("conv1d", "conv1d")):
+            joined[f"{stem}{whole}.weight"] = np.concatenate([joined.pop(f"{stem}{x}_{part}.weight") for x in "qkv"])
+    return joined
+
+
 def random_matrix(key: str, like: np.ndarray, codebook: str, bits: float) -> tuple[Tensors, np.ndarray]:
     outputs, inputs = (size + -size % 128 for size in like.shape)
     tiles = tiny.random_bytes(key, (inputs // 16, outputs // 16, int(32 * bits))).view(np.int16)
@@ -86,9 +96,9 @@ def random_lines(key: str, count: int, bits: int) -> np.ndarray:
 
 def quantized(config: dict) -> tuple[Tensors, Tensors]:
     """The tensors to store, in a mix of widths and codebooks, and the floats they mean."""
-    stored, meant, forms = {}, split_fused(tiny.weights(config), config), {}
+    stored, meant, forms = {}, join_delta_attention(split_fused(tiny.weights(config), config)), {}
     for name, values in meant.items():
-        if QUANTIZED.search(name):
+        if QUANTIZED.search(name) and not LEFT_ALONE.search(name):
             form = forms.setdefault(re.sub(r"experts\.\d+", "", name), FORMS[len(forms) % len(FORMS)])
             tensors, meant[name] = random_matrix(name.removesuffix(".weight"), values, *form)
             stored |= tensors

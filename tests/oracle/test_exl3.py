@@ -13,6 +13,7 @@ SETTINGS = {"quant_method": "exl3", "version": "1.4.1", "bits": 4.0}
 WIDE_HEADS = {"linear_key_head_dim": 128, "linear_value_head_dim": 128, "linear_num_value_heads": 4}
 MODELS = {name: CONFIGS[name] for name in ("llama-biases-linear", "mixtral", "gemma4-moe", "phi3-window")}
 MODELS["qwen35moe"] = CONFIGS["qwen35moe-wrapped"] | WIDE_HEADS | {"shared_expert_intermediate_size": 128}
+MODELS["glm5-next"] = CONFIGS["glm5-next-wrapped"] | {"moe_intermediate_size": 128, "n_routed_experts": 4}
 
 
 @functools.cache

@@ -138,6 +138,13 @@ def scale_and_shift_table(keys, tensors):
     tensors["per_layer_token_embd.scale"] = np.float32([4])
 
 
+def join_delta_attention(keys, tensors):
+    fuse("attn_qkv.weight", "attn_q.weight", "attn_k.weight", "attn_v.weight")(keys, tensors)
+    for block in named(tensors, "ssm_conv1d_q.weight"):
+        parts = [tensors.pop(f"{block}ssm_conv1d_{part}.weight")[:, 0] for part in "qkv"]
+        tensors[block + "ssm_conv1d.weight"] = np.concatenate(parts)
+
+
 def use_early_name(keys, _tensors):
     keys["general.architecture"] = "glm5next"
 
@@ -151,6 +158,7 @@ LAYOUTS = {
     "fused matrices of the streams": ("qwen4exp-wrapped", fuse_stream_matrices),
     "an n-gram table with a scale and biases": ("qwen4exp-wrapped", scale_and_shift_table),
     "GLM-5.3's early name": ("glm5-next-wrapped", use_early_name),
+    "joined delta attention": ("glm5-next-wrapped", join_delta_attention),
     "scales on Qwen3.5": ("qwen35moe-wrapped", move_factors_into_scales),
     "scales on Gemma 4": ("gemma4-moe", move_factors_into_scales),
     "scales before biases": ("gpt-oss", move_factors_into_scales),
