@@ -100,6 +100,7 @@ enum { MAX_LAYERS = 1024 };
 typedef struct survey {
     const convert_mix *mix;
     int layers, heads_per_kv, experts;
+    bool has_channel_decays;           /* as in GLM-5.3, whose narrow matrices llama-quantize spares */
     bool tied;                         /* the embedding is also the output matrix */
     int values_before[MAX_LAYERS + 1]; /* how many value matrices the layers before this one have */
 } survey;
@@ -142,6 +143,7 @@ static void survey_model(survey *s, const source *input)
     s->heads_per_kv = kv_heads ? model_count(input, "attention.head_count") / kv_heads : 0;
     s->layers = model_count(input, "block_count");
     s->experts = model_count(input, "expert_count");
+    s->has_channel_decays = model_count(input, "kda.head_dim") > 0;
     s->tied = !source_find_tensor(input, "output.weight");
     for (size_t i = 0; i < source_tensor_count(input); i++)
         s->values_before[layer_of(source_tensor_at(input, i)) + 1] += makes_values(source_tensor_at(input, i));
@@ -186,6 +188,8 @@ static quant_type wanted_type(const survey *s, const source_tensor *tensor)
     bool eight_experts = s->experts == 8, deep = s->layers == 80 && s->heads_per_kv > 1;
     if (strcmp(tensor->name, "output.weight") == 0 || (s->tied && has(tensor, "token_embd.weight")))
         return mix->base == QUANT_Q8_0 ? QUANT_Q8_0 : QUANT_Q6_K;
+    if (s->has_channel_decays && (has(tensor, ".attn_q_a.") || has(tensor, ".attn_q_b.") || has(tensor, ".eh_proj.")))
+        return QUANT_Q8_0;
     if (eight_experts && (makes_values(tensor) || has(tensor, ".attn_k.weight")))
         return QUANT_Q8_0;
     if (makes_values(tensor)) {
@@ -220,7 +224,7 @@ static bool stays_f32(const source_tensor *tensor)
     const char *last = strrchr(tensor->name, '.');
     bool is_vector = tensor->shape[1] == 1 && tensor->shape[2] == 1 && tensor->shape[3] == 1;
     return is_vector || !last || strcmp(last, ".weight") != 0 || has(tensor, "_norm.") ||
-           has(tensor, ".ffn_gate_inp.") || has(tensor, "_conv1d.") || has(tensor, ".shortconv.conv.");
+           has(tensor, ".ffn_gate_inp.") || has(tensor, "_conv1d") || has(tensor, ".shortconv.conv.");
 }
 
 static bool is_float(quant_type type)
@@ -243,6 +247,16 @@ static quant_type trellis_type(const survey *s, const source_tensor *tensor)
     return is_head && !is_finer ? (quant_type)HEAD_TYPE : s->mix->base;
 }
 
+static bool is_spared(const survey *s, const source_tensor *tensor)
+{
+    static const char *const parts[] = {".hc_",       ".indexer",        ".ssm_f_",    ".ssm_g_",
+                                        ".ssm_beta.", ".attn_kv_a_mqa.", ".attn_k_b.", ".attn_v_b."};
+    for (size_t i = 0; s->has_channel_decays && i < COUNT_OF(parts); i++)
+        if (has(tensor, parts[i]))
+            return true;
+    return false;
+}
+
 typedef struct tally {
     size_t narrowed, requantized;
 } tally;
@@ -259,6 +273,8 @@ static quant_type choose_type(const survey *s, const source_tensor *tensor, tall
     if (tensor->type == QUANT_MXFP4 || tensor->type == QUANT_NVFP4 || has(tensor, "per_layer_model_proj."))
         return tensor->type;
     if (has(tensor, ".indexer.q_proj.") || has(tensor, ".indexer.k_proj.")) /* small, and they pick what is seen */
+        return tensor->type;
+    if (is_spared(s, tensor))
         return tensor->type;
     bool is_trellis = quant_is_trellis(s->mix->base);
     quant_type wanted = is_trellis ? trellis_type(s, tensor) : wanted_type(s, tensor);

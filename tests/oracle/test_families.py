@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import gguf
 import numpy as np
 import pytest
 from oracle import tiny
@@ -23,6 +24,13 @@ def test_converted_file_agrees_a_row_at_a_time(name, devices, tiny_gguf, kl_from
     """Decoding takes other kernels than a prompt, and carries all its state from run to run."""
     for device in able_devices(devices, name):
         assert kl_from_fixture(name, tiny_gguf(name, "F16"), device, "-ub", 1) <= float_bound(device), device
+
+
+def test_quantizing_spares_what_steers_glm5(tiny_gguf):
+    types = {t.name: t.tensor_type.name for t in gguf.GGUFReader(tiny_gguf("glm5-next-wrapped", "Q4_0")).tensors}
+    expected = {"0.attn_q": "Q4_0", "0.ssm_conv1d_q": "F32", "0.ssm_f_b": "BF16", "1.attn_q_b": "Q8_0"}
+    expected |= {"1.indexer.attn_q_b": "BF16", "1.attn_k_b": "BF16", "1.ffn_up_exps": "Q4_0", "4.nextn.eh_proj": "Q8_0"}
+    assert {name: types[f"blk.{name}.weight"] for name in expected} == expected
 
 
 def set_key(name, value):
