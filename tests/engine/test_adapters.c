@@ -45,9 +45,9 @@ static bool is_table(const char *name)
 static bool takes_an_adapter(const source *base, const source_tensor *w)
 {
     bool is_of_ngrams = strstr(w->name, "per_layer_token_embd") && source_find_key(base, "qwen4exp.ple.layers");
-    bool gates_streams = strstr(w->name, "hc_") && strstr(w->name, "_up.");
+    bool gates_streams = strstr(w->name, "hc_") && (strstr(w->name, "_up.") || strstr(w->name, "_fn."));
     return w->rank == 2 && !is_of_ngrams && !gates_streams && !strstr(w->name, "conv1d") &&
-           !strstr(w->name, "gate_inp");
+           !strstr(w->name, "gate_inp") && !strstr(w->name, "_ape.");
 }
 
 static source *lay_out(const source *base, const recipe *r)

@@ -26,7 +26,7 @@ SHORT_REPLIES = {"CPU": 32, "reference": 10}
 
 
 def has_block(model: str) -> bool:
-    return "qwen" in model
+    return "qwen" in model or "glm" in model
 
 
 def file_of(synth, model: str):
@@ -102,7 +102,8 @@ def five_prompts(start):
 @pytest.mark.parametrize(
     ("model", "kind"),
     [(model, kind) for model in MODELS for kind in ["ngrams", "model", "mtp"][: 2 + has_block(model)]]
-    + [("tiny-qwen4exp", "mtp"), pytest.param("tiny-qwen4exp", "ngrams", marks=pytest.mark.slow)],
+    + [("tiny-qwen4exp", "mtp"), pytest.param("tiny-qwen4exp", "ngrams", marks=pytest.mark.slow)]
+    + [("tiny-glm5-next", "mtp")],
 )
 @pytest.mark.parametrize("where", ["host", "gpus"])
 def test_each_drafter_leaves_the_text_alone_on_each_device(five_prompts, drafter, devices, model, kind, where):

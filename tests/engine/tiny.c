@@ -133,6 +133,22 @@ static void add_qwen4exp_keys(maker *m)
     set_list(m, "ple.head_offsets", (uint64_t[]){0, 113}, 2);
 }
 
+static void add_glm5_keys(maker *m)
+{
+    static const char *const sizes[] = {"kda.head_dim", "attention.q_lora_rank", "attention.kv_lora_rank",
+                                        "attention.key_length_mla", "attention.value_length_mla",
+                                        "attention.indexer.key_length"};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        set_count(m, sizes[i], HEAD_SIZE);
+    set_list(m, "attention.head_count_kv", (uint64_t[]){0, 1, 0, 1}, TINY_LAYERS);
+    set_count(m, "ssm.conv_kernel", TAPS);
+    set_count(m, "hyper_connection.count", STREAMS);
+    set_count(m, "hyper_connection.sinkhorn_iterations", 3);
+    set_count(m, "attention.indexer.head_count", HEADS);
+    set_count(m, "attention.indexer.kpool", 4);
+    set_count(m, "attention.indexer.top_k", 16);
+}
+
 static void add_keys(maker *m, tiny_kind kind)
 {
     char name[96];
@@ -154,6 +170,8 @@ static void add_keys(maker *m, tiny_kind kind)
     }
     if (kind == TINY_QWEN4EXP)
         add_qwen4exp_keys(m);
+    if (kind == TINY_GLM5)
+        add_glm5_keys(m);
     if (has_experts(kind)) {
         set_count(m, "expert_count", EXPERTS);
         set_count(m, "expert_used_count", 2);
@@ -233,6 +251,51 @@ static void add_qwen4exp_parts(maker *m)
     }
 }
 
+static void add_glm5_delta(maker *m)
+{
+    add_matrix(m, "attn_qkv.weight", WIDTH, 3 * WIDTH);
+    add_tensor(m, "ssm_conv1d.weight", QUANT_F32, TAPS, 3 * WIDTH, 1);
+    add_matrix(m, "ssm_f_a.weight", WIDTH, HEAD_SIZE);
+    add_matrix(m, "ssm_f_b.weight", HEAD_SIZE, WIDTH);
+    add_matrix(m, "ssm_g_a.weight", WIDTH, HEAD_SIZE);
+    add_matrix(m, "ssm_g_b.weight", HEAD_SIZE, WIDTH);
+    add_matrix(m, "ssm_beta.weight", WIDTH, HEADS);
+    add_vector(m, "ssm_a", HEADS);
+    add_vector(m, "ssm_dt.bias", WIDTH);
+    add_vector(m, "ssm_norm.weight", HEAD_SIZE);
+}
+
+static void add_glm5_attention(maker *m)
+{
+    add_matrix(m, "attn_q_a.weight", WIDTH, HEAD_SIZE);
+    add_vector(m, "attn_q_a_norm.weight", HEAD_SIZE);
+    add_matrix(m, "attn_q_b.weight", HEAD_SIZE, WIDTH);
+    add_matrix(m, "attn_kv_a_mqa.weight", WIDTH, HEAD_SIZE);
+    add_vector(m, "attn_kv_a_norm.weight", HEAD_SIZE);
+    add_tensor(m, "attn_k_b.weight", m->matrix_type, HEAD_SIZE, HEAD_SIZE, HEADS);
+    add_tensor(m, "attn_v_b.weight", m->matrix_type, HEAD_SIZE, HEAD_SIZE, HEADS);
+    add_matrix(m, "indexer.attn_q_b.weight", HEAD_SIZE, WIDTH);
+    add_matrix(m, "indexer.attn_k.weight", WIDTH, HEAD_SIZE);
+    add_matrix(m, "indexer.proj.weight", WIDTH, HEADS);
+    add_vector(m, "indexer.k_norm.weight", HEAD_SIZE);
+    add_vector(m, "indexer.k_norm.bias", HEAD_SIZE);
+    add_matrix(m, "indexer_compressor_gate.weight", WIDTH, HEAD_SIZE);
+    add_tensor(m, "indexer_compressor_ape.weight", QUANT_F32, HEAD_SIZE, 4, 1);
+}
+
+static void add_glm5_mixer(maker *m)
+{
+    enum { LOGITS = STREAMS * (STREAMS + 2) };
+    add_matrix(m, "hc_attn_fn.weight", ALL_STREAMS, LOGITS);
+    add_vector(m, "hc_attn_base.weight", LOGITS);
+    add_vector(m, "hc_attn_scale.weight", 3);
+    add_matrix(m, "hc_ffn_fn.weight", ALL_STREAMS, LOGITS);
+    add_vector(m, "hc_ffn_base.weight", LOGITS);
+    add_vector(m, "hc_ffn_scale.weight", 3);
+    (m->layer % 2 ? add_glm5_attention : add_glm5_delta)(m);
+    add_matrix(m, "attn_output.weight", WIDTH, WIDTH);
+}
+
 static void add_layer(maker *m, tiny_kind kind)
 {
     bool qwen = is_qwen(kind);
@@ -240,12 +303,14 @@ static void add_layer(maker *m, tiny_kind kind)
         add_qwen4exp_parts(m);
     else
         add_vector(m, "attn_norm.weight", WIDTH);
-    if (qwen && m->layer % 2 == 0)
+    if (kind == TINY_GLM5)
+        add_glm5_mixer(m);
+    else if (qwen && m->layer % 2 == 0)
         add_delta(m);
     else
         add_attention(m, qwen, kind != TINY_LLAMA);
     add_feed_forward(m, has_experts(kind) ? EXPERTS : 1);
-    if (kind != TINY_LLAMA && kind != TINY_QWEN4EXP)
+    if (kind != TINY_LLAMA && kind != TINY_QWEN4EXP && kind != TINY_GLM5)
         add_vector(m, "post_attention_norm.weight", WIDTH);
     if (!qwen)
         add_vector(m, "ffn_norm.weight", WIDTH);
@@ -261,7 +326,7 @@ static void add_layer(maker *m, tiny_kind kind)
 static source *make_source(tiny_kind kind, quant_type matrix_type, int layers)
 {
     static const char *const architectures[TINY_KINDS] = {"llama",    "qwen35", "qwen35moe",
-                                                          "qwen4exp", "gemma4", "gemma4"};
+                                                          "qwen4exp", "glm5-next", "gemma4", "gemma4"};
     maker m = {.file = source_new(NULL), .architecture = architectures[kind], .matrix_type = matrix_type, .layer = -1};
     assert_non_null(m.file);
     add_keys(&m, kind);
