@@ -30,7 +30,7 @@ static const call_format call_formats[] = {
      .key = "\n<parameter=" KEY_NAME ">", .last_tag = "\n</function>", .value_start = "\n",
      .value_end = "\n</parameter>"},
 
-    /* GLM-4.5 to 4.7 */
+    /* GLM-4.5 to 5.3 */
     {UNLISTED("\n"), .head = "<tool_call>" TOOL_NAME, .tail = "", .triggers = {"<tool_call>"},
      .notation = NOTATION_TAGS, .key = "\n<arg_key>" KEY_NAME "</arg_key>\n<arg_value>", .last_tag = "\n</tool_call>",
      .value_start = "", .value_end = "</arg_value>"},
