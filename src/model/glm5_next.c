@@ -1,5 +1,6 @@
 /* GLM-5.3 Flash: several residual streams, and no positions. Three layers in four are Kimi's delta attention, a delta
- * net in which each key channel decays by itself. The fourth is latent attention to the blocks that an indexer picks. */
+ * net in which each key channel decays by itself. The fourth is latent attention to the blocks that an indexer picks.
+ */
 #include "model/families.h"
 #include "model/hyper.h"
 #include "model/latent.h"

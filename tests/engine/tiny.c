@@ -135,8 +135,11 @@ static void add_qwen4exp_keys(maker *m)
 
 static void add_glm5_keys(maker *m)
 {
-    static const char *const sizes[] = {"kda.head_dim", "attention.q_lora_rank", "attention.kv_lora_rank",
-                                        "attention.key_length_mla", "attention.value_length_mla",
+    static const char *const sizes[] = {"kda.head_dim",
+                                        "attention.q_lora_rank",
+                                        "attention.kv_lora_rank",
+                                        "attention.key_length_mla",
+                                        "attention.value_length_mla",
                                         "attention.indexer.key_length"};
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
         set_count(m, sizes[i], HEAD_SIZE);
@@ -325,8 +328,8 @@ static void add_layer(maker *m, tiny_kind kind)
 
 static source *make_source(tiny_kind kind, quant_type matrix_type, int layers)
 {
-    static const char *const architectures[TINY_KINDS] = {"llama",    "qwen35", "qwen35moe",
-                                                          "qwen4exp", "glm5-next", "gemma4", "gemma4"};
+    static const char *const architectures[TINY_KINDS] = {"llama",     "qwen35", "qwen35moe", "qwen4exp",
+                                                          "glm5-next", "gemma4", "gemma4"};
     maker m = {.file = source_new(NULL), .architecture = architectures[kind], .matrix_type = matrix_type, .layer = -1};
     assert_non_null(m.file);
     add_keys(&m, kind);

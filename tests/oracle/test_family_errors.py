@@ -111,14 +111,18 @@ def test_a_checkpoint_with_a_stray_tensor(attempt, tmp_path):
 
 def test_a_model_without_rope_says_so_to_its_flags(tiny_folder, attempt):
     assert "RoPE" not in attempt(tiny_folder("glm5-next-wrapped")).stderr
-    assert attempt(tiny_folder("glm5-next-wrapped"), "--rope-scale", 2).stderr.count("RoPE's settings have no effect") == 1
+    assert (
+        attempt(tiny_folder("glm5-next-wrapped"), "--rope-scale", 2).stderr.count("RoPE's settings have no effect") == 1
+    )
 
 
 def test_ministral_ends_where_its_queries_would_grow(tiny_folder, attempt):
     assert_refused(attempt(tiny_folder("mistral3"), "-c", 512), "use -c 256")
 
 
-@pytest.mark.parametrize("name", ["qwen35", "gemma4-moe", "deepseek3", "glm5-next-wrapped", "lfm2", "phi3", "gpt-oss-mxfp4"])
+@pytest.mark.parametrize(
+    "name", ["qwen35", "gemma4-moe", "deepseek3", "glm5-next-wrapped", "lfm2", "phi3", "gpt-oss-mxfp4"]
+)
 def test_any_number_in_a_config_is_run_or_refused(name, tiny_folder, attempt, tmp_path):
     counts = [field for field, value in CONFIGS[name].items() if type(value) is int]
     for field in counts:

@@ -35,7 +35,9 @@ def edited(chat: list[int], place: int) -> list[int]:
     return [*chat[:place], (chat[place] + 1) % 2000, *chat[place + 1 :]]
 
 
-@pytest.mark.parametrize("model", [*MODELS, *(pytest.param(name, marks=pytest.mark.slow) for name in ("tiny-qwen4exp", "tiny-glm5-next"))])
+@pytest.mark.parametrize(
+    "model", [*MODELS, *(pytest.param(name, marks=pytest.mark.slow) for name in ("tiny-qwen4exp", "tiny-glm5-next"))]
+)
 def test_a_long_chat_is_never_read_twice(hearth_bin, synth, tmp_path, model):
     def start():
         device = ("-dev", "CPU") * has_streams(model)

@@ -43,7 +43,9 @@ def delta_attention(m: Model, block: str, s: Glm5Sizes) -> None:
 def sparse_attention(m: Model, block: str, s: Glm5Sizes) -> None:
     m.matrix(f"{block}.attn_q_a", (m.width, s.query_rank), "Q8_0")
     m.norm(f"{block}.attn_q_a_norm", s.query_rank)
-    m.matrix(f"{block}.attn_q_b", (s.query_rank, s.heads * LATENT_HEAD), "Q8_0", m.focus * (LATENT_HEAD / LATENT) ** 0.5)
+    m.matrix(
+        f"{block}.attn_q_b", (s.query_rank, s.heads * LATENT_HEAD), "Q8_0", m.focus * (LATENT_HEAD / LATENT) ** 0.5
+    )
     m.matrix(f"{block}.attn_kv_a_mqa", (m.width, LATENT), "Q8_0")
     m.norm(f"{block}.attn_kv_a_norm", LATENT)
     floats = m.only_type if m.only_type in ("F32", "F16", "BF16") else "Q8_0"

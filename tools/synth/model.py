@@ -150,5 +150,6 @@ class Model:
         assert isinstance(used, int)
         read = (tensor for tensor in self.tensors if tensor.name not in unread)
         return sum(
-            t.bytes // t.shape[-1] * used if "_exps.rot_" in t.name or "_exps.weight" in t.name else t.bytes for t in read
+            t.bytes // t.shape[-1] * used if "_exps.rot_" in t.name or "_exps.weight" in t.name else t.bytes
+            for t in read
         )
