@@ -67,8 +67,8 @@ static char *path_of(const folder *f, const record *head, error *err)
 /* ---- What is there ---- */
 
 typedef struct found_file {
-    file_facts facts;
-    const char *path, *name;
+    listed_file facts;
+    const char *path;
 } found_file;
 
 typedef struct survey {
@@ -78,26 +78,31 @@ typedef struct survey {
     uint64_t total_bytes;
 } survey;
 
-static bool note_file(const char *name, void *context)
+static void note_file(const listed_file *listed, void *context)
 {
     survey *s = context;
-    char *path = record_name_matches(name) ? file_join(s->place->path, name, NULL) : NULL;
-    found_file file = {0};
-    if (path && private_file_describe(path, &file.facts) && file.facts.is_mine &&
-        (file.path = arena_text(&s->paths, path, strlen(path)))) {
-        file.name = file.path + strlen(path) - strlen(name);
+    char *path = record_name_matches(listed->name) ? file_join(s->place->path, listed->name, NULL) : NULL;
+    found_file file = {*listed, path ? arena_text(&s->paths, path, strlen(path)) : NULL};
+    if (file.path) {
+        file.facts.name = file_name_of(file.path);
         bytes_append(&s->files, &file, sizeof file);
         s->total_bytes += ROUND_UP(file.facts.bytes, BLOCK_BYTES);
     }
     free(path);
-    return true;
 }
 
 static found_file *survey_take(survey *s, size_t *count)
 {
-    shared_file_list(s->place->path, note_file, s);
+    private_folder_list(s->place->path, note_file, s);
     *count = s->files.length / sizeof(found_file);
     return (found_file *)s->files.data;
+}
+
+/* Another user's file is neither trusted nor removed. */
+static bool is_mine(const found_file *file)
+{
+    file_facts facts;
+    return private_file_describe(file->path, &facts) && facts.is_mine;
 }
 
 static void survey_free(survey *s)
@@ -122,7 +127,8 @@ static void sweep(folder *f, uint64_t room_bytes)
         qsort(files, count, sizeof *files, oldest_first);
         room_bytes += f->budget_bytes / SURVEY_DIVISOR;
         for (size_t i = 0; i < count && s.total_bytes + room_bytes > f->budget_bytes; i++) {
-            private_file_remove(files[i].path);
+            if (is_mine(files + i))
+                private_file_remove(files[i].path);
             s.total_bytes -= ROUND_UP(files[i].facts.bytes, BLOCK_BYTES);
         }
     }
@@ -139,7 +145,7 @@ static bool read_entry(const found_file *file, fingerprint model, record *head, 
         return false;
     char name[RECORD_NAME_BYTES];
     record_name(head, name);
-    return (strcmp(name, file->name) == 0 && file->facts.bytes - sizeof *head == head->body_bytes) ||
+    return (strcmp(name, file->facts.name) == 0 && file->facts.bytes - sizeof *head == head->body_bytes) ||
            FAIL(err, HEARTH_INVALID, "is damaged");
 }
 
@@ -154,7 +160,8 @@ folder_entry *folder_list(const folder *f, fingerprint model, size_t *count)
     *count = 0;
     for (const found_file *file = files; entries && file_count--; file++) {
         error why;
-        if (strncmp(file->name, own, RECORD_MODEL_DIGITS) != 0 || strlen(file->name) != strlen(own))
+        const char *name = file->facts.name;
+        if (strncmp(name, own, RECORD_MODEL_DIGITS) != 0 || strlen(name) != strlen(own) || !is_mine(file))
             continue;
         if (read_entry(file, model, &entries[*count].head, &why)) {
             entries[(*count)++].changed_ns = file->facts.changed_ns;

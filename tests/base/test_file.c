@@ -78,6 +78,15 @@ static bool note_name(const char *name, void *names)
     return true;
 }
 
+/* Sets the size to zero, so that a second visit fails. */
+static void compare_listed(const listed_file *file, void *context)
+{
+    file_facts *facts = context;
+    assert_string_equal(file->name, "会話.bin");
+    assert_true(file->bytes == facts->bytes && file->changed_ns == facts->changed_ns);
+    facts->bytes = 0;
+}
+
 static void a_long_path_in_any_script_works(void **state)
 {
     (void)state;
@@ -102,6 +111,12 @@ static void a_long_path_in_any_script_works(void **state)
     assert_true(private_folder_free_bytes(folder.data) > 0);
     shared_file_list(folder.data, note_name, &names);
     assert_string_equal(names.data, "<会話.bin>");
+
+    bytes_append_text(&folder, "inner");
+    assert_true(private_folder_make(folder.data, &err));
+    folder.data[folder.length - strlen("inner")] = 0;
+    private_folder_list(folder.data, compare_listed, &facts);
+    assert_int_equal(facts.bytes, 0);
     private_file_remove(path);
     assert_false(file_exists(path));
     free(path);

@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/private_file.h"
 #include "base/random.h"
 #include "base/shared_file.h"
 #include "stand_in.h"
@@ -53,21 +54,20 @@ typedef struct listing {
     uint64_t bytes;
 } listing;
 
-static inline bool list_file(const char *name, void *context)
+static inline void list_file(const listed_file *file, void *context)
 {
     listing *l = context;
     char *path = l->paths[MIN(l->count, (int)COUNT_OF(l->paths) - 1)];
-    snprintf(path, sizeof l->paths[0], "cache/%s", name);
+    snprintf(path, sizeof l->paths[0], "cache/%s", file->name);
     l->count++;
-    l->bytes += (uint64_t)MAX(shared_file_size(path), 0);
-    return true;
+    l->bytes += file->bytes;
 }
 
 static inline const listing *list_folder(void)
 {
     static listing l;
     l.count = 0, l.bytes = 0;
-    shared_file_list("cache", list_file, &l);
+    private_folder_list("cache", list_file, &l);
     return &l;
 }
 

@@ -75,6 +75,20 @@ static void a_read_only_folder_is_still_read(void **unused)
     assert_contains(last_line, "not being saved");
 }
 
+static void another_users_files_are_neither_read_nor_removed(void **unused)
+{
+    (void)unused;
+    cost_after_restart(0);
+    const listing *files = list_folder();
+    int count = files->count;
+    for (int i = 0; i < count; i++)
+        if (chown(files->paths[i], geteuid() + 1, (gid_t)-1)) /* only root may */
+            skip();
+    stand_in_close(open_recurrent(100, 0, "cache", 1));
+    assert_int_equal(list_folder()->count, count);
+    assert_int_equal(cost_after_restart(0), 600);
+}
+
 int main(void)
 {
     log_configure(LOG_NOTICE, keep_line, NULL);
@@ -83,6 +97,7 @@ int main(void)
         scratch_test(a_pipe_a_link_or_a_folder_in_place_of_a_file_is_passed_over),
         scratch_test(a_full_disk_costs_only_a_log_line),
         scratch_test(a_read_only_folder_is_still_read),
+        scratch_test(another_users_files_are_neither_read_nor_removed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -93,3 +93,16 @@ void shared_file_list(const char *folder, bool (*visit)(const char *name, void *
             break;
     closedir(listing);
 }
+
+void private_folder_list(const char *folder, void (*visit)(const listed_file *file, void *context), void *context)
+{
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return;
+    struct stat about;
+    path_facts facts;
+    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing))
+        if (fstatat(dirfd(listing), entry->d_name, &about, 0) == 0 && take_facts(&about, &facts) && facts.is_plain)
+            visit(&(listed_file){entry->d_name, facts.bytes, facts.changed_ns}, context);
+    closedir(listing);
+}

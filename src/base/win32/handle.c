@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "base/system.h"
 #include "base/win32/failure.h"
+#include "base/win32/file_time.h"
 #include "base/win32/owner.h"
 #include "base/win32/wide.h"
 
@@ -100,20 +101,18 @@ void handle_close(handle h)
 
 bool handle_describe(handle h, path_facts *facts)
 {
-    const uint64_t ticks_before_1970 = 116444736000000000;
     BY_HANDLE_FILE_INFORMATION about;
     *facts = (path_facts){0};
     if (GetFileType((HANDLE)h) != FILE_TYPE_DISK)
         return true;
     if (!GetFileInformationByHandle((HANDLE)h, &about))
         return false;
-    uint64_t ticks = (uint64_t)about.ftLastWriteTime.dwHighDateTime << 32 | about.ftLastWriteTime.dwLowDateTime;
     facts->is_folder = about.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY;
     facts->is_plain = !facts->is_folder;
     facts->bytes = (uint64_t)about.nFileSizeHigh << 32 | about.nFileSizeLow;
     facts->disk = about.dwVolumeSerialNumber;
     facts->inode = (uint64_t)about.nFileIndexHigh << 32 | about.nFileIndexLow;
-    facts->changed_ns = (int64_t)((ticks - ticks_before_1970) * 100);
+    facts->changed_ns = ns_since_1970(about.ftLastWriteTime);
     return true;
 }
 

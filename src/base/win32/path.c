@@ -3,6 +3,7 @@
 #include "base/private_file.h"
 #include "base/shared_file.h"
 #include "base/system.h"
+#include "base/win32/file_time.h"
 #include "base/win32/wide.h"
 
 #include <errno.h>
@@ -120,13 +121,19 @@ void private_file_touch(const char *path)
     CloseHandle(file);
 }
 
-void shared_file_list(const char *folder, bool (*visit)(const char *name, void *context), void *context)
+static HANDLE begin_listing(const char *folder, WIN32_FIND_DATAW *first)
 {
     wchar_t *pattern = *folder ? wide_inside(folder, "*") : NULL;
-    WIN32_FIND_DATAW entry;
-    HANDLE listing = pattern ? FindFirstFileExW(pattern, FindExInfoBasic, &entry, FindExSearchNameMatch, NULL, 0)
+    HANDLE listing = pattern ? FindFirstFileExW(pattern, FindExInfoBasic, first, FindExSearchNameMatch, NULL, 0)
                              : INVALID_HANDLE_VALUE;
     wide_free(pattern);
+    return listing;
+}
+
+void shared_file_list(const char *folder, bool (*visit)(const char *name, void *context), void *context)
+{
+    WIN32_FIND_DATAW entry;
+    HANDLE listing = begin_listing(folder, &entry);
     if (listing == INVALID_HANDLE_VALUE)
         return;
     for (bool more = true; more;) {
@@ -135,5 +142,21 @@ void shared_file_list(const char *folder, bool (*visit)(const char *name, void *
                FindNextFileW(listing, &entry);
         free(name);
     }
+    FindClose(listing);
+}
+
+void private_folder_list(const char *folder, void (*visit)(const listed_file *file, void *context), void *context)
+{
+    WIN32_FIND_DATAW entry;
+    HANDLE listing = begin_listing(folder, &entry);
+    if (listing == INVALID_HANDLE_VALUE)
+        return;
+    do {
+        char *name = entry.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY ? NULL : narrow_text(entry.cFileName);
+        uint64_t byte_count = (uint64_t)entry.nFileSizeHigh << 32 | entry.nFileSizeLow;
+        if (name)
+            visit(&(listed_file){name, byte_count, ns_since_1970(entry.ftLastWriteTime)}, context);
+        free(name);
+    } while (FindNextFileW(listing, &entry));
     FindClose(listing);
 }
