@@ -74,6 +74,20 @@ static const call_format call_formats[] = {
     {DEEPSEEK_CALLS, .head = "<｜tool▁call▁begin｜>" TOOL_NAME "<｜tool▁sep｜>", .tail = "<｜tool▁call▁end｜>",
      .between = ANY_SPACE},
 
+    /* DeepSeek V4 */
+    {.open = "<｜DSML｜tool_calls>\n",
+     .head = "<｜DSML｜invoke" ONE_SPACE "name=\"" TOOL_NAME "\">",
+     .tail = "",
+     .between = "\n",
+     .close = "\n</｜DSML｜tool_calls>",
+     .triggers = {"<｜DSML｜tool_calls>"},
+     .notation = NOTATION_TAGS,
+     .key = "\n<｜DSML｜parameter" ONE_SPACE "name=\"" KEY_NAME "\"" ONE_SPACE "string=\"",
+     .last_tag = "\n</｜DSML｜invoke>",
+     .value_start = "false\">",
+     .value_end = "</｜DSML｜parameter>",
+     .string_start = "true\">"},
+
     /* gpt-oss, which names the channel before or after the tool */
     {UNLISTED(""), .head = RARELY(CHANNEL " ") "to=functions." TOOL_NAME USUALLY(CHANNEL) JSON_MESSAGE(USUALLY),
      .tail = "", .triggers = {"to=functions."}, .is_single = true},

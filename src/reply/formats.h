@@ -10,7 +10,7 @@ typedef enum argument_notation {
     NOTATION_JSON,   /* {"key": "text"} */
     NOTATION_PYTHON, /* (key='text') */
     NOTATION_GEMMA,  /* {key:<|"|>text<|"|>} */
-    NOTATION_TAGS,   /* each value between tags, and only the tool's schema tells a string from a number */
+    NOTATION_TAGS,   /* each value between tags, and often only the tool's schema tells a string from a number */
 } argument_notation;
 
 /* A reply's calls are: open, head, arguments, tail, { between, head, arguments, tail }, close. */
@@ -21,6 +21,7 @@ typedef struct call_format {
     /* With NOTATION_TAGS, arguments are: { key, value_start, the value, value_end }, last_tag. */
     const char *key, *last_tag;
     const char *value_start, *value_end; /* exact texts */
+    const char *string_start;            /* NULL, or in place of value_start before a string */
     const char *sign;                    /* in the text of a template that asks for such calls but does not show them */
     bool is_single;                      /* a reply has one call at most */
     bool tools_in_system;                /* the template reads the tools from the system message, as JSON text */

@@ -29,11 +29,24 @@ static bool is_plain_key(const char *key)
     return *key && !strpbrk(key, ":=,{}[]()<\"' \t\r\n") && strlen(key) < WORD_BYTES_LIMIT;
 }
 
-static void write_key(gbnf *g, const char *key)
+static void write_value_start(gbnf *g, unsigned types)
+{
+    bool may_be_marked = g->format->string_start && types & SCHEMA_STRING;
+    bytes_append_text(&g->rules, " (");
+    if (may_be_marked)
+        gbnf_text(g, g->format->string_start);
+    if (!may_be_marked || types != SCHEMA_STRING) {
+        bytes_append_text(&g->rules, may_be_marked ? " |" : "");
+        gbnf_text(g, g->format->value_start);
+    }
+    bytes_append_text(&g->rules, " )");
+}
+
+static void write_key(gbnf *g, const char *key, unsigned types)
 {
     if (g->format->notation == NOTATION_TAGS) {
         gbnf_pattern(g, g->format->key, key);
-        gbnf_text(g, g->format->value_start);
+        write_value_start(g, types);
         return;
     }
     bool is_python = g->format->notation == NOTATION_PYTHON;
@@ -96,7 +109,7 @@ static void write_members(gbnf *g, const member_list *list, const json_t *schema
 {
     for (size_t i = 0; i < list->count; i++) {
         bytes_format(&g->rules, "member-%zu-%zu ::=", list->tool, i);
-        write_key(g, list->all[i].key);
+        write_key(g, list->all[i].key, schema_property_types(schema, list->all[i].key));
         write_value(g, schema, list->all[i].key, label);
     }
     if (list->tracked == list->count && !list->takes_any_key)
@@ -204,7 +217,7 @@ void gbnf_shared_values(gbnf *g)
     if (notation == NOTATION_JSON)
         return;
     bytes_append_text(&g->rules, "key ::= [^\\x00-\\x20:=,{}\\[\\]()<>\"']{1,64}\nany-member ::=");
-    write_key(g, NULL);
+    write_key(g, NULL, SCHEMA_ANY);
     if (notation == NOTATION_TAGS) {
         bytes_format(&g->rules, " %s\ncomma ::= \"\"\n", schema_until_rule(g->schemas, g->format->value_end));
         return;

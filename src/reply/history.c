@@ -53,7 +53,8 @@ static void write_arguments(bytes *out, const call_format *format, json_t *argum
     {
         bytes_append_text(out, comma);
         pattern_write(out, has_tags ? format->key : is_python ? KEY_NAME "=" : KEY_NAME ":", key);
-        bytes_append_text(out, has_tags ? format->value_start : "");
+        bool is_marked = format->string_start && json_is_string(value);
+        bytes_append_text(out, is_marked ? format->string_start : has_tags ? format->value_start : "");
         write_value(out, format, value);
         bytes_append_text(out, has_tags ? format->value_end : "");
         comma = has_tags ? "" : is_python ? ", " : ",";

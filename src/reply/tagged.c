@@ -33,9 +33,14 @@ static void start_string(tagged *t, bytes *out)
 static match start_value(tagged *t, cursor *c, bytes *out)
 {
     cursor value = *c;
-    if (cursor_take(&value, t->format->value_start) == MATCH_UNFINISHED || value.at == value.end)
+    const char *string_start = t->format->string_start;
+    match is_string = string_start ? cursor_take(&value, string_start) : MATCH_NO;
+    match started = is_string == MATCH_NO ? cursor_take(&value, t->format->value_start) : is_string;
+    if (started == MATCH_UNFINISHED || value.at == value.end)
         return MATCH_UNFINISHED;
     *c = value;
+    if (is_string == MATCH_YES)
+        t->types = SCHEMA_STRING;
     t->searched_bytes = 0;
     t->place = IN_UNKNOWN;
     if (starts_container(t, *c->at) && !(t->types & SCHEMA_STRING)) {

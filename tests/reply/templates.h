@@ -74,6 +74,15 @@
     DEEPSEEK("function<｜tool▁sep｜>{{ name + '\\n```json\\n' + arguments | tojson + '\\n```' }}", "\\n")
 #define DEEPSEEK_V31 DEEPSEEK("{{ name }}<｜tool▁sep｜>{{ arguments | tojson }}", "")
 
+#define DSML                                                                                                           \
+    TEMPLATE(CALL_LIST("<｜DSML｜tool_calls>\\n",                                                                      \
+                       "<｜DSML｜invoke name=\"{{ name }}\">{% for k, v in arguments | items %}{{ '\\n' }}"          \
+                       "<｜DSML｜parameter name=\"{{ k }}\" string=\"{{ (v is string) | tojson }}\">"                \
+                       "{{ v if v is string else v | tojson }}</｜DSML｜parameter>{% endfor %}"                      \
+                       "{{ '\\n' }}</｜DSML｜invoke>",                                                                 \
+                       "\\n", "\\n</｜DSML｜tool_calls>"),                                                             \
+             "")
+
 #define LLAMA                                                                                                          \
     TEMPLATE("{{ m.content }}" EACH_CALL("{{ raise_exception('one call') if loop.index0 }}" JSON_CALL("parameters")),  \
              "")

@@ -10,7 +10,7 @@ static const round_trip trips[] = {
     {HERMES, WITH_ALL},           {XML, WITH_ALL},         {GLM, WITH_ALL},           {GEMMA, WITH_ALL},
     {MISTRAL, WITH_ALL},          {PYTHON, NO_REASONING},  {NEMO, NO_REASONING},      {DEEPSEEK_R1, NO_REASONING},
     {DEEPSEEK_V31, NO_REASONING}, {GRANITE, NO_REASONING}, {OLD_LFM, NO_REASONING},   {PHI, NO_REASONING},
-    {"chatml", NO_REASONING},     {LLAMA, WITH_TEXT},      {HARMONY, WITH_REASONING},
+    {"chatml", NO_REASONING},     {LLAMA, WITH_TEXT},      {HARMONY, WITH_REASONING}, {DSML, NO_REASONING},
 };
 
 static void a_rendered_message_is_read_back(void **state)

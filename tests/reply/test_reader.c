@@ -9,6 +9,9 @@ typedef struct reading {
 #define HEAD "<tool_call>\n{`name`: `write`, `arguments`: "
 #define FUNCTION "</think><tool_call>\n<function=write>\n"
 #define VALUE(key, text) FUNCTION "<parameter=" key ">\n" text "\n</parameter>\n</function>\n</tool_call>"
+#define MARKED(key, is_string, text)                                                                                   \
+    "<｜DSML｜tool_calls>\n<｜DSML｜invoke name=`write`>\n<｜DSML｜parameter name=`" key "` string=`" is_string        \
+    "`>" text "</｜DSML｜parameter>\n</｜DSML｜invoke>\n</｜DSML｜tool_calls>"
 #define WRITE "«C»write«A»"
 
 static void check_all(const reading *cases, size_t count, hearth_chat chat, const char *(*read)(talk *, const char *))
@@ -95,6 +98,11 @@ static void the_schema_gives_a_tagged_value_its_type(void **state)
         {XML, VALUE("extra", "[1, 2] or so"), WRITE "{`extra`:`[1, 2] or so`}"},
         {XML, VALUE("extra", "007"), WRITE "{`extra`:`007`}"},
         {XML, VALUE("unknown", "-1.5"), WRITE "{`unknown`:-1.5}"},
+        {DSML, MARKED("unknown", "false", "-1.5"), WRITE "{`unknown`:-1.5}"},
+        {DSML, MARKED("unknown", "true", "-1.5"), WRITE "{`unknown`:`-1.5`}"},
+        {DSML, MARKED("extra", "true", "[1, 2]"), WRITE "{`extra`:`[1, 2]`}"},
+        {DSML, MARKED("extra", "false", "[1, 2]"), WRITE "{`extra`:[1, 2]}"},
+        {DSML, MARKED("path", "true", ""), WRITE "{`path`:``}"},
     };
     CHECK(cases);
 }
