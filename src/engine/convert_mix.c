@@ -240,7 +240,7 @@ static quant_type trellis_type(const survey *s, const source_tensor *tensor)
     if (has(tensor, "token_embd."))
         return narrow_type(QUANT_Q6_K, tensor->shape[0]);
     if (MIN(tensor->shape[0], tensor->shape[1]) < TRELLIS_BLOCK || tensor->shape[3] > 1 || has(tensor, ".attn_k_b.") ||
-        has(tensor, ".attn_v_b.") || has(tensor, ".attn_kv_b.") || has(tensor, "hc_"))
+        has(tensor, ".attn_v_b.") || has(tensor, ".attn_kv_b.") || has(tensor, "hc_") || has(tensor, ".attn_output_a."))
         return narrow_type(QUANT_Q8_0, tensor->shape[0]);
     bool is_head = strcmp(tensor->name, "output.weight") == 0;
     bool is_finer = trellis_form_of(s->mix->base).half_bits > trellis_form_of((quant_type)HEAD_TYPE).half_bits;
@@ -254,7 +254,7 @@ static bool is_spared(const survey *s, const source_tensor *tensor)
     for (size_t i = 0; s->has_channel_decays && i < COUNT_OF(parts); i++)
         if (has(tensor, parts[i]))
             return true;
-    return false;
+    return has(tensor, "_fn.weight") || has(tensor, "_compressor_ape.");
 }
 
 typedef struct tally {
@@ -263,7 +263,7 @@ typedef struct tally {
 
 static quant_type choose_type(const survey *s, const source_tensor *tensor, tally *counts)
 {
-    if (s->mix->keeps_types)
+    if (s->mix->keeps_types || tensor->type == QUANT_I32)
         return tensor->type;
     if (stays_f32(tensor))
         return QUANT_F32;

@@ -52,7 +52,7 @@ static void refuse_what_differs(checkpoint *c, const json_t *whole)
     const char *method = json_string_value(config_field(quantization, "quant_method"));
     if (config_is(quantization, "quant_method", "exl3"))
         checkpoint_add_trellis_keys(c, quantization);
-    else if (quantization && !config_is(quantization, "quant_method", "mxfp4"))
+    else if (quantization && !config_is(quantization, "quant_method", c->family->has_scales ? "fp8" : "mxfp4"))
         checkpoint_fail(c, HEARTH_UNSUPPORTED, "the weights are quantized (%.40s); use the float checkpoint or a GGUF",
                         method ? method : "by an unnamed method");
 
@@ -152,6 +152,8 @@ static bool fill(checkpoint *c, const char *folder, json_t *whole)
         error_prefix(c->err, "%s", folder);
         return false;
     }
+    if (c->family->template)
+        set_general(c, "tokenizer.chat_template", c->family->template);
     add_vocabulary(c, folder);
     return !c->failed;
 }

@@ -463,6 +463,10 @@ static const char
     deepseek2_defaults[] = JSON({"rms_norm_eps": 1e-6, "scoring_func": "softmax", "topk_method": "greedy"}),
     deepseek3_defaults[] = JSON({"rms_norm_eps": 1e-6, "scoring_func": "sigmoid", "norm_topk_prob": true,
                                  "routed_scaling_factor": 2.5}),
+    deepseek4_defaults[] = JSON({"rms_norm_eps": 1e-6, "scoring_func": "sqrtsoftplus", "norm_topk_prob": true,
+                                 "routed_scaling_factor": 1.5, "num_key_value_heads": 1, "head_dim": 512,
+                                 "n_shared_experts": 1, "swiglu_limit": 10, "sliding_window": 128, "hc_mult": 4,
+                                 "hc_sinkhorn_iters": 20, "hc_eps": 1e-6}),
     glm_lite_defaults[] = JSON({"rms_norm_eps": 1e-5, "scoring_func": "sigmoid", "norm_topk_prob": true,
                                 "routed_scaling_factor": 1.8, "first_k_dense_replace": 1}),
     gpt_oss_defaults[] = JSON({"rms_norm_eps": 1e-5, "rope_theta": 150000, "head_dim": 64, "sliding_window": 128});
@@ -471,6 +475,8 @@ static const char
 static const checkpoint_family families[] = {
     {"deepseek_v2", "deepseek2", deepseek2_defaults, deepseek_keys, deepseek_more_keys, deepseek_tensors},
     {"deepseek_v3", "deepseek2", deepseek3_defaults, deepseek_keys, deepseek_more_keys, deepseek_tensors},
+    {"deepseek_v4", "deepseek4", deepseek4_defaults, checkpoint_deepseek4_keys, checkpoint_deepseek4_more_keys,
+     checkpoint_deepseek4_tensors, .has_scales = true, .template = checkpoint_deepseek4_template},
     {"gemma3_text", "gemma3", gemma3_defaults, window_keys, gemma3_more_keys, gemma_tensors, true},
     {"gemma4_text", "gemma4", gemma4_defaults, gemma4_keys, gemma4_more_keys, gemma_tensors},
     {"glm4_moe", "glm4moe", glm4moe_defaults, NULL, sigmoid_router_keys, glm4moe_tensors},

@@ -61,10 +61,10 @@ static bool rule_matches(const tensor_rule *rule, const char *name, match *found
     return !*name || found->is_trellis || strcmp(name, ".weight") == 0 || strcmp(name, ".bias") == 0;
 }
 
-static int expert_count(checkpoint *c)
+static int stacked_count(checkpoint *c, const tensor_rule *rule)
 {
     char name[NAME_BYTES];
-    snprintf(name, sizeof name, "%s.expert_count", c->family->architecture);
+    snprintf(name, sizeof name, "%s.%s", c->family->architecture, rule->count_key ? rule->count_key : "expert_count");
     int64_t count = 0;
     return key_integer(source_find_key(c->out, name), 0, &count) ? (int)MIN(count, MAX_STACKED) : 0;
 }
@@ -84,7 +84,7 @@ static const safetensor *find_expert(checkpoint *c, const safetensor *first, con
 
 static void apply_rule(checkpoint *c, const tensor_rule *rule, const safetensor *stored, int layer, const match *found)
 {
-    int part_count = found->expert < 0 ? 1 : expert_count(c);
+    int part_count = found->expert < 0 ? 1 : stacked_count(c, rule);
     if (found->expert >= part_count)
         checkpoint_fail(c, HEARTH_INVALID, "config.json has too few experts for tensor %s", stored->name);
     if (!rule->to || found->expert > 0 || c->failed)
@@ -147,6 +147,13 @@ static const tensor_rule mtp_tensors[] = {
     {0},
 };
 
+static int take_block(const char **name)
+{
+    int number = take_number(name);
+    take(name, ".");
+    return number;
+}
+
 /* Moves `*name` past its layer and returns that, or -1. MTP blocks follow the layers. */
 static int take_layer(const checkpoint *c, const char **name)
 {
@@ -154,9 +161,8 @@ static int take_layer(const checkpoint *c, const char **name)
         continue;
     int first = take(name, "mtp.") ? c->layers : 0;
     if (!take(name, "layers."))
-        return first ? first : -1;
-    int number = take_number(name);
-    take(name, ".");
+        return first ? first + MAX(take_block(name), 0) : -1;
+    int number = take_block(name);
     return number < 0 ? -1 : first + number;
 }
 
@@ -172,6 +178,8 @@ bool checkpoint_find_mtp_block(checkpoint *c)
     bool is_known = false;
     for (size_t i = 0; i < COUNT_OF(architectures); i++)
         is_known |= strcmp(architectures[i], c->family->architecture) == 0;
+    if (strcmp(c->family->architecture, "deepseek4") == 0) /* later releases keep another kind of drafter there */
+        return safetensors_find(c->tensors, "mtp.0.enorm.weight") != NULL;
     for (size_t i = 0; is_known && i < safetensors_count(c->tensors); i++) {
         const safetensor *stored = safetensors_at(c->tensors, i);
         const char *name = stored->name;
@@ -190,7 +198,7 @@ static void add_tensor(checkpoint *c, const safetensor *stored)
     bool drafts = is_in_mtp_block(c, stored, layer);
     if (layer < 0 ? is_outside_text_model(name) : drafts && (layer > c->layers || !c->has_mtp_block))
         return;
-    if (checkpoint_is_beside_trellis(c, stored))
+    if (checkpoint_is_beside_trellis(c, stored) || checkpoint_is_scale(c, stored))
         return;
     if (layer >= c->layers && !drafts)
         checkpoint_fail(c, HEARTH_INVALID, "config.json has too few layers for tensor %s", stored->name);

@@ -21,6 +21,7 @@ typedef struct key_rule {
 typedef enum tensor_change {
     CHANGE_NONE,
     CHANGE_TO_FLOATS,      /* routers, which quantization must leave alone */
+    CHANGE_TO_IDS,         /* whole numbers become I32 */
     CHANGE_TAPS,           /* a convolution loses its middle axis */
     CHANGE_DECAY,          /* -exp(x) */
     CHANGE_PAIR_UP,        /* in each head, the two lines that RoPE turns together become neighbours */
@@ -46,6 +47,7 @@ typedef enum tensor_change {
 typedef struct tensor_rule {
     const char *from, *to;
     tensor_change change;
+    const char *count_key; /* how many are stacked, if they are not experts */
 } tensor_rule;
 
 typedef struct checkpoint_family {
@@ -58,6 +60,9 @@ typedef struct checkpoint_family {
 
     /* May be NULL. Comes before the rules, with a name as in theirs. False leaves the tensor to them. */
     bool (*take_tensor)(checkpoint *c, const safetensor *stored, int layer, const char *name);
+
+    bool has_scales;      /* its matrices may be those of checkpoint_scaled.c */
+    const char *template; /* for chats, if the checkpoint has none */
 } checkpoint_family;
 
 struct checkpoint {
@@ -115,6 +120,11 @@ const checkpoint_family *checkpoint_find_family(checkpoint *c, const char *model
 extern const key_rule checkpoint_common_keys[];
 extern const tensor_rule checkpoint_common_tensors[];
 
+extern const key_rule checkpoint_deepseek4_keys[];
+extern const tensor_rule checkpoint_deepseek4_tensors[];
+extern const char checkpoint_deepseek4_template[];
+void checkpoint_deepseek4_more_keys(checkpoint *c);
+
 void checkpoint_add_rope(checkpoint *c);
 bool checkpoint_find_mtp_block(checkpoint *c);
 void checkpoint_add_tensors(checkpoint *c);
@@ -122,6 +132,9 @@ void checkpoint_add_tensors(checkpoint *c);
 /* Adds the tensor `name`, made from one stored tensor or from one for each expert. `parts` is in `c->memory`. */
 void checkpoint_add_changed(checkpoint *c, const char *name, const safetensor *const *parts, int part_count,
                             tensor_change change);
+
+/* Makes blocks of MXFP4 from a checkpoint's 16 bytes of codes and one byte of scale for each. */
+void checkpoint_pack_mxfp4(const uint8_t *codes, const uint8_t *scales, size_t blocks, uint8_t *to);
 
 /* For each run of TRELLIS_BLOCK inputs or outputs, the stored run that it is. */
 typedef struct block_order {
@@ -135,6 +148,15 @@ bool checkpoint_move_blocks(checkpoint *c, tensor_change change, block_order *in
 
 void checkpoint_add_qwen4exp_keys(checkpoint *c);
 bool checkpoint_take_qwen4exp_tensor(checkpoint *c, const safetensor *stored, int layer, const char *name);
+
+/* ---- checkpoint_scaled.c ---- */
+
+/* Whether `t` is a KEY.weight with a KEY.scale, and the other way round. */
+bool checkpoint_is_scaled(const checkpoint *c, const safetensor *t);
+bool checkpoint_is_scale(const checkpoint *c, const safetensor *t);
+
+/* As checkpoint_add_changed, with no change. */
+void checkpoint_add_scaled(checkpoint *c, const char *name, const safetensor *const *parts, int part_count);
 
 /* ---- checkpoint_trellis.c ---- */
 

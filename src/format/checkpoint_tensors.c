@@ -54,17 +54,22 @@ static size_t stored_line(const recipe *r, size_t matrix, size_t line)
 }
 
 /* The checkpoint packs neighbours into a byte; GGUF packs values 16 apart, after the block's scale. */
-static void make_mxfp4_line(const recipe *r, size_t line, uint8_t *to)
+void checkpoint_pack_mxfp4(const uint8_t *codes, const uint8_t *scales, size_t blocks, uint8_t *to)
 {
-    size_t blocks = r->columns.count / MXFP4_VALUES;
-    for (size_t block = line * blocks; block < (line + 1) * blocks; block++) {
-        const uint8_t *codes = (const uint8_t *)r->parts[0]->data + block * MXFP4_CODE_BYTES;
-        *to++ = ((const uint8_t *)r->scales->data)[block];
+    for (size_t block = 0; block < blocks; block++, codes += MXFP4_CODE_BYTES) {
+        *to++ = scales[block];
         for (int i = 0; i < MXFP4_CODE_BYTES; i++) {
             int shift = i % 2 * 4;
             *to++ = (uint8_t)((codes[i / 2] >> shift & 15) | (codes[i / 2 + 8] >> shift & 15) << 4);
         }
     }
+}
+
+static void make_mxfp4_line(const recipe *r, size_t line, uint8_t *to)
+{
+    size_t blocks = r->columns.count / MXFP4_VALUES;
+    const uint8_t *codes = r->parts[0]->data, *scales = r->scales->data;
+    checkpoint_pack_mxfp4(codes + line * blocks * MXFP4_CODE_BYTES, scales + line * blocks, blocks, to);
 }
 
 static void make_line(const recipe *r, const char *from, char *to, size_t stride_bytes)
@@ -205,6 +210,8 @@ static bool apply_change(checkpoint *c, recipe *r, tensor_change change)
     switch (change) {
     case CHANGE_NONE:
         return true;
+    case CHANGE_TO_IDS:
+        return false;
     case CHANGE_TO_FLOATS:
         r->as_floats = true;
         return true;
@@ -301,10 +308,41 @@ static bool is_shifted_norm(const checkpoint *c, const char *name)
     return c->family->norms_less_one && strstr(name, "norm") && !strstr(name, "ssm_norm");
 }
 
+/* An id beyond I32 becomes its nearest number, which no model takes either. */
+static bool make_ids(void *context, const source_tensor *tensor, void *data, error *err)
+{
+    (void)err;
+    const char *from = context;
+    for (size_t i = 0; i < tensor->bytes / sizeof(int32_t); i++) {
+        int64_t id;
+        memcpy(&id, from + i * sizeof id, sizeof id);
+        ((int32_t *)data)[i] = (int32_t)MAX(MIN(id, INT32_MAX), INT32_MIN);
+    }
+    return true;
+}
+
+static void add_ids(checkpoint *c, const char *name, const safetensor *t)
+{
+    bool is_wide = strcmp(t->dtype, "I64") == 0;
+    if (t->rank != 2 || (!is_wide && strcmp(t->dtype, "I32") != 0))
+        checkpoint_fail(c, HEARTH_INVALID, "tensor %s is not a table of I32 or I64", t->name);
+    source_tensor tensor = {name, QUANT_I32, 2, {t->shape[1], t->shape[0], 1, 1}};
+    tensor_origin origin = {is_wide ? NULL : t->data, is_wide ? make_ids : NULL, (void *)t->data};
+    c->failed = c->failed || !source_add_tensor(c->out, &tensor, &origin, c->err);
+}
+
 void checkpoint_add_changed(checkpoint *c, const char *name, const safetensor *const *parts, int part_count,
                             tensor_change change)
 {
     const safetensor *t = parts[0];
+    if (change == CHANGE_TO_IDS) {
+        add_ids(c, name, t);
+        return;
+    }
+    if (change == CHANGE_NONE && checkpoint_is_scaled(c, t)) {
+        checkpoint_add_scaled(c, name, parts, part_count);
+        return;
+    }
     bool is_mxfp4 = t->rank == 4 && change >= CHANGE_EXPERT_OUTPUTS;
     if (!is_mxfp4 && (!t->is_float || t->type == QUANT_F8_E4M3)) {
         checkpoint_fail(c, HEARTH_UNSUPPORTED, "tensor %s is %s, not F32, F16 or BF16", t->name, t->dtype);

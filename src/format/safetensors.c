@@ -80,7 +80,7 @@ static bool describe_tensor(const json_t *about, shard_data *data, safetensor *t
     data->claimed_bytes += t->bytes;
     if (data->claimed_bytes > data->bytes)
         return FAIL(err, HEARTH_INVALID, "the header is damaged: its tensors overlap");
-    t->is_float = quant_find(dtype, &t->type);
+    t->is_float = quant_find(dtype, &t->type) && quant_is_weight(t->type);
     t->data = data->start + start;
     return true;
 }

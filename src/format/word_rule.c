@@ -74,6 +74,7 @@ static const word_rule rules[] = {
     {"deepseek-llm", {"[\\r\\n]", deepseek_letters, deepseek_marks, "\\s+$", deepseek_cjk, word_pattern_digit}},
     {"deepseek-coder", {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+", deepseek_cjk, word_pattern_digit}},
     {"deepseek-v3", {"\\p{N}{1,3}", deepseek3_cjk, deepseek3}},
+    {"joyai-llm", {"\\p{N}{1,3}", deepseek3_cjk, deepseek3}},
     {"falcon", {"[\\p{P}$+<=>^~|`]+", word_pattern_gpt2, three_digits}},
     {"default", {"[\\p{P}$+<=>^~|]+", word_pattern_gpt2, "\\p{N}+", three_digits}},
 };

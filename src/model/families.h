@@ -4,6 +4,7 @@
 #include "model/mtp.h"
 
 void deepseek2_build(loader *l);
+void deepseek4_build(loader *l);
 void gemma3_build(loader *l);
 void gemma4_build(loader *l);
 void glm4moe_build(loader *l);

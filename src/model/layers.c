@@ -39,6 +39,34 @@ value layer_output(loader *l, value in, const char *stem, float scale, value add
     return adapted_project(l, &args);
 }
 
+/* A grouped product takes no trellis, so each group is a product of its own, and `spread` puts them side by side. */
+static value project_each(loader *l, value in, const weight *w, int first, int count)
+{
+    if (count == 1)
+        return plan_project(l->plan, &(project_step){.in = in, .w = {load_one_matrix(l, w, first)}});
+    spread_step args = {.streams = MAX_STREAMS};
+    while (count % args.streams)
+        args.streams--;
+    if (args.streams == 1) {
+        plan_fail(l->plan, HEARTH_UNSUPPORTED, "tensor %s cannot be EXL3 with %d matrices", w->name, w->matrices);
+        return (value){0};
+    }
+    int width = in.width / args.streams, each = count / args.streams;
+    for (int i = 0; i < args.streams; i++)
+        args.in[i] = project_each(l, plan_slice(l->plan, in, i * width, width), w, first + i * each, each);
+    return plan_spread(l->plan, &args);
+}
+
+value layer_groups(loader *l, value in, const char *name, int groups, int outputs)
+{
+    if (in.width % groups)
+        plan_fail(l->plan, HEARTH_INVALID, "%d values do not make %d equal groups", in.width, groups);
+    const weight *w = load_groups(l, name, in.width / groups, outputs, groups);
+    if (w && quant_is_trellis(w->type))
+        return project_each(l, in, w, 0, groups);
+    return plan_project(l->plan, &(project_step){.in = in, .w = {w}});
+}
+
 value layer_add_normed(loader *l, value x, value update, const char *norm_name, float scale)
 {
     combine_step args = {.a = x, .b = update, .b_norm = load_norm(l, norm_name, x.width), .scale = scale};
@@ -195,16 +223,19 @@ value layer_dense(loader *l, const feed_forward *f)
 
 route_step routing_load(loader *l, const feed_forward *f, route_score score, bool renormalize)
 {
-    enum { GATING_UNSET, GATING_SOFTMAX, GATING_SIGMOID };
+    enum { GATING_UNSET, GATING_SOFTMAX, GATING_SIGMOID, GATING_LATE_SOFTMAX, GATING_ROOT_SOFTPLUS };
+    const route_score scores[] = {score, SCORE_SOFTMAX, SCORE_SIGMOID, [GATING_ROOT_SOFTPLUS] = SCORE_ROOT_SOFTPLUS};
     int experts = l->model->experts;
     if (!experts)
         load_count(l, "expert_count", MAX_EXPERTS); /* to fail in the usual words */
-    int gating = load_count_or(l, "expert_gating_func", GATING_UNSET, GATING_SIGMOID);
+    int gating = load_count_or(l, "expert_gating_func", GATING_UNSET, GATING_ROOT_SOFTPLUS);
+    if (gating == GATING_LATE_SOFTMAX)
+        plan_fail(l->plan, HEARTH_UNSUPPORTED, "an expert_gating_func of %d is not supported", gating);
     route_step args = {.in = f->in, .norm = f->norm, .used = l->model->experts_used};
     args.router = load_matrix(l, "ffn_gate_inp.weight", f->in.width, experts);
     args.bias = load_optional_floats(l, "ffn_gate_inp.bias", experts, 1);
     args.choice_bias = load_optional_floats(l, "exp_probs_b.bias", experts, 1);
-    args.score = gating == GATING_UNSET ? score : gating == GATING_SIGMOID ? SCORE_SIGMOID : SCORE_SOFTMAX;
+    args.score = scores[gating];
     args.renormalize = load_flag(l, "expert_weights_norm", renormalize);
     args.scale = load_number(l, "expert_weights_scale", 1);
     int groups = load_count_or(l, "expert_group_count", 0, MAX_EXPERTS);

@@ -14,6 +14,9 @@ value layer_embed(loader *l, float scale);
 /* add + scale * matrix * in, at the model's width. */
 value layer_output(loader *l, value in, const char *stem, float scale, value add);
 
+/* Each of `groups` equal runs of `in` by its own matrix, side by side. The matrices may be a trellis. */
+value layer_groups(loader *l, value in, const char *name, int groups, int outputs);
+
 /* scale * (x + norm(update)) */
 value layer_add_normed(loader *l, value x, value update, const char *norm_name, float scale);
 

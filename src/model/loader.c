@@ -8,6 +8,7 @@
 
 /* The list is sorted by name. */
 typedef struct tensor_use {
+    const char *name;
     const source_tensor *tensor;
     source *file;
     const weight *loaded;
@@ -24,7 +25,7 @@ void *loader_alloc(loader *l, size_t count, size_t item_bytes)
 
 static int compare_names(const void *a, const void *b)
 {
-    return strcmp(((const tensor_use *)a)->tensor->name, ((const tensor_use *)b)->tensor->name);
+    return strcmp(((const tensor_use *)a)->name, ((const tensor_use *)b)->name);
 }
 
 static bool starts_with(const char *text, const char *start)
@@ -43,7 +44,21 @@ static void list_from(loader *l, source *file, bool of_mtp_block)
     for (size_t i = 0; i < source_tensor_count(file); i++) {
         const source_tensor *tensor = source_tensor_at(file, i);
         if ((block_of(tensor->name) == l->model->layers) == of_mtp_block)
-            l->tensors[l->tensor_count++] = (tensor_use){tensor, file};
+            l->tensors[l->tensor_count++] = (tensor_use){tensor->name, tensor, file};
+    }
+}
+
+/* What a block's own file has outside the blocks belongs to that block too. */
+static void list_beside_block(loader *l, source *file)
+{
+    for (size_t i = 0; i < source_tensor_count(file); i++) {
+        const source_tensor *tensor = source_tensor_at(file, i);
+        char *name = block_of(tensor->name) < 0 ? loader_alloc(l, NAME_BYTES, 1) : NULL;
+        if (!name)
+            continue;
+        snprintf(name, NAME_BYTES, "blk.%d.%.100s", l->model->layers, tensor->name);
+        if (!source_find_tensor(file, name))
+            l->tensors[l->tensor_count++] = (tensor_use){name, tensor, file};
     }
 }
 
@@ -55,6 +70,8 @@ static void list_tensors(loader *l)
         return;
     list_from(l, l->file, false);
     list_from(l, mtp_file, true);
+    if (mtp_file != l->file)
+        list_beside_block(l, mtp_file);
     qsort(l->tensors, l->tensor_count, sizeof *l->tensors, compare_names);
 }
 
@@ -74,12 +91,20 @@ static void check_mtp_file(loader *l)
     l->blocks = MAX(l->blocks, m->layers + 1);
 }
 
+/* Early DeepSeek V4 files declare an MTP block that they neither hold nor count among their blocks. */
+static int count_draft_blocks(loader *l)
+{
+    if (strcmp(l->model->architecture, "deepseek4") == 0 && model_find_mtp(l->file) == MTP_NONE)
+        return 0;
+    return load_count_or(l, "nextn_predict_layers", 0, l->blocks - 1);
+}
+
 void loader_begin(loader *l)
 {
     model *m = l->model;
     l->layer = -1;
     l->blocks = load_count(l, "block_count", MAX_LAYERS);
-    m->layers = l->blocks - load_count_or(l, "nextn_predict_layers", 0, l->blocks - 1);
+    m->layers = l->blocks - count_draft_blocks(l);
     m->width = load_count(l, "embedding_length", MAX_WIDTH);
     m->trained_context = load_count(l, "context_length", MAX_CONTEXT);
     m->experts = load_count_or(l, "expert_count", 0, MAX_EXPERTS);
@@ -122,7 +147,7 @@ void loader_full_name(const loader *l, const char *name, char full[NAME_BYTES])
 
 static tensor_use *find_full(loader *l, const char *full)
 {
-    tensor_use wanted = {.tensor = &(source_tensor){.name = full}};
+    tensor_use wanted = {.name = full};
     return plan_failed(l->plan) ? NULL : bsearch(&wanted, l->tensors, l->tensor_count, sizeof wanted, compare_names);
 }
 
@@ -298,6 +323,22 @@ const weight *load_matrix(loader *l, const char *name, int inputs, int outputs)
     return load_matrices(l, name, inputs, outputs, 1);
 }
 
+const weight *load_groups(loader *l, const char *name, int inputs, int outputs, int matrices)
+{
+    const tensor_use *use = find_use(l, name);
+    if (!use || use->tensor->shape[2] > 1 || matrices == 1)
+        return load_matrices(l, name, inputs, outputs, matrices);
+    const weight *tall = load_table(l, name, inputs, outputs * matrices);
+    weight *w = tall ? loader_alloc(l, 1, sizeof *w) : NULL;
+    if (!w)
+        return NULL;
+    *w = *tall;
+    w->outputs = outputs;
+    w->matrices = matrices;
+    w->matrix_bytes = weight_matrix_bytes(w);
+    return w;
+}
+
 const weight *loader_new_weight(loader *l, const weight *shape, void **data)
 {
     *data = NULL;
@@ -367,6 +408,20 @@ const weight *load_part(loader *l, const weight *whole, int first, int count)
     return part;
 }
 
+const weight *load_one_matrix(loader *l, const weight *whole, int matrix)
+{
+    weight *one = loader_alloc(l, 1, sizeof *one);
+    if (!one)
+        return NULL;
+    *one = *whole;
+    one->matrices = 1;
+    one->data = whole->data ? weight_line(whole, matrix, 0) : NULL;
+    one->scales = whole->scales ? whole->scales + matrix : NULL;
+    one->in_scales = whole->in_scales ? weight_in_scales(whole, matrix) : NULL;
+    one->out_scales = whole->out_scales ? weight_out_scales(whole, matrix) : NULL;
+    return one;
+}
+
 /* ---- Tensors that are left over ---- */
 
 /* Draft blocks, image and sound encoders, and the calibration of engines that round activations to 4 or 8 bits. */
@@ -382,7 +437,7 @@ void loader_finish(loader *l)
 {
     for (size_t i = 0; i < l->tensor_count && !plan_failed(l->plan); i++) {
         const tensor_use *use = &l->tensors[i];
-        const char *name = use->tensor->name;
+        const char *name = use->name;
         if (!use->loaded && !use->skipped && !loader_ignores(l, name))
             plan_fail(l->plan, HEARTH_UNSUPPORTED, "tensor %s has no place in a %s model, and may change its output",
                       name, l->model->architecture);

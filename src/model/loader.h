@@ -84,6 +84,9 @@ const weight *load_lookup_table(loader *l, const char *name, int width);
 const weight *load_matrix(loader *l, const char *name, int inputs, int outputs);
 const weight *load_matrices(loader *l, const char *name, int inputs, int outputs, int matrices);
 
+/* As load_matrices, but the file may also have them as one tall matrix. */
+const weight *load_groups(loader *l, const char *name, int inputs, int outputs, int matrices);
+
 /* `lines` vectors as F32, whatever the file's type. */
 const weight *load_floats(loader *l, const char *name, int length, int lines);
 const weight *load_optional_floats(loader *l, const char *name, int length, int lines);
@@ -92,6 +95,9 @@ norm load_norm(loader *l, const char *name, int width);
 
 /* Outputs [first, first + count) of each matrix of `whole`, which has that many. Copies no line. */
 const weight *load_part(loader *l, const weight *whole, int first, int count);
+
+/* One matrix of `whole`, likewise. */
+const weight *load_one_matrix(loader *l, const weight *whole, int matrix);
 
 /* A weight for the caller to compute, whose `*data` is NULL if only shapes are wanted. Borrows the name. */
 const weight *loader_new_weight(loader *l, const weight *shape, void **data);

@@ -11,13 +11,13 @@ typedef struct family {
 } family;
 
 static const family families[] = {
-    {"deepseek2", deepseek2_build}, {"gemma3", gemma3_build},       {"gemma4", gemma4_build},
-    {"glm4moe", glm4moe_build},     {"glm5-next", glm5_next_build}, {"glm5next", glm5_next_build},
-    {"gpt-oss", gpt_oss_build},     {"granite", granite_build},     {"granitemoe", granite_build},
-    {"lfm2", lfm2_build},           {"lfm2moe", lfm2_build},        {"llama", llama_build},
-    {"mistral3", mistral3_build},   {"phi3", phi3_build},           {"qwen2", qwen2_build},
-    {"qwen3", qwen3_build},         {"qwen3moe", qwen3_build},      {"qwen35", qwen35_build},
-    {"qwen35moe", qwen35_build},    {"qwen4exp", qwen4exp_build},
+    {"deepseek2", deepseek2_build}, {"deepseek4", deepseek4_build}, {"gemma3", gemma3_build},
+    {"gemma4", gemma4_build},       {"glm4moe", glm4moe_build},     {"glm5-next", glm5_next_build},
+    {"glm5next", glm5_next_build},  {"gpt-oss", gpt_oss_build},     {"granite", granite_build},
+    {"granitemoe", granite_build},  {"lfm2", lfm2_build},           {"lfm2moe", lfm2_build},
+    {"llama", llama_build},         {"mistral3", mistral3_build},   {"phi3", phi3_build},
+    {"qwen2", qwen2_build},         {"qwen3", qwen3_build},         {"qwen3moe", qwen3_build},
+    {"qwen35", qwen35_build},       {"qwen35moe", qwen35_build},    {"qwen4exp", qwen4exp_build},
 };
 
 static const family *find_family(const source *file, error *err)

@@ -136,6 +136,7 @@ static bool pairs_are_adjacent(loader *l, const rope_style *style)
 rope rope_load(loader *l, const rope_style *style)
 {
     rope_options o = settle(l);
+    o.base = first_set(style->base, o.base);
     if (!l->options->shapes_only)
         report_idle_options(&l->options->rope, &o);
     if (l->options->rope.factor != 0) {
@@ -148,6 +149,12 @@ rope rope_load(loader *l, const rope_style *style)
     return (rope){.frequencies = frequency_table(l, &o, &sized, load_divisors(l, &o, sized.size / 2)),
                   .adjacent = pairs_are_adjacent(l, style),
                   .magnitude = magnitude(l, &o, style)};
+}
+
+rope rope_load_unscaled(loader *l, const rope_style *style)
+{
+    rope_options o = {.scaling = ROPE_NONE, .base = settle(l).base, .factor = 1};
+    return (rope){.frequencies = frequency_table(l, &o, style, NULL), .adjacent = pairs_are_adjacent(l, style)};
 }
 
 rope rope_load_windowed(loader *l, int size)

@@ -9,6 +9,7 @@ typedef struct rope_style {
     bool adjacent;    /* as in `rope` */
     bool smooth_ramp; /* YaRN's ramp starts and ends between two pairs, not on them */
     float damping;    /* YaRN's magnitude is divided by 1 + damping * ln(factor) */
+    float base;       /* for rope_load, in place of the file's and the caller's */
 } rope_style;
 
 /* Call once, before the layers. Lengthens the model's trained_context if the caller asked for scaling. */
@@ -19,6 +20,9 @@ rope rope_load_windowed(loader *l, int size);
 
 /* For a model without RoPE: says so, if the caller has set any of its options. */
 void rope_report_unused(loader *l);
+
+/* For layers that take the usual base but no scaling, where the others have a base of their own. */
+rope rope_load_unscaled(loader *l, const rope_style *style);
 
 /* ln(factor) under YaRN, else 0. */
 float rope_yarn_log(loader *l);

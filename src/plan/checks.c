@@ -82,6 +82,8 @@ bool check_weight(plan_builder *b, const char *role, const weight *w)
         return check_that(b, false, "tensor %s has the unknown type %u", w->name, (unsigned)w->type);
     if (w->type >= QUANT_EXL3R_M1)
         return check_that(b, false, "tensor %s is %s, which only an n-gram table can be", w->name, type->name);
+    if (!quant_is_weight(w->type))
+        return check_that(b, false, "tensor %s is %s, which %s cannot be", w->name, type->name, role);
     bool sane = in_range(w->inputs, MAX_WIDTH) && in_range(w->outputs, MAX_WIDTH) && in_range(w->matrices, MAX_EXPERTS);
     return check_that(b, sane, "tensor %s has the shape [%d, %d, %d], but the limits are 1 and [%d, %d, %d]", w->name,
                       w->inputs, w->outputs, w->matrices, MAX_WIDTH, MAX_WIDTH, MAX_EXPERTS) &&

@@ -6,7 +6,7 @@
 typedef void quant_decoder(const void *blocks, float *values, size_t count);
 typedef void quant_encoder(const float *values, void *blocks, size_t count);
 
-quant_decoder decode_f32, decode_f16, decode_bf16, decode_f8_e4m3;
+quant_decoder decode_f32, decode_f16, decode_bf16, decode_f8_e4m3, decode_i32;
 quant_decoder decode_q4_0, decode_q4_1, decode_q5_0, decode_q5_1, decode_q8_0;
 quant_decoder decode_q2_k, decode_q3_k, decode_q4_k, decode_q5_k, decode_q6_k;
 quant_decoder decode_q1_0, decode_q2_0, decode_tq1_0, decode_tq2_0;

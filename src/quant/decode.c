@@ -103,6 +103,12 @@ void decode_f32(const void *blocks, float *values, size_t count)
     memcpy(values, blocks, count * sizeof *values);
 }
 
+void decode_i32(const void *blocks, float *values, size_t count)
+{
+    for (int32_t number; next_block(&number, sizeof number, &blocks, &count, 1);)
+        *values++ = (float)number;
+}
+
 void decode_f16(const void *blocks, float *values, size_t count)
 {
     for (uint16_t half; next_block(&half, sizeof half, &blocks, &count, 1);)

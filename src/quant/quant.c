@@ -11,6 +11,7 @@ static const quant_info types[QUANT_TRELLIS_LIMIT] = {
     [QUANT_F16] = {"F16", 1, 2, decode_f16, encode_f16},
     [QUANT_BF16] = {"BF16", 1, 2, decode_bf16, encode_bf16},
     [QUANT_F8_E4M3] = {"F8_E4M3", 1, 1, decode_f8_e4m3},
+    [QUANT_I32] = {"I32", 1, 4, decode_i32},
     [QUANT_Q4_0] = {"Q4_0", 32, sizeof(block_q4_0), decode_q4_0, encode_q4_0},
     [QUANT_Q4_1] = {"Q4_1", 32, sizeof(block_q4_1), decode_q4_1, encode_q4_1},
     [QUANT_Q5_0] = {"Q5_0", 32, sizeof(block_q5_0), decode_q5_0, encode_q5_0},

@@ -25,6 +25,7 @@ typedef enum quant_type {
     QUANT_IQ3_S = 21,
     QUANT_IQ2_S = 22,
     QUANT_IQ4_XS = 23,
+    QUANT_I32 = 26, /* for lists of ids: files have it, steps never do */
     QUANT_IQ1_M = 29,
     QUANT_BF16 = 30,
     QUANT_TQ1_0 = 34,
@@ -69,8 +70,14 @@ typedef struct quant_info {
     void (*encode)(const float *values, void *blocks, size_t count); /* NULL for a type that is only read */
 } quant_info;
 
-/* NULL if `type` is no weight type. Any number may be passed. */
+/* NULL if `type` is unknown. Any number may be passed. */
 const quant_info *quant_describe(uint32_t type);
+
+/* Whether a step's weight can have this type. Any number may be passed. */
+static inline bool quant_is_weight(uint32_t type)
+{
+    return type != QUANT_I32 && quant_describe(type);
+}
 
 /* Finds a type by its name, in either case. */
 bool quant_find(const char *name, quant_type *type);
@@ -87,6 +94,6 @@ bool quant_is_searched(quant_type type);
 /* Encodes such a type, counting each value's squared error `importance` times, from 1 to 1000. NULL means all 1. */
 void quant_encode_weighted(quant_type type, const float *values, const float *importance, void *blocks, size_t count);
 
-/* Seeded blocks of any type below QUANT_TYPE_LIMIT, for tests: every field varies, and the values have a deviation near
- * `deviation`. */
+/* Seeded blocks of any weight type below QUANT_TYPE_LIMIT, for tests: every field varies, and the values have a
+ * deviation near `deviation`. */
 void quant_random(quant_type type, void *blocks, size_t count, float deviation, uint64_t *seed);

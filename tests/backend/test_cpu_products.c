@@ -133,7 +133,7 @@ static void products_are_exact_but_for_float_rounding(void **state)
         t.k = &((cpu_device *)b)->kernels;
         for (uint32_t type = 0; type < QUANT_TYPE_LIMIT; type++) {
             const quant_info *info = quant_describe(type);
-            if (!info)
+            if (!quant_is_weight(type))
                 continue;
             check_type(&t, (quant_type)type, 3 * info->block_values);
             check_type(&t, (quant_type)type, MOST_INPUTS - info->block_values);

@@ -46,7 +46,7 @@ static bool takes_an_adapter(const source *base, const source_tensor *w)
 {
     bool is_of_ngrams = strstr(w->name, "per_layer_token_embd") && source_find_key(base, "qwen4exp.ple.layers");
     bool gates_streams = strstr(w->name, "hc_") && (strstr(w->name, "_up.") || strstr(w->name, "_fn."));
-    return w->rank == 2 && !is_of_ngrams && !gates_streams && !strstr(w->name, "conv1d") &&
+    return w->rank == 2 && w->type != QUANT_I32 && !is_of_ngrams && !gates_streams && !strstr(w->name, "conv1d") &&
            !strstr(w->name, "gate_inp") && !strstr(w->name, "_ape.");
 }
 

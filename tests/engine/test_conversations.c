@@ -127,7 +127,8 @@ static void wander(tiny_kind kind, hearth_options options, uint64_t seed)
 static void edits_branches_evictions_and_restarts_agree_with_a_cold_engine(void **unused)
 {
     (void)unused;
-    static const tiny_kind kinds[] = {TINY_LLAMA, TINY_QWEN35, TINY_GEMMA4_SHARED, TINY_QWEN4EXP, TINY_GLM5};
+    static const tiny_kind kinds[] = {TINY_LLAMA,    TINY_QWEN35, TINY_GEMMA4_SHARED,
+                                      TINY_QWEN4EXP, TINY_GLM5,   TINY_DEEPSEEK4};
     const char *rounds = getenv("HEARTH_SOAK_ROUNDS");
     for (size_t i = 0; i < COUNT_OF(kinds) * (rounds ? strtoul(rounds, NULL, 10) : 4); i++) {
         size_t round = i / COUNT_OF(kinds);

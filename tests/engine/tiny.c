@@ -60,7 +60,9 @@ static bool make_tensor(void *context, const source_tensor *tensor, void *data, 
         seed = seed * 131 + (uint64_t)*c;
     size_t count = (size_t)(tensor->shape[0] * tensor->shape[1] * tensor->shape[2]);
     float *values = data;
-    if (tensor->rank > 1)
+    for (size_t i = 0; tensor->type == QUANT_I32 && i < count; i++) /* two different experts for each token */
+        ((int32_t *)data)[i] = (int32_t)((i / 2 + i % 2) % EXPERTS);
+    if (tensor->rank > 1 && tensor->type != QUANT_I32)
         quant_random(tensor->type, data, count, 1.5f / sqrtf((float)tensor->shape[0]), &seed);
     for (size_t i = 0; tensor->rank == 1 && i < count; i++)
         values[i] = (float)(0.5 + random_unit(&seed)) * (strstr(tensor->name, "ssm_a") ? -0.05f : 1);
@@ -152,6 +154,27 @@ static void add_glm5_keys(maker *m)
     set_count(m, "attention.indexer.top_k", 16);
 }
 
+static const uint64_t deepseek4_strides[TINY_LAYERS] = {0, 4, 128, 4};
+
+static void add_deepseek4_keys(maker *m)
+{
+    static const char *const sizes[] = {"attention.key_length", "attention.q_lora_rank", "attention.output_lora_rank",
+                                        "attention.indexer.key_length"};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        set_count(m, sizes[i], HEAD_SIZE);
+    set_list(m, "attention.compress_ratios", deepseek4_strides, TINY_LAYERS);
+    set_count(m, "attention.sliding_window", TINY_WINDOW);
+    set_count(m, "attention.output_group_count", HEADS);
+    set_count(m, "attention.indexer.head_count", HEADS);
+    set_count(m, "attention.indexer.top_k", 4);
+    set_count(m, "rope.dimension_count", HEAD_SIZE / 2);
+    set_count(m, "hyper_connection.count", STREAMS);
+    set_count(m, "hyper_connection.sinkhorn_iterations", 3);
+    set_count(m, "hash_layer_count", 1);
+    set_count(m, "expert_count", EXPERTS);
+    set_count(m, "expert_used_count", 2);
+}
+
 static void add_keys(maker *m, tiny_kind kind)
 {
     char name[96];
@@ -175,6 +198,8 @@ static void add_keys(maker *m, tiny_kind kind)
         add_qwen4exp_keys(m);
     if (kind == TINY_GLM5)
         add_glm5_keys(m);
+    if (kind == TINY_DEEPSEEK4)
+        add_deepseek4_keys(m);
     if (has_experts(kind)) {
         set_count(m, "expert_count", EXPERTS);
         set_count(m, "expert_used_count", 2);
@@ -286,21 +311,73 @@ static void add_glm5_attention(maker *m)
     add_tensor(m, "indexer_compressor_ape.weight", QUANT_F32, HEAD_SIZE, 4, 1);
 }
 
+static void add_stream_mix(maker *m, const char *site)
+{
+    int logits = m->layer < 0 ? STREAMS : STREAMS * (STREAMS + 2);
+    char name[64];
+    snprintf(name, sizeof name, "%s_fn.weight", site);
+    add_matrix(m, name, ALL_STREAMS, logits);
+    snprintf(name, sizeof name, "%s_base.weight", site);
+    add_vector(m, name, logits);
+    snprintf(name, sizeof name, "%s_scale.weight", site);
+    add_vector(m, name, m->layer < 0 ? 1 : 3);
+}
+
 static void add_glm5_mixer(maker *m)
 {
-    enum { LOGITS = STREAMS * (STREAMS + 2) };
-    add_matrix(m, "hc_attn_fn.weight", ALL_STREAMS, LOGITS);
-    add_vector(m, "hc_attn_base.weight", LOGITS);
-    add_vector(m, "hc_attn_scale.weight", 3);
-    add_matrix(m, "hc_ffn_fn.weight", ALL_STREAMS, LOGITS);
-    add_vector(m, "hc_ffn_base.weight", LOGITS);
-    add_vector(m, "hc_ffn_scale.weight", 3);
+    add_stream_mix(m, "hc_attn");
+    add_stream_mix(m, "hc_ffn");
     (m->layer % 2 ? add_glm5_attention : add_glm5_delta)(m);
     add_matrix(m, "attn_output.weight", WIDTH, WIDTH);
 }
 
+static void add_compressor(maker *m, const char *stem, int stride)
+{
+    int width = stride == 4 ? 2 * HEAD_SIZE : HEAD_SIZE;
+    char name[64];
+    snprintf(name, sizeof name, "%s_kv.weight", stem);
+    add_matrix(m, name, WIDTH, width);
+    snprintf(name, sizeof name, "%s_gate.weight", stem);
+    add_matrix(m, name, WIDTH, width);
+    snprintf(name, sizeof name, "%s_ape.weight", stem);
+    add_tensor(m, name, QUANT_F32, width, stride, 1);
+    snprintf(name, sizeof name, "%s_norm.weight", stem);
+    add_vector(m, name, HEAD_SIZE);
+}
+
+static void add_deepseek4_layer(maker *m)
+{
+    int stride = (int)deepseek4_strides[m->layer];
+    add_stream_mix(m, "hc_attn");
+    add_vector(m, "attn_norm.weight", WIDTH);
+    add_vector(m, "attn_sinks.weight", HEADS);
+    add_matrix(m, "attn_q_a.weight", WIDTH, HEAD_SIZE);
+    add_vector(m, "attn_q_a_norm.weight", HEAD_SIZE);
+    add_matrix(m, "attn_q_b.weight", HEAD_SIZE, WIDTH);
+    add_matrix(m, "attn_kv.weight", WIDTH, HEAD_SIZE);
+    add_vector(m, "attn_kv_a_norm.weight", HEAD_SIZE);
+    add_tensor(m, "attn_output_a.weight", m->matrix_type, HEAD_SIZE, HEAD_SIZE, HEADS);
+    add_matrix(m, "attn_output_b.weight", WIDTH, WIDTH);
+    if (stride)
+        add_compressor(m, "attn_compressor", stride);
+    if (stride == 4) {
+        add_compressor(m, "indexer_compressor", stride);
+        add_matrix(m, "indexer.attn_q_b.weight", HEAD_SIZE, WIDTH);
+        add_matrix(m, "indexer.proj.weight", WIDTH, HEADS);
+    }
+    add_stream_mix(m, "hc_ffn");
+    add_vector(m, "ffn_norm.weight", WIDTH);
+    add_feed_forward(m, EXPERTS);
+    if (m->layer == 0)
+        add_tensor(m, "ffn_gate_tid2eid.weight", QUANT_I32, 2, TINY_VOCABULARY, 1);
+}
+
 static void add_layer(maker *m, tiny_kind kind)
 {
+    if (kind == TINY_DEEPSEEK4) {
+        add_deepseek4_layer(m);
+        return;
+    }
     bool qwen = is_qwen(kind);
     if (kind == TINY_QWEN4EXP)
         add_qwen4exp_parts(m);
@@ -328,8 +405,8 @@ static void add_layer(maker *m, tiny_kind kind)
 
 static source *make_source(tiny_kind kind, quant_type matrix_type, int layers)
 {
-    static const char *const architectures[TINY_KINDS] = {"llama",     "qwen35", "qwen35moe", "qwen4exp",
-                                                          "glm5-next", "gemma4", "gemma4"};
+    static const char *const architectures[TINY_KINDS] = {"llama",     "qwen35",    "qwen35moe", "qwen4exp",
+                                                          "glm5-next", "deepseek4", "gemma4",    "gemma4"};
     maker m = {.file = source_new(NULL), .architecture = architectures[kind], .matrix_type = matrix_type, .layer = -1};
     assert_non_null(m.file);
     add_keys(&m, kind);
@@ -342,6 +419,8 @@ static source *make_source(tiny_kind kind, quant_type matrix_type, int layers)
     } else {
         add_vector(&m, "output_norm.weight", WIDTH);
     }
+    if (kind == TINY_DEEPSEEK4)
+        add_stream_mix(&m, "output_hc");
     add_matrix(&m, "output.weight", WIDTH, TINY_VOCABULARY);
     if (kind == TINY_GEMMA4_SHARED) {
         add_matrix(&m, "per_layer_model_proj.weight", WIDTH, PER_LAYER * TINY_LAYERS);

@@ -21,8 +21,9 @@ typedef enum tiny_kind {
     TINY_LLAMA,
     TINY_QWEN35,
     TINY_QWEN35MOE,
-    TINY_QWEN4EXP, /* attends to 16 tokens in blocks of 4 */
-    TINY_GLM5,     /* likewise */
+    TINY_QWEN4EXP,  /* attends to 16 tokens in blocks of 4 */
+    TINY_GLM5,      /* likewise */
+    TINY_DEEPSEEK4, /* a window, and pools of 4 and of 128 */
     TINY_GEMMA4,
     TINY_GEMMA4_SHARED,
     TINY_KINDS
@@ -31,7 +32,7 @@ typedef enum tiny_kind {
 /* A GPU has no kernels for some. */
 static inline bool tiny_runs_on(tiny_kind kind, const hearth_device *device)
 {
-    return (kind != TINY_QWEN4EXP && kind != TINY_GLM5) || !device->is_gpu;
+    return kind < TINY_QWEN4EXP || kind > TINY_DEEPSEEK4 || !device->is_gpu;
 }
 
 source *tiny_source(tiny_kind kind, quant_type matrix_type);

@@ -118,7 +118,7 @@ static void each_fault_has_its_message(void **state)
         {"first", 5, 1, "\5", "has 5 axes"},
         {"first", 9, 1, "\x21", "is 33 wide, but Q8_0 needs a multiple of 32"},
         {"first", 17, 1, "\0", "impossible length, 0"},
-        {"first", 25, 1, "\x1a", "tensor first has type number 26"},
+        {"first", 25, 1, "\x1b", "tensor first has type number 27"},
         {"other", 29, 1, "\x60", "tensor other cannot start at offset 96"},
         {"other", 0, 5, "first", "two tensors named first"},
     };

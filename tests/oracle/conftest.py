@@ -1,12 +1,13 @@
 import functools
 import json
+import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
 import pytest
-from oracle import tiny
+from oracle import mtp, tiny
 from oracle.logits import mean_kl
 from oracle.make_fixtures import FIXTURES, KEPT_ROWS
 from oracle.tiny_configs import CONFIGS
@@ -63,5 +64,18 @@ def kl_from_fixture(logits_of) -> Callable[..., float]:
 
     def measure(name: str, model: Path, device: str = "reference", *flags: object) -> float:
         return mean_kl(np.load(FIXTURES / f"{name}.npy"), logits_of(model, device, "-t", 1, *flags)[KEPT_ROWS])
+
+    return measure
+
+
+@pytest.fixture
+def kl_of_block(hearth_bin):
+    def measure(name: str, model, device: str = "reference", layers: int = 0, block: object = "") -> float:
+        tokens = tiny.tokens()[: mtp.ROWS[-1] + mtp.DEPTH]
+        command = [hearth_bin.parent / "mtp_logits", model, device, layers, block, mtp.FIRST_ROW, *tokens]
+        done = subprocess.run(list(map(str, command)), capture_output=True)
+        assert done.returncode == 0, done.stderr
+        expected = np.load(FIXTURES / f"{name}-mtp.npy")
+        return mean_kl(expected, np.frombuffer(done.stdout, np.float32).reshape(expected.shape))
 
     return measure

@@ -26,7 +26,7 @@ def assert_refused(done, words):
 
 ONE = np.ones(1, np.float32)
 BAD_FILES = [
-    ("llama", {"general.architecture": "mamba"}, {}, "unknown architecture 'mamba'; Hearth runs deepseek2, gemma3"),
+    ("llama", {"general.architecture": "mamba"}, {}, "unknown architecture 'mamba'; Hearth runs deepseek2, deepseek4"),
     ("llama", {"block_count": None}, {}, "llama.block_count is missing"),
     ("llama", {"block_count": 2_000_000_000}, {}, "llama.block_count is 2000000000, not from 1 to 1024"),
     ("llama", {"block_count": 3}, {}, "blk.2.attn_norm.weight is missing"),

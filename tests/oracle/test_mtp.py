@@ -10,8 +10,7 @@ import gguf
 import numpy as np
 import pytest
 from oracle import mtp, tiny
-from oracle.logits import float_bound, mean_kl
-from oracle.make_fixtures import FIXTURES
+from oracle.logits import float_bound
 from oracle.rewrite import rewrite
 from oracle.tiny_configs import CONFIGS
 from support.families import able_devices
@@ -31,19 +30,6 @@ def drop_the_block(keys, tensors):
     keys["block_count"] -= keys.pop("nextn_predict_layers")
     for key in [key for key in tensors if key.startswith(f"blk.{keys['block_count']}.")]:
         del tensors[key]
-
-
-@pytest.fixture
-def kl_of_block(hearth_bin):
-    def measure(name: str, model, device: str = "reference", layers: int = 0, block: object = "") -> float:
-        tokens = tiny.tokens()[: mtp.ROWS[-1] + mtp.DEPTH]
-        command = [hearth_bin.parent / "mtp_logits", model, device, layers, block, mtp.FIRST_ROW, *tokens]
-        done = subprocess.run(list(map(str, command)), capture_output=True)
-        assert done.returncode == 0, done.stderr
-        expected = np.load(FIXTURES / f"{name}-mtp.npy")
-        return mean_kl(expected, np.frombuffer(done.stdout, np.float32).reshape(expected.shape))
-
-    return measure
 
 
 @pytest.mark.parametrize("name", mtp.NAMES)

@@ -9,7 +9,7 @@ import numpy as np
 from oracle.tiny_shapes import Shapes, block_shapes, model_shapes, ngram_counts
 
 TOKEN_COUNT = 80  # more than a cache page, a delta net's chunk, and every window and original context
-DTYPES = {"uint8": "U8", "int16": "I16", "int32": "I32", "int64": "I64", "float16": "F16"}
+DTYPES = {"uint8": "U8", "int8": "I8", "int16": "I16", "int32": "I32", "int64": "I64", "float16": "F16"}
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)
 
 
@@ -131,9 +131,10 @@ def as_mxfp4(floats: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], dict
 
 
 def write_safetensors(path: Path, tensors: dict[str, np.ndarray], float_type: str) -> None:
+    """A type that NumPy lacks is a record of one field, named after the type."""
     header, data = {"__metadata__": {"format": "pt"}}, bytearray()
     for name, values in tensors.items():
-        dtype = DTYPES.get(values.dtype.name, float_type)
+        dtype = values.dtype.names[0] if values.dtype.names else DTYPES.get(values.dtype.name, float_type)
         stored = (values.view(np.uint32) >> 16).astype(np.uint16) if dtype == "BF16" else values
         header[name] = {"dtype": dtype, "shape": values.shape, "data_offsets": [len(data), len(data) + stored.nbytes]}
         data += stored.tobytes()

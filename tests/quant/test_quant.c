@@ -62,7 +62,7 @@ static void random_blocks_have_the_deviation_asked_for(void **state)
     static const float deviations[] = {0.01f, 0.06f, 1};
     uint64_t seed = 1;
     for (quant_type type = 0; type < QUANT_TYPE_LIMIT; type++) {
-        for (size_t i = 0; quant_describe(type) && i < COUNT_OF(deviations); i++) {
+        for (size_t i = 0; quant_is_weight(type) && i < COUNT_OF(deviations); i++) {
             quant_random(type, blocks + 1, COUNT, deviations[i], &seed);
             quant_describe(type)->decode(blocks + 1, decoded, COUNT);
             double ratio = root_mean_square(decoded, NULL) / deviations[i];

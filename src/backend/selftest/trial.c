@@ -136,7 +136,7 @@ rope trial_rope(trial *t, int pairs)
 
 quant_type trial_type_from(int type)
 {
-    while (type < QUANT_TYPE_LIMIT && !quant_describe((uint32_t)type))
+    while (type < QUANT_TYPE_LIMIT && !quant_is_weight((uint32_t)type))
         type++;
     return (quant_type)type;
 }
