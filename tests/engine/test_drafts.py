@@ -26,7 +26,7 @@ SHORT_REPLIES = {"CPU": 32, "reference": 10}
 
 
 def has_block(model: str) -> bool:
-    return "qwen" in model or "glm" in model
+    return any(family in model for family in ("qwen", "glm", "deepseek"))
 
 
 def file_of(synth, model: str):
@@ -103,7 +103,7 @@ def five_prompts(start):
     ("model", "kind"),
     [(model, kind) for model in MODELS for kind in ["ngrams", "model", "mtp"][: 2 + has_block(model)]]
     + [("tiny-qwen4exp", "mtp"), pytest.param("tiny-qwen4exp", "ngrams", marks=pytest.mark.slow)]
-    + [("tiny-glm5-next", "mtp")],
+    + [("tiny-glm5-next", "mtp"), ("tiny-deepseek4", "mtp")],
 )
 @pytest.mark.parametrize("where", ["host", "gpus"])
 def test_each_drafter_leaves_the_text_alone_on_each_device(five_prompts, drafter, devices, model, kind, where):

@@ -13,7 +13,7 @@ from oracle.logits import DEVICE_BOUND, mean_kl
 from support.families import able_devices
 from support.serving import force, serve
 
-MODELS = ["tiny-qwen35moe", "tiny-gemma4", "tiny-lfm2moe", "tiny-qwen4exp", "tiny-glm5-next"]
+MODELS = ["tiny-qwen35moe", "tiny-gemma4", "tiny-lfm2moe", "tiny-qwen4exp", "tiny-glm5-next", "tiny-deepseek4"]
 VOCABULARY, MIB, ALL = 2048, 1 << 20, 1000
 LEAST_RAM = dict.fromkeys(MODELS, 3) | {"tiny-gemma4": 2}  # in MiB: one layer's experts
 # Video memory and RAM in MiB, where 0 of RAM is the least; and who works out the misses.

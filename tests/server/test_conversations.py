@@ -36,7 +36,11 @@ def edited(chat: list[int], place: int) -> list[int]:
 
 
 @pytest.mark.parametrize(
-    "model", [*MODELS, *(pytest.param(name, marks=pytest.mark.slow) for name in ("tiny-qwen4exp", "tiny-glm5-next"))]
+    "model",
+    [
+        *MODELS,
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("tiny-qwen4exp", "tiny-glm5-next", "tiny-deepseek4")),
+    ],
 )
 def test_a_long_chat_is_never_read_twice(hearth_bin, synth, tmp_path, model):
     def start():

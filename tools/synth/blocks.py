@@ -149,6 +149,7 @@ TRELLIS_TYPES = {
     for bits in range(1, 9)
 } | {f"EXL3_M{bits}H": WeightType(263 + bits, 0, TRELLIS_BLOCK, 16 * bits + 8, shape_trellis) for bits in (1, 2, 3)}
 TYPES |= TRELLIS_TYPES
+STORED_TYPES = TYPES | {"I32": WeightType(26, 0, 1, 4, partial(shape_floats, form="<i4"))}  # and one for lists of ids
 
 
 @cache

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from .blocks import CODEBOOKS, TRELLIS_BLOCK, TRELLIS_TYPES, TYPES, Blocks
+from .blocks import CODEBOOKS, STORED_TYPES, TRELLIS_BLOCK, TRELLIS_TYPES, TYPES, Blocks
 
 
 class Wide(int):
@@ -30,11 +30,11 @@ class Tensor:
 
     @property
     def blocks(self) -> int:
-        return math.prod(self.shape) // TYPES[self.kind].block_weights
+        return math.prod(self.shape) // STORED_TYPES[self.kind].block_weights
 
     @property
     def bytes(self) -> int:
-        return self.blocks * TYPES[self.kind].block_bytes
+        return self.blocks * STORED_TYPES[self.kind].block_bytes
 
 
 @dataclass
@@ -146,6 +146,7 @@ class Model:
         if any(tensor.name == "output.weight" for tensor in self.tensors):
             unread.add("token_embd.weight")
         unread |= {tensor.name for tensor in self.tensors if tensor.name.startswith(f"blk.{self.layers}.")}
+        unread |= {tensor.name for tensor in self.tensors if tensor.kind == "I32"}
         used = self.keys.get(f"{self.arch}.expert_used_count", 0)
         assert isinstance(used, int)
         read = (tensor for tensor in self.tensors if tensor.name not in unread)

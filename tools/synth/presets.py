@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from .blocks import TRELLIS_TYPES, TYPES
+from .deepseek4 import Deepseek4Sizes, deepseek4
 from .families import gemma4, gemma4e, lfm2moe, llama, qwen35
 from .glm5_next import Glm5Sizes, glm5_next
 from .model import Model
@@ -34,8 +35,13 @@ class Preset:
 qwen36 = partial(qwen35, heads=16, kv_heads=2, key_heads=16, value_heads=32, hidden=512, experts=256, used=8)
 TINY_QWEN4 = Qwen4Sizes(2, 1, 1, 2, 256, 16, 4, rank=64, selected=32, lookups=4, lines=4000, full_layers=4)
 TINY_GLM5 = Glm5Sizes(2, 64, index_heads=16, selected=32, dense_layers=1, dense=256, hidden=256, experts=16, used=4)
+TINY_DEEPSEEK4 = Deepseek4Sizes(
+    2, 128, 2, window=32, index_heads=4, selected=8, plain_layers=1, hash_layers=1, hidden=256, experts=16, used=4
+)
 
 PRESETS = {
+    "deepseek4-flash": Preset("deepseek4", 4096, 43, 129280, partial(deepseek4, s=Deepseek4Sizes())),
+    "tiny-deepseek4": Preset("deepseek4", 256, 3, 2048, partial(deepseek4, s=TINY_DEEPSEEK4), 0.5, 2.0),
     "llama-8b": Preset("llama", 4096, 32, 128256, partial(llama, heads=32, kv_heads=8, hidden=14336)),
     "llama-1b": Preset("llama", 2048, 16, 128256, partial(llama, heads=32, kv_heads=8, hidden=8192)),
     "qwen35-9b": Preset(

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from .blocks import POOL_BLOCKS, TYPES, block_pool
+from .blocks import POOL_BLOCKS, STORED_TYPES, block_pool
 from .model import Key, Model, Tensor, Wide
 from .topics import decides_routing
 
@@ -40,13 +40,13 @@ def write_header(m: Model, out: BinaryIO) -> None:
     offset = 0
     for t in m.tensors:
         out.write(encode_text(t.name))
-        out.write(struct.pack(f"<I{len(t.shape)}QIQ", len(t.shape), *t.shape, TYPES[t.kind].number, offset))
+        out.write(struct.pack(f"<I{len(t.shape)}QIQ", len(t.shape), *t.shape, STORED_TYPES[t.kind].number, offset))
         offset += t.bytes + -t.bytes % ALIGNMENT
 
 
 def write_tensor(tensor: Tensor, rng: np.random.Generator, out: BinaryIO) -> None:
     if isinstance(tensor.content, np.ndarray):
-        out.write(tensor.content.astype("<f4").tobytes())
+        out.write(tensor.content.astype("<i4" if tensor.kind == "I32" else "<f4").tobytes())
         return
     left, start = tensor.blocks, int(rng.integers(POOL_BLOCKS))
     if callable(tensor.content):
@@ -74,12 +74,12 @@ def write(m: Model, path: Path) -> int:
 
 
 def write_hollow(m: Model, path: Path) -> None:
-    """A sparse file in which only the vectors have their values, for what needs a model's shapes alone."""
+    """A sparse file in which only the vectors and ids have their values, for what needs a model's shapes alone."""
     with path.open("wb") as out:
         write_header(m, out)
         for tensor in m.tensors:
             out.seek(-out.tell() % ALIGNMENT, io.SEEK_CUR)
-            if isinstance(tensor.content, np.ndarray) and len(tensor.shape) == 1:
+            if isinstance(tensor.content, np.ndarray) and (len(tensor.shape) == 1 or tensor.kind == "I32"):
                 write_tensor(tensor, m.rng, out)
             else:
                 out.seek(tensor.bytes, io.SEEK_CUR)
