@@ -71,8 +71,8 @@ value plan_spread(plan_builder *b, const spread_step *args)
 
 static bool check_table(plan_builder *b, const lookup_step *l, int lookups)
 {
-    if (!check_that(b, l->table && l->firsts && l->counts, "the table is missing"))
-        return false;
+    if (!l->table || !l->firsts || !l->counts)
+        return check_that(b, false, "the table is missing");
     weight line = *l->table; /* the table has more lines and more types than any matrix may */
     line.outputs = 1;
     const quant_info *type = quant_describe(line.type);
