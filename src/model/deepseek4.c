@@ -1,7 +1,8 @@
 /* DeepSeek V4: hyper-connections around experts and attention. All heads attend over one vector for each token, which
  * is key and value at once. Only a window of those is kept; what is older is seen through pools of 4 or 128 tokens. */
 #include "model/families.h"
-#include "model/hyper_mtp.h"
+#include "model/hyper.h"
+#include "model/stream_mtp.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -208,6 +209,29 @@ static void store_keys(loader *l, hyper_streams *s, const pooled_attention *a, c
     plan_attend(l->plan, &args);
 }
 
+/* The block's own norm and blend for the head serve, if it has them. */
+static void add_mtp_block(loader *l, hyper_streams s, value embedding, const pooled_attention *a)
+{
+    int width = l->model->width;
+    norm head_norm = load_norm(l, "output_norm.weight", width);
+    stream_mtp block;
+    if (!stream_mtp_begin(l, &block, embedding, s.count))
+        return;
+    spread_step input = stream_mtp_enter(l, &block, s.all, load_norm(l, "nextn.hnorm.weight", width));
+    s.all = plan_spread(l->plan, &input);
+    const cache *window = shared_cache(l, a->size, a->window, 0);
+    store_keys(l, &s, a, window);
+
+    input = stream_mtp_begin_drafts(l, &block);
+    s.all = plan_spread(l->plan, &input);
+    layer(l, &s, a, window, 0);
+    stream_mtp_keep(l, &block, s.all);
+    if (loader_has(l, "nextn.shared_head_norm.weight"))
+        head_norm = load_norm(l, "nextn.shared_head_norm.weight", width);
+    l->in_mtp_block = loader_has(l, "output_hc_fn.weight");
+    stream_mtp_finish(l, &block, hyper_end(l, &s, "output_hc"), head_norm);
+}
+
 void deepseek4_build(loader *l)
 {
     pooled_attention a = pooled_attention_load(l);
@@ -219,13 +243,5 @@ void deepseek4_build(loader *l)
         layer(l, &s, &a, shared_cache(l, a.size, a.window, 0), stride);
     }
     layer_head(l, hyper_end(l, &s, "output_hc"), &(head_args){0});
-
-    hyper_mtp_block block;
-    if (!hyper_mtp_begin(l, &block, embedding, &s))
-        return;
-    const cache *window = shared_cache(l, a.size, a.window, 0);
-    store_keys(l, &s, &a, window);
-    hyper_mtp_begin_drafts(l, &block, &s);
-    layer(l, &s, &a, window, 0);
-    hyper_mtp_finish(l, &block, &s, "output_hc");
+    add_mtp_block(l, s, embedding, &a);
 }

@@ -2,6 +2,7 @@
  * Attention reads only the blocks that an indexer picks, and one layer adds embeddings of hashed n-grams. */
 #include "model/delta_net.h"
 #include "model/families.h"
+#include "model/stream_mtp.h"
 
 #include <stdio.h>
 
@@ -189,69 +190,22 @@ static void experts_block(loader *l, spread_step *s)
     s->update = layer_feed_forward(l, &f, SCORE_SOFTMAX, true);
 }
 
-/* ---- The MTP block, as in mtp.h, with a join for each stream ---- */
-
-/* Without `keeps` the streams are not read. Gives what each stream's projection takes. */
-static void join_streams(loader *l, spread_step *s, join_step joins[], bool keeps, value joined[])
-{
-    int width = l->model->width;
-    value states = keeps ? read_streams(l, s, "nextn.hnorm.weight") : (value){0};
-    for (int i = 0; i < s->streams; i++) {
-        joins[i].state = keeps ? plan_slice(l->plan, states, i * width, width) : (value){0};
-        joined[i] = plan_join(l->plan, &joins[i]);
-    }
-}
-
-static spread_step enter_mtp_block(loader *l, int streams, const value joined[])
-{
-    int width = l->model->width;
-    spread_step s = {.streams = streams};
-    if (!loader_has(l, "nextn.fc_hidden.weight")) {
-        for (int i = 0; i < streams; i++)
-            s.in[i] = layer_output(l, joined[i], "nextn.eh_proj", 1, (value){0});
-        return s;
-    }
-    /* The halves of that matrix, which cannot be joined if they are EXL3. */
-    for (int i = 0; i < streams; i++)
-        s.in[i] = layer_output(l, plan_slice(l->plan, joined[i], width, width), "nextn.fc_hidden", 1, (value){0});
-    s.update = layer_output(l, plan_slice(l->plan, joined[0], 0, width), "nextn.fc_embedding", 1, (value){0});
-    return s;
-}
-
 static void add_mtp_block(loader *l, spread_step s, value embedding, indexed_attention a)
 {
-    int width = l->model->width, vocabulary = l->model->vocabulary;
-    const weight *table = load_table(l, "token_embd.weight", width, vocabulary);
-    project_step head = {.in = embedding};
-    project_add_matrix(l, &head, loader_has(l, "output.weight") ? "output" : "token_embd", vocabulary);
-
-    l->in_mtp_block = true;
-    join_step joins[MAX_STREAMS];
-    value joined[MAX_STREAMS];
-    for (int i = 0; i < s.streams; i++) {
-        joins[i] = (join_step){.in = embedding, .norm = load_norm(l, "nextn.enorm.weight", width)};
-        joins[i].ring =
-            plan_cache(l->plan, &(cache){.kind = CACHE_RING, .channels = width, .taps = 2, .is_hint = true});
-    }
+    stream_mtp block;
+    if (!stream_mtp_begin(l, &block, embedding, s.streams))
+        return;
     new_caches(l, &a);
-    join_streams(l, &s, joins, true, joined);
-    s = enter_mtp_block(l, s.streams, joined);
+    s = stream_mtp_enter(l, &block, read_streams(l, &s, "nextn.hnorm.weight"), (norm){0});
     value x = blend_streams(l, &s, "hc_attn", false);
     index_row(l, x, &a, 0);
     attention_store(l, x, &a.attention);
 
-    plan_begin_drafts(l->plan);
-    embedding = plan_embed(l->plan, &(embed_step){.table = table});
-    for (int i = 0; i < s.streams; i++)
-        joins[i].in = embedding;
-    join_streams(l, &s, joins, false, joined);
-    s = enter_mtp_block(l, s.streams, joined);
+    s = stream_mtp_begin_drafts(l, &block);
     attention_block(l, &s, &a);
     experts_block(l, &s);
-    join_streams(l, &s, joins, true, joined);
-    head.in = blend_streams(l, &s, "nextn.hc_head", true);
-    l->in_mtp_block = false;
-    plan_end_drafts(l->plan, plan_project(l->plan, &head));
+    stream_mtp_keep(l, &block, read_streams(l, &s, "nextn.hnorm.weight"));
+    stream_mtp_finish(l, &block, blend_streams(l, &s, "nextn.hc_head", true), (norm){0});
 }
 
 void qwen4exp_build(loader *l)
@@ -274,6 +228,5 @@ void qwen4exp_build(loader *l)
         experts_block(l, &s);
     }
     layer_head(l, blend_streams(l, &s, "output_hc", true), &(head_args){.has_no_norm = true});
-    if (l->options->mtp_file)
-        add_mtp_block(l, s, embedding, a);
+    add_mtp_block(l, s, embedding, a);
 }

@@ -49,6 +49,13 @@ def test_a_converted_block_in_the_file_and_beside_it(kl_of_block, tiny_gguf, tmp
     assert kl_of_block(name, plain, block=block) < float_bound("reference")
 
 
+def test_input_matrices_that_cannot_be_joined_stay_apart(kl_of_block, tmp_path):
+    name = "qwen4exp-wrapped"
+    tensors = tiny.weights(CONFIGS[name]) | tiny.published_block(CONFIGS[name])
+    tensors["mtp.fc_hidden.weight"] = tensors["mtp.fc_hidden.weight"].astype(np.float16)
+    assert kl_of_block(name, tiny.write(tmp_path, CONFIGS[name], tensors), "CPU") < float_bound("reference")
+
+
 def ask(server, tokens: list[int], **fields) -> tuple:
     body = {"prompt": tokens, "n_predict": 60, "temperature": 3, "seed": 1, "ignore_eos": True, "return_tokens": True}
     reply = server.json("/completion", body | fields)
