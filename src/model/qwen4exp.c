@@ -125,11 +125,23 @@ typedef struct indexed_attention {
     const cache *ring, *blocks;
 } indexed_attention;
 
+/* Under transformers 5.17, llama.cpp's converter takes no layer for one that attends, and writes 0 for all. */
+static int load_stride(loader *l)
+{
+    const char *name = "attention.compress_ratios";
+    if (load_count_or(l, name, 1, MAX_RING_TAPS) == 0)
+        plan_fail(l->plan, HEARTH_INVALID,
+                  "the file gives layer %d's indexer no block size; for the published model's, add "
+                  "--override-kv %s.%s=int:4",
+                  l->layer, l->model->architecture, name);
+    return load_count(l, name, MAX_RING_TAPS);
+}
+
 /* Gives the layer its own caches. The MTP block keeps the stride of the layer before it. */
 static void new_caches(loader *l, indexed_attention *a)
 {
     if (!l->in_mtp_block)
-        a->stride = load_count(l, "attention.compress_ratios", MAX_RING_TAPS);
+        a->stride = load_stride(l);
     int size = load_count(l, "attention.indexer.key_length", MAX_HEAD_SIZE);
     cache blocks = {.kind = CACHE_PAGED, .heads = 1, .key_size = size, .value_size = size, .value_in_key = true};
     blocks.stride = a->stride;

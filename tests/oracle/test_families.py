@@ -184,6 +184,13 @@ def test_other_publishers_layouts_agree(layout, devices, tiny_gguf, kl_from_fixt
         assert kl_from_fixture(name, model, device) <= float_bound(device), device
 
 
+def test_a_file_without_the_size_of_its_blocks_runs_as_its_refusal_says(hearth, tiny_gguf, kl_from_fixture, tmp_path):
+    name = "qwen4exp-wrapped"
+    model = rewrite(tiny_gguf(name), tmp_path / "zeros.gguf", set_key("attention.compress_ratios", [0, 0, 0, 0, 4]))
+    flags = hearth("info", "-m", model, check=False).stderr.split()[-2:]
+    assert flags[0] == "--override-kv" and kl_from_fixture(name, model, "CPU", *flags) <= REFERENCE_BOUND
+
+
 YARN_FLAGS = ["--rope-scaling", "yarn", "--rope-scale", 8, "--yarn-orig-ctx", 64]
 ROPE_FLAGS = {
     "base": ("llama", {"rope_theta": 100.0}, ["--rope-freq-base", 5000]),
