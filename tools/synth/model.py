@@ -14,7 +14,7 @@ class Wide(int):
     """An item of a list of 64-bit numbers."""
 
 
-Key = str | bool | int | float | list[str] | list[bool] | list[int]
+Key = str | bool | int | float | list[str] | list[bool] | list[int] | list[Wide]
 Shape = tuple[int, ...]
 TINY_WIDTH = 256
 
