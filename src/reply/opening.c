@@ -72,12 +72,19 @@ static void write_reasoning(bytes *prompt, const reply_style *style, const json_
     stop_at(setup, PLACE_IN_REASONING, &(seam){0}, prompt);
 }
 
+static void close_reasoning(bytes *prompt, const reply_style *style)
+{
+    const reasoning_format *format = style->reasoning;
+    const reply_seams *seams = &style->seams;
+    bytes_format(prompt, "%s%s%s%s", seams->before_end.text, format->end, format->resume, seams->after_end.text);
+}
+
 static void write_text(bytes *prompt, const reply_style *style, const bytes *content, reply_setup *setup)
 {
     const reasoning_format *format = style->reasoning;
     const reply_seams *seams = &style->seams;
     if (setup->place == PLACE_IN_REASONING)
-        bytes_format(prompt, "%s%s%s%s", seams->before_end.text, format->end, format->resume, seams->after_end.text);
+        close_reasoning(prompt, style);
     else if (setup->lead_bytes == strlen(seams->after_end.text))
         bytes_append_text(prompt, seams->after_end.text);
     pattern_write(prompt, format->text_start, "");
@@ -95,7 +102,13 @@ void opening_write(bytes *prompt, const reply_style *style, const chat_request *
     bytes content = {0};
     chat_append_content(&content, request->prefill);
     find_place(prompt, style, setup);
-    setup->repeats_start = setup->place == PLACE_IN_REASONING && !content.length && !json_string_length(reasoning);
+    bool is_prefilled = content.length || json_string_length(reasoning);
+    if (setup->place == PLACE_IN_REASONING && !is_prefilled &&
+        json_is_false(json_object_get(request->variables, "enable_thinking"))) { /* the template has no such switch */
+        close_reasoning(prompt, style);
+        stop_at(setup, PLACE_AFTER_REASONING, &style->seams.after_end, prompt);
+    }
+    setup->repeats_start = setup->place == PLACE_IN_REASONING && !is_prefilled;
     if (json_string_length(reasoning))
         write_reasoning(prompt, style, reasoning, setup);
     if (content.length && (json_string_length(reasoning) || !write_with_tags(prompt, style, &content, setup)))

@@ -26,6 +26,7 @@ static void a_prefill_opens_the_reply(void **state)
         {HERMES, PREFILL("`reasoning_content`:`Hm`"), "<think>\nHm", "«R» a«T»b", "{`enable_thinking`:false}"},
         {HERMES, PREFILL("`content`:`So`"), "<think>\n\n</think>\n\nSo", "«T» a</think>b", "{`enable_thinking`:false}"},
         {XML, PREFILL("`content`:``"), "<think>\n", "«R» a«T»b"},
+        {XML, "[" ASK "]", "<think>\n\n</think>\n\n", "«T» a</think>b", "{`enable_thinking`:false}"},
         {XML, PREFILL("`content`:`So`"), "<think>\n\n</think>\n\nSo", "«T» a</think>b"},
         {XML, PREFILL("`content`:`<think>Hm`"), "<think>Hm", "«R» a«T»b"},
         {XML, PREFILL("`content`:`Hm</think>So`"), "<think>\nHm</think>So", "«T» a</think>b"},
