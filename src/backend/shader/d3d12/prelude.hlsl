@@ -26,6 +26,13 @@ RWByteAddressBuffer slot_12[16] : register(u12); /* the banks */
 #define ANY_LOOP
 #endif
 
+/* FXC takes twice as long for all that is in a loop, even in one of a single turn. See CONSTANT_BANKS. */
+#if SPIRV_CROSS_CONSTANT_ID_14 == 1
+#define EACH_BANK(bank) int bank = 0;
+#else
+#define EACH_BANK(bank) ANY_LOOP for (int bank = 0; bank < BANKS; bank++)
+#endif
+
 /* Whether a product has a part of this weight type: see CONSTANT_FORMS. FXC's preprocessor has no remainder. */
 #define IS_TYPE(form, type) (form - form / 256 * 256 == type)
 #define HAS_TYPE(type)                                                                                                 \

@@ -27,10 +27,15 @@ string(REGEX REPLACE "\nstatic const (u?int) ([A-Za-z0-9_]+) = ([A-Za-z0-9_]+) \
 # Compilers expand every weight type before they drop the unused ones, which doubles the time that DXC takes.
 string(REGEX REPLACE "        case ([0-9]+)u:\n        {\n(            [^\n]*\n)*            return unpack_[^\n]*\n        }\n"
     "#if HAS_TYPE(\\1)\n\\0#endif\n" text "${text}")
+# Where only the default is left, FXC does not see that it returns.
+string(REGEX REPLACE "default:\n        {\n((            [^\n]*\n)*            return unpack_[^\n]*\n)        }\n    }\n"
+    "default: break;\n}\n\\1" text "${text}")
 
 string(REGEX REPLACE "\n +" "\n" text "${text}")
 string(REPLACE "\n[loop]\n" "\nKEPT_LOOP " text "${text}")
 string(REPLACE "\n[unroll]\n" "\n[unroll] " text "${text}")
+string(REGEX REPLACE "\nfor \\(int (bank[_0-9]*) = 0; bank[_0-9]* < BANKS; bank[_0-9]*\\+\\+\\)" "\nEACH_BANK(\\1)"
+    text "${text}")
 string(REPLACE "\nfor (" "\nANY_LOOP for (" text "${text}")
 file(READ ${CMAKE_CURRENT_LIST_DIR}/prelude.hlsl prelude)
 string(LENGTH "${prelude}${text}" length)
