@@ -240,7 +240,8 @@ static backend *finish_backend(shader_backend *own, error *err)
     own->base.int8_activations = own->traits.features & FEATURE_DOT;
     own->most_list_work = v->cuts_small ? 1e5 : MOST_WORK * (own->base.device.shares_ram ? 1 : CARD_WORK_FACTOR);
     own->base.most_expert_bytes = tiers_most_bytes(&own->traits);
-    bool is_worth_timing = v->tuning != TUNING_LARGE || (own->traits.has_clock && !own->traits.is_software);
+    const device_traits *t = &own->traits;
+    bool is_worth_timing = v->tuning != TUNING_LARGE || (t->has_clock && !t->is_software && !t->compiles_slowly);
     tuner_open(&own->tuner, &own->traits, is_worth_timing ? v->tuning : TUNING_NEVER);
     return &own->base;
 }

@@ -33,8 +33,9 @@ typedef struct device_traits {
     size_t most_buffer_bytes;
     size_t import_alignment; /* of host memory that can become a buffer; 0 if none can */
     bool has_clock, is_software;
-    const char *advice; /* for the user, on why the device is slower than it could be; or NULL */
-    char identity[64];  /* of the chip and its driver, fit for a file name */
+    bool compiles_slowly; /* seconds for a pipeline, so that tuning would run out of time before it had timed one */
+    const char *advice;   /* for the user, on why the device is slower than it could be; or NULL */
+    char identity[64];    /* of the chip and its driver, fit for a file name */
 } device_traits;
 
 /* One source file of shaders/, as the build embeds it: once for each set of features that it lists. */

@@ -36,13 +36,14 @@ static int highest_model(ID3D12Device *handle)
 static bool find_compiler(adapter *a, ID3D12Device *handle, error *why)
 {
     a->model = highest_model(handle);
-    if (a->model >= MODEL_WAVES && compiler_find_dxc(a->compiler, sizeof a->compiler, NULL))
+    if (a->model >= MODEL_WAVES && compiler_find_dxc(a->compiler, sizeof a->compiler))
         return true;
     a->traits.advice = a->model >= MODEL_WAVES
-                           ? "without dxcompiler.dll 1.6 or newer beside Hearth, Direct3D's shaders are slower and "
-                             "take minutes to compile the first time: see docs/d3d12.md"
+                           ? "without dxcompiler.dll (1.6 or newer) and dxil.dll beside Hearth, Direct3D's shaders are "
+                             "slower and take minutes to compile the first time: see docs/d3d12.md"
                            : "this driver lacks Shader Model 6, so shaders take minutes to compile the first time";
     a->model = MODEL_OLDEST;
+    a->traits.compiles_slowly = true;
     return compiler_find_fxc(a->compiler, sizeof a->compiler, why);
 }
 

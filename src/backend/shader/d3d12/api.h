@@ -62,7 +62,7 @@ bool d3d12_check(HRESULT result, const char *doing, error *err);
 bool device_check(device *d, HRESULT result, const char *doing);
 
 /* compilers.c. DXC compiles for MODEL_WAVES and up, and FXC for MODEL_OLDEST. */
-bool compiler_find_dxc(char *name, size_t capacity, error *why);
+bool compiler_find_dxc(char *name, size_t capacity);
 bool compiler_find_fxc(char *name, size_t capacity, error *why);
 bool compiler_run(const bytes *source, int model, bytes *code, error *err); /* once it is found; on any thread */
 

@@ -45,9 +45,24 @@ static const GUID dxc_version_id = {0xb04f5b50, 0x2059, 0x4f12, {0xa8, 0xff, 0xa
 static HRESULT(WINAPI *dxc_create)(REFCLSID, REFIID, void **);
 static pD3DCompile fxc_compile;
 
-bool compiler_find_dxc(char *name, size_t capacity, error *why)
+/* Drivers refuse code that is not signed. Up to version 1.8 DXC leaves that to dxil.dll, and without it says nothing.
+ */
+static bool dxc_signs(void)
 {
-    const void *symbol = module_load("dxcompiler.dll", "DxcCreateInstance", why);
+    enum { SIGNATURE_AT = 4 };
+    static const char unsigned_mark[16];
+    bytes source = {0}, code = {0};
+    bytes_append_text(&source, "[numthreads(1, 1, 1)] void main() {}");
+    bool signs = compiler_run(&source, MODEL_WAVES, &code, NULL) && code.length > SIGNATURE_AT + sizeof unsigned_mark &&
+                 memcmp(code.data + SIGNATURE_AT, unsigned_mark, sizeof unsigned_mark) != 0;
+    bytes_free(&source);
+    bytes_free(&code);
+    return signs;
+}
+
+bool compiler_find_dxc(char *name, size_t capacity)
+{
+    const void *symbol = module_load("dxcompiler.dll", "DxcCreateInstance", NULL);
     if (!symbol)
         return false;
     memcpy(&dxc_create, &symbol, sizeof dxc_create);
@@ -57,8 +72,7 @@ bool compiler_find_dxc(char *name, size_t capacity, error *why)
         version->calls->get(version, &major, &minor);
     release(version);
     snprintf(name, capacity, "dxc-%u.%u", major, minor);
-    return major > 1 || minor >= (MODEL_WAVE_SIZES & 15) ||
-           FAIL(why, HEARTH_DEVICE, "dxcompiler.dll is older than version 1.%d", MODEL_WAVE_SIZES & 15);
+    return (major > 1 || minor >= (MODEL_WAVE_SIZES & 15)) && dxc_signs();
 }
 
 bool compiler_find_fxc(char *name, size_t capacity, error *why)

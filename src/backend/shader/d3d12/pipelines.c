@@ -103,6 +103,18 @@ static ID3D12PipelineState *create(device *d, const bytes *code, const char *doi
     return device_check(d, result, doing) ? handle : NULL;
 }
 
+/* For debuggers and profilers: "matvec+dot". */
+static void give_name(ID3D12PipelineState *handle, const pipeline_key *key)
+{
+    unsigned features = key->build->features;
+    char name[64];
+    wchar_t wide[sizeof name];
+    snprintf(name, sizeof name, "%s%s%s", key->shader->name, features & FEATURE_SUBGROUPS ? "+subgroups" : "",
+             features & FEATURE_DOT ? "+dot" : "");
+    if (MultiByteToWideChar(CP_UTF8, 0, name, -1, wide, COUNT_OF(wide)))
+        ID3D12PipelineState_SetName(handle, wide);
+}
+
 void *pipeline_make(device *d, const pipeline_key *key)
 {
     bytes source = {0}, code = {0};
@@ -119,6 +131,8 @@ void *pipeline_make(device *d, const pipeline_key *key)
         error_prefix(&why, "%s failed in %s", d->adapter->compiler, doing);
         device_fail(d, &why);
     }
+    if (handle)
+        give_name(handle, key);
     if (handle && !is_known && !d->core.is_shared)
         remember(d, of_source, &code);
     bytes_free(&source);
