@@ -13,8 +13,6 @@ import ssl
 import subprocess
 import termios
 import time
-import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
@@ -31,26 +29,12 @@ def on_windows(path: Path) -> str:
 
 
 @pytest.fixture(scope="module")
-def unpacked(tmp_path_factory) -> Path:
-    if not os.environ.get("HEARTH_WINDOWS_ZIP"):
-        pytest.skip("needs Wine and the Windows build: set HEARTH_WINDOWS_ZIP")
-    folder = tmp_path_factory.mktemp("zip") / "プログラム files"
-    zipfile.ZipFile(os.environ["HEARTH_WINDOWS_ZIP"]).extractall(folder)
-    (inside,) = folder.iterdir()
-    return inside
-
-
-@pytest.fixture(scope="module")
-def program(unpacked) -> Iterator[Path]:
+def program(unpacked, wine_services) -> Path:
     """Stands for hearth.exe. Wine turns SIGINT into Ctrl-C."""
     script = unpacked.parent / "hearth"
     script.write_text(f'#!/bin/sh\nLC_ALL=C.UTF-8 exec wine {shlex.quote(str(unpacked / "hearth.exe"))} "$@"\n')
     script.chmod(0o755)
-    # Keeps Wine's services running. If a test's program started them, they would hold on to its pipes.
-    with subprocess.Popen(["wine", "cmd"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as keeper:
-        assert keeper.stdout.read(1)
-        yield script
-        keeper.communicate(b"exit\n", PATIENCE)
+    return script
 
 
 @pytest.fixture
