@@ -125,7 +125,7 @@ static struct attend_args args_of(const dispatcher *d, const step *s, const bank
                                            (a->sinks ? WITH_SINKS : 0) | (a->gated ? WITH_GATES : 0),
                                 .table_length = d->limits->table_length,
                                 .pages_per_bank = pages->units_per_bank,
-                                .page_size = (int)(cache_unit_bytes(c) / 16),
+                                .page_size = (int)(cache_unit_bytes(d->plan, c) / 16),
                                 .key_run = (int)cache_cell_bytes(c, false) * PAGE_CELLS / 16,
                                 .value_run = (int)cache_cell_bytes(c, true) * PAGE_CELLS / 16,
                                 .rope_pairs = a->rope.frequencies ? a->rope.frequencies->inputs : 0,

@@ -209,6 +209,7 @@ static shader_backend *begin_backend(const char *name, error *err)
     }
     *own = (shader_backend){.base = {.exact_rows = EXACT_ROWS,
                                      .prompt_rows = PROMPT_ROWS,
+                                     .abilities = ABILITY_CAPPED_GLU | ABILITY_HASH_ROUTES | ABILITY_KDA,
                                      .own_cases = v->own_cases,
                                      .measure = measure,
                                      .compile = compile,

@@ -7,13 +7,21 @@
 
 enum { PIECE = 8, BLOCK = 32, SCALE_BYTES = 2 };
 
-size_t cache_unit_bytes(const cache *c)
+static bool logs_decays_by_line(const plan *p, const cache *c)
+{
+    for (const step *s = p->steps; s < p->steps + p->step_count; s++)
+        if (s->kind == STEP_DELTA && s->delta.state == c && decays_by_line(&s->delta))
+            return true;
+    return false;
+}
+
+size_t cache_unit_bytes(const plan *p, const cache *c)
 {
     if (c->kind == CACHE_PAGED)
         return cache_stored_bytes(c);
     if (c->kind == CACHE_RING)
         return (size_t)float_pitch(ring_lines(c) * c->channels) * sizeof(float);
-    size_t record = (size_t)ROUND_UP(c->key_size, 32) + DELTA_SLICE + 4;
+    size_t record = (size_t)ROUND_UP(c->key_size, 32) * (logs_decays_by_line(p, c) ? 2 : 1) + DELTA_SLICE + 4;
     return cache_stored_bytes(c) + (size_t)c->heads * MAX_TENTATIVE * (size_t)delta_slices(c) * record * sizeof(float);
 }
 

@@ -142,7 +142,7 @@ void dispatch_routed_experts(dispatcher *d, const step *route);
 
 /* ---- Caches (caches.c) ---- */
 
-size_t cache_unit_bytes(const cache *c); /* a multiple of 16 */
+size_t cache_unit_bytes(const plan *p, const cache *c); /* a multiple of 16 */
 bool program_copy_cache(program *p, const cache_copy *copy, error *err);
 
 /* For that. Copies between the host and bytes [at, at + byte_count) of a unit, and waits if the host is written. */

@@ -61,6 +61,10 @@ static void choose_experts(dispatcher *d, const route_step *r, floats logits, fl
 {
     product_call c = {.call = {&shader_choose, .grid = {d->rows}, PRODUCT_THREADS}};
     set_choosing(d, &c, r, logits);
+    c.call.constants[CONSTANT_ROOT_SOFTPLUS] = r->score == SCORE_ROOT_SOFTPLUS;
+    c.call.constants[CONSTANT_BY_TOKEN] = r->by_token != NULL;
+    c.call.reads[SLOT_BATCH_ROWS] = r->by_token ? rows_range(d) : (range){0};
+    c.call.reads[SLOT_BY_TOKEN] = weight_range(d, r->by_token);
     send_product(d, &c, routes);
 }
 
@@ -362,7 +366,7 @@ void dispatch_routed_experts(dispatcher *d, const step *route)
     if (same_input(r, e) && e->shared_gate)
         layer.shared_logit = (floats){layer.logits.range, layer.experts, layer.logits.pitch};
     multiply_shared_up(d, &layer);
-    if (product_can_choose(d, &e->routed)) {
+    if (product_can_choose(d, &e->routed) && !r->by_token && r->score != SCORE_ROOT_SOFTPLUS) {
         layer.chooser = r;
     } else {
         layer.routes = take_floats(d, d->rows, 2 * r->used);

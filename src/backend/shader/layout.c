@@ -124,7 +124,7 @@ static bool place_caches(program *p, error *err)
         const cache *c = p->plan->caches[i];
         bank_request units = {"one layer's cache",
                               (size_t)(c->kind == CACHE_PAGED ? p->limits.pages[c->pool] : p->limits.sequences),
-                              cache_unit_bytes(c), .grain = c->kind != CACHE_RING};
+                              cache_unit_bytes(p->plan, c), .grain = c->kind != CACHE_RING};
         if (!program_place_banks(p, &units, p->caches + i, err))
             return false;
     }

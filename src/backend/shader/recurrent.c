@@ -7,28 +7,20 @@ extern const shader shader_short_conv, shader_join, shader_delta, shader_delta_p
 enum {
     MOST_DELTA_SIZE = 128,
     DELTA_SHARED_BYTES = 26 << 10, /* that shaders/delta.comp and delta_scan.comp stay within */
+    BY_LINE_SHARED_BYTES = 30 << 10,
     SHORT_CHUNK = 8,
     SCAN_CHUNK = 16,
     ROW_HEADS = 8, /* of a workgroup, before and after a scan */
 };
 
-enum { SLOT_GATES = 4, CONSTANT_COLUMNS = 3, CONSTANT_CHUNK = 4, CONSTANT_EACH = 3 };
-
-static int unit_floats(const cache *c)
-{
-    return (int)(cache_unit_bytes(c) / sizeof(float));
-}
-
-static range ring_of(const dispatcher *d, const cache *ring)
-{
-    return cache_banks(d, ring).ranges[0];
-}
+enum { SLOT_GATES = 4, CONSTANT_COLUMNS = 3, CONSTANT_CHUNK = 4, CONSTANT_EACH = 3, CONSTANT_BY_LINE = 5 };
 
 void dispatch_short_conv(dispatcher *d, const step *s)
 {
     const short_conv_step *conv = &s->short_conv;
     floats in = floats_of(d, conv->in), out = floats_of(d, s->out);
-    struct conv_args args = {in.offset, in.pitch, out.offset, out.pitch, conv->ring->channels, unit_floats(conv->ring)};
+    struct conv_args args = {
+        in.offset, in.pitch, out.offset, out.pitch, conv->ring->channels, unit_floats(d, conv->ring)};
     int longest = MIN(d->shape.longest_span, d->rows);
     DISPATCH(d, args, &shader_short_conv,
              .grid = {DIVIDE_UP(args.channels, 64), DIVIDE_UP(longest, CONV_ROWS), d->shape.spans}, .threads = 64,
@@ -49,7 +41,7 @@ void dispatch_join(dispatcher *d, const step *s)
                              .out_offset = out.offset,
                              .out_pitch = out.pitch,
                              .width = j->in.width,
-                             .ring_size = unit_floats(j->ring),
+                             .ring_size = unit_floats(d, j->ring),
                              .span_count = d->shape.spans,
                              .has_state = j->state.id != 0,
                              .gains = (j->norm.gain ? 1 : 0) | (first->gain ? 2 : 0) | (second->gain ? 4 : 0),
@@ -66,7 +58,7 @@ bool check_delta(const device_traits *traits, const step *s, error *err)
 {
     const cache *c = s->delta.state;
     return ((c->key_size | c->value_size) % 4 == 0 && MAX(c->key_size, c->value_size) <= MOST_DELTA_SIZE &&
-            traits->shared_bytes >= DELTA_SHARED_BYTES) ||
+            traits->shared_bytes >= (decays_by_line(&s->delta) ? BY_LINE_SHARED_BYTES : DELTA_SHARED_BYTES)) ||
            FAIL(err, HEARTH_UNSUPPORTED, "the GPU has no delta rule for a state of %d by %d", c->key_size,
                 c->value_size);
 }
@@ -76,12 +68,13 @@ static struct delta_args delta_args_of(const dispatcher *d, const step *s, const
     const delta_step *rule = &s->delta;
     floats in = floats_of(d, rule->qkv), out = floats_of(d, s->out), gate = floats_of(d, rule->gate);
     floats alpha = floats_of(d, rule->alpha), beta = floats_of(d, rule->beta);
+    int head_floats = DELTA_FACTORS + (decays_by_line(rule) ? rule->state->key_size : 0);
     return (struct delta_args){.in_offset = in.offset,
                                .in_pitch = in.pitch,
                                .out_offset = out.offset,
                                .out_pitch = out.pitch,
                                .channels = rule->ring->channels,
-                               .ring_size = unit_floats(rule->ring),
+                               .ring_size = unit_floats(d, rule->ring),
                                .gate_offset = gate.offset,
                                .gate_pitch = gate.pitch,
                                .alpha_offset = alpha.offset,
@@ -94,9 +87,10 @@ static struct delta_args delta_args_of(const dispatcher *d, const step *s, const
                                .has_bias = rule->alpha_bias != NULL,
                                .has_gain = rule->norm.gain != NULL,
                                .states_per_bank = states->units_per_bank,
-                               .state_size = unit_floats(rule->state),
-                               .prepared_pitch = rule->ring->channels + rule->state->heads * DELTA_FACTORS,
-                               .epsilon = rule->norm.epsilon};
+                               .state_size = unit_floats(d, rule->state),
+                               .prepared_pitch = rule->ring->channels + rule->state->heads * head_floats,
+                               .epsilon = rule->norm.epsilon,
+                               .decay_floor = rule->decay_floor};
 }
 
 /* One value for each thread was 4 to 7 % faster than two on an H100, from 1 to 16 rows and for 64 sequences.
@@ -151,17 +145,18 @@ void dispatch_delta(dispatcher *d, const step *s)
     const cache *c = rule->state;
     banks states = cache_banks(d, c);
     struct delta_args args = delta_args_of(d, s, &states);
-    dispatch_call call = {.grid = {c->heads, d->shape.spans},
-                          .constants = {rule->ring->taps, c->value_size, c->key_size},
-                          .reads = {rows_range(d), spans_range(d), [3] = floats_of(d, rule->qkv).range,
-                                    floats_of(d, rule->gate).range,
-                                    weight_range(d, rule->norm.gain), [7] = floats_of(d, rule->alpha).range,
-                                    floats_of(d, rule->beta).range, weight_range(d, rule->taps),
-                                    weight_range(d, rule->decay), weight_range(d, rule->alpha_bias)},
-                          .writes = {[2] = ring_of(d, rule->ring), [6] = floats_of(d, s->out).range},
-                          .banks = &states,
-                          .writes_banks = true,
-                          .work = 4.0 * d->rows * c->heads * c->key_size * c->value_size};
+    dispatch_call call = {
+        .grid = {c->heads, d->shape.spans},
+        .constants = {rule->ring->taps, c->value_size, c->key_size, [CONSTANT_BY_LINE] = decays_by_line(rule),
+                      rule->decay_floor != 0, rule->sigmoid_gate},
+        .reads = {rows_range(d), spans_range(d), [3] = floats_of(d, rule->qkv).range, floats_of(d, rule->gate).range,
+                  weight_range(d, rule->norm.gain), [7] = floats_of(d, rule->alpha).range,
+                  floats_of(d, rule->beta).range, weight_range(d, rule->taps), weight_range(d, rule->decay),
+                  weight_range(d, rule->alpha_bias)},
+        .writes = {[2] = ring_of(d, rule->ring), [6] = floats_of(d, s->out).range},
+        .banks = &states,
+        .writes_banks = true,
+        .work = 4.0 * d->rows * c->heads * c->key_size * c->value_size};
     range prepared = d->rows > EXACT_ROWS ? take_floats(d, d->rows, args.prepared_pitch).range : (range){0};
     if (MIN(d->shape.longest_span, d->rows) <= EXACT_ROWS)
         run_short_spans(d, c, call, &args);

@@ -170,7 +170,7 @@ const cache *program_cache(const program *p, int index)
 
 bool program_exchange(program *p, const cache_copy *copy, size_t at, void *host, size_t byte_count, error *err)
 {
-    size_t unit_bytes = cache_unit_bytes(program_cache(p, copy->cache));
+    size_t unit_bytes = cache_unit_bytes(p->plan, program_cache(p, copy->cache));
     range own = range_part(program_unit(p, p->caches + copy->cache, copy->unit, unit_bytes), at, byte_count);
     if (!copy->to_device)
         return transfer_fetch(&p->owner->transfer, host, own, err);

@@ -3,13 +3,20 @@
 
 CONSTANT(CONSTANT_GROUPS, GROUPS);
 CONSTANT(CONSTANT_GROUPS_USED, GROUPS_USED);
+#ifdef ONLY_CHOOSES
+CONSTANT(CONSTANT_ROOT_SOFTPLUS, ROOT_SOFTPLUS);
+CONSTANT(CONSTANT_BY_TOKEN, BY_TOKEN);
+#else
+const int ROOT_SOFTPLUS = 0, BY_TOKEN = 0;
+#endif
 READS(SLOT_CHOICE_BIAS, float, choice_biases);
 READS(SLOT_EXPERT_SCALE, float, expert_scales);
 
 const int SETS = 32, ROOM = WITH(CHOOSING) ? EXPERTS : 1;
 
 /* A softmax that is renormalized needs only the logits of the chosen. */
-const bool SCORES_ALL = (OPTIONS & (WITH_SIGMOID | WITH_CHOICE_BIAS | WITH_RENORMALIZING)) != WITH_RENORMALIZING;
+const bool SCORES_ALL =
+    (OPTIONS & (WITH_SIGMOID | WITH_CHOICE_BIAS | WITH_RENORMALIZING) | ROOT_SOFTPLUS | BY_TOKEN) != WITH_RENORMALIZING;
 
 shared float scores[ROOM];
 shared uint keys[ROOM], group_keys[GROUPS + 1], set_keys[SETS];
@@ -47,7 +54,7 @@ void load_logits(int first)
 void rate_experts()
 {
     float top = -3e38, sum = 0;
-    if (!WITH(SIGMOID) && SCORES_ALL) {
+    if (!WITH(SIGMOID) && ROOT_SOFTPLUS == 0 && SCORES_ALL) {
         [[unroll]] for (int i = 0; i < OWN_EXPERTS; i++)
             top = max(top, own_logits[i]);
         top = team_max(top, THREADS);
@@ -61,6 +68,8 @@ void rate_experts()
             break;
         float logit = own_logits[i];
         precise float score = WITH(SIGMOID) ? sigmoid(logit) : SCORES_ALL ? exp(logit - top) / sum : logit;
+        if (ROOT_SOFTPLUS != 0) /* the root outlasts a softplus that underflows */
+            score = logit < -20.0 ? exp(0.5 * logit) : sqrt(softplus(logit));
         precise float rating =
             WITH(CHOICE_BIAS) ? score + choice_biases[e] : WITH(SIGMOID) && GROUPS > 0 ? score : logit;
         scores[e] = score;

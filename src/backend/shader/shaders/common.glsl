@@ -68,7 +68,7 @@ struct span {
 };
 
 const int PAGE_CELLS = 64, MAX_TENTATIVE = 16;
-const int GLU_NONE = 0, GLU_SILU = 1, GLU_GELU = 2, GLU_CLAMPED = 3;
+const int GLU_NONE = 0, GLU_SILU = 1, GLU_GELU = 2, GLU_CLAMPED = 3, GLU_CAPPED = 4;
 
 /* UNIFORM(x) is x: an int, a bool or a span that is the same in all threads, which must make the call together. FXC
  * refuses a barrier that depends on what a buffer holds, unless that has passed through shared memory. */
@@ -113,6 +113,16 @@ float sigmoid(float x)
     return 1.0 / (1.0 + exp(min(-x, 88.0)));
 }
 
+/* Exact to about 1e-7 of the larger of 1 and the result, as a decay needs and a driver's log need not be. */
+float softplus(float x)
+{
+    precise float small = exp(-abs(x)), z = small / (2.0 + small), series = 1.0 / 13.0;
+    [[unroll]] for (int n = 11; n > 0; n -= 2)
+        series = fma(series, z * z, 1.0 / float(n));
+    precise float y = fma(2.0 * z, series, max(x, 0.0));
+    return y;
+}
+
 /* Some drivers' tanh overflows to NaN. */
 float bounded_tanh(float x)
 {
@@ -125,6 +135,8 @@ float apply_glu(int kind, float gate, float up)
         return gate * sigmoid(gate) * up;
     if (kind == GLU_GELU)
         return gate * sigmoid(1.5957691216 * (gate + 0.044715 * gate * gate * gate)) * up;
+    if (kind == GLU_CAPPED)
+        return min(gate, 10.0) * sigmoid(min(gate, 10.0)) * clamp(up, -10.0, 10.0);
     gate = min(gate, 7.0);
     return gate * sigmoid(1.702 * gate) * (clamp(up, -7.0, 7.0) + 1.0);
 }

@@ -47,6 +47,10 @@ void prepare_chunk(int first, int count)
         else
             gated[n * VALUES + value] = gate_of(mine.first + first + n, HEAD, min(value, VALUE_SIZE - 1));
     }
+    [[dont_unroll]] for (int item = THREADS - 1 - THREAD; BY_LINE != 0 && item < count * KEYS; item += THREADS) {
+        int n = int(uint(item) / KEYS), key = item - n * KEYS;
+        MIXED(n, DECAYS + key) = decay_of(mine.first + first + n, HEAD, HEAD * KEY_SIZE + min(key, KEY_SIZE - 1));
+    }
     int n = THREADS - 1 - THREAD;
     if (n < count) {
         vec2 rates = rates_of(mine.first + first + n, HEAD);

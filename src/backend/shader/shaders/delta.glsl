@@ -8,6 +8,9 @@ ARGS(delta_args);
 CONSTANT(0, TAPS);
 CONSTANT(1, VALUE_SIZE);
 CONSTANT(2, KEY_SIZE);
+CONSTANT(5, BY_LINE); /* each channel of a key has its own decay, and the head's is 1 */
+CONSTANT(6, HAS_FLOOR);
+CONSTANT(7, SIGMOID_GATE);
 #include "ring.glsl"
 
 READS(3, float, source);
@@ -34,24 +37,27 @@ float silu(float x)
     return y;
 }
 
-/* Exact to about 1e-7 of the larger of 1 and the result, as the decay needs and a driver's log need not be. */
-float softplus(float x)
+float decay_of(int row_number, int head, int column)
 {
-    precise float small = exp(-abs(x)), z = small / (2.0 + small), series = 1.0 / 13.0;
-    [[unroll]] for (int n = 11; n > 0; n -= 2)
-        series = fma(series, z * z, 1.0 / float(n));
-    precise float y = fma(2.0 * z, series, max(x, 0.0));
-    return y;
+    float alpha = alphas[row_number * args.alpha_pitch + args.alpha_offset + column];
+    float rate = decays[head], bias = args.has_bias != 0 ? alpha_biases[column] : 0.0;
+    precise float decay =
+        exp(HAS_FLOOR != 0 ? args.decay_floor * sigmoid(-rate * (alpha + bias)) : rate * softplus(alpha + bias));
+    return decay;
 }
 
 /* The decay and the strength. */
 vec2 rates_of(int row_number, int head)
 {
-    float alpha = alphas[row_number * args.alpha_pitch + args.alpha_offset + head];
     float beta = betas[row_number * args.beta_pitch + args.beta_offset + head];
-    float rate = decays[head], bias = args.has_bias != 0 ? alpha_biases[head] : 0.0;
-    precise vec2 rates = vec2(exp(rate * softplus(alpha + bias)), sigmoid(beta));
+    precise vec2 rates = vec2(BY_LINE != 0 ? 1.0 : decay_of(row_number, head, head), sigmoid(beta));
     return rates;
+}
+
+/* Where a head's decays by line are in a prepared row. */
+int prepared_decays_at(int head)
+{
+    return args.channels + args.heads * DELTA_FACTORS + head * KEY_SIZE;
 }
 
 /* One of the first three factors, from its sum of products. */
@@ -92,7 +98,7 @@ int result_at(int row_number, int head)
 float gate_of(int row_number, int head, int value)
 {
     float gate = gates[row_number * args.gate_pitch + args.gate_offset + head * VALUE_SIZE + value];
-    precise float y = (args.has_gain != 0 ? gain[value] : 1.0) * silu(gate);
+    precise float y = (args.has_gain != 0 ? gain[value] : 1.0) * (SIGMOID_GATE != 0 ? sigmoid(gate) : silu(gate));
     return y;
 }
 

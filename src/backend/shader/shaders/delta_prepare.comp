@@ -1,8 +1,8 @@
 #version 450
 // builds: plain subgroups
 /* Before a scan, all that does not depend on the state. A prepared row has its convolved channels, and then the factors
- * of each head. DELTA_LANES threads take a head of values, and for the first heads also one of queries and keys.
- * Grid: (row, run of heads). */
+ * of each head, and any decays by line. DELTA_LANES threads take a head of values, and for the first heads also one of
+ * queries and keys. Grid: (row, run of heads). */
 #include "delta.glsl"
 
 WRITES(4, float, prepared);
@@ -30,6 +30,8 @@ void main()
         int channel = 2 * keys + head * VALUE_SIZE + i;
         prepared[at + channel] = convolve(row_number, own, earlier, channel);
     }
+    for (int i = LANE; BY_LINE != 0 && head < args.heads && i < KEY_SIZE; i += DELTA_LANES)
+        prepared[at + prepared_decays_at(head) + i] = decay_of(row_number, head, head * KEY_SIZE + i);
     [[unroll]] for (int which = 0; which <= OVERLAP; which++)
         sums[which] = factor_of(which, team_sum(sums[which], DELTA_LANES));
 #ifdef FOR_HLSL /* DXC would carry a whole read of the arguments around the loop, which vkd3d refuses */

@@ -15,6 +15,8 @@ vec4 coming[LOADS];
 int column_at(int place)
 {
     int keys = args.key_heads * KEY_SIZE, value = GROUP.z * VALUES + place - 2 * KEYS;
+    if (BY_LINE != 0 && place >= DECAYS)
+        return place - DECAYS < KEY_SIZE ? prepared_decays_at(HEAD) + place - DECAYS : -1;
     if (place >= CHANNELS)
         return args.channels + HEAD * DELTA_FACTORS + place - CHANNELS;
     if (place >= 2 * KEYS)

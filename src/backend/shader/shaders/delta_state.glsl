@@ -2,7 +2,8 @@
  * Grid: (head, span, slice). Eight threads share a value's line, four keys at a time; a thread has COLUMNS values.
  *
  * After a sequence's states comes its log: for each head, tentative row and slice, a record of the key, the slice's
- * changes and the decay. Each slice has its own key since one may be logging while another still replays. */
+ * changes, the decay and any decays by line. Each slice has its own key since one may be logging while another still
+ * replays. */
 
 CONSTANT(3, COLUMNS); /* at most 4 */
 CONSTANT(4, CHUNK);
@@ -11,11 +12,13 @@ WRITES_BANKS(float, numbers);
 WRITES_BANKS(vec4, quads);
 
 const int TEAMS = THREADS / 8, VALUES = TEAMS * COLUMNS;
-const int SLICES = (VALUE_SIZE + DELTA_SLICE - 1) / DELTA_SLICE, RECORD = KEYS + DELTA_SLICE + 4;
+const int SLICES = (VALUE_SIZE + DELTA_SLICE - 1) / DELTA_SLICE;
+const int LOGGED_DECAYS = KEYS + DELTA_SLICE + 4, RECORD = LOGGED_DECAYS + BY_LINE * KEYS;
 const int OWN_SLICES = VALUES >= VALUE_SIZE ? SLICES : VALUES / DELTA_SLICE;
 
-/* For each row of the chunk: its query, its key, the values and the factors. recurrent.c counts these bytes. */
-const int CHANNELS = 2 * KEYS + VALUES, LINE_QUADS = (CHANNELS + DELTA_FACTORS) / 4;
+/* For each row of the chunk: its query, its key, the values, the factors and any decays by line. recurrent.c counts
+ * these bytes. */
+const int CHANNELS = 2 * KEYS + VALUES, DECAYS = CHANNELS + DELTA_FACTORS, LINE_QUADS = (DECAYS + BY_LINE * KEYS) / 4;
 shared vec4 mixed[CHUNK * LINE_QUADS];
 shared float answers[CHUNK * VALUES];
 
@@ -81,6 +84,19 @@ void update(float decay, vec4 key[QUADS], vec4 changes)
     }
 }
 
+void decay_lines(int quad, vec4 decays)
+{
+    [[unroll]] for (int column = 0; column < COLUMNS; column++) {
+        precise vec4 next = state[column * QUADS + quad] * decays;
+        state[column * QUADS + quad] = next;
+    }
+}
+
+vec4 line_decays(int n, int quad)
+{
+    return mixed[n * LINE_QUADS + (THREAD & 7) + DECAYS / 4 + quad * 8];
+}
+
 int record_at(int entry, int slice)
 {
     return unit + args.heads * VALUE_SIZE * KEY_SIZE + ((HEAD * MAX_TENTATIVE + entry) * SLICES + slice) * RECORD;
@@ -100,15 +116,19 @@ void replay(int entry)
     [[unroll]] for (int column = 0; column < COLUMNS; column++)
         if (has_value(column))
             changes[column] = numbers[bank].at[change_at(entry, column)];
+    [[unroll]] for (int quad = 0; quad < BY_LINE * QUADS; quad++)
+        decay_lines(quad, quads[bank].at[(at + LOGGED_DECAYS + key_of(0) >> 2) + quad * 8]);
     update(numbers[bank].at[at + KEYS + DELTA_SLICE], key, changes);
 }
 
-void log_row(int entry, float decay, vec4 key[QUADS], vec4 changes)
+void log_row(int n, int entry, float decay, vec4 key[QUADS], vec4 changes)
 {
     if (TEAM < OWN_SLICES) {
         int at = record_at(entry, GROUP.z + TEAM);
         [[unroll]] for (int quad = 0; quad < QUADS; quad++)
             quads[bank].at[(at + key_of(0) >> 2) + quad * 8] = key[quad];
+        [[unroll]] for (int quad = 0; quad < BY_LINE * QUADS; quad++)
+            quads[bank].at[(at + LOGGED_DECAYS + key_of(0) >> 2) + quad * 8] = line_decays(n, quad);
         if ((THREAD & 7) == 0)
             numbers[bank].at[at + KEYS + DELTA_SLICE] = decay;
     }
@@ -137,6 +157,8 @@ void advance(int n, int entry)
         query[quad] = mixed[n * LINE_QUADS + (THREAD & 7) + quad * 8];
         key[quad] = mixed[n * LINE_QUADS + (THREAD & 7) + KEYS / 4 + quad * 8];
     }
+    [[unroll]] for (int quad = 0; quad < BY_LINE * QUADS; quad++)
+        decay_lines(quad, line_decays(n, quad));
     float answer = 0.0, strength = MIXED(n, CHANNELS + STRENGTH);
     [[unroll]] for (int c = 0; c < COLUMNS; c++) {
         float value = MIXED(n, 2 * KEYS + c * TEAMS + TEAM);
@@ -150,7 +172,7 @@ void advance(int n, int entry)
         answers[n * VALUES + (THREAD & 7) * TEAMS + TEAM] = answer;
     update(factors[DECAY], key, changes);
     if (entry >= 0)
-        log_row(entry, factors[DECAY], key, changes);
+        log_row(n, entry, factors[DECAY], key, changes);
 }
 
 /* Rows [first, first + count) of the span. The state is saved once it has all the rows that are not tentative. */

@@ -21,7 +21,7 @@ CONSTANT(CONSTANT_EXPERTS, EXPERTS);
 #define WITH(option) ((OPTIONS & WITH_##option) != 0)
 #define HAS_TERM(term) ((OPTIONS >> TERMS_AT & (term)) != 0)
 
-const int GLU = (OPTIONS >> TERMS_AT) / TERM_GLU & 3;
+const int GLU = (OPTIONS >> TERMS_AT) / TERM_GLU & 7;
 const int PIECES = INPUTS / 16, CHUNKS = INPUTS / 32;
 const int CHOICES = USED > 0 ? USED : 1;
 

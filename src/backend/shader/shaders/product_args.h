@@ -15,6 +15,10 @@
 #define CONSTANT_BANKS 14  /* that the teams of one workgroup may differ in */
 #define CONSTANT_RUN 15    /* neighbouring chunks that a thread takes at once: 1 or 2 */
 
+/* choose.comp has these instead. */
+#define CONSTANT_ROOT_SOFTPLUS 13
+#define CONSTANT_BY_TOKEN 14
+
 /* Tiles have these instead. */
 #define CONSTANT_MATRIX 13 /* three: m, n and k */
 
@@ -45,11 +49,14 @@
 #define TERM_SHARED 256
 #define TERM_SHARED_GATE 512
 #define TERM_SOFT_CAP 1024
-#define TERM_GLU 2048  /* times its kind */
-#define TERM_REST 8192 /* a group has more columns than its matrix has inputs */
+#define TERM_GLU 2048 /* times its kind */
+
+/* Only a mix has a shared expert, so dense products have this instead. */
+#define TERM_REST 256 /* a group has more columns than its matrix has inputs */
 
 /* Slots with one number are never needed together. */
 #define SLOT_INPUT 0
+#define SLOT_BATCH_ROWS 0
 #define SLOT_GAIN 1
 #define SLOT_SHARED 1
 #define SLOT_PREPARED 2
@@ -57,6 +64,7 @@
 #define SLOT_OUT 4
 #define SLOT_ADD 5
 #define SLOT_TABLE 6
+#define SLOT_BY_TOKEN 6
 #define SLOT_BIASES 7 /* four */
 #define SLOT_SHARED_GATE 8
 #define SLOT_SCALES 9 /* two */

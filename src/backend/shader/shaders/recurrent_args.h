@@ -24,5 +24,5 @@ struct delta_args {
     int heads, key_heads, rows, has_bias, has_gain;
     int states_per_bank, state_size; /* of sequences; the second in floats, with the log */
     int prepared_pitch;
-    float epsilon;
+    float epsilon, decay_floor;
 };
