@@ -40,6 +40,7 @@ static const merge_form merge_forms[] = {
     {"all-runs", 4, 576, ALL_RUNS},
     {"all-runs", 4, 100, ALL_RUNS, .exact = true},
     {"gates/F16", 3, 75, .rank = 40, QUANT_F16},
+    {"gates/F16", 3, 37, .rank = 32, QUANT_F16},
     {"gates/Q8_0", 4, 160, .rank = 320, QUANT_Q8_0},
     {"gates/IQ4_NL", 4, 72, .rank = 96, QUANT_IQ4_NL},
     {"gates/EXL3", 4, 160, .rank = 96, QUANT_EXL3_M3H},
@@ -142,7 +143,8 @@ static void inject_case(suite *s, script kind, int streams, int width, int taps,
 void cases_streams(suite *s)
 {
     for (size_t i = 0; i < COUNT_OF(merge_forms); i++)
-        merge_case(s, &merge_forms[i]);
+        if (merge_forms[i].rank % 32 == 0 || trial_takes_any_size(s))
+            merge_case(s, &merge_forms[i]);
     for (size_t i = 0; i < COUNT_OF(spread_forms); i++)
         spread_case(s, &spread_forms[i]);
     lookup_case(s, HISTORY, QUANT_IQ4_NL, 3);

@@ -86,6 +86,11 @@ bool trial_can_tier(const suite *s)
     return strcmp(s->tested->device.name, s->reference->device.name) != 0;
 }
 
+bool trial_takes_any_size(const suite *s)
+{
+    return !s->tested->device.is_gpu;
+}
+
 void trial_end(trial *t, value out)
 {
     suite *s = t->owner;

@@ -19,6 +19,10 @@ static inline range ring_of(const dispatcher *d, const cache *ring)
     return cache_banks(d, ring).ranges[0];
 }
 
+/* For a shader whose rows run side by side, and which has `duties` among its arguments. A short span does not reach
+ * the lines that its rows read. After a long one a second dispatch fills the ring. */
+void dispatch_with_ring(dispatcher *d, const dispatch_call *call, const void *args, size_t args_bytes, int *duties);
+
 static inline bool decays_by_line(const delta_step *rule)
 {
     return rule->alpha.width != rule->state->heads;

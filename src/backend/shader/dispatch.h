@@ -133,9 +133,10 @@ int choose(dispatcher *d, const choice *question);
 typedef bool step_check(const device_traits *traits, const step *s, error *err);
 typedef void step_dispatch(dispatcher *d, const step *s);
 
-step_check check_project, check_route, check_experts, check_attend, check_delta;
+step_check check_project, check_route, check_experts, check_attend, check_delta, check_merge, check_spread;
 step_dispatch dispatch_project, dispatch_route, dispatch_experts;
 step_dispatch dispatch_attend, dispatch_delta, dispatch_short_conv, dispatch_join;
+step_dispatch dispatch_merge, dispatch_spread, dispatch_inject;
 
 /* A route and the experts step after it, which alone reads its result. */
 void dispatch_routed_experts(dispatcher *d, const step *route);

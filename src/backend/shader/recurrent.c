@@ -15,6 +15,16 @@ enum {
 
 enum { SLOT_GATES = 4, CONSTANT_COLUMNS = 3, CONSTANT_CHUNK = 4, CONSTANT_EACH = 3, CONSTANT_BY_LINE = 5 };
 
+void dispatch_with_ring(dispatcher *d, const dispatch_call *call, const void *args, size_t args_bytes, int *duties)
+{
+    bool is_short = MIN(d->shape.longest_span, d->rows) <= MAX_TENTATIVE;
+    *duties = is_short ? READS_RING | FILLS_RING : READS_RING;
+    dispatch(d, call, args, args_bytes);
+    *duties = FILLS_RING;
+    if (!is_short)
+        dispatch(d, call, args, args_bytes);
+}
+
 void dispatch_short_conv(dispatcher *d, const step *s)
 {
     const short_conv_step *conv = &s->short_conv;

@@ -20,6 +20,10 @@ static const struct {
     [STEP_DELTA] = {dispatch_delta, check_delta},
     [STEP_SHORT_CONV] = {dispatch_short_conv},
     [STEP_JOIN] = {dispatch_join},
+
+    [STEP_MERGE] = {dispatch_merge, check_merge},
+    [STEP_SPREAD] = {dispatch_spread, check_spread},
+    [STEP_INJECT] = {dispatch_inject},
 };
 
 /* A route and the experts step after it. */

@@ -6,7 +6,7 @@
 #include "rows_args.h"
 
 ARGS(combine_args);
-CONSTANT(0, HAS_B);
+CONSTANT(0, HAS_B); /* a product without it has 1 in its place */
 CONSTANT(1, A_NORM); /* 0 for none, 2 with a gain */
 CONSTANT(2, B_NORM);
 CONSTANT(3, MULTIPLIES);
@@ -24,7 +24,7 @@ int a_at, b_at, a_first, b_first;
 /* a, b and their gains. */
 vec4 load_value(int i)
 {
-    return vec4(a[a_at + i], HAS_B != 0 ? b[b_at + i] : 0, A_NORM == 2 ? a_gain[i - a_first] : 1,
+    return vec4(a[a_at + i], HAS_B != 0 ? b[b_at + i] : MULTIPLIES, A_NORM == 2 ? a_gain[i - a_first] : 1,
                 B_NORM == 2 ? b_gain[i - b_first] : 1);
 }
 

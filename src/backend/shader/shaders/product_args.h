@@ -1,4 +1,5 @@
 /* What the shaders of project, route and experts share with the host. C and GLSL. */
+#include "fours.h"
 
 /* Specialization constants. A form is a matrix's type, plus 256 times the bytes of a line. */
 #define CONSTANT_FORMS 0 /* four, one for each part */
@@ -80,15 +81,6 @@
 #define PLANE_COUNT 6
 
 #define PRODUCT_THREADS 256
-
-/* HLSL cannot pack arrays of scalars. */
-#ifdef GL_core_profile
-#define FOUR_INTS(name) ivec4 name
-#define FOUR_FLOATS(name) vec4 name
-#else
-#define FOUR_INTS(name) int name[4]
-#define FOUR_FLOATS(name) float name[4]
-#endif
 
 struct product_args {
     FOUR_INTS(lines); /* of each part */

@@ -5,6 +5,10 @@
 #define DELTA_LANES 32  /* threads that share a row of a head, outside the recurrence */
 #define DELTA_FACTORS 8 /* floats for each row of a head */
 
+/* The duties of dispatch_with_ring. */
+#define READS_RING 1
+#define FILLS_RING 2
+
 struct conv_args {
     int in_offset, in_pitch, out_offset, out_pitch;
     int channels, ring_size; /* the second in floats, for a sequence */
