@@ -1,11 +1,12 @@
 /* Dispatches attention: the store, the attention itself, and a merge if the cells were split. */
-#include "backend/shader/dispatch.h"
-#include "backend/shader/shaders/attend_args.h"
+#include "backend/shader/attention.h"
 
+#include <limits.h>
 #include <math.h>
 #include <string.h>
 
-extern const shader shader_store, shader_attend, shader_store_attend, shader_attend_matrix, shader_merge;
+extern const shader shader_store, shader_attend, shader_store_attend, shader_attend_matrix, shader_merge,
+    shader_attend_listed, shader_attend_listed_matrix;
 
 enum {
     MOST_SHARED_BYTES = 32 << 10,
@@ -47,22 +48,22 @@ static tiling row_tiling(const device_traits *traits, const cache *c, int sharin
     return (tiling){0};
 }
 
-static tiling prompt_tiling(const device_traits *traits, const cache *c)
+static tiling prompt_tiling(const device_traits *traits, const cache *c, int most_queries)
 {
-    tiling t = {128, 4, 8};
+    tiling t = {128, most_queries > 16 ? 4 : 2, 8};
     while (t.crews > 1 && !fits(traits, c, t))
         t.crews /= 2;
     return fits(traits, c, t) ? t : row_tiling(traits, c, 8);
 }
 
 /* The queries in a workgroup of shaders/attend_matrix.comp, or 0 if it does not suit the device or the heads. */
-static int matrix_queries(const device_traits *traits, const cache *c, int threads)
+static int matrix_queries(const device_traits *traits, const cache *c, int threads, int most_queries)
 {
     int m = traits->matrix_m, n = traits->matrix_n, k = traits->matrix_k;
     if (!(traits->features & FEATURE_MATRIX) || (m != 8 && m != 16) || (n != 8 && n != 16) || (k != 8 && k != 16) ||
         threads / traits->subgroup * n > 64 || c->value_size > 512)
         return 0;
-    for (int queries = c->value_size > 256 ? 16 : 32; queries >= 16; queries /= 2) {
+    for (int queries = c->value_size > 256 || most_queries <= 16 ? 16 : 32; queries >= 16; queries /= 2) {
         int bytes =
             (queries * (ROUND_UP(c->key_size, 64) / 8 + 10) + PAGE_CELLS * 9) * 16 + threads * (int)sizeof(float);
         if (bytes <= MIN(traits->shared_bytes, MOST_SHARED_BYTES))
@@ -71,31 +72,36 @@ static int matrix_queries(const device_traits *traits, const cache *c, int threa
     return 0;
 }
 
-#define CELL_CONSTANTS(c) (c)->key_size, (c)->value_size, (int)(c)->key_type, (int)(c)->value_type, (c)->value_in_key
-
-/* Starts the call with a shader and its shape, and returns how many queries a workgroup takes. */
-static int choose_shader(dispatcher *d, const cache *c, int sharing, bool by_row, dispatch_call *call)
+/* Starts the call with a shader and its shape, and returns how many queries a workgroup takes. With lists they are
+ * all of one row, also in a prompt. */
+static int choose_shader(dispatcher *d, const cache *c, int sharing, bool by_row, bool listed, dispatch_call *call)
 {
     const device_traits *traits = d->device;
-    int threads = MAX(64, 4 * traits->subgroup), queries = by_row ? 0 : matrix_queries(traits, c, threads);
-    if (queries && choose(d, &(choice){"attend-without-matrices", {CELL_CONSTANTS(c)}, 2}) == 0) {
+    int threads = MAX(64, 4 * traits->subgroup), most_queries = listed ? sharing : INT_MAX;
+    int queries = by_row ? 0 : matrix_queries(traits, c, threads, most_queries);
+    const char *question = listed ? "sparse-without-matrices" : "attend-without-matrices";
+    if (queries && choose(d, &(choice){question, {CELL_CONSTANTS(c)}, 2}) == 0) {
         *call = (dispatch_call){
-            &shader_attend_matrix, .threads = threads,
-            .constants = {CELL_CONSTANTS(c), queries, traits->matrix_m, traits->matrix_n, traits->matrix_k}};
+            listed ? &shader_attend_listed_matrix : &shader_attend_matrix, .threads = threads,
+            .constants = {CELL_CONSTANTS(c), queries, traits->matrix_m, traits->matrix_n, traits->matrix_k, listed}};
         return queries;
     }
-    tiling t = by_row ? row_tiling(traits, c, sharing) : prompt_tiling(traits, c);
-    *call = (dispatch_call){&shader_attend, .threads = t.threads,
-                            .constants = {CELL_CONSTANTS(c), t.each, t.crews, [CONSTANT_BY_ROW] = by_row}};
+    tiling t = by_row ? row_tiling(traits, c, sharing) : prompt_tiling(traits, c, most_queries);
+    *call = (dispatch_call){listed ? &shader_attend_listed : &shader_attend, .threads = t.threads,
+                            .constants = {CELL_CONSTANTS(c), t.each, t.crews, [CONSTANT_BY_ROW] = by_row || listed}};
     return t.crews * t.each;
+}
+
+bool check_attention(const device_traits *traits, const cache *c, error *err)
+{
+    return ((c->key_size | c->value_size) % 8 == 0 && row_tiling(traits, c, 1).each) ||
+           FAIL(err, HEARTH_UNSUPPORTED, "the GPU has no attention for keys of %d and values of %d", c->key_size,
+                c->value_size);
 }
 
 bool check_attend(const device_traits *traits, const step *s, error *err)
 {
-    const cache *c = s->attend.cache;
-    return ((c->key_size | c->value_size) % 8 == 0 && row_tiling(traits, c, 1).each) ||
-           FAIL(err, HEARTH_UNSUPPORTED, "the GPU has no attention for keys of %d and values of %d", c->key_size,
-                c->value_size);
+    return check_attention(traits, s->attend.cache, err);
 }
 
 static head_args head_of(floats x, norm n, int size)
@@ -108,11 +114,9 @@ static bool goes_by_row(const dispatcher *d)
     return d->rows <= EXACT_ROWS || d->shape.spans == d->rows;
 }
 
-static struct attend_args args_of(const dispatcher *d, const step *s, const banks *pages)
+static struct attend_args args_of(const dispatcher *d, const attend_step *a, floats out, const banks *pages)
 {
-    const attend_step *a = &s->attend;
     const cache *c = a->cache;
-    floats out = floats_of(d, s->out);
     int gains = (a->q_norm.gain ? 1 : 0) | (a->k_norm.gain ? 2 : 0) | (a->v_norm.gain ? 4 : 0);
     return (struct attend_args){.q = head_of(floats_of(d, a->q), a->q_norm, c->key_size),
                                 .k = head_of(floats_of(d, a->k), a->k_norm, c->key_size),
@@ -168,6 +172,20 @@ static void store(dispatcher *d, const attend_step *a, const banks *pages, const
     dispatch(d, &call, args, sizeof *args);
 }
 
+static range take_queries(dispatcher *d, const attend_step *a)
+{
+    return take_scratch(d, (size_t)d->rows * (size_t)a->heads * (size_t)a->cache->key_size * 2);
+}
+
+range prepare_queries(dispatcher *d, const attend_step *a)
+{
+    banks none = {0};
+    struct attend_args args = args_of(d, a, (floats){0}, &none);
+    range queries = take_queries(d, a);
+    store(d, a, &none, &args, queries);
+    return queries;
+}
+
 /* At least as many as any block of up to a page of queries sees. */
 static int tiles_seen(const dispatcher *d, const cache *c)
 {
@@ -177,10 +195,10 @@ static int tiles_seen(const dispatcher *d, const cache *c)
 
 /* Cuts the cells so that enough workgroups run side by side, and returns room for their parts. For a few rows the cut
  * ignores how many there are. */
-static range split_cells(dispatcher *d, const cache *c, int blocks, struct attend_args *args)
+static range split_cells(dispatcher *d, const cache *c, int tiles, int blocks, struct attend_args *args)
 {
     size_t split_bytes = (size_t)d->rows * (size_t)args->heads * (size_t)(c->value_size + PART_TAIL) * sizeof(float);
-    int most = MIN(DIVIDE_UP(tiles_seen(d, c), LEAST_TILES), MOST_SPLITS);
+    int most = MIN(DIVIDE_UP(tiles, LEAST_TILES), MOST_SPLITS);
     bool few = d->rows <= EXACT_ROWS;
     size_t room = MIN(split_bytes * (size_t)most, few ? d->device->most_range_bytes : PARTS_BYTES);
     size_t affordable =
@@ -209,28 +227,44 @@ static bool can_store_and_attend(const dispatcher *d, const attend_step *a)
            MAX(c->key_size, c->value_size) <= MOST_FUSED_SIZE;
 }
 
-void dispatch_attend(dispatcher *d, const step *s)
+/* The summary's banks follow those of the cache: layout.c has checked that there is room. */
+static void set_lists(const dispatcher *d, const cell_lists *lists, banks *pages, dispatch_call *call)
 {
-    const attend_step *a = &s->attend;
+    call->reads[SLOT_PAGES] = lists->entries;
+    call->constants[CONSTANT_CELL_BANKS] = pages->count;
+    if (!lists->summary)
+        return;
+    banks blocks = cache_banks(d, lists->summary);
+    call->constants[CONSTANT_CELL_BANKS] = MAX(pages->count, blocks.count);
+    call->constants[CONSTANT_SUMMARY_TYPE] = (int)lists->summary->key_type;
+    call->constants[CONSTANT_SUMMARY_CELLS] = cache_page_cells(lists->summary);
+    call->constants[CONSTANT_SUMMARY_BANK] = pages->count;
+    for (int i = 0; i < blocks.count; i++)
+        pages->ranges[pages->count++] = blocks.ranges[i];
+}
+
+void attend_cells(dispatcher *d, const attend_step *a, const cell_lists *lists, floats out)
+{
     const cache *c = a->cache;
     banks pages = cache_banks(d, c);
-    struct attend_args args = args_of(d, s, &pages);
+    struct attend_args args = args_of(d, a, out, &pages);
     if (!a->heads) {
         store(d, a, &pages, &args, (range){0});
         return;
     }
-    range queries = take_scratch(d, (size_t)d->rows * (size_t)a->heads * (size_t)c->key_size * 2);
+    range queries = take_queries(d, a);
     dispatch_call call;
     bool by_row = goes_by_row(d);
-    int sharing = args.sharing, capacity = choose_shader(d, c, sharing, by_row, &call);
+    int sharing = args.sharing, capacity = choose_shader(d, c, sharing, by_row, lists != NULL, &call);
+    int tiles = lists ? lists->tiles : tiles_seen(d, c);
     assert(capacity > 0); /* check_attend has passed */
-    int blocks =
-        by_row ? d->rows * DIVIDE_UP(sharing, capacity) : DIVIDE_UP(d->rows * sharing, capacity) + d->shape.spans - 1;
-    double block_work = (double)capacity * c->heads * tiles_seen(d, c) * PAGE_CELLS * (c->key_size + c->value_size);
+    int blocks = by_row || lists ? d->rows * DIVIDE_UP(sharing, capacity)
+                                 : DIVIDE_UP(d->rows * sharing, capacity) + d->shape.spans - 1;
+    double block_work = (double)capacity * c->heads * tiles * PAGE_CELLS * (c->key_size + c->value_size);
     int at_once = (int)fmax(1, fmin(MOST_WORK / block_work, MOST_GRID_SIDE));
     at_once = DIVIDE_UP(blocks, DIVIDE_UP(blocks, at_once));
-    call.writes[SLOT_PARTS] = split_cells(d, c, d->rows <= EXACT_ROWS ? blocks : at_once, &args);
-    call.writes[SLOT_RESULT] = floats_of(d, s->out).range;
+    call.writes[SLOT_PARTS] = split_cells(d, c, tiles, d->rows <= EXACT_ROWS ? blocks : at_once, &args);
+    call.writes[SLOT_RESULT] = out.range;
     call.reads[SLOT_SINKS] = weight_range(d, a->sinks);
     set_cache(d, a, &pages, &call);
 
@@ -241,13 +275,17 @@ void dispatch_attend(dispatcher *d, const step *s)
         at_once = blocks = d->rows * sharing;
         block_work /= capacity;
     }
-    if (by_query && can_store_and_attend(d, a)) {
+    if (by_query && !lists && can_store_and_attend(d, a)) {
         call.shader = &shader_store_attend;
         set_storing(d, a, &call);
     } else {
         store(d, a, &pages, &args, queries);
         call.reads[SLOT_SPANS] = spans_range(d);
         call.reads[SLOT_QUERIES] = queries;
+    }
+    if (lists) {
+        set_lists(d, lists, &pages, &call);
+        args.table_length = lists->pitch;
     }
     call.grid[1] = c->heads;
     call.grid[2] = args.stored_parts;
@@ -258,4 +296,9 @@ void dispatch_attend(dispatcher *d, const step *s)
     }
     if (args.stored_parts > 1)
         merge(d, &call, &args, c);
+}
+
+void dispatch_attend(dispatcher *d, const step *s)
+{
+    attend_cells(d, &s->attend, NULL, floats_of(d, s->out));
 }

@@ -207,25 +207,24 @@ static shader_backend *begin_backend(const char *name, error *err)
         error_set(err, HEARTH_NO_MEMORY, "out of memory");
         return NULL;
     }
-    *own =
-        (shader_backend){.base = {.exact_rows = EXACT_ROWS,
-                                  .prompt_rows = PROMPT_ROWS,
-                                  .abilities = ABILITY_CAPPED_GLU | ABILITY_HASH_ROUTES | ABILITY_KDA | ABILITY_STREAMS,
-                                  .own_cases = v->own_cases,
-                                  .measure = measure,
-                                  .compile = compile,
-                                  .run = program_run,
-                                  .read_output = program_read_output,
-                                  .copy_cache = program_copy_cache,
-                                  .discard = discard,
-                                  .read_bandwidth = read_bandwidth,
-                                  .beat = beat,
-                                  .excess_bytes = excess_bytes,
-                                  .open_twin = open_twin,
-                                  .close = close_backend},
-                         .variant = v,
-                         .cuts_small = v->cuts_small,
-                         .transfer.always_stages = v->cuts_small};
+    *own = (shader_backend){.base = {.exact_rows = EXACT_ROWS,
+                                     .prompt_rows = PROMPT_ROWS,
+                                     .abilities = ALL_ABILITIES & ~ABILITY_LOOKUP,
+                                     .own_cases = v->own_cases,
+                                     .measure = measure,
+                                     .compile = compile,
+                                     .run = program_run,
+                                     .read_output = program_read_output,
+                                     .copy_cache = program_copy_cache,
+                                     .discard = discard,
+                                     .read_bandwidth = read_bandwidth,
+                                     .beat = beat,
+                                     .excess_bytes = excess_bytes,
+                                     .open_twin = open_twin,
+                                     .close = close_backend},
+                            .variant = v,
+                            .cuts_small = v->cuts_small,
+                            .transfer.always_stages = v->cuts_small};
     return own;
 }
 

@@ -18,7 +18,7 @@ static bool logs_decays_by_line(const plan *p, const cache *c)
 size_t cache_unit_bytes(const plan *p, const cache *c)
 {
     if (c->kind == CACHE_PAGED)
-        return cache_stored_bytes(c);
+        return ROUND_UP(cache_stored_bytes(c), 16);
     if (c->kind == CACHE_RING)
         return (size_t)float_pitch(ring_lines(c) * c->channels) * sizeof(float);
     size_t record = (size_t)ROUND_UP(c->key_size, 32) * (logs_decays_by_line(p, c) ? 2 : 1) + DELTA_SLICE + 4;
@@ -29,14 +29,14 @@ size_t cache_unit_bytes(const plan *p, const cache *c)
 typedef struct run {
     uint8_t *own;
     quant_type type;
-    size_t size;
+    size_t size, cells;
     bool of_keys, to_device;
 } run;
 
 /* Of item `item` among the `count` of a cell. */
 static size_t number_in_run(const run *r, size_t cell, size_t item, size_t count)
 {
-    return r->of_keys ? item * PAGE_CELLS + cell : cell * count + item;
+    return r->of_keys ? item * r->cells + cell : cell * count + item;
 }
 
 static void move(const run *r, uint8_t *own, uint8_t *stored, size_t byte_count)
@@ -68,7 +68,7 @@ static void move_q4_0(const run *r, uint8_t *low, uint8_t *high, uint8_t *codes)
 static void move_block(const run *r, size_t cell, size_t block, uint8_t *stored)
 {
     size_t pieces = r->size / PIECE, piece_bytes = r->type == QUANT_Q8_0 ? PIECE : PIECE / 2;
-    uint8_t *scales = r->own + PAGE_CELLS * pieces * piece_bytes, *codes = stored + SCALE_BYTES, *own[BLOCK / PIECE];
+    uint8_t *scales = r->own + r->cells * pieces * piece_bytes, *codes = stored + SCALE_BYTES, *own[BLOCK / PIECE];
     move(r, scales + number_in_run(r, cell, block, r->size / BLOCK) * SCALE_BYTES, stored, SCALE_BYTES);
     for (size_t i = 0; i < COUNT_OF(own); i++)
         own[i] = r->own + number_in_run(r, cell, block * COUNT_OF(own) + i, pieces) * piece_bytes;
@@ -85,7 +85,7 @@ static void move_run(const run *r, uint8_t *stored)
 {
     bool coded = r->type == QUANT_Q8_0 || r->type == QUANT_Q4_0;
     size_t count = r->size / (coded ? BLOCK : PIECE), item_bytes = quant_bytes(r->type, coded ? BLOCK : PIECE);
-    for (size_t cell = 0; cell < PAGE_CELLS; cell++) {
+    for (size_t cell = 0; cell < r->cells; cell++) {
         for (size_t item = 0; item < count; item++, stored += item_bytes) {
             if (coded)
                 move_block(r, cell, item, stored);
@@ -108,6 +108,7 @@ static bool copy_page(program *p, const cache *c, const cache_copy *copy, error 
         run r = {.own = page + at,
                  .type = of_keys ? c->key_type : c->value_type,
                  .size = (size_t)(of_keys ? c->key_size : c->value_size),
+                 .cells = (size_t)cache_page_cells(c),
                  .of_keys = of_keys,
                  .to_device = copy->to_device};
         move_run(&r, (uint8_t *)copy->stored + at);

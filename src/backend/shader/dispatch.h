@@ -134,9 +134,11 @@ typedef bool step_check(const device_traits *traits, const step *s, error *err);
 typedef void step_dispatch(dispatcher *d, const step *s);
 
 step_check check_project, check_route, check_experts, check_attend, check_delta, check_merge, check_spread;
+step_check check_compress, check_select, check_sparse_attend;
 step_dispatch dispatch_project, dispatch_route, dispatch_experts;
 step_dispatch dispatch_attend, dispatch_delta, dispatch_short_conv, dispatch_join;
 step_dispatch dispatch_merge, dispatch_spread, dispatch_inject;
+step_dispatch dispatch_compress, dispatch_select, dispatch_sparse_attend;
 
 /* A route and the experts step after it, which alone reads its result. */
 void dispatch_routed_experts(dispatcher *d, const step *route);

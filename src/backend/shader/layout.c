@@ -118,6 +118,11 @@ static bool place_experts(program *p, error *err)
     return !p->limits.expert_tiers || !p->layer_count || tiers_lay_out(p, err);
 }
 
+static int bank_count(const program *p, const cache *c)
+{
+    return p->caches[plan_cache_index(p->plan, c)].count;
+}
+
 static bool place_caches(program *p, error *err)
 {
     for (int i = 0; i < p->plan->cache_count; i++) {
@@ -127,6 +132,14 @@ static bool place_caches(program *p, error *err)
                               cache_unit_bytes(p->plan, c), .grain = c->kind != CACHE_RING};
         if (!program_place_banks(p, &units, p->caches + i, err))
             return false;
+    }
+    for (const step *s = p->plan->steps; s < p->plan->steps + p->plan->step_count; s++) {
+        const sparse_attend_step *a = &s->sparse_attend;
+        if (s->kind == STEP_SPARSE_ATTEND && a->summary &&
+            bank_count(p, a->attend.cache) + bank_count(p, a->summary) > MOST_BANKS)
+            return FAIL(err, HEARTH_UNSUPPORTED,
+                        "one layer's two caches exceed the %zu MiB that this device's shaders reach",
+                        p->owner->traits.most_range_bytes * MOST_BANKS >> 20);
     }
     return true;
 }

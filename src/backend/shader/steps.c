@@ -24,6 +24,9 @@ static const struct {
     [STEP_MERGE] = {dispatch_merge, check_merge},
     [STEP_SPREAD] = {dispatch_spread, check_spread},
     [STEP_INJECT] = {dispatch_inject},
+    [STEP_COMPRESS] = {dispatch_compress, check_compress},
+    [STEP_SELECT] = {dispatch_select, check_select},
+    [STEP_SPARSE_ATTEND] = {dispatch_sparse_attend, check_sparse_attend},
 };
 
 /* A route and the experts step after it. */

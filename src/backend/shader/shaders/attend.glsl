@@ -7,7 +7,7 @@
 
 #include "heads.glsl"
 
-#include "cells.glsl"
+#include "pages.glsl"
 #include "attend_result.glsl"
 #include "attend_job.glsl"
 
@@ -64,7 +64,7 @@ void score(run keys, int tile)
             far[b] = load_piece(keys, tile, cell + 32, piece);
         }
         [[unroll]] for (int b = 0; b < BATCH; b++) {
-            mat2x4 x = decode_piece(KEY_TYPE, near[b]), y = decode_piece(KEY_TYPE, far[b]);
+            mat2x4 x = decode_piece(keys.type, near[b]), y = decode_piece(keys.type, far[b]);
             [[unroll]] for (int n = 0; n < EACH; n++) {
                 uvec4 halves = query_lines[(FIRST_QUERY + n) * SLICES * SLICE + first + b];
                 vec4 low = unpack_halves(halves.xy), high = unpack_halves(halves.zw);
@@ -128,7 +128,7 @@ void add_values(run values, int tile, int first, raw_piece raw[4], raw_piece lat
     [[dont_unroll]] for (; first < end; first += 4 * SHIFTS) {
         mat2x4 four[4];
         [[unroll]] for (int c = 0; c < 4; c++)
-            four[c] = decode_piece(VALUE_TYPE, raw[c]);
+            four[c] = decode_piece(values.type, raw[c]);
         if (EAGER)
             raw = later;
         else if (SHIFTS < 16 && first + 4 * SHIFTS < end)

@@ -9,6 +9,12 @@
 #define WITH_SINKS 16
 #define WITH_GATES 32
 
+/* Constants of attention over listed cells. Its `table_length` is that of a row's list. */
+#define CONSTANT_CELL_BANKS 10
+#define CONSTANT_SUMMARY_TYPE 11
+#define CONSTANT_SUMMARY_CELLS 12
+#define CONSTANT_SUMMARY_BANK 13
+
 /* Slots with one number are never needed together. */
 #define SLOT_ROWS 0
 #define SLOT_PAGES 1

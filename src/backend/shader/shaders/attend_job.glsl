@@ -4,6 +4,8 @@
  * for the whole group. By row, its queries are heads of one row: the splits then follow that row's own position, and
  * its result does not depend on other rows. Otherwise they are a stretch of a span's rows and heads. */
 
+#include "cell_reading.glsl"
+
 CONSTANT(9, BY_ROW);
 
 READS(SLOT_SPANS, span, spans);
@@ -39,10 +41,33 @@ int index_of_query(int n)
     return job.first_index + rows_after_first(min(n, job.queries - 1));
 }
 
+#ifdef LISTS_CELLS
+#include "attend_list.glsl"
+#else
+void find_cells()
+{
+    job.table = rows[job.first_row].sequence * args.table_length;
+    job.first_index = rows[job.first_row].index;
+    job.low = args.window > 0 ? max(0, job.first_index - args.window + 1) : 0;
+    job.high = index_of_query(job.queries - 1);
+}
+
 bool sees(int index, int cell)
 {
     return uint(index - cell) < uint(args.window > 0 ? args.window : 1 << 30);
 }
+
+int page_of_tile(int tile)
+{
+    return pages[job.table + min(tile, job.end_tile - 1)];
+}
+
+/* The cells that no query sees may hold NaN, so the nearest one that is seen stands in for them. */
+raw_piece load_piece(run r, int tile, int cell, int piece)
+{
+    return read_piece(r, clamp(cell, job.low - tile * PAGE_CELLS, job.high - tile * PAGE_CELLS), piece);
+}
+#endif
 
 void find_queries(int capacity)
 {
@@ -71,10 +96,7 @@ bool find_tiles()
 {
     if (BY_ROW == 0 && job.queries == 0)
         return false;
-    job.table = rows[job.first_row].sequence * args.table_length;
-    job.first_index = rows[job.first_row].index;
-    job.low = args.window > 0 ? max(0, job.first_index - args.window + 1) : 0;
-    job.high = index_of_query(job.queries - 1);
+    find_cells();
     int first = job.low / PAGE_CELLS, end = job.high / PAGE_CELLS + 1;
     int each = max(LEAST_TILES, int(uint(end - first + args.splits - 1) / uint(args.splits)));
     job.first_tile = first + GROUP.z * each;
@@ -86,62 +108,9 @@ bool find_tiles()
     return false;
 }
 
-int page_of_tile(int tile)
-{
-    return pages[job.table + min(tile, job.end_tile - 1)];
-}
-
 uvec4 query_piece(int n, int piece)
 {
     if (n >= job.queries || piece >= KEY_PIECES)
         return uvec4(0);
     return queries[(row_of_query(n) * args.heads + head_of_query(n)) * KEY_PIECES + piece];
-}
-
-/* A piece as it was loaded. Decoding it is a step apart, so that many loads can be under way in few registers. */
-struct raw_piece {
-    uvec4 first, second;
-};
-
-/* The cells that no query sees may hold NaN, so the nearest one that is seen stands in for them. */
-raw_piece load_piece(run r, int tile, int cell, int piece)
-{
-    cell = clamp(cell, job.low - tile * PAGE_CELLS, job.high - tile * PAGE_CELLS);
-    int number = piece_number(r, cell, piece);
-    if (r.type == F32)
-        return raw_piece(quads[r.bank].at[r.at + 2 * number], quads[r.bank].at[r.at + 2 * number + 1]);
-    if (r.type == F16 || r.type == BF16)
-        return raw_piece(quads[r.bank].at[r.at + number], uvec4(0));
-    uvec2 codes = r.type == Q8_0 ? pairs[r.bank].at[r.at * 2 + number] : uvec2(words[r.bank].at[r.at * 4 + number]);
-    int scale = scale_number(r, cell, piece);
-    return raw_piece(uvec4(codes, words[r.bank].at[scale >> 1], (scale & 1) * 16), uvec4(0));
-}
-
-/* A code in the low bits of the half 1024 is 1024 more than itself, which spares the slow conversion from integers. */
-vec2 code_pair(uint word, uint mask, float zero, float scale)
-{
-    return fma(unpackHalf2x16(word & mask | 0x64006400u), vec2(scale), vec2(-(1024.0 + zero) * scale));
-}
-
-mat2x4 decode_piece(int type, raw_piece raw)
-{
-    uvec4 w = raw.first;
-    if (type == F32)
-        return mat2x4(uintBitsToFloat(w), uintBitsToFloat(raw.second));
-    if (type == F16)
-        return mat2x4(unpack_halves(w.xy), unpack_halves(w.zw));
-    if (type == BF16) {
-        vec4 even = uintBitsToFloat(w << 16), odd = uintBitsToFloat(w & 0xffff0000u);
-        return mat2x4(vec4(even.xy, odd.xy).xzyw, vec4(even.zw, odd.zw).xzyw);
-    }
-    float scale = unpackHalf2x16(w.z >> w.w).x;
-    if (type == Q8_0) {
-        const uint BYTES = 0x00ff00ffu;
-        return mat2x4(vec4(code_pair(w.x, BYTES, 128.0, scale), code_pair(w.x >> 8, BYTES, 128.0, scale)).xzyw,
-                      vec4(code_pair(w.y, BYTES, 128.0, scale), code_pair(w.y >> 8, BYTES, 128.0, scale)).xzyw);
-    }
-    const uint NIBBLES = 0x000f000fu;
-    vec2 a = code_pair(w.x, NIBBLES, 8.0, scale), b = code_pair(w.x >> 4, NIBBLES, 8.0, scale);
-    vec2 c = code_pair(w.x >> 8, NIBBLES, 8.0, scale), d = code_pair(w.x >> 12, NIBBLES, 8.0, scale);
-    return mat2x4(vec4(a.x, b.x, c.x, d.x), vec4(a.y, b.y, c.y, d.y));
 }

@@ -26,33 +26,19 @@ struct run {
     int bank, at; /* in 16 bytes */
     int type, pieces;
     bool of_keys;
+    int cells; /* in a page: fewer than PAGE_CELLS with a stride */
 };
-
-run key_run(int page, int head)
-{
-    int bank = int(uint(page) / uint(args.pages_per_bank));
-    int at = (page - bank * args.pages_per_bank) * args.page_size + head * args.key_run;
-    return run(bank, at, KEY_TYPE, KEY_PIECES, true);
-}
-
-run value_run(int page, int head)
-{
-    if (LATENT != 0)
-        return key_run(page, head);
-    run after_keys = key_run(page, args.cache_heads);
-    return run(after_keys.bank, after_keys.at + head * args.value_run, VALUE_TYPE, VALUE_PIECES, false);
-}
 
 int piece_number(run r, int cell, int piece)
 {
-    return r.of_keys ? piece * PAGE_CELLS + cell : cell * r.pieces + piece;
+    return r.of_keys ? piece * r.cells + cell : cell * r.pieces + piece;
 }
 
 /* In halves, from the start of the bank. */
 int scale_number(run r, int cell, int piece)
 {
-    int scales = r.at * 8 + r.pieces * PAGE_CELLS * (r.type == Q8_0 ? 4 : 2);
-    return scales + (r.of_keys ? (piece >> 2) * PAGE_CELLS + cell : cell * (r.pieces >> 2) + (piece >> 2));
+    int scales = r.at * 8 + r.pieces * r.cells * (r.type == Q8_0 ? 4 : 2);
+    return scales + (r.of_keys ? (piece >> 2) * r.cells + cell : cell * (r.pieces >> 2) + (piece >> 2));
 }
 
 vec4 unpack_halves(uvec2 words)

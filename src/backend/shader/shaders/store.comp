@@ -6,7 +6,7 @@
 
 #include "heads.glsl"
 
-#include "cells.glsl"
+#include "pages.glsl"
 
 WRITES(SLOT_RESULT, uint, queries);
 

@@ -1,0 +1,4 @@
+#version 450
+// builds: plain subgroups
+#define LISTS_CELLS
+#include "attend.glsl"
