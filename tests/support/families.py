@@ -1,4 +1,4 @@
-"""The families with residual streams, which neither a GPU nor the tests' build of llama.cpp can run."""
+"""The families with residual streams, which neither every GPU nor the tests' build of llama.cpp can run."""
 
 import pytest
 
@@ -10,7 +10,7 @@ def has_streams(model: str) -> bool:
 
 
 def able_devices(devices: list[str], model: str) -> list[str]:
-    return [device for device in devices if device in ("reference", "CPU") or not has_streams(model)]
+    return [device for device in devices if device.startswith(("reference", "CPU", "Vulkan")) or not has_streams(model)]
 
 
 def skip_if_new_to_llama_cpp(model: str) -> None:
