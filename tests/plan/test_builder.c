@@ -108,7 +108,8 @@ static void add_streams(sample *s)
 {
     static const int32_t firsts[] = {0, 7}, counts[] = {7, 11};
     plan_builder *b = s->bench.b;
-    lookup_step l = {shaped(&s->bench, "n-grams", 24, 18, number(s, 1)), 1, .firsts = firsts, .counts = counts};
+    lookup_step l = {shaped(&s->bench, "n-grams", 24, 18, number(s, 1)), .heads = 1, .firsts = firsts,
+                     .counts = counts};
     l.ring = plan_cache(b, &(cache){CACHE_RING, .channels = number(s, 1), .taps = 3});
     inject_step j = {.update = plan_lookup(b, &l), .in = columns(s, 192), .taps = tensor(s, "taps", 4, 192, 1)};
     j.keys = columns(s, 192);
@@ -337,10 +338,10 @@ static void streams_and_tables_must_be_sane(void **state)
         {0, 5, 0, 3, MAX_LOOKUPS, "the number of heads"},
     };
     for (size_t i = 0; i < COUNT_OF(lookups); i++) {
-        plan_lookup(
-            t.b, &(lookup_step){shaped(&t, "table", 32, 100, 1), lookups[i].heads, lookups[i].boundary,
-                                .firsts = &lookups[i].first, .counts = &lookups[i].count,
-                                .ring = plan_cache(t.b, &(cache){CACHE_RING, .channels = 1, .taps = lookups[i].taps})});
+        plan_lookup(t.b, &(lookup_step){
+                             shaped(&t, "table", 32, 100, 1), .heads = lookups[i].heads,
+                             .boundary = lookups[i].boundary, .firsts = &lookups[i].first, .counts = &lookups[i].count,
+                             .ring = plan_cache(t.b, &(cache){CACHE_RING, .channels = 1, .taps = lookups[i].taps})});
         expect_refusal(&t, lookups[i].refusal);
     }
 
