@@ -98,9 +98,11 @@ typedef struct experts_form {
     float scale, deviation;
     int rows; /* of the only run; 0 for each regime */
     bool spoiled;
+    route_score score;
 } experts_form;
 
 #define ALL(type) type, type, type
+#define CAPPED .glu = GLU_CAPPED, .deviation = 8, .score = SCORE_ROOT_SOFTPLUS
 #define Q4_K_MIX QUANT_Q4_K, QUANT_Q4_K, QUANT_Q6_K
 
 static const experts_form experts_forms[] = {
@@ -128,21 +130,24 @@ static const experts_form experts_forms[] = {
     {"rows=17", {ALL(QUANT_Q8_0)}, 576, 64, 4, 3, .rows = 17},
     {"rows=70", {Q4_K_MIX}, 256, 256, 4, 2, 256, {Q4_K_MIX}, .rows = 70},
     {"rows=301", {ALL(QUANT_Q8_0)}, 96, 64, 5, 2, 64, {ALL(QUANT_Q8_0)}, .rows = 301, .add = true},
+    {"capped/rows=70", {Q4_K_MIX}, 256, 256, 4, 2, 96, {ALL(QUANT_Q8_0)}, .biases = true, .rows = 70, CAPPED},
     {"after-nan", {ALL(QUANT_F16)}, 96, 64, 6, 2, .spoiled = true},
 };
 
 static const experts_form exact_forms[] = {
     {"F16", {ALL(QUANT_F16)}, 96, 64, 6, 3, 64, {ALL(QUANT_F16)}, .shared_gate = true, .norm = true, .add = true},
     {"Q4_K", {Q4_K_MIX}, 256, 256, 4, 3, 96, {ALL(QUANT_Q8_0)}, .norm = true, .add = true},
+    {"capped", {ALL(QUANT_Q8_0)}, 96, 64, 6, 3, 64, {ALL(QUANT_F16)}, .shared_gate = true, CAPPED},
 };
 
 /* Each case has two layers, which differ in size; the second takes its inputs and its router from the first.
- * For a GPU, 66 rows are a wide run in the first two cases. */
+ * For a GPU, 66 rows are a wide run in the first three cases. */
 static const experts_form tier_forms[][2] = {
     {{"F16", {ALL(QUANT_F16)}, 64, 64, 12, 3, 32, {ALL(QUANT_F16)}, .shared_gate = true, .norm = true, .add = true},
      {"", {ALL(QUANT_F16)}, 64, 32, 12, .biases = true, .scaled = true, .scale = 0.6f}},
     {{"Q4_K", {QUANT_Q4_K, QUANT_Q4_K, QUANT_Q5_0}, 256, 96, 8, 2, .fused = true, .norm = true},
      {"", {QUANT_Q6_K, QUANT_Q4_K, QUANT_Q8_0}, 256, 64, 8}},
+    {{"capped", {ALL(QUANT_F16)}, 64, 32, 8, 2, 32, {ALL(QUANT_F16)}, CAPPED}, {"", {ALL(QUANT_F16)}, 64, 32, 8}},
     {{"many", {ALL(QUANT_Q8_0)}, 64, 32, 18, 2, .own_route_input = true}, {"", {ALL(QUANT_Q4_0)}, 64, 64, 18}},
 };
 
@@ -181,6 +186,7 @@ static value add_experts(trial *t, const experts_form *f, const experts_form *se
 
     /* The router's errors are not the experts', so logits are kept small. */
     route_step route = {.norm = args.norm, .used = f->used, .renormalize = true, .logit_scale = 0.5f / deviation};
+    route.score = f->score;
     route.in = f->own_route_input ? trial_input(t, 32, 1) : args.in;
     route.router = trial_matrix(t, QUANT_F32, route.in.width, f->experts);
     args.routes = plan_route(t->builder, &route);

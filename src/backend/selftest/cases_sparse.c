@@ -34,6 +34,7 @@ typedef struct sparse_form {
 
 static const sparse_form plain_forms[] = {
     {"one-head/size=40", LENGTHS, .index = {2, GATED, 40}, 1, 3},
+    {"one-head/size=48", LENGTHS, .index = {2, GATED, 48}, 1, 3},
     {"many-heads", LENGTHS, .index = {4, NORMED, 64}, 30, 7, true},
     {"signed", STALE, SIGNED_RATERS},
     {"signed", EXACT, 57, SIGNED_RATERS},
@@ -43,6 +44,8 @@ static const sparse_form plain_forms[] = {
     {"tokens/gated", HISTORY, FEW_RATERS, .heads = 6, 2, 64, .gated = true},
     {"tokens/size=48", HANDED, FEW_RATERS, .heads = 20, 1, 48},
     {"tokens/latent", HISTORY, .index = {8, NORMED, 32}, 2, 2, true, 36, 1, 64, .latent = 32},
+    {"tokens/size=256", LENGTHS, .index = {4, MEANS, 128}, 4, 20, .heads = 3, 1, 256, .gated = true},
+    {"tokens/size=512", LENGTHS, FEW_RATERS, .heads = 17, 1, 512, .latent = 512},
     {"tokens", STALE, FEW_RATERS, .heads = 2, 1, 32},
     {"tokens/deep", CROWD, 1280, .index = {4, MEANS, 32}, 2, 140, .heads = 4, 2, 32},
     {"tokens/deep", EXACT, 640, .index = {4, MEANS, 32}, 2, 40, .heads = 33, 1, 32},
@@ -51,6 +54,7 @@ static const sparse_form plain_forms[] = {
     {"summary/overlapping", CROWD, .heads = 2, WINDOWED, .summary = {2, OVERLAPPING}},
     {"summary/normed", HISTORY, .heads = 2, WINDOWED, .summary = {4, NORMED}},
     {"summary/means", HANDED, .heads = 2, 1, 40, 24, .summary = {16, MEANS}},
+    {"summary/means/size=48", HANDED, .heads = 2, 1, 48, 32, .summary = {16, MEANS}},
     {"summary/stride=128", PROMPT, .heads = 2, WINDOWED, .summary = {128, GATED}},
     {"summary/stride=128", DRAFTS, 110, .heads = 2, WINDOWED, .summary = {128, GATED}},
     {"summary/deep", LENGTHS, 1280, .heads = 2, WINDOWED, .summary = {4, GATED}},
@@ -161,7 +165,8 @@ void cases_sparse(suite *s)
 {
     static const quant_type types[] = {QUANT_F32, QUANT_F16, QUANT_BF16, QUANT_Q8_0, QUANT_Q4_0};
     for (size_t i = 0; i < COUNT_OF(plain_forms); i++)
-        sparse_case(s, &plain_forms[i], QUANT_F16, QUANT_F16);
+        if ((plain_forms[i].size | plain_forms[i].index.size) % 16 == 0 || trial_takes_any_size(s))
+            sparse_case(s, &plain_forms[i], QUANT_F16, QUANT_F16);
     for (size_t i = 0; i < COUNT_OF(types); i++)
         for (size_t j = 0; j < COUNT_OF(typed_forms); j++)
             sparse_case(s, &typed_forms[j], types[i], types[(i + 1) % COUNT_OF(types)]);

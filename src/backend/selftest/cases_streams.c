@@ -68,6 +68,7 @@ typedef struct spread_form {
     mixing mix;
     int rounds, gain; /* as for trial_norm, but 1 for all streams */
     bool no_streams, no_update, exact;
+    bool merged;     /* the update is a merge of the streams, with the same mix */
     float deviation; /* of the logits; 1 if 0 */
 } spread_form;
 
@@ -77,6 +78,8 @@ static const spread_form spread_forms[] = {
     {"sum", 2, 96},
     {"gated", 4, 160, FIRST_RUN, .gain = 1},
     {"sinkhorn", 4, 576, ALL_RUNS, 20},
+    {"gated", 2, 1100, FIRST_RUN, .gain = 1},
+    {"sinkhorn/merged", 4, 40, ALL_RUNS, 2, .merged = true},
     {"sinkhorn/one-round", 3, 37, ALL_RUNS, 1, .gain = 1},
     {"sinkhorn/large-logits", 4, 32, ALL_RUNS, 3, .deviation = 100},
     {"sinkhorn", 4, 100, ALL_RUNS, 20, .gain = 1, .exact = true},
@@ -94,6 +97,9 @@ static void spread_case(suite *s, const spread_form *f)
     if (!f->no_update)
         args.update = plan_slice(t->builder, all, 0, f->width);
     args.mix = make_mix(t, f->mix, f->streams, f->mix == ALL_RUNS, f->deviation != 0 ? f->deviation : 1);
+    if (f->merged)
+        args.update = plan_merge(t->builder, &(merge_step){plan_slice(t->builder, all, f->width, f->streams * f->width),
+                                                           f->streams, args.mix});
     args.norm = trial_norm(t, f->gain > 0 ? f->streams * f->width : f->gain);
     add_rows(t, f->exact);
     trial_end(t, plan_spread(t->builder, &args));

@@ -25,6 +25,7 @@ static const product_form product_forms[] = {
     {"beside-other-types", 256, {128, 6, 192, 40}, {M(4), QUANT_F16, M(2), QUANT_Q8_0}, .norm = true, .exact = true},
     {"glu", 256, {256, 256}, {M(4), M(4)}, GLU_SILU, .norm = true, .exact = true},
     {"glu-of-mixed-widths", 160, {136, 136}, {M(3), T(4)}, GLU_GELU, .finish = true},
+    {"capped-with-value", 128, {128}, {M(3)}, GLU_CAPPED, .finish = true, .deviation = 8},
     {"glu-with-value", 128, {128}, {G(3)}, GLU_GELU},
     {"long-lines", 2816, {128}, {M(3)}, .rows = 2},
     {"longer-lines", 10368, {128}, {M(4)}, .norm = true},
@@ -98,6 +99,7 @@ typedef struct mixture_form {
     bool biases, exact;
     int rows;
     int experts; /* 4 if 0 */
+    bool capped;
 } mixture_form;
 
 static const mixture_form mixture_forms[] = {
@@ -107,6 +109,15 @@ static const mixture_form mixture_forms[] = {
     {"shared-of-other-types", 128, 128, {M(2), M(2), M(2)}, 96, {QUANT_Q8_0, QUANT_Q8_0, QUANT_F16}},
     {"only-shared", 128, 64, {QUANT_Q8_0, QUANT_Q8_0, QUANT_Q8_0}, 128, {M(4), M(4), M(4)}},
     {"sparse", 128, 128, {M(4), M(4), M(3)}, 128, {M(4), M(4), M(4)}, .exact = true, .experts = 16},
+    {"capped", 128, 96, {M(3), M(3), M(4)}, 128, {M(4), M(4), M(4)}, .biases = true, .exact = true, .capped = true},
+    {"capped/only-shared", 128, 64, {QUANT_F16, QUANT_F16, QUANT_F16}, 128, {M(4), M(4), M(4)}, .capped = true},
+    {"capped/shared-of-other-types",
+     128,
+     128,
+     {M(2), M(2), M(2)},
+     96,
+     {QUANT_F16, QUANT_F16, QUANT_F16},
+     .capped = true},
     {"rows=70", 128, 256, {M(4), M(4), M(4)}, .rows = 70},
 };
 
@@ -122,6 +133,10 @@ static value add_experts(trial *t, const mixture_form *f, value in, int experts)
 {
     experts_step args = {in, trial_norm(t, f->width), .glu = f->biases ? GLU_CLAMPED : GLU_SILU, .scale = 0.8f};
     route_step route = {in, args.norm, trial_matrix(t, QUANT_F32, f->width, experts), .used = 2, .logit_scale = 0.5f};
+    if (f->capped) { /* on inputs that are large enough to meet the caps */
+        args.glu = GLU_CAPPED;
+        args.norm.gain = trial_floats(t, f->width, 1, 4, 12);
+    }
     args.routes = plan_route(t->builder, &route);
     args.routed = make_set(t, f->types, f->width, f->hidden, experts);
     if (f->biases) {
