@@ -10,7 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-ONE_ROW = re.compile(r"single_|attend_|store_|merge|delta$|trellis_(single|alone|any_alone|finish|mix)")
+ONE_ROW = re.compile(
+    r"single_|attend_|store_|merge|delta$|trellis_(single|alone|any_alone|finish|mix|cap)"
+    r"|kda$|blend|spread|inject|compress|rate|select|turn_back|activate|cap|route_apart"
+)
 FEW_ROWS = re.compile(r"matvec_|trellis_(any_)?16")
 
 # Each code object lists its kernels and then names its chip, in MessagePack with sorted keys.

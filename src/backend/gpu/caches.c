@@ -12,10 +12,10 @@ static void exchange(program *p, const cache_copy *copy, size_t at, void *host, 
 }
 
 /* Between a head's run of cells as the device has it and its stored blocks, each a scale and then its codes. */
-static void regroup(const gpu_cells *side, uint8_t *run, uint8_t *blocks, bool to_device)
+static void regroup(const gpu_cells *side, size_t run_bytes, uint8_t *run, uint8_t *blocks, bool to_device)
 {
     size_t block_bytes = quant_bytes((quant_type)side->type, 32), code_bytes = block_bytes - sizeof(uint16_t);
-    size_t count = (size_t)side->run_bytes / block_bytes;
+    size_t count = run_bytes / block_bytes;
     uint64_t flip = side->type == QUANT_Q8_0 ? 0x8080808080808080u : 0;
     for (size_t i = 0; i < count; i++, blocks += block_bytes) {
         uint8_t *scale = run + count * code_bytes + i * sizeof(uint16_t);
@@ -34,8 +34,9 @@ static bool copy_cells(program *p, const cache *c, const cache_copy *copy, bool 
 {
     const placed_cache *place = &p->caches[copy->cache];
     gpu_cells side = layout_cells(c, of_values);
-    size_t byte_count = (size_t)c->heads * (size_t)side.run_bytes;
-    size_t at = (of_values ? place->second_at : place->at) + (size_t)copy->unit * byte_count;
+    size_t run_bytes = (size_t)cache_page_cells(c) * cache_cell_bytes(c, of_values); /* only a lone head is padded */
+    size_t byte_count = (size_t)c->heads * run_bytes, page_bytes = (size_t)c->heads * (size_t)side.run_bytes;
+    size_t at = (of_values ? place->second_at : place->at) + (size_t)copy->unit * page_bytes;
     uint8_t *stored = (uint8_t *)copy->stored + cache_cell_at(c, of_values, 0, 0);
     if (side.type != QUANT_Q8_0 && side.type != QUANT_Q4_0) {
         exchange(p, copy, at, stored, byte_count);
@@ -47,8 +48,8 @@ static bool copy_cells(program *p, const cache *c, const cache_copy *copy, bool 
     if (!copy->to_device)
         exchange(p, copy, at, runs, byte_count);
     bool done = copy->to_device || gpu_wait(p->device->queue, err);
-    for (size_t head = 0; done && head < byte_count; head += (size_t)side.run_bytes)
-        regroup(&side, runs + head, stored + head, copy->to_device);
+    for (size_t head = 0; done && head < byte_count; head += run_bytes)
+        regroup(&side, run_bytes, runs + head, stored + head, copy->to_device);
     if (copy->to_device)
         exchange(p, copy, at, runs, byte_count);
     free(runs);
@@ -58,12 +59,13 @@ static bool copy_cells(program *p, const cache *c, const cache_copy *copy, bool 
 static void copy_ring(program *p, const cache *c, const cache_copy *copy)
 {
     size_t line_bytes = (size_t)c->channels * sizeof(float);
-    size_t ring_at = p->caches[copy->cache].at + (size_t)copy->unit * RING_SLOTS * line_bytes;
+    int slots = ring_slots(c);
+    size_t ring_at = p->caches[copy->cache].at + (size_t)copy->unit * (size_t)slots * line_bytes;
     for (int line = 0; line < c->taps - 1; line++) {
         int index = cache_copy_ring_index(copy, c, line);
         uint8_t *stored = (uint8_t *)copy->stored + (size_t)line * line_bytes;
         if (index >= 0)
-            exchange(p, copy, ring_at + (size_t)(index % RING_SLOTS) * line_bytes, stored, line_bytes);
+            exchange(p, copy, ring_at + (size_t)(index % slots) * line_bytes, stored, line_bytes);
         else if (!copy->to_device)
             memset(stored, 0, line_bytes);
     }

@@ -1,7 +1,10 @@
 /* Routing and experts. For one row a layer is three kernels: the router with the shared expert's first half, gate
  * and up, and down with the mix; the last two each choose the experts for themselves, which is quicker than waiting
  * for a kernel that does. A few rows have such a kernel, which also groups them by expert. Many rows are sorted by
- * expert and go through gemm. */
+ * expert and go through gemm.
+ *
+ * With the capped GLU, gate and up are products of their own, for one row as for a few, and `cap` joins them. */
+#include "backend/gpu/kernels/apart_args.h"
 #include "backend/gpu/trellis.h"
 
 static const gpu_matrix no_matrix;
@@ -12,7 +15,9 @@ typedef struct expert_layer {
     expert_set shared; /* the step's, unless it is EXL3 */
     product_input in;
     gpu_routing routing;
+    bool capped;
     gpu_target shared_hidden, shared_logit;
+    capped_halves shared_halves; /* that are yet to be joined */
     gpu_finish finish;
     gpu_target out;
     int launches_before;        /* the run's count when the step began */
@@ -40,10 +45,24 @@ static void multiply(launcher *l, const product_input *in, const weight *w, gpu_
     launch_product(l, in, &(product){.w = {matrix_of(l, w, NULL)}, .count = 1, .finish.scale = 1, .out = out});
 }
 
-static void choose(launcher *l, gpu_routing routing, gpu_target routes)
+/* No other kernel can choose for such a step. */
+static bool chooses_apart(const step *route)
 {
-    route_args args = {.routing = routing, .rows = l->rows, .out = routes};
-    LAUNCH(l, args, &kernel_route, {DIVIDE_UP(l->rows, ROUTE_WARPS)}, ROUTE_WARPS * WARP);
+    return step_abilities(route) == ABILITY_HASH_ROUTES;
+}
+
+static void choose(launcher *l, const step *s, gpu_routing routing, gpu_target routes)
+{
+    route_apart_args args = {.route = {.routing = routing, .rows = l->rows, .out = routes},
+                             .root_softplus = s->route.score == SCORE_ROOT_SOFTPLUS,
+                             .by_token = vector_of(l, s->route.by_token),
+                             .tokens = rows_of(l)};
+    int blocks = DIVIDE_UP(l->rows, ROUTE_WARPS);
+    if (chooses_apart(s))
+        LAUNCH(l, args, &kernel_route_apart, {blocks}, ROUTE_WARPS * WARP,
+               ROUTE_WARPS * routing.experts * (int)sizeof(uint32_t));
+    else
+        LAUNCH(l, args.route, &kernel_route, {blocks}, ROUTE_WARPS * WARP);
 }
 
 void launch_route(launcher *l, const step *s)
@@ -51,7 +70,23 @@ void launch_route(launcher *l, const step *s)
     gpu_target products = take_floats(l, l->rows, s->route.router->outputs);
     product_input in = prepare_input(l, s->route.in, s->route.norm, 0);
     multiply(l, &in, s->route.router, products);
-    choose(l, routing_of(l, &s->route, products), target_of(l, s->out));
+    choose(l, s, routing_of(l, &s->route, products), target_of(l, s->out));
+}
+
+/* Makes `ups` the twin of `gates`. */
+static capped_halves take_ups(launcher *l, gpu_target gates, int rows, int width, gpu_target *ups)
+{
+    *ups = take_halves(l, rows, width);
+    size_t byte_count = gates.format == FORMAT_PACKED ? halves_bytes(rows, width) : (size_t)rows * (size_t)width * 2;
+    return (capped_halves){gates.data, ups->data, (int)(byte_count / 16)};
+}
+
+static void launch_cap(launcher *l, capped_halves first, capped_halves second)
+{
+    cap_args args = {.parts = {first, second}};
+    if (first.pieces)
+        LAUNCH(l, args, &kernel_cap, {DIVIDE_UP(MAX(first.pieces, second.pieces), ROW_THREADS), second.pieces ? 2 : 1},
+               ROW_THREADS);
 }
 
 /* The shared expert's gate, up and logit; and the router, if there is one with the same input. */
@@ -59,20 +94,29 @@ static void launch_first_products(launcher *l, expert_layer *layer, const weight
 {
     const experts_step *e = layer->step;
     gpu_matrix gate = matrix_of(l, layer->shared.gate, NULL), up = matrix_of(l, layer->shared.up, NULL);
+    gpu_target ups = {0};
+    if (gate.outputs && layer->capped)
+        layer->shared_halves = take_ups(l, layer->shared_hidden, l->rows, gate.outputs, &ups);
     if (!uses_matvec(l)) {
         if (router)
             multiply(l, &layer->in, router, products);
         if (e->shared_gate)
             multiply(l, &layer->in, e->shared_gate, layer->shared_logit);
-        if (gate.outputs)
+        if (ups.data) {
+            multiply(l, &layer->in, layer->shared.gate, layer->shared_hidden);
+            multiply(l, &layer->in, layer->shared.up, ups);
+        } else if (gate.outputs) {
             launch_product(l, &layer->in, &(product){{gate, up}, 2, {e->glu, 1}, layer->shared_hidden});
+        }
         return;
     }
     matvec_args args = matvec_for(l, MATVEC_DENSE, &layer->in);
     args.finish.glu = e->glu;
 
     if (gate.outputs)
-        matvec_add_part(&args, gate, up, layer->shared_hidden, 0);
+        matvec_add_part(&args, gate, ups.data ? no_matrix : up, layer->shared_hidden, 0);
+    if (ups.data)
+        matvec_add_part(&args, up, no_matrix, ups, 0);
     if (router)
         matvec_add_part(&args, matrix_of(l, router, NULL), no_matrix, products, 0);
     if (e->shared_gate)
@@ -99,9 +143,17 @@ static void launch_few_rows(launcher *l, const expert_layer *layer)
     up.finish.glu = layer->step->glu;
     up.input_is_old = l->launches > layer->launches_before;
     l->next_waits = l->p->tiers && layer->in.single; /* it reads the table at its start */
-    matvec_add_part(&up, matrix_of(l, set->gate, set->gate_bias), matrix_of(l, set->up, set->up_bias), hidden.halves,
-                    0);
+    gpu_matrix gates = matrix_of(l, set->gate, set->gate_bias), ups = matrix_of(l, set->up, set->up_bias);
+    matvec_args apart = up;
+    matvec_add_part(&up, gates, layer->capped ? no_matrix : ups, hidden.halves, 0);
     launch_matvec(l, &up, 1);
+    if (layer->capped) {
+        gpu_target twin;
+        capped_halves both = take_ups(l, hidden.halves, runs * most_groups * FEW_ROWS, gates.outputs, &twin);
+        matvec_add_part(&apart, ups, no_matrix, twin, 0);
+        launch_matvec(l, &apart, 1);
+        launch_cap(l, both, layer->shared_halves);
+    }
 
     down.finish = layer->finish;
     if (layer->shared_hidden.data)
@@ -112,13 +164,23 @@ static void launch_few_rows(launcher *l, const expert_layer *layer)
     launch_matvec(l, &down, 1);
 }
 
-static void multiply_experts(launcher *l, gemm_args *up, gemm_args *down, int most_blocks, expert_chunk some)
+/* `apart` is only for the capped GLU. It has the ups, and `up` then has the gates alone. */
+typedef struct expert_gemms {
+    gemm_args up, apart, down;
+    capped_halves halves;
+} expert_gemms;
+
+static void multiply_experts(launcher *l, expert_gemms *g, int most_blocks, expert_chunk some)
 {
-    up->first_expert = down->first_expert = some.first;
-    up->end_expert = down->end_expert = some.end;
+    g->up.first_expert = g->apart.first_expert = g->down.first_expert = some.first;
+    g->up.end_expert = g->apart.end_expert = g->down.end_expert = some.end;
     l->next_waits = l->p->tiers != NULL; /* for the copies too */
-    launch_gemm(l, up, most_blocks, 1);
-    launch_gemm(l, down, most_blocks, 1);
+    launch_gemm(l, &g->up, most_blocks, 1);
+    if (g->halves.pieces) { /* it spoils the places of other experts, which are done with or yet to be written */
+        launch_gemm(l, &g->apart, most_blocks, 1);
+        launch_cap(l, g->halves, (capped_halves){0});
+    }
+    launch_gemm(l, &g->down, most_blocks, 1);
 }
 
 sort_args launch_sort(launcher *l, const gpu_routing *routing)
@@ -139,6 +201,7 @@ static gpu_floats launch_shared_down(launcher *l, const expert_layer *layer)
     const weight *down = layer->shared.down;
     if (!down)
         return (gpu_floats){0};
+    launch_cap(l, layer->shared_halves, (capped_halves){0});
     gpu_target result = take_floats(l, l->rows, down->outputs);
     multiply(l, &(product_input){.halves = layer->shared_hidden, .single = layer->in.single}, down, result);
     return as_floats(result);
@@ -169,11 +232,17 @@ static void launch_many_rows(launcher *l, const expert_layer *layer)
                       .out = take_floats(l, pairs, width),
                       .blocks = sort.blocks,
                       .block_count = sort.block_count};
+    expert_gemms all = {up, up, down};
+    if (layer->capped) {
+        all.apart.w = up.up;
+        all.up.up = all.apart.up = no_matrix;
+        all.halves = take_ups(l, up.out, pairs, up.w.outputs, &all.apart.out);
+    }
     expert_chunk some = {0};
     if (!layer->streamed)
-        multiply_experts(l, &up, &down, most_blocks, (expert_chunk){.end = layer->routing.experts});
+        multiply_experts(l, &all, most_blocks, (expert_chunk){.end = layer->routing.experts});
     while (layer->streamed && stream_next(l->p->tiers, layer->streamed, &some))
-        multiply_experts(l, &up, &down, most_blocks, some);
+        multiply_experts(l, &all, most_blocks, some);
 
     mix.place = sort.place;
     mix.results = as_floats(down.out);
@@ -192,13 +261,14 @@ void launch_experts(launcher *l, const step *route, const step *s)
     expert_layer layer = {
         .step = e, .finish = {.scale = e->scale, .add = floats_of(l, e->add)}, .out = target_of(l, s->out)};
     layer.launches_before = l->launches;
+    layer.capped = e->glu == GLU_CAPPED;
     bool trellis = is_trellis(e->routed.gate);
     if (!is_trellis(e->shared.gate))
         layer.shared = e->shared;
     int hidden_strips = (trellis ? 0 : e->routes.width / 2 * DIVIDE_UP(e->routed.down->inputs, STRIP)) +
                         (layer.shared.down ? DIVIDE_UP(layer.shared.down->inputs, STRIP) : 0);
     if (!trellis || layer.shared.gate || e->shared_gate || (route && same_input(&route->route, e)))
-        layer.in = prepare_input(l, e->in, e->norm, hidden_strips);
+        layer.in = prepare_input(l, e->in, e->norm, layer.capped && !trellis ? NEVER_SINGLE : hidden_strips);
     if (layer.shared.gate)
         layer.shared_hidden = take_halves(l, l->rows, layer.shared.gate->outputs);
     if (e->shared_gate)
@@ -214,11 +284,11 @@ void launch_experts(launcher *l, const step *route, const step *s)
         launch_first_products(l, &layer, same_input(r, e) ? r->router : NULL, products);
         layer.routing = routing_of(l, r, products);
         bool chosen_later = l->p->tiers ? l->rows <= FEW_ROWS
-                            : trellis   ? trellis_chooses_experts(l, &layer.routing)
+                            : trellis   ? trellis_chooses_experts(l, e, &layer.routing)
                                         : uses_matvec(l);
-        if (!chosen_later) {
+        if (!chosen_later || chooses_apart(route)) {
             gpu_target routes = take_floats(l, l->rows, 2 * r->used);
-            choose(l, layer.routing, routes);
+            choose(l, route, layer.routing, routes);
             layer.routing.routes = as_floats(routes);
         }
         l->step++;

@@ -94,6 +94,10 @@ static void launch_combine(launcher *l, const step *s)
                          .glu = (int)c->glu};
     args.width = common_divisor(args.a_norm.width, args.b_norm.width);
     assert(args.width > 0);
+    if (c->glu == GLU_CAPPED) {
+        launch_activate(l, args.a, args.width, (gpu_finish){GLU_CAPPED, c->scale, .up = args.b}, args.out);
+        return;
+    }
     if (c->multiply) {
         LAUNCH(l, args, &kernel_combine_product, {l->rows, DIVIDE_UP(args.width, ROW_THREADS)}, ROW_THREADS);
         return;
@@ -117,9 +121,21 @@ static void launch_gather(launcher *l, const step *s)
 static void launch_step(launcher *l, const step *s)
 {
     static void (*const launchers[STEP_KIND_COUNT])(launcher *, const step *) = {
-        [STEP_EMBED] = launch_embed,   [STEP_PROJECT] = launch_project,       [STEP_COMBINE] = launch_combine,
-        [STEP_GATHER] = launch_gather, [STEP_ROUTE] = launch_route,           [STEP_ATTEND] = launch_attend,
-        [STEP_DELTA] = launch_delta,   [STEP_SHORT_CONV] = launch_short_conv, [STEP_JOIN] = launch_join,
+        [STEP_EMBED] = launch_embed,
+        [STEP_PROJECT] = launch_project,
+        [STEP_COMBINE] = launch_combine,
+        [STEP_GATHER] = launch_gather,
+        [STEP_ROUTE] = launch_route,
+        [STEP_ATTEND] = launch_attend,
+        [STEP_DELTA] = launch_delta,
+        [STEP_SHORT_CONV] = launch_short_conv,
+        [STEP_JOIN] = launch_join,
+        [STEP_MERGE] = launch_merge,
+        [STEP_SPREAD] = launch_spread,
+        [STEP_INJECT] = launch_inject,
+        [STEP_COMPRESS] = launch_compress,
+        [STEP_SELECT] = launch_select,
+        [STEP_SPARSE_ATTEND] = launch_sparse_attend,
     };
     if (run_route_joins_next(l->p->plan, l->step))
         launch_experts(l, s, s + 1);

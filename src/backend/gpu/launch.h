@@ -1,12 +1,13 @@
 /* Turns a plan's steps into kernel launches, for one shape of run. The same code sizes the buffers, in dry runs. */
 #pragma once
 
+#include "backend/gpu/kernels/sparse_args.h"
 #include "backend/gpu/program.h"
 
 #include <assert.h>
 
 static_assert((int)MAX_MATRICES <= (int)MAX_PARTS && (int)MAX_EXPERTS <= (int)MOST_EXPERTS &&
-                  (int)MAX_USED <= (int)MOST_USED,
+                  (int)MAX_USED <= (int)MOST_USED && (int)MAX_STREAMS == (int)MOST_STREAMS,
               "the kernels take any step");
 
 /* Where the parts of a batch lie in the message that starts a run, and the results in its reply. */
@@ -87,6 +88,8 @@ const float *vector_of(const launcher *l, const weight *w);
 gpu_norm norm_of(const launcher *l, norm n, int whole_width);
 gpu_matrix matrix_of(const launcher *l, const weight *w, const weight *bias);
 const placed_cache *cache_of(const launcher *l, const cache *c);
+const int32_t *pages_of(const launcher *l, const cache *c);
+gpu_blocks blocks_of(const launcher *l, const cache *c); /* for one with a stride */
 const row *rows_of(const launcher *l);
 const span *spans_of(const launcher *l);
 
@@ -114,9 +117,12 @@ typedef struct product {
 } product;
 
 /* products.c */
+enum { NEVER_SINGLE = 1 << 20 }; /* strips */
+
 product_input prepare_input(launcher *l, value in, norm n, int other_strips); /* single only if those could be too */
 void launch_product(launcher *l, const product_input *in, const product *what);
 void launch_project(launcher *l, const step *s);
+void launch_activate(launcher *l, gpu_floats in, int width, gpu_finish finish, gpu_target out);
 void launch_gemm(launcher *l, gemm_args *args, int row_blocks, int depth);
 
 /* matvec.c */
@@ -137,8 +143,27 @@ static inline int most_expert_blocks(int pairs, int experts)
 }
 
 /* attention.c, recurrent.c */
-bool attention_fits(const gpu_properties *device, const cache *c);
+enum { MOST_KEY_SIZE = 576 };
+
+bool attention_fits(const gpu_properties *device, const cache *c, bool sparse);
+attend_args rope_args_of(const launcher *l, const rope *r);
+void launch_store(launcher *l, attend_args *args); /* and gives it its `queries` */
+void launch_sparse_attend(launcher *l, const step *s);
 void launch_attend(launcher *l, const step *s);
 void launch_delta(launcher *l, const step *s);
 void launch_short_conv(launcher *l, const step *s);
 void launch_join(launcher *l, const step *s);
+
+/* A step's kernels read the ring's lines, and then launch_remember sees to it that the run's own are kept. */
+gpu_ring ring_of(const launcher *l, const cache *ring, gpu_floats in, gpu_floats more);
+void launch_remember(launcher *l, gpu_ring ring);
+
+/* streams.c */
+void launch_merge(launcher *l, const step *s);
+void launch_spread(launcher *l, const step *s);
+void launch_inject(launcher *l, const step *s);
+
+/* blocks.c */
+bool selection_fits(const gpu_properties *device, const select_step *s);
+void launch_compress(launcher *l, const step *s);
+void launch_select(launcher *l, const step *s);

@@ -1,5 +1,6 @@
 /* Checks a plan against what the kernels can do, and gives everything its place in one allocation:
  * weights, then caches, then the buffers of a run. */
+#include "backend/gpu/kernels/kda_args.h"
 #include "backend/gpu/trellis.h"
 
 enum { MOST_DELTA_TAPS = 4, MOST_EXPERT_GROUPS = WARP, MOST_GRID_SIDE = 65535 };
@@ -30,6 +31,13 @@ static bool check_input(value in, const weight *w, error *err)
                  w->name));
 }
 
+static bool check_attention(const program *p, const cache *c, bool sparse, error *err)
+{
+    return attention_fits(&p->device->properties, c, sparse) ||
+           FAIL(err, HEARTH_UNSUPPORTED, "the GPU has no attention for keys of %d and values of %d", c->key_size,
+                c->value_size);
+}
+
 static bool check_step(const program *p, const step *s, error *err)
 {
     switch (s->kind) {
@@ -48,9 +56,19 @@ static bool check_step(const program *p, const step *s, error *err)
                check_matrix(s->experts.shared.down, err);
     }
     case STEP_ATTEND:
-        return attention_fits(&p->device->properties, s->attend.cache) ||
-               FAIL(err, HEARTH_UNSUPPORTED, "the GPU has no attention for keys of %d and values of %d",
-                    s->attend.cache->key_size, s->attend.cache->value_size);
+        return check_attention(p, s->attend.cache, false, err);
+    case STEP_SPARSE_ATTEND:
+        return check_attention(p, s->sparse_attend.attend.cache, true, err);
+    case STEP_MERGE:
+        return check_matrix(s->merge.gates, err);
+    case STEP_COMPRESS:
+        return s->compress.cache->key_size <= MOST_KEY_SIZE ||
+               FAIL(err, HEARTH_UNSUPPORTED, "the GPU pools keys of at most %d values, not %d", MOST_KEY_SIZE,
+                    s->compress.cache->key_size);
+    case STEP_SELECT:
+        return selection_fits(&p->device->properties, &s->select) ||
+               FAIL(err, HEARTH_UNSUPPORTED, "the GPU cannot rate blocks with %d heads of %d",
+                    s->select.q.width / s->select.cache->key_size, s->select.cache->key_size);
     case STEP_DELTA: {
         const cache *state = s->delta.state;
         return (s->delta.ring->taps <= MOST_DELTA_TAPS && (state->key_size | state->value_size) % 4 == 0 &&
@@ -105,8 +123,16 @@ gpu_cells layout_cells(const cache *c, bool values)
 {
     quant_type type = values ? c->value_type : c->key_type;
     int size = values ? c->value_size : c->key_size;
-    int run_bytes = values && c->value_in_key ? 0 : PAGE_CELLS * (int)quant_bytes(type, (size_t)size);
+    int run_bytes = ROUND_UP(cache_page_cells(c) * (int)cache_cell_bytes(c, values), 16);
     return (gpu_cells){NULL, (int)type, size, run_bytes};
+}
+
+static bool logs_decays(const plan *steps, const cache *state)
+{
+    for (const step *s = steps->steps; s < steps->steps + steps->step_count; s++)
+        if (step_abilities(s) == ABILITY_KDA && s->delta.state == state)
+            return true;
+    return false;
 }
 
 static void place_caches(program *p)
@@ -120,10 +146,10 @@ static void place_caches(program *p)
             first = runs * (size_t)layout_cells(c, false).run_bytes;
             second = runs * (size_t)layout_cells(c, true).run_bytes;
         } else if (c->kind == CACHE_RING) {
-            first = sequences * RING_SLOTS * (size_t)c->channels * sizeof(float);
+            first = sequences * (size_t)ring_slots(c) * (size_t)c->channels * sizeof(float);
         } else {
             first = sequences * heads * (size_t)c->key_size * (size_t)c->value_size * sizeof(float);
-            second = sequences * heads * MAX_TENTATIVE * (DELTA_SIZE / DELTA_SLICE) * sizeof(delta_record);
+            second = delta_records(p, c) * (sizeof(delta_record) + (logs_decays(p->plan, c) ? sizeof(kda_decays) : 0));
         }
         p->caches[i].at = program_place(p, first);
         p->caches[i].second_at = program_place(p, second);
@@ -144,9 +170,10 @@ static void choose_formats(program *p)
                                     !has_trellis(product_step) && product_step->add.id != id &&
                                     product_step->up.id != id;
         }
-        p->value_is_half[s->out.id] = s->kind != STEP_EMBED && s->kind != STEP_GATHER && s->kind != STEP_ROUTE &&
-                                      !(s->kind == STEP_EXPERTS && p->tiers) &&
-                                      steps->values[s->out.id].last_use < steps->step_count;
+        p->value_is_half[s->out.id] =
+            s->kind != STEP_EMBED && s->kind != STEP_GATHER && s->kind != STEP_ROUTE && s->kind != STEP_SELECT &&
+            !(s->kind == STEP_SPARSE_ATTEND && s->sparse_attend.turns_back) && !(s->kind == STEP_EXPERTS && p->tiers) &&
+            steps->values[s->out.id].last_use < steps->step_count;
     }
 }
 

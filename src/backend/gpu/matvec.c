@@ -146,7 +146,7 @@ static void shape_experts_up(const launcher *l, matvec_args *args, int *grid)
     int columns = MIN(args->rows, 8);
     args->wave = MIN(MAX(1, 2 * l->p->device->properties.processors / part->jobs), args->most_groups);
     part->jobs_per_block = MIN(DIVIDE_UP(args->most_groups, args->wave), most_jobs(l, args, part, columns));
-    part->sums = part->jobs_per_block * 2 * columns;
+    part->sums = part->jobs_per_block * sides_of(part) * columns;
     grid[1] = part->jobs;
     grid[2] = ROUND_UP(DIVIDE_UP(args->most_groups, part->jobs_per_block), args->wave);
 }

@@ -87,6 +87,20 @@ const placed_cache *cache_of(const launcher *l, const cache *c)
     return l->p->caches + plan_cache_index(l->p->plan, c);
 }
 
+const int32_t *pages_of(const launcher *l, const cache *c)
+{
+    const program_limits *limits = &l->p->limits;
+    size_t table_bytes = (size_t)limits->sequences * (size_t)limits->table_length * sizeof(int32_t);
+    return program_address(l->p, l->p->tables_at + (size_t)c->pool * table_bytes);
+}
+
+gpu_blocks blocks_of(const launcher *l, const cache *c)
+{
+    gpu_blocks blocks = {layout_cells(c, false), pages_of(l, c), c->stride, cache_page_cells(c)};
+    blocks.side.data = program_address(l->p, cache_of(l, c)->at);
+    return blocks;
+}
+
 const row *rows_of(const launcher *l)
 {
     return program_address(l->p, l->p->message_at);

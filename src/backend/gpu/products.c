@@ -1,5 +1,6 @@
 /* Dense products, by one of three ways: matvec for a few rows, gemm for more, and for long prompts the BLAS, if there
  * is one, on weights that are unpacked for the occasion. */
+#include "backend/gpu/kernels/apart_args.h"
 #include "backend/gpu/trellis.h"
 
 product_input prepare_input(launcher *l, value in, norm n, int other_strips)
@@ -175,24 +176,51 @@ static void launch_grouped(launcher *l, const step *s)
     launch_matvec(l, &args, groups);
 }
 
-void launch_project(launcher *l, const step *s)
+void launch_activate(launcher *l, gpu_floats in, int width, gpu_finish finish, gpu_target out)
 {
-    const project_step *p = &s->project;
-    if (p->w[0]->matrices > 1) {
-        launch_grouped(l, s);
-        return;
-    }
-    int most_outputs = s->out.id == l->p->plan->outputs[0].id && uses_matvec(l) ? l->shape.pick_among : 0;
+    activate_args args = {.in = in, .finish = finish, .width = width, .out = out};
+    LAUNCH(l, args, &kernel_activate, {l->rows, DIVIDE_UP(width, ROW_THREADS)}, ROW_THREADS);
+}
+
+static gpu_finish finish_of(const launcher *l, const project_step *p)
+{
+    return (gpu_finish){p->glu, p->scale, p->soft_cap, floats_of(l, p->up), floats_of(l, p->add)};
+}
+
+static void project(launcher *l, const project_step *p, gpu_target out, int most_outputs)
+{
     if (has_trellis(p)) {
-        launch_trellis_project(l, p, target_of(l, s->out), most_outputs);
+        launch_trellis_project(l, p, out, most_outputs);
         return;
     }
-    product what = {.finish = {p->glu, p->scale, p->soft_cap, floats_of(l, p->up), floats_of(l, p->add)},
-                    .out = target_of(l, s->out)};
+    product what = {.finish = finish_of(l, p), .out = out};
     for (; what.count < MAX_MATRICES && p->w[what.count]; what.count++)
         what.w[what.count] = matrix_of(l, p->w[what.count], p->bias[what.count]);
     if (most_outputs)
         what.w[0].outputs = most_outputs;
     product_input in = prepare_input(l, p->in, p->norm, 0);
     launch_product(l, &in, &what);
+}
+
+static void launch_capped(launcher *l, const step *s)
+{
+    const project_step *p = &s->project;
+    int width = s->out.width;
+    gpu_target both = take_floats(l, l->rows, p->w[1] ? 2 * width : width);
+    project(l, &(project_step){p->in, p->norm, {p->w[0], p->w[1]}, {p->bias[0], p->bias[1]}, .scale = 1}, both, 0);
+    gpu_finish finish = finish_of(l, p);
+    if (p->w[1])
+        finish.up = (gpu_floats){(const float *)both.data + width, both.pitch};
+    launch_activate(l, as_floats(both), width, finish, target_of(l, s->out));
+}
+
+void launch_project(launcher *l, const step *s)
+{
+    int most_outputs = s->out.id == l->p->plan->outputs[0].id && uses_matvec(l) ? l->shape.pick_among : 0;
+    if (s->project.w[0]->matrices > 1)
+        launch_grouped(l, s);
+    else if (s->project.glu == GLU_CAPPED)
+        launch_capped(l, s);
+    else
+        project(l, &s->project, target_of(l, s->out), most_outputs);
 }

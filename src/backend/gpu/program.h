@@ -97,6 +97,17 @@ bool program_lay_out(program *p, error *err);
 size_t program_place(program *p, size_t byte_count);
 gpu_cells layout_cells(const cache *c, bool values);
 
+static inline int ring_slots(const cache *c)
+{
+    return MAX(RING_SLOTS, c->taps - 1 + MAX_TENTATIVE);
+}
+
+/* In the log of a matrix state. With KDA's options, as many kda_decays follow them. */
+static inline size_t delta_records(const program *p, const cache *c)
+{
+    return (size_t)p->limits.sequences * (size_t)c->heads * MAX_TENTATIVE * (DELTA_SIZE / DELTA_SLICE);
+}
+
 /* Rows of floats start at multiples of 16 bytes. */
 static inline int float_pitch(int width)
 {

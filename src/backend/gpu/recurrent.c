@@ -1,4 +1,5 @@
 /* Launches the steps that keep a ring. */
+#include "backend/gpu/kernels/kda_args.h"
 #include "backend/gpu/launch.h"
 
 /* Beyond this, idle processors are worth a second kernel to the delta rule, on an H100. */
@@ -37,6 +38,51 @@ void launch_join(launcher *l, const step *s)
     LAUNCH(l, args, &kernel_join, {l->rows, 2}, ROW_THREADS, 2 * WARP * sizeof(float));
 }
 
+gpu_ring ring_of(const launcher *l, const cache *ring, gpu_floats in, gpu_floats more)
+{
+    return (gpu_ring){.rows = rows_of(l),
+                      .spans = spans_of(l),
+                      .in = in,
+                      .more = more,
+                      .lines = program_address(l->p, cache_of(l, ring)->at),
+                      .slots = ring_slots(ring),
+                      .channels = ring->channels,
+                      .kept_apart = l->shape.longest_span > ring_slots(ring) - (ring->taps - 1)};
+}
+
+void launch_remember(launcher *l, gpu_ring ring)
+{
+    remember_args args = {.ring = ring};
+    if (ring.kept_apart)
+        LAUNCH(l, args, &kernel_remember, {l->rows}, ROW_THREADS);
+}
+
+/* The plain rule's kernels take only the start of the arguments. */
+static void launch_rule(launcher *l, kda_args *args, bool is_kda)
+{
+    const delta_args *rule = &args->rule;
+    int slices = DIVIDE_UP(rule->value_size, DELTA_SLICE),
+        shared_bytes = is_kda ? sizeof(kda_chunk) : sizeof(delta_chunk);
+    size_t args_bytes = is_kda ? sizeof *args : sizeof *rule;
+    bool has_room = rule->heads * rule->span_count * slices <= 2 * l->p->device->properties.processors;
+    gpu_launch whole = {
+        is_kda ? &kernel_kda : &kernel_delta, {rule->heads, rule->span_count}, DELTA_THREADS, shared_bytes};
+    gpu_launch scan = {is_kda ? &kernel_kda_scan : &kernel_delta_scan,
+                       {rule->heads, rule->span_count, slices},
+                       DELTA_THREADS,
+                       shared_bytes};
+    gpu_launch finish = {is_kda ? &kernel_kda_finish : &kernel_delta_finish,
+                         {l->rows, DIVIDE_UP(rule->heads, ROW_THREADS / WARP)},
+                         ROW_THREADS};
+    l->crowded = false;
+    if (l->shape.longest_span <= (has_room ? MOST_UNSLICED_ROWS : DELTA_CHUNK)) {
+        launch_kernel(l, whole, args, args_bytes);
+        return;
+    }
+    launch_kernel(l, scan, args, args_bytes);
+    launch_kernel(l, finish, args, args_bytes);
+}
+
 void launch_delta(launcher *l, const step *s)
 {
     const delta_step *d = &s->delta;
@@ -58,13 +104,10 @@ void launch_delta(launcher *l, const step *s)
                        .state = program_address(l->p, cache_of(l, state)->at),
                        .log = program_address(l->p, cache_of(l, state)->second_at)};
     args.raw = take_scratch(l, (size_t)l->rows * (size_t)s->out.width * sizeof(float));
-    l->crowded = false;
-    int slices = DIVIDE_UP(args.value_size, DELTA_SLICE);
-    bool has_room = args.heads * args.span_count * slices <= 2 * l->p->device->properties.processors;
-    if (l->shape.longest_span <= (has_room ? MOST_UNSLICED_ROWS : DELTA_CHUNK)) {
-        LAUNCH(l, args, &kernel_delta, {args.heads, args.span_count}, DELTA_THREADS, sizeof(delta_chunk));
-        return;
-    }
-    LAUNCH(l, args, &kernel_delta_scan, {args.heads, args.span_count, slices}, DELTA_THREADS, sizeof(delta_chunk));
-    LAUNCH(l, args, &kernel_delta_finish, {l->rows, DIVIDE_UP(args.heads, ROW_THREADS / WARP)}, ROW_THREADS);
+    kda_args all = {.rule = args,
+                    .log = (kda_decays *)(args.log + delta_records(l->p, state)),
+                    .decay_floor = d->decay_floor,
+                    .by_line = d->alpha.width != state->heads,
+                    .sigmoid_gate = d->sigmoid_gate};
+    launch_rule(l, &all, step_abilities(s) == ABILITY_KDA);
 }

@@ -150,7 +150,8 @@ static int columns_for(const launcher *l)
 /* The sums of parts that are not routed. */
 static void multiply_dense(launcher *l, trellis_args *args)
 {
-    if (l->rows == 1) {
+    int gate = args->parts[args->first_part].gate;
+    if (l->rows == 1 && (gate == FROM_INPUT || args->parts[gate].out_scales)) {
         launch_sums(l, args, 1);
         return;
     }
@@ -162,6 +163,22 @@ static void multiply_dense(launcher *l, trellis_args *args)
     for (int i = args->first_part; i < args->end_part && uses_blas(l); i++)
         multiply_by_blas(l, args->parts + i);
     l->scratch_used = used;
+}
+
+/* Between the sums of `up` and the parts of `down` that take their GLU. For the capped one, those sums become capped
+ * results, which `down` then takes as it does those of other types. */
+static void cap_results(launcher *l, trellis_args *up, trellis_args *down)
+{
+    if (up->glu != GLU_CAPPED)
+        return;
+    int items = 0, bands = 0;
+    for (int i = up->first_part; i < up->end_part; i++) {
+        items = MAX(items, up->parts[i].items), bands = MAX(bands, up->parts[i].bands);
+        down->parts[i].out_scales = NULL;
+    }
+    down->glu = GLU_SILU;
+    LAUNCH(l, *up, &kernel_trellis_cap, {items, up->end_part - up->first_part, DIVIDE_UP(bands, ROW_THREADS / WARP)},
+           ROW_THREADS);
 }
 
 static void launch_finish(launcher *l, trellis_args *args)
@@ -222,6 +239,15 @@ void launch_trellis_project(launcher *l, const project_step *p, gpu_target out, 
     launch_finish(l, &args);
 }
 
+void launch_trellis_product(launcher *l, gpu_floats in, const weight *w, gpu_target out)
+{
+    trellis_args args = {.in = in, .norm.width = w->inputs, .finish.scale = 1, .out = out};
+    add_part(l, &args, w, NULL, l->rows);
+    take_sums(l, &args);
+    multiply_dense(l, &args);
+    launch_finish(l, &args);
+}
+
 /* ---- Experts ---- */
 
 static void add_gate_and_up(const launcher *l, trellis_args *args, const expert_set *set, int items)
@@ -246,6 +272,8 @@ gpu_floats launch_trellis_shared(launcher *l, const experts_step *e, gpu_floats 
     add_gate_and_up(l, &args, &e->shared, l->rows);
     take_sums(l, &args);
     multiply_dense(l, &args);
+    trellis_args up = args;
+    cap_results(l, &up, &args);
     args.first_part = args.end_part;
     add_part(l, &args, e->shared.down, NULL, l->rows)->gate = 0;
     take_sums(l, &args);
@@ -254,15 +282,17 @@ gpu_floats launch_trellis_shared(launcher *l, const experts_step *e, gpu_floats 
     return as_floats(args.out);
 }
 
-/* While few rows share an expert, each item has its own blocks, which spares four kernels. */
-static bool items_go_alone(const launcher *l, const gpu_routing *routing)
+/* While few rows share an expert, each item has its own blocks, which spares four kernels. Those blocks take the GLU
+ * only of sums, not of capped results. */
+static bool items_go_alone(const launcher *l, const experts_step *e, const gpu_routing *routing)
 {
-    return l->rows == 1 || (l->rows <= MOST_ROWS_ALONE && 2 * l->rows * routing->used <= routing->experts);
+    return e->glu != GLU_CAPPED &&
+           (l->rows == 1 || (l->rows <= MOST_ROWS_ALONE && 2 * l->rows * routing->used <= routing->experts));
 }
 
-bool trellis_chooses_experts(const launcher *l, const gpu_routing *routing)
+bool trellis_chooses_experts(const launcher *l, const experts_step *e, const gpu_routing *routing)
 {
-    return items_go_alone(l, routing) && is_usual_routing(routing);
+    return items_go_alone(l, e, routing) && is_usual_routing(routing);
 }
 
 /* The parts of the shared expert, which follow the `routed` ones, go with the first range of experts. */
@@ -280,6 +310,7 @@ static void multiply_some(launcher *l, const trellis_args *all_up, const trellis
     trellis_args up = for_experts(all_up, some, 2), down = for_experts(all_down, some, 1);
     l->next_waits = l->p->tiers != NULL; /* for the copies too */
     launch_sums(l, &up, columns_for(l));
+    cap_results(l, &up, &down);
     launch_rotate(l, &down);
     launch_sums(l, &down, columns_for(l));
 }
@@ -299,7 +330,7 @@ static void multiply_sorted(launcher *l, const trellis_mixture *m, trellis_args 
 void launch_trellis_experts(launcher *l, const trellis_mixture *m)
 {
     const experts_step *e = m->step;
-    bool alone = items_go_alone(l, &m->routing), with_shared = is_trellis(e->shared.gate);
+    bool alone = items_go_alone(l, e, &m->routing), with_shared = is_trellis(e->shared.gate);
     int items = l->rows * m->routing.used;
     trellis_args up = args_of_experts(l, e, m->shared_logit, m->out);
     up.routing = m->routing;

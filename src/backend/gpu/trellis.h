@@ -14,6 +14,8 @@ bool has_trellis(const project_step *p);
 /* The other matrices may be of any types. If `most_outputs` is not 0, those after it may be left out. */
 void launch_trellis_project(launcher *l, const project_step *p, gpu_target out, int most_outputs);
 
+void launch_trellis_product(launcher *l, gpu_floats in, const weight *w, gpu_target out);
+
 /* For a shared expert beside routed ones of other types: its part of the step's result, with the residual. */
 gpu_floats launch_trellis_shared(launcher *l, const experts_step *e, gpu_floats logit);
 
@@ -28,5 +30,5 @@ typedef struct trellis_mixture {
 } trellis_mixture;
 
 /* Else the routing must come with routes. */
-bool trellis_chooses_experts(const launcher *l, const gpu_routing *routing);
+bool trellis_chooses_experts(const launcher *l, const experts_step *e, const gpu_routing *routing);
 void launch_trellis_experts(launcher *l, const trellis_mixture *m);

@@ -22,7 +22,8 @@ DEVICE uint16_t *scale_of(const gpu_cells &side, uint8_t *run, int cell, int blo
 }
 
 /* A warp rounds 32 values by the rules of quant/blocks.h. */
-OUT_OF_LINE void write_block(gpu_cells side, uint8_t *run, int cell, int block, float value)
+template <typename Cells>
+OUT_OF_LINE void write_block(Cells side, uint8_t *run, int cell, int block, float value)
 {
     int lane = lane_index();
     uint32_t largest = warp_max(as_bits(fabsf(value)));
@@ -45,7 +46,8 @@ OUT_OF_LINE void write_block(gpu_cells side, uint8_t *run, int cell, int block, 
 }
 
 /* A warp writes values 32 * block to 32 * block + 31 of a cell, in any type but F16. */
-DEVICE void write_values(const gpu_cells &side, uint8_t *run, int cell, int block, float value)
+template <typename Cells>
+DEVICE void write_values(const Cells &side, uint8_t *run, int cell, int block, float value)
 {
     int i = block * WARP + lane_index(), at = cell * side.size + i;
     uint32_t bits = as_bits(value);

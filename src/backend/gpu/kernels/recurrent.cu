@@ -2,8 +2,12 @@
  *
  * A head's state stays in registers while a block walks through a span. In decoding one block has the whole head,
  * and loads it, replays the accepted rows and writes it back while the kernel before it is still running. For more rows
- * a block has one slice of the columns, which evolve independently, and a second kernel norms the heads. */
-#include "backend/gpu/kernels/common.cuh"
+ * a block has one slice of the columns, which evolve independently, and a second kernel norms the heads.
+ *
+ * The instances with KDA have the step's options, and a decay for each line, which is applied before the state is read.
+ */
+#include "backend/gpu/kernels/curves.cuh"
+#include "backend/gpu/kernels/kda_args.h"
 
 struct span_place {
     span rows;
@@ -147,6 +151,16 @@ struct delta_state {
         }
     };
 
+    MEMBER void fade(const kda_decays &decays)
+    {
+        part own(decays.lines);
+#pragma unroll
+        for (int n = 0; n < COLUMNS * LANE_QUADS; n++) {
+            float4 &s = cells[n / LANE_QUADS][n % LANE_QUADS];
+            s = multiply(s, own.quads[n % LANE_QUADS]);
+        }
+    }
+
     MEMBER float read(const part &vector, int c) const
     {
         float sums[2] = {};
@@ -168,11 +182,12 @@ struct delta_state {
     /* Row n of a chunk. Key and query both read the state as it was, so that their sums over lanes go together; the
      * query's overlap with the key then accounts for the write. The change replaces the value. With one column there
      * are registers to load the vectors of row `next` meanwhile. */
+    template <bool FADED>
     MEMBER void step(delta_chunk &m, int n, int next, part &loaded_key, part &loaded_query)
     {
         part key = COLUMNS == 1 ? loaded_key : part(m.key[n]), query = COLUMNS == 1 ? loaded_query : part(m.query[n]);
         float4 scalars = *(const float4 *)m.scalars[n];
-        float decay = scalars.x, beta = scalars.y, overlap = scalars.z, change[COLUMNS];
+        float decay = FADED ? 1 : scalars.x, beta = scalars.y, overlap = scalars.z, change[COLUMNS];
         bool odd = key_lane() % 2;
         int column = column_in_slice();
         float sums[COLUMNS];
@@ -198,7 +213,8 @@ struct delta_state {
                 (odd ? m.result : m.value)[n][c * DELTA_SLICE + column] =
                     odd ? fmaf(change[c], overlap, sums[c]) : change[c];
         }
-        fade(decay);
+        if (!FADED)
+            fade(decay);
         write(key, change);
     }
 };
@@ -233,22 +249,6 @@ struct delta_inputs {
     }
 };
 
-DEVICE float silu(float x)
-{
-    return x * sigmoid(x);
-}
-
-/* Exact to about 1e-7 of the larger of 1 and the result, as the decay needs. */
-DEVICE float softplus(float x)
-{
-    float small = fast_exp2(-LOG2_E * fabsf(x)), z = small * fast_reciprocal(2 + small), square = z * z,
-          series = 1.0f / 13;
-#pragma unroll
-    for (int n = 11; n > 0; n -= 2)
-        series = fmaf(series, square, 1.0f / n);
-    return fmaf(2 * z, series, x < 0 ? 0 : x);
-}
-
 /* A warp for each row of the chunk. */
 DEVICE void normalize_chunk(const delta_args &a, delta_chunk &m, int count)
 {
@@ -279,10 +279,12 @@ struct head_finisher {
         gate = {at[0], at[1], at[2], at[3]};
     }
 
-    MEMBER void finish(const delta_args &a, int row, int head, const float *raw) const
+    MEMBER void finish(const delta_args &a, int row, int head, const float *raw, bool by_sigmoid) const
     {
         bool mine = 4 * lane_index() < a.value_size;
         float4 y = *(const float4 *)(raw + i), gates = {silu(gate.x), silu(gate.y), silu(gate.z), silu(gate.w)};
+        if (by_sigmoid)
+            gates = {sigmoid(gate.x), sigmoid(gate.y), sigmoid(gate.z), sigmoid(gate.w)};
         float factor = a.norm.epsilon != 0 ? norm_factor(lanes_sum(mine ? dot(y, y, 0) : 0), a.norm) : 1;
         if (mine)
             store_four(a.conv.out, row, head * a.value_size + i, multiply(multiply(y, multiply(gain, gates)), factor));
@@ -305,9 +307,56 @@ DEVICE void log_rows(const delta_chunk &m, int first, int count, delta_record *l
     }
 }
 
-/* Grid: (head, span, slice or 1). */
+/* A thread works out one line's decay for every other row of a chunk. It loads the first EARLY of them ahead. */
+template <int EARLY>
+struct line_decays {
+    static constexpr int STEP = DELTA_THREADS / DELTA_SIZE;
+    int column;
+    float rate, bias, alphas[EARLY];
+
+    MEMBER void begin(const kda_args &k, int head)
+    {
+        column = k.by_line ? head * k.rule.key_size + min(thread_index() % DELTA_SIZE, k.rule.key_size - 1) : head;
+        rate = k.rule.decay[head], bias = k.rule.alpha_bias ? k.rule.alpha_bias[column] : 0;
+    }
+
+    MEMBER void load(const kda_args &k, int first_row, int count)
+    {
+#pragma unroll
+        for (int n = 0; n < EARLY; n++)
+            alphas[n] =
+                row_of(k.rule.alpha, first_row + min(thread_index() / DELTA_SIZE + n * STEP, count - 1))[column];
+    }
+
+    MEMBER void put(const kda_args &k, int first_row, int count, kda_decays *to) const
+    {
+        auto put_one = [&](int n, float alpha) {
+            float x = alpha + bias;
+            float exponent = k.decay_floor != 0 ? k.decay_floor * sigmoid(-rate * x) : rate * softplus(x);
+            to[n].lines[thread_index() % DELTA_SIZE] = fast_exp2(exponent * LOG2_E);
+        };
+#pragma unroll
+        for (int n = 0; n < EARLY; n++)
+            put_one(thread_index() / DELTA_SIZE + n * STEP, alphas[n]);
+#pragma unroll 1
+        for (int n = thread_index() / DELTA_SIZE + EARLY * STEP; n < count; n += STEP)
+            put_one(n, row_of(k.rule.alpha, first_row + n)[column]);
+    }
+};
+
+/* As log_rows. */
 template <int COLUMNS>
-DEVICE void delta(const delta_args &a)
+DEVICE void log_decays(const kda_decays *decays, int first, int count, kda_decays *log)
+{
+#pragma unroll 1
+    for (int item = warp_index(); item < (count - first) * COLUMNS; item += DELTA_THREADS / WARP)
+        ((float4 *)log[item / COLUMNS * SLICES + item % COLUMNS].lines)[lane_index()] =
+            ((const float4 *)decays[first + item / COLUMNS].lines)[lane_index()];
+}
+
+/* Grid: (head, span, slice or 1). `options` is only for KDA. */
+template <int COLUMNS, bool KDA = false>
+DEVICE void delta(const delta_args &a, const kda_args *options = NULL)
 {
     constexpr bool WHOLE = COLUMNS == SLICES;
 
@@ -327,6 +376,13 @@ DEVICE void delta(const delta_args &a)
     value.begin(a.conv, s, max(channels.value, 0));
     float decay = a.decay[head], alpha_bias = a.alpha_bias ? a.alpha_bias[head] : 0;
     head_finisher finisher(a);
+    kda_decays *decays = ((kda_chunk *)shared_memory())->decays;
+    auto decay_log = [&](int n) {
+        return options->log + ((s.sequence * a.heads + head) * MAX_TENTATIVE + n) * SLICES + blockIdx.z;
+    };
+    line_decays<WHOLE ? 1 : DELTA_CHUNK / 2> line;
+    if constexpr (KDA)
+        line.begin(*options, head);
 #pragma unroll 1
     for (int n = 0; n < s.rows.replay; n++) {
         const delta_record *entry = log + n * SLICES;
@@ -334,7 +390,10 @@ DEVICE void delta(const delta_args &a)
 #pragma unroll
         for (int c = 0; c < COLUMNS; c++)
             change[c] = entry[c].change[within];
-        state.fade(entry->decay);
+        if constexpr (KDA)
+            state.fade(*decay_log(n));
+        else
+            state.fade(entry->decay);
         state.write(typename delta_state<COLUMNS>::part(entry->key), change);
     }
     int settled = s.rows.count - s.rows.tentative;
@@ -352,6 +411,8 @@ DEVICE void delta(const delta_args &a)
         int scalar_row = min(lane_index(), count - 1);
         float alpha = row_of(a.alpha, first_row + scalar_row)[head],
               beta = row_of(a.beta, first_row + scalar_row)[head];
+        if constexpr (KDA)
+            line.load(*options, first_row, count);
         if (WHOLE)
             finisher.load_gate(a, first_row + min(warp_index(), count - 1), head);
 #pragma unroll 1
@@ -375,8 +436,10 @@ DEVICE void delta(const delta_args &a)
                 *s.ring(a.conv, start, channels.value) = now.value[0];
         }
         if (me >= DELTA_THREADS - WARP && lane_index() < count)
-            *(float2 *)m.scalars[scalar_row] = {fast_exp2(decay * LOG2_E * softplus(alpha + alpha_bias)),
+            *(float2 *)m.scalars[scalar_row] = {KDA ? 1 : fast_exp2(decay * LOG2_E * softplus(alpha + alpha_bias)),
                                                 sigmoid(beta)};
+        if constexpr (KDA)
+            line.put(*options, first_row, count, decays);
         sync_block();
         normalize_chunk(a, m, count);
         sync_block();
@@ -385,7 +448,9 @@ DEVICE void delta(const delta_args &a)
         typename delta_state<COLUMNS>::part key(m.key[0]), query(m.query[0]);
 #pragma unroll 1
         for (int n = 0; n < count; n++) {
-            state.step(m, n, min(n + 1, count - 1), key, query);
+            if constexpr (KDA)
+                state.fade(decays[n]);
+            state.template step<KDA>(m, n, min(n + 1, count - 1), key, query);
             if (n + 1 == settled - first && s.rows.tentative)
                 save();
         }
@@ -396,11 +461,13 @@ DEVICE void delta(const delta_args &a)
             if (WHOLE && n != warp_index())
                 finisher.load_gate(a, first_row + n, head);
             if (WHOLE)
-                finisher.finish(a, first_row + n, head, m.result[n]);
+                finisher.finish(a, first_row + n, head, m.result[n], KDA && options->sigmoid_gate);
             else if (column < a.value_size)
                 a.raw[((size_t)(first_row + n) * a.heads + head) * a.value_size + column] = m.result[n][lane_index()];
         }
         log_rows<COLUMNS>(m, settling, count, log + (first + settling - settled) * SLICES);
+        if constexpr (KDA)
+            log_decays<COLUMNS>(decays, settling, count, decay_log(first + settling - settled));
         if (WHOLE)
             break;
         sync_block();
@@ -411,7 +478,7 @@ DEVICE void delta(const delta_args &a)
 
 /* After a scan. Grid: (row, heads, a warp for each). It also fills the ring, which the scan's blocks were all still
  * reading. */
-DEVICE void delta_finish(const delta_args &a)
+DEVICE void delta_finish(const delta_args &a, bool sigmoid_gate = false)
 {
     constexpr int AT_ONCE = 8;
     int row = (int)blockIdx.x, head = (int)blockIdx.y * (ROW_THREADS / WARP) + warp_index(), number = 0;
@@ -422,7 +489,7 @@ DEVICE void delta_finish(const delta_args &a)
     finisher.load_gate(a, row, min(head, a.heads - 1));
     await_inputs(a.conv.stamp);
     if (head < a.heads)
-        finisher.finish(a, row, head, a.raw + ((size_t)row * a.heads + head) * a.value_size);
+        finisher.finish(a, row, head, a.raw + ((size_t)row * a.heads + head) * a.value_size, sigmoid_gate);
     if (!s.remembers(a.conv, row - s.rows.first))
         return;
 #pragma unroll 1
@@ -439,7 +506,21 @@ DEVICE void delta_finish(const delta_args &a)
     }
 }
 
+template <int COLUMNS>
+DEVICE void kda(const kda_args &k)
+{
+    delta<COLUMNS, true>(k.rule, &k);
+}
+
+DEVICE void kda_finish(const kda_args &k)
+{
+    delta_finish(k.rule, k.sigmoid_gate);
+}
+
 KERNEL(short_conv, conv_args, ROW_THREADS, 1, short_conv)
 KERNEL(delta, delta_args, DELTA_THREADS, 2, delta<SLICES>)
 KERNEL(delta_scan, delta_args, DELTA_THREADS, 2, delta<1>)
 KERNEL(delta_finish, delta_args, ROW_THREADS, 1, delta_finish)
+KERNEL(kda, kda_args, DELTA_THREADS, 2, kda<SLICES>)
+KERNEL(kda_scan, kda_args, DELTA_THREADS, 2, kda<1>)
+KERNEL(kda_finish, kda_args, ROW_THREADS, 1, kda_finish)

@@ -104,6 +104,7 @@ extern "C" {
 extern const gpu_kernel kernel_trellis_single, kernel_trellis_alone, kernel_trellis_16; /* if trellis_is_usual */
 extern const gpu_kernel kernel_trellis_any_alone, kernel_trellis_any_16, kernel_trellis_64;
 extern const gpu_kernel kernel_trellis_unpack, kernel_trellis_rotate, kernel_trellis_finish, kernel_trellis_mix;
+extern const gpu_kernel kernel_trellis_cap;
 
 #ifdef __cplusplus
 }

@@ -1,4 +1,5 @@
 /* Kernels that go over rows once, before and after the codes of EXL3 products. */
+#include "backend/gpu/kernels/curves.cuh"
 #include "backend/gpu/kernels/trellis_rotation.cuh"
 
 /* Grid: (item, part, share of the runs). */
@@ -111,6 +112,25 @@ DEVICE void trellis_mix(const trellis_args &a)
     own.finish(y, addend);
 }
 
+/* Puts the results of gates and ups, in turn, in place of their first sums, and caps them for GLU_SILU.
+ * Grid: (item, part, bands, a warp for each). */
+DEVICE void trellis_cap(const trellis_args &a)
+{
+    await_inputs(a.stamp);
+    const trellis_part &part = a.parts[a.first_part + blockIdx.y];
+    int band = (int)blockIdx.z * (ROW_THREADS / WARP) + uniform(warp_index());
+    if ((int)blockIdx.x >= part.items || band >= part.bands)
+        return;
+    trellis_item item = item_of(a, part, (int)blockIdx.x);
+    if (part.routed && (item.matrix < a.first_expert || item.matrix >= a.end_expert))
+        return;
+    float4 y = band_results(part, item, band);
+    auto capped = [](float x) { return blockIdx.y % 2 ? capped_up(x) : capped_gate(x); };
+    *(float4 *)(part.sums + (size_t)item.place * part.pitch + lane_column(band)) = {capped(y.x), capped(y.y),
+                                                                                    capped(y.z), capped(y.w)};
+}
+
 KERNEL(trellis_rotate, trellis_args, ROW_THREADS, 4, trellis_rotate)
 KERNEL(trellis_finish, trellis_args, TRELLIS_FINISH_THREADS, 8, trellis_finish)
 KERNEL(trellis_mix, trellis_args, MOST_THREADS, 1, trellis_mix)
+KERNEL(trellis_cap, trellis_args, ROW_THREADS, 4, trellis_cap)
