@@ -34,14 +34,14 @@ typedef struct file_facts {
 /* False unless it is a plain file. */
 bool private_file_describe(const char *path, file_facts *facts);
 
-typedef struct listed_file {
+typedef struct file_entry {
     const char *name;
     uint64_t bytes;
     int64_t changed_ns;
-} listed_file;
+} file_entry;
 
 /* Visits the plain files in a folder, whoever owns them. It opens none, which on Windows would take far longer. */
-void private_folder_list(const char *folder, void (*visit)(const listed_file *file, void *context), void *context);
+void private_folder_list(const char *folder, void (*visit)(const file_entry *file, void *context), void *context);
 
 /* Sets the time of its last change to now. A missing file is no error, here or below. */
 void private_file_touch(const char *path);

@@ -145,6 +145,7 @@ static bool explain(const http_client *client, CURLcode result, error *err)
     if (status == 401 || status == 403)
         return FAIL(err, HEARTH_IO, "the hub refused (HTTP %ld): the model does not exist, or is private or gated %s",
                     status, client->authorization ? "and this token has no access" : "and needs HF_TOKEN");
+    client->get->not_found = status == 404;
     if (status == 404)
         return FAIL(err, HEARTH_IO, "the hub has no such model or file (HTTP 404)");
     client->get->worth_retrying = status < 300 || status == 429 || status >= 500;

@@ -21,6 +21,7 @@ typedef struct http_get {
 
     bool partial;          /* set before `receive` is called */
     bool worth_retrying;   /* the network or the server failed, not the request */
+    bool not_found;        /* HTTP 404 */
     char next_query[2048]; /* "?..." for the next page of a listing, or empty */
 } http_get;
 

@@ -114,23 +114,32 @@ static bool add_page(listing *list, const json_t *page, error *err)
     return true;
 }
 
-bool listing_fetch(listing *list, http_client *client, const char *repository, error *err)
+static bool fetch_tree(listing *list, http_client *client, const char *repository, const char *revision,
+                       bool *is_unknown, error *err)
 {
-    if (!fetch_commit(list, client, repository, err))
-        return false;
     http_get get = {.next_query = "?recursive=true"};
     for (int pages = 0; *get.next_query; pages++) {
         if (pages == PAGE_LIMIT)
             return FAIL(err, HEARTH_IO, "the list of files is over the limit of %d pages", PAGE_LIMIT);
         bytes path = {0};
-        bytes_format(&path, "/api/models/%s/tree/%s%s", repository, list->commit, get.next_query);
+        bytes_format(&path, "/api/models/%s/tree/%s%s", repository, revision, get.next_query);
         json_t *page = get_json(client, &path, &get, err);
         bool ok = page && add_page(list, page, err);
         json_decref(page);
+        *is_unknown = !pages && get.not_found;
         if (!ok)
             return false;
     }
     return true;
+}
+
+/* Some mirrors list only branches. Should the branch move meanwhile, a download fails its checksum. */
+bool listing_fetch(listing *list, http_client *client, const char *repository, error *err)
+{
+    bool is_unknown = false;
+    return fetch_commit(list, client, repository, err) &&
+           (fetch_tree(list, client, repository, list->commit, &is_unknown, err) ||
+            (is_unknown && fetch_tree(list, client, repository, "main", &is_unknown, err)));
 }
 
 typedef struct scan {

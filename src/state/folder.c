@@ -67,7 +67,7 @@ static char *path_of(const folder *f, const record *head, error *err)
 /* ---- What is there ---- */
 
 typedef struct found_file {
-    listed_file facts;
+    file_entry facts;
     const char *path;
 } found_file;
 
@@ -78,7 +78,7 @@ typedef struct survey {
     uint64_t total_bytes;
 } survey;
 
-static void note_file(const listed_file *listed, void *context)
+static void note_file(const file_entry *listed, void *context)
 {
     survey *s = context;
     char *path = record_name_matches(listed->name) ? file_join(s->place->path, listed->name, NULL) : NULL;

@@ -79,7 +79,7 @@ static bool note_name(const char *name, void *names)
 }
 
 /* Sets the size to zero, so that a second visit fails. */
-static void compare_listed(const listed_file *file, void *context)
+static void compare_listed(const file_entry *file, void *context)
 {
     file_facts *facts = context;
     assert_string_equal(file->name, "会話.bin");

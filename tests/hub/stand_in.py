@@ -32,6 +32,7 @@ class Hub(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.address = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.commit = "c" * 40
+        self.lists_commits = True  # some mirrors list only branches
         self.files: dict[str, bytes] = {}
         self.seen: list[Seen] = []
         self.listed: dict[str, object] = {}  # replaces these fields in every entry of the listing
@@ -76,7 +77,7 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(hub.refusal, b"no")
         elif url.path == f"/api/models/{REPOSITORY}/revision/main":
             self.reply(200, json.dumps({"sha": hub.commit}).encode())
-        elif url.path == f"/api/models/{REPOSITORY}/tree/{hub.commit}":
+        elif url.path == f"/api/models/{REPOSITORY}/tree/{hub.commit if hub.lists_commits else 'main'}":
             self.send_page(int(parse_qs(url.query).get("cursor", ["0"])[0]))
         elif not url.path.startswith(f"/{REPOSITORY}/resolve/"):
             self.reply(404, b"no")

@@ -66,6 +66,12 @@ def refusal(done) -> str:
     return done.stderr
 
 
+def test_a_mirror_that_lists_only_branches(fetch, hub, cache, model):
+    hub.lists_commits = False
+    fetch()
+    assert (cache / ENTRY / "snapshots" / hub.commit / NAME).read_bytes() == model
+
+
 def test_layout_and_reuse(fetch, hub, cache, blob, model):
     fetch()
     link = cache / ENTRY / "snapshots" / hub.commit / NAME

@@ -54,7 +54,7 @@ typedef struct listing {
     uint64_t bytes;
 } listing;
 
-static inline void list_file(const listed_file *file, void *context)
+static inline void list_file(const file_entry *file, void *context)
 {
     listing *l = context;
     char *path = l->paths[MIN(l->count, (int)COUNT_OF(l->paths) - 1)];

@@ -94,7 +94,7 @@ void shared_file_list(const char *folder, bool (*visit)(const char *name, void *
     closedir(listing);
 }
 
-void private_folder_list(const char *folder, void (*visit)(const listed_file *file, void *context), void *context)
+void private_folder_list(const char *folder, void (*visit)(const file_entry *file, void *context), void *context)
 {
     DIR *listing = opendir(folder);
     if (!listing)
@@ -103,6 +103,6 @@ void private_folder_list(const char *folder, void (*visit)(const listed_file *fi
     path_facts facts;
     for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing))
         if (fstatat(dirfd(listing), entry->d_name, &about, 0) == 0 && take_facts(&about, &facts) && facts.is_plain)
-            visit(&(listed_file){entry->d_name, facts.bytes, facts.changed_ns}, context);
+            visit(&(file_entry){entry->d_name, facts.bytes, facts.changed_ns}, context);
     closedir(listing);
 }

@@ -145,7 +145,7 @@ void shared_file_list(const char *folder, bool (*visit)(const char *name, void *
     FindClose(listing);
 }
 
-void private_folder_list(const char *folder, void (*visit)(const listed_file *file, void *context), void *context)
+void private_folder_list(const char *folder, void (*visit)(const file_entry *file, void *context), void *context)
 {
     WIN32_FIND_DATAW entry;
     HANDLE listing = begin_listing(folder, &entry);
@@ -155,7 +155,7 @@ void private_folder_list(const char *folder, void (*visit)(const listed_file *fi
         char *name = entry.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY ? NULL : narrow_text(entry.cFileName);
         uint64_t byte_count = (uint64_t)entry.nFileSizeHigh << 32 | entry.nFileSizeLow;
         if (name)
-            visit(&(listed_file){name, byte_count, ns_since_1970(entry.ftLastWriteTime)}, context);
+            visit(&(file_entry){name, byte_count, ns_since_1970(entry.ftLastWriteTime)}, context);
         free(name);
     } while (FindNextFileW(listing, &entry));
     FindClose(listing);
