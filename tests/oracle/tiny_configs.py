@@ -103,7 +103,7 @@ GLM5 = EXPERTS | {
     "index_topk": 16,  # the last token sees 4 blocks of 20
     "hc_mult": 4,
     "hc_sinkhorn_iters": 3,
-    "hc_eps": 0.01,
+    "hc_eps": 0.02,  # with this, no choice of a block or an expert is so close that rounding tips it
     "n_routed_experts": 8,
     "n_shared_experts": 1,
     "norm_topk_prob": True,
