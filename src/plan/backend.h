@@ -78,6 +78,7 @@ struct backend {
     int exact_rows;           /* in runs of up to this many rows, a row's bits do not depend on the rows beside it */
     int prompt_rows;          /* the run length at which prompts are fastest */
     bool int8_activations;    /* products with quantized weights round their inputs to 8 bits */
+    bool needs_whole_tiles;   /* refuses heads whose size is no multiple of 16 */
     unsigned abilities;       /* of plan.h. No plan that needs others may reach it: see backend_accepts */
     size_t most_expert_bytes; /* that it takes as a program's `expert_bytes`; 0 for any number */
     const char *own_cases;    /* NULL, or a filter of the selftest: in other cases these kernels only repeat a set */

@@ -165,7 +165,7 @@ void cases_sparse(suite *s)
 {
     static const quant_type types[] = {QUANT_F32, QUANT_F16, QUANT_BF16, QUANT_Q8_0, QUANT_Q4_0};
     for (size_t i = 0; i < COUNT_OF(plain_forms); i++)
-        if ((plain_forms[i].size | plain_forms[i].index.size) % 16 == 0 || trial_takes_any_size(s))
+        if ((plain_forms[i].size | plain_forms[i].index.size) % 16 == 0 || trial_takes_any_head(s))
             sparse_case(s, &plain_forms[i], QUANT_F16, QUANT_F16);
     for (size_t i = 0; i < COUNT_OF(types); i++)
         for (size_t j = 0; j < COUNT_OF(typed_forms); j++)

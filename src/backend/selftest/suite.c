@@ -91,6 +91,11 @@ bool trial_takes_any_size(const suite *s)
     return !s->tested->device.is_gpu;
 }
 
+bool trial_takes_any_head(const suite *s)
+{
+    return !s->tested->needs_whole_tiles;
+}
+
 void trial_end(trial *t, value out)
 {
     suite *s = t->owner;

@@ -83,8 +83,9 @@ PRINTF_LIKE(2) trial *trial_begin(suite *s, const char *name_format, ...);
 /* False for the reference, which owns its experts. */
 bool trial_can_tier(const suite *s);
 
-/* A GPU refuses heads that are not whole tiles of 16, and matrices whose inputs are not blocks of 32. */
+/* A GPU refuses matrices whose inputs are not blocks of 32. */
 bool trial_takes_any_size(const suite *s);
+bool trial_takes_any_head(const suite *s); /* or only multiples of 16 */
 
 /* Makes `out` an output, or the logits of the draft steps if a turn drafts. Runs the case, reports it and frees it. */
 void trial_end(trial *t, value out);
