@@ -85,7 +85,7 @@ static const flag device_flags[] = {
      set_gpu_layers, AT(model.gpu_layers), -2, 99999},
     {"--gpu-mib", "MIB", RUNS, "LLAMA_ARG_GPU_MIB", "the most video memory to use (what is free)",
      set_int, AT(model.gpu_mib), 1, INT_MAX},
-    {"--gpu-heartbeat-seconds", "S", SERVE | CHAT, "LLAMA_ARG_GPU_HEARTBEAT_SECONDS", "keep Windows from paging out an idle model (never)",
+    {"--gpu-heartbeat-seconds", "S", SERVE | CHAT, "LLAMA_ARG_GPU_HEARTBEAT_SECONDS", NULL,
      set_float, AT(model.gpu_heartbeat_seconds), 0, 3600},
     {"-t --threads", "N", RUNS | SELFTEST | CONVERT, "LLAMA_ARG_THREADS", "CPU threads",
      set_int, AT(model.threads), -1, MOST_THREADS},
