@@ -112,6 +112,7 @@ def test_every_build_for_shader_model_6_compiles(run, synth):
     }
     options = {"stand_in": "model6", "dlls": (DXC,)}
     cases = "combine/both-norms,layer/F16/join-handed,pick/ties,trellis/project/rows=17,trellis/project/rows=4"
+    cases += ",spread/sinkhorn/one-round,inject/4x,exact/sparse_attend/summary/chosen/F16"
     steps = run("selftest", "-dev", "DirectX0:best", "--filter", cases, **options, check=False)
     assert re.search(r"Shader Model 6.6 by dxc-\S+, subgroups of 32, dot", steps.out) and "compiling" not in steps.out
     made = steps.pipelines()
