@@ -41,7 +41,9 @@ static size_t excess_bytes(backend *b)
 static hearth_model *open_beside_gpu(int64_t period_us)
 {
     gpu.base = (backend){.device.name = "GPU0", .beat = beat, .excess_bytes = excess_bytes};
-    gpu.beats = 0, gpu.is_lost = false, gpu.excess_bytes = 0;
+    gpu.beats = 0;
+    gpu.is_lost = false;
+    gpu.excess_bytes = 0;
     hearth_model *m = tiny_open_one_layer((hearth_options){0});
     scheduler_close(m->requests);
     workplace place = {m->steps, m->conversations, &m->where.limits, m->network->vocabulary, m->where.context};
