@@ -328,7 +328,8 @@ memory *memory_open(const memory_setup *setup, error *err)
         log_line(LOG_NOTICE, "conversations will not be kept on disk: %s", why.message);
     if (m->disk) {
         m->most_writing_bytes = MIN(setup->ram_bytes / WRITING_DIVISOR, MOST_WRITING_BYTES);
-        m->setup.ram_bytes -= m->most_writing_bytes;
+        /* As much again is for what no piece is charged with: listings of the folder, and gaps in the heap. */
+        m->setup.ram_bytes -= 2 * m->most_writing_bytes;
         saved_load_folder(m);
     }
     return m;
