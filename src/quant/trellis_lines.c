@@ -25,45 +25,19 @@ static void decode_lines(int bits, const uint8_t *line, float *values, size_t co
     }
 }
 
-static void decode_1(const void *lines, float *values, size_t count)
-{
-    decode_lines(1, lines, values, count);
-}
-
-static void decode_2(const void *lines, float *values, size_t count)
-{
-    decode_lines(2, lines, values, count);
-}
-
-static void decode_3(const void *lines, float *values, size_t count)
-{
-    decode_lines(3, lines, values, count);
-}
-
-static void decode_4(const void *lines, float *values, size_t count)
-{
-    decode_lines(4, lines, values, count);
-}
-
-static void decode_5(const void *lines, float *values, size_t count)
-{
-    decode_lines(5, lines, values, count);
-}
-
-static void decode_6(const void *lines, float *values, size_t count)
-{
-    decode_lines(6, lines, values, count);
-}
-
-static void decode_7(const void *lines, float *values, size_t count)
-{
-    decode_lines(7, lines, values, count);
-}
-
-static void decode_8(const void *lines, float *values, size_t count)
-{
-    decode_lines(8, lines, values, count);
-}
+#define DECODER(bits)                                                                                                  \
+    static void decode_##bits(const void *lines, float *values, size_t count)                                          \
+    {                                                                                                                  \
+        decode_lines(bits, lines, values, count);                                                                      \
+    }
+DECODER(1)
+DECODER(2)
+DECODER(3)
+DECODER(4)
+DECODER(5)
+DECODER(6)
+DECODER(7)
+DECODER(8)
 
 const quant_info trellis_line_types[] = {
     {"EXL3R_M1", TRELLIS_LINE_VALUES, LINE_BYTES(1), decode_1},
