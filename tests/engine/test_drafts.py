@@ -9,7 +9,6 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.families import able_devices
 from support.serving import serve
 
 MODELS = ["tiny-llama", "tiny-qwen35", "tiny-gemma4", "tiny-qwen35moe"]
@@ -109,7 +108,7 @@ def five_prompts(start):
 def test_each_drafter_leaves_the_text_alone_on_each_device(five_prompts, drafter, devices, model, kind, where):
     """At a fixed length, and then beside n-grams at lengths that the clock decides."""
     fixed = fixed_model(drafter, model) if kind == "model" else MTP if kind == "mtp" else NGRAMS
-    chosen = [device for device in able_devices(devices, model) if (device in SHORT_REPLIES) == (where == "host")]
+    chosen = [device for device in devices if (device in SHORT_REPLIES) == (where == "host")]
     if not chosen:
         pytest.skip("needs a GPU")
     for device in chosen:

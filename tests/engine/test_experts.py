@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from oracle.logits import DEVICE_BOUND, mean_kl
-from support.families import able_devices
 from support.serving import force, serve
 
 MODELS = ["tiny-qwen35moe", "tiny-gemma4", "tiny-lfm2moe", "tiny-qwen4exp", "tiny-glm5-next", "tiny-deepseek4"]
@@ -29,9 +28,9 @@ def some_tokens(seed: int, count: int) -> list[int]:
 def devices_for(hearth):
     found = json.loads(hearth("devices", "-o", "json").stdout)
 
-    def pick(model: str, on_gpu: bool) -> list[str]:
+    def pick(on_gpu: bool) -> list[str]:
         names = [device["name"] for device in found if device["is_gpu"]] if on_gpu else ["CPU"]
-        return able_devices(names, model) or pytest.skip("needs a GPU that runs this model")
+        return names or pytest.skip("needs a GPU")
 
     return pick
 
@@ -58,7 +57,7 @@ def logits(hearth, synth, tmp_path_factory):
 @pytest.mark.parametrize("budget", CPU_BUDGETS + GPU_BUDGETS, ids=str)
 @pytest.mark.parametrize("model", MODELS)
 def test_decoding_gives_the_logits_of_a_resident_run(devices_for, logits, model, budget):
-    for device in devices_for(model, budget in GPU_BUDGETS):
+    for device in devices_for(budget in GPU_BUDGETS):
         resident, tiered = (logits(model, 1, "-dev", device, *flags) for flags in ((), budget_flags(model, budget)))
         assert mean_kl(resident, tiered) < DEVICE_BOUND
         assert budget[2] not in ("gpu", None) or np.array_equal(resident, tiered)
@@ -67,7 +66,7 @@ def test_decoding_gives_the_logits_of_a_resident_run(devices_for, logits, model,
 @pytest.mark.parametrize("budget", [CPU_BUDGETS[0], GPU_BUDGETS[0], GPU_BUDGETS[4]], ids=str)
 @pytest.mark.parametrize("model", MODELS)
 def test_a_long_prompt_gives_the_logits_of_a_resident_run(devices_for, logits, model, budget):
-    for device in devices_for(model, budget in GPU_BUDGETS):
+    for device in devices_for(budget in GPU_BUDGETS):
         resident, tiered = (logits(model, 80, "-dev", device, *flags) for flags in ((), budget_flags(model, budget)))
         assert mean_kl(resident, tiered) < DEVICE_BOUND
 
@@ -131,7 +130,7 @@ def check_conversations(hearth_bin, path, device: str, flags: tuple, is_exact: b
 )
 @pytest.mark.slow
 def test_conversations_go_as_in_a_resident_run_while_experts_move(hearth_bin, synth, devices_for, model, budget):
-    for device in devices_for(model, budget in GPU_BUDGETS):
+    for device in devices_for(budget in GPU_BUDGETS):
         flags = budget_flags(model, budget)
         before, after = check_conversations(hearth_bin, synth(model), device, flags, budget[2] in ("gpu", None))
         fastest, source = ("ram", "file") if device == "CPU" else ("gpu", "ram")
@@ -141,7 +140,7 @@ def test_conversations_go_as_in_a_resident_run_while_experts_move(hearth_bin, sy
 
 @pytest.mark.parametrize("model", MODELS[:2])
 def test_a_growing_context_takes_its_pages_back_from_the_experts(hearth, hearth_bin, synth, devices_for, model):
-    for device in devices_for(model, on_gpu=True):
+    for device in devices_for(on_gpu=True):
         info = hearth("info", "-m", synth(model), "-dev", device, *SERVING[:-1], "-o", "json")
         resident = json.loads(info.stdout)["devices"][0]
         too_little = (resident["free_bytes"] - resident["left_bytes"] - 1) // MIB

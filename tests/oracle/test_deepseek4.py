@@ -42,9 +42,10 @@ def test_the_checkpoint_agrees_with_transformers(published, kl):
     assert kl(published) <= REFERENCE_BOUND
 
 
-@pytest.mark.parametrize(("device", "rows"), [("reference", 1), ("CPU", 1), ("CPU", 37), ("CPU", 512)])
-def test_the_converted_file_agrees_however_the_rows_are_cut(converted, kl, device, rows):
-    assert kl(converted, device, "-ub", rows) <= float_bound(device)
+@pytest.mark.parametrize("rows", [1, 37, 512])
+def test_the_converted_file_agrees_however_the_rows_are_cut(converted, kl, devices, rows):
+    for device in devices if rows == 1 else devices[1:]:
+        assert kl(converted, device, "-ub", rows) <= float_bound(device), device
 
 
 def swap_halves(values: np.ndarray) -> np.ndarray:
@@ -110,9 +111,10 @@ def keep_the_block(_keys, tensors):
             del tensors[name]
 
 
-def test_the_mtp_block_in_the_checkpoint_in_the_file_and_beside_it(published, converted, kl_of_block, tmp_path):
+def test_the_mtp_block_in_the_checkpoint_in_the_file_and_beside_it(published, converted, kl_of_block, devices, tmp_path):
     assert kl_of_block("deepseek4", published) <= REFERENCE_BOUND
-    assert kl_of_block("deepseek4", converted, "CPU") <= DEVICE_BOUND
+    for device in devices[1:]:
+        assert kl_of_block("deepseek4", converted, device) <= DEVICE_BOUND, device
     plain = rewrite(converted, tmp_path / "plain.gguf", drop_the_block)
     block = rewrite(converted, tmp_path / "mtp.gguf", keep_the_block)
     assert kl_of_block("deepseek4", plain, block=block) <= REFERENCE_BOUND
@@ -127,7 +129,7 @@ def test_quantizing_keeps_what_must_not_be_rounded(hearth, published, kl, tmp_pa
     assert kl(tmp_path / "small.gguf", "CPU") < 0.05
 
 
-def test_an_exl3_checkpoint_is_the_floats_it_means(hearth, logits_of, tmp_path):
+def test_an_exl3_checkpoint_is_the_floats_it_means(hearth, logits_of, devices, tmp_path):
     config = CONFIG | {"num_attention_heads": 8, "o_groups": 8, "num_hidden_layers": 1, "compress_ratios": [4, 0]}
     config |= {"moe_intermediate_size": 128}
     meant = {name: values for name, values in deepseek4.tensors_of(config)[1].items() if not name.startswith("mtp.")}
@@ -145,7 +147,9 @@ def test_an_exl3_checkpoint_is_the_floats_it_means(hearth, logits_of, tmp_path):
     folder = tiny.write(tmp_path / "exl3", config | {"quantization_config": {"quant_method": "exl3"}}, stored)
     assert mean_kl(expected, logits_of(folder, "reference", tokens=tokens)) <= REFERENCE_BOUND
     hearth("convert", folder, tmp_path / "exl3.gguf", "EXL3")
-    assert mean_kl(expected, logits_of(tmp_path / "exl3.gguf", "CPU", "-t", 1, tokens=tokens)) <= DEVICE_BOUND
+    for device in devices[1:]:
+        found = logits_of(tmp_path / "exl3.gguf", device, "-t", 1, tokens=tokens)
+        assert mean_kl(expected, found) <= DEVICE_BOUND, device
 
 
 def test_the_supplied_template_is_the_published_one_but_for_its_list_of_tools(converted, llama_cpp_source):

@@ -10,19 +10,18 @@ from oracle import tiny
 from oracle.logits import DEVICE_BOUND, REFERENCE_BOUND, float_bound, mean_kl
 from oracle.rewrite import rewrite
 from oracle.tiny_configs import CONFIGS
-from support.families import able_devices
 
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_checkpoint_agrees_with_transformers(name, devices, tiny_folder, kl_from_fixture):
-    for device in able_devices(devices, name):
+    for device in devices:
         assert kl_from_fixture(name, tiny_folder(name), device) <= float_bound(device), device
 
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_converted_file_agrees_a_row_at_a_time(name, devices, tiny_gguf, kl_from_fixture):
     """Decoding takes other kernels than a prompt, and carries all its state from run to run."""
-    for device in able_devices(devices, name):
+    for device in devices:
         assert kl_from_fixture(name, tiny_gguf(name, "F16"), device, "-ub", 1) <= float_bound(device), device
 
 
@@ -180,7 +179,7 @@ LAYOUTS = {
 def test_other_publishers_layouts_agree(layout, devices, tiny_gguf, kl_from_fixture, tmp_path):
     name, change = LAYOUTS[layout]
     model = rewrite(tiny_gguf(name), tmp_path / "other.gguf", change)
-    for device in able_devices(devices, name):
+    for device in devices:
         assert kl_from_fixture(name, model, device) <= float_bound(device), device
 
 

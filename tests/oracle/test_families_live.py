@@ -8,7 +8,7 @@ from oracle import gguf_files, mtp
 from oracle.logits import DEVICE_BOUND, float_bound, mean_kl, read_base_file, run_llama_perplexity
 from oracle.make_fixtures import FIXTURES, KEPT_ROWS, tiny_logits
 from oracle.tiny_configs import CONFIGS
-from support.families import able_devices, skip_if_new_to_llama_cpp
+from support.families import skip_if_new_to_llama_cpp
 
 pytestmark = pytest.mark.slow
 
@@ -30,7 +30,7 @@ def test_every_row_agrees_with_transformers(name, devices, tiny_folder, logits_o
     pytest.importorskip("transformers")
     expected = tiny_logits(name)
     assert mean_kl(expected[KEPT_ROWS], np.load(FIXTURES / f"{name}.npy")) < 1e-6, "the fixture is out of date"
-    for device in able_devices(devices, name):
+    for device in devices:
         assert mean_kl(expected, logits_of(tiny_folder(name), device)) <= float_bound(device), device
 
 

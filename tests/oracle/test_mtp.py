@@ -13,7 +13,6 @@ from oracle import mtp, tiny
 from oracle.logits import float_bound
 from oracle.rewrite import rewrite
 from oracle.tiny_configs import CONFIGS
-from support.families import able_devices
 from support.serving import Server, serve, wait_until
 
 # With a least probability, the number of drafted tokens follows every change in the block's logits.
@@ -34,7 +33,7 @@ def drop_the_block(keys, tensors):
 
 @pytest.mark.parametrize("name", mtp.NAMES)
 def test_a_checkpoints_block_on_each_device(kl_of_block, tiny_folder, devices, name):
-    for device in able_devices(devices, name):
+    for device in devices:
         assert kl_of_block(name, tiny_folder(name), device) < float_bound(device), device
         if device != "CPU":
             assert kl_of_block(name, tiny_folder(name), device, layers=1) < float_bound("CPU"), device

@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 
 import pytest
-from support.families import has_streams
 from support.serving import serve
 
 MODELS = ["tiny-llama", "tiny-qwen35", "tiny-gemma4"]
@@ -44,8 +43,7 @@ def edited(chat: list[int], place: int) -> list[int]:
 )
 def test_a_long_chat_is_never_read_twice(hearth_bin, synth, tmp_path, model):
     def start():
-        device = ("-dev", "CPU") * has_streams(model)
-        return serve(hearth_bin, synth(model), *device, "-c", 3500, "-np", 1, "--cache-dir", tmp_path / "cache é")
+        return serve(hearth_bin, synth(model), "-c", 3500, "-np", 1, "--cache-dir", tmp_path / "cache é")
 
     chat = tokens(1, 2700)
     with start() as server:

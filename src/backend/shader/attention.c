@@ -92,7 +92,7 @@ static int choose_shader(dispatcher *d, const cache *c, int sharing, bool by_row
     return t.crews * t.each;
 }
 
-bool check_attention(const device_traits *traits, const cache *c, error *err)
+bool attention_can_run(const device_traits *traits, const cache *c, error *err)
 {
     return ((c->key_size | c->value_size) % 8 == 0 && row_tiling(traits, c, 1).each) ||
            FAIL(err, HEARTH_UNSUPPORTED, "the GPU has no attention for keys of %d and values of %d", c->key_size,
@@ -101,7 +101,7 @@ bool check_attention(const device_traits *traits, const cache *c, error *err)
 
 bool check_attend(const device_traits *traits, const step *s, error *err)
 {
-    return check_attention(traits, s->attend.cache, err);
+    return attention_can_run(traits, s->attend.cache, err);
 }
 
 static head_args head_of(floats x, norm n, int size)

@@ -32,4 +32,4 @@ typedef struct cell_lists {
 /* Over the cells of `lists`, or without them over all that are visible. */
 void attend_cells(dispatcher *d, const attend_step *a, const cell_lists *lists, floats out);
 
-bool check_attention(const device_traits *traits, const cache *c, error *err);
+bool attention_can_run(const device_traits *traits, const cache *c, error *err);

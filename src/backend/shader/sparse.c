@@ -7,7 +7,7 @@ enum { THREADS = 256 };
 
 bool check_sparse_attend(const device_traits *traits, const step *s, error *err)
 {
-    return check_attention(traits, s->sparse_attend.attend.cache, err);
+    return attention_can_run(traits, s->sparse_attend.attend.cache, err);
 }
 
 static cell_lists list_cells(dispatcher *d, const sparse_attend_step *a)
