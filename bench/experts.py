@@ -86,13 +86,15 @@ def say(line: str) -> None:
 
 
 def find_budgets(o: argparse.Namespace) -> Budgets:
-    """llama.cpp can only leave whole layers on the GPU, so both engines get the bytes of the last quarter of them."""
-    model = synth.build(o.preset)
+    """llama.cpp can only leave whole layers on the GPU, so both engines get the bytes of the last few."""
+    model = synth.build(o.preset, layers=o.layers)
     experts = [(int(t.name.split(".")[1]), t) for t in model.tensors if "_exps.weight" in t.name]
     if not experts:
         raise BenchError(f"{o.preset} has no experts")
     layers = sorted({layer for layer, _ in experts})
-    cpu_layers = layers[len(layers) - max(round(len(layers) / 4), 1)]
+    if o.gpu_layers > len(layers):
+        raise BenchError(f"--gpu-layers is more than the {len(layers)} layers with experts")
+    cpu_layers = layers[-(o.gpu_layers or max(round(len(layers) / 4), 1))]
     all_bytes = sum(t.bytes for _, t in experts)
     gpu_bytes = 0 if o.device == "none" else sum(t.bytes for layer, t in experts if layer >= cpu_layers)
     ram_bytes = (all_bytes - gpu_bytes) // 2
@@ -105,15 +107,15 @@ def find_budgets(o: argparse.Namespace) -> Budgets:
 class ModelFile:
     """One file, whose routing is changed in place, since writing another takes far longer."""
 
-    def __init__(self, preset: str, path: Path):
-        self.preset, self.path, self.routing = preset, path, ""
+    def __init__(self, preset: str, layers: int, path: Path):
+        self.preset, self.layers, self.path, self.routing = preset, layers, path, ""
 
     def route(self, routing: str) -> None:
         if routing == self.routing:
             return
         start = time.monotonic()
         skew = 0 if routing == "uniform" else synth.DEFAULT_SKEW
-        model = synth.build(self.preset, skew=skew, topics=routing == "topics")
+        model = synth.build(self.preset, skew=skew, topics=routing == "topics", layers=self.layers)
         if not (self.path.exists() and synth.reroute(model, self.path)):
             synth.write(model, self.path)
         self.routing = routing
@@ -124,7 +126,8 @@ class ModelFile:
 def model_file(o: argparse.Namespace, scratch: Path) -> Iterator[ModelFile]:
     """A kept file is also compare.py's, so it has another name for as long as it is changed."""
     folder = Path(o.keep or scratch).resolve()
-    kept, model = folder / f"{o.preset}.gguf", ModelFile(o.preset, folder / f"{o.preset}-rerouted.gguf")
+    name = f"{o.preset}-{o.layers}" if o.layers else o.preset
+    kept, model = folder / f"{name}.gguf", ModelFile(o.preset, o.layers, folder / f"{name}-rerouted.gguf")
     if kept.exists():
         kept.replace(model.path)
     yield model
@@ -326,6 +329,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--peer", type=Path, default=Path(), metavar="FOLDER", help="where llama-bench and llama-batched-bench are")
     add("--hearth", default=str(ROOT / "build" / "hearth"), metavar="PROGRAM", help="default: build/hearth")
     add("-dev", "--device", required=True, help="such as CUDA0, or none for the CPU")
+    add("--layers", type=count, default=0, help="of the model (the preset's)")
+    add("--gpu-layers", type=count, default=0, help="video memory for the experts of so many layers (a quarter)")
     add("--parts", type=some_of(PARTS), default=PARTS, help="some of decode,prompt,disk")
     add("--routings", type=some_of(ROUTINGS), default=ROUTINGS, help="some of topics,uniform")
     add("--engines", type=some_of(list(ENGINES)), help="some of hearth,peer,cache; the last needs a GPU")

@@ -1,5 +1,6 @@
 import functools
 import json
+import os
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +16,9 @@ from oracle.tiny_configs import CONFIGS
 
 @pytest.fixture(scope="session")
 def devices(hearth) -> list[str]:
-    """The reference backend, and then each device of this machine."""
+    """The reference backend, and then each device of this machine, or those of HEARTH_TEST_DEVICES."""
+    if named := os.environ.get("HEARTH_TEST_DEVICES"):
+        return ["reference", *named.split(",")]
     found = [device["name"] for device in json.loads(hearth("devices", "-o", "json").stdout)]
     return ["reference", *(name for name in found if name != "reference")]
 

@@ -111,7 +111,9 @@ def keep_the_block(_keys, tensors):
             del tensors[name]
 
 
-def test_the_mtp_block_in_the_checkpoint_in_the_file_and_beside_it(published, converted, kl_of_block, devices, tmp_path):
+def test_the_mtp_block_in_the_checkpoint_in_the_file_and_beside_it(
+    published, converted, kl_of_block, devices, tmp_path
+):
     assert kl_of_block("deepseek4", published) <= REFERENCE_BOUND
     for device in devices[1:]:
         assert kl_of_block("deepseek4", converted, device) <= DEVICE_BOUND, device

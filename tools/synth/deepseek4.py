@@ -60,7 +60,7 @@ def attention(m: Model, block: str, s: Deepseek4Sizes, ratio: int) -> None:
 def experts(m: Model, layer: int, s: Deepseek4Sizes) -> None:
     block = f"blk.{layer}"
     m.router(layer, s.experts)
-    if layer < min(s.hash_layers, m.layers):
+    if layer < m.share_of(s.hash_layers):
         ids = m.rng.random((m.vocab, s.experts), np.float32).argpartition(s.used)[:, : s.used]
         m.tensors.append(Tensor(f"{block}.ffn_gate_tid2eid.weight", (s.used, m.vocab), "I32", ids.astype(np.float64)))
     else:
@@ -72,7 +72,8 @@ def experts(m: Model, layer: int, s: Deepseek4Sizes) -> None:
 
 
 def deepseek4(m: Model, s: Deepseek4Sizes) -> None:
-    ratios = [0 if i < s.plain_layers else (4, 128)[(i - s.plain_layers) % 2] for i in range(m.layers)] + [0] * m.mtp
+    plain = m.share_of(s.plain_layers)
+    ratios = [0 if i < plain else (4, 128)[(i - plain) % 2] for i in range(m.layers)] + [0] * m.mtp
     m.set(
         attention__head_count=s.heads,
         attention__head_count_kv=1,
@@ -95,7 +96,7 @@ def deepseek4(m: Model, s: Deepseek4Sizes) -> None:
         hyper_connection__count=STREAMS,
         hyper_connection__sinkhorn_iterations=20,
         hyper_connection__epsilon=1e-6,
-        hash_layer_count=min(s.hash_layers, m.layers),
+        hash_layer_count=m.share_of(s.hash_layers),
         expert_count=s.experts,
         expert_used_count=s.used,
         expert_shared_count=1,

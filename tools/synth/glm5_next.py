@@ -86,7 +86,7 @@ def glm5_next(m: Model, s: Glm5Sizes) -> None:
         hyper_connection__count=STREAMS,
         hyper_connection__sinkhorn_iterations=20,
         hyper_connection__epsilon=1e-6,
-        leading_dense_block_count=s.dense_layers,
+        leading_dense_block_count=m.share_of(s.dense_layers),
         feed_forward_length=s.dense,
         expert_count=s.experts,
         expert_used_count=s.used,
@@ -108,7 +108,7 @@ def glm5_next(m: Model, s: Glm5Sizes) -> None:
                 m.floats(f"blk.{i}.hc_{site}_base.weight", (logits,), 0, 0.5)
                 m.floats(f"blk.{i}.hc_{site}_scale.weight", (3,), 0.5, 0.1)
         (sparse_attention if is_sparse else delta_attention)(m, f"blk.{i}", s)
-        if i < s.dense_layers:
+        if i < m.share_of(s.dense_layers):
             m.ffn(i, s.dense)
             continue
         m.router(i, s.experts)

@@ -48,6 +48,7 @@ class Model:
     skew: float
     only_type: str | None
     rng: np.random.Generator
+    full_layers: int = 0  # of the preset
     mtp: bool = False  # an MTP block follows the layers
     keys: dict[str, Key] = field(default_factory=dict)
     tensors: list[Tensor] = field(default_factory=list)
@@ -81,6 +82,10 @@ class Model:
         self.tensors.append(Tensor(f"{name}.weight", (inputs, outputs, *shape[2:]), kind, 1.0))
         self.tensors.append(Tensor(f"{name}.rot_in", (inputs, *shape[2:]), "F16", 1 / math.sqrt(shape[0])))
         self.tensors.append(Tensor(f"{name}.rot_out", (outputs, *shape[2:]), "F16", gain / deviation))
+
+    def share_of(self, layers: int) -> int:
+        """So many layers of the full model, in proportion to those of this one."""
+        return -(-layers * self.layers // self.full_layers)
 
     def router(self, layer: int, experts: int) -> None:
         """Rows of unequal length: longer rows win the top-k more often."""

@@ -33,7 +33,7 @@ class Preset:
 
 
 qwen36 = partial(qwen35, heads=16, kv_heads=2, key_heads=16, value_heads=32, hidden=512, experts=256, used=8)
-TINY_QWEN4 = Qwen4Sizes(2, 1, 1, 2, 256, 16, 4, rank=64, selected=32, lookups=4, lines=4000, full_layers=4)
+TINY_QWEN4 = Qwen4Sizes(2, 1, 1, 2, 256, 16, 4, rank=64, selected=32, lookups=4, lines=4000)
 TINY_GLM5 = Glm5Sizes(2, 64, index_heads=16, selected=32, dense_layers=1, dense=256, hidden=256, experts=16, used=4)
 TINY_DEEPSEEK4 = Deepseek4Sizes(
     2, 128, 2, window=32, index_heads=4, selected=8, plain_layers=1, hash_layers=1, hidden=256, experts=16, used=4
@@ -121,7 +121,7 @@ def build(
 ) -> Model:
     p = replace(PRESETS[name], layers=layers or PRESETS[name].layers)
     m = Model(p.arch, p.width, p.layers, p.vocab, p.branch_gain, p.focus, skew, only_type, np.random.default_rng(seed))
-    m.mtp = mtp
+    m.mtp, m.full_layers = mtp, PRESETS[name].layers
     file_type = TYPES[only_type].file_type if only_type else Q4_K_M
     m.keys = {"general.architecture": p.arch, "general.name": name, "general.file_type": file_type}
     m.set(block_count=p.layers, embedding_length=p.width, context_length=262144, attention__layer_norm_rms_epsilon=1e-6)

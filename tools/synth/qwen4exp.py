@@ -24,7 +24,6 @@ class Qwen4Sizes:
     selected: int = 2048  # tokens
     lookups: int = 16
     lines: int = 20_000_000  # for each lookup, at least; a model with fewer layers has fewer in proportion
-    full_layers: int = 48
 
 
 def stream_gates(m: Model, site: str, rank: int, has_block: bool = True) -> None:
@@ -38,7 +37,7 @@ def stream_gates(m: Model, site: str, rank: int, has_block: bool = True) -> None
 
 
 def ngrams(m: Model, s: Qwen4Sizes) -> None:
-    numbers = itertools.count(s.lines * m.layers // s.full_layers)
+    numbers = itertools.count(s.lines * m.layers // m.full_layers)
     primes = (n for n in numbers if all(n % divisor for divisor in range(2, math.isqrt(n) + 1)))
     counts, layer = list(itertools.islice(primes, s.lookups)), min(m.layers - 1, 1)
     m.set(

@@ -1,14 +1,19 @@
 #include "backend/gpu/trellis.h"
 
-/* Tuned on an H100. */
+#include <limits.h>
+
+/* Tuned on an H100 and an H200. */
 enum {
-    SPLIT_BLOCKS = 2, /* on a processor; with four, the finish waits longer for the splits than they save */
+    LEAST_BLOCKS = 2, /* on a processor: one alone leaves half of it idle */
     MOST_BLOCKS = 4,
-    MOST_SPLITS = 9,
+    MOST_BLOCKS_ALONE = 6,
+    MOST_SPLITS = 16,
+    SPLITS_COST = 8, /* with more than FEW_ROWS rows, the sums of so many splits take as long as the product */
     LEAST_SPLIT_RUNS = 2,
     MOST_SPLIT_RUNS = 32, /* for up to FEW_ROWS rows: a block may keep its input */
     MOST_ROWS_ALONE = 3,
-    STAGES_ALONE = 2, /* four made a layer of experts 4 % slower */
+    MOST_FINISHED_LINES = 256,
+    STAGES_ALONE = 3,
 };
 
 bool has_trellis(const project_step *p)
@@ -44,30 +49,51 @@ static void set_results(trellis_part *part, gpu_floats made, int column)
     part->pitch = made.pitch;
 }
 
-/* Splits the inputs so that the blocks just fill the device. Within each range of the dry runs that follows from the
- * shapes alone: so do the order of the sums, and the room for each row. */
-static void take_sums(launcher *l, trellis_args *args)
+static int blocks_on_a_processor(const launcher *l, int blocks)
 {
-    int slots = l->p->device->properties.processors * SPLIT_BLOCKS, bands = 0;
-    for (const trellis_part *part = args->parts + args->first_part; part < args->parts + args->end_part; part++)
-        bands += part->out_scales ? part->bands * (part->items / l->rows) : 0;
-    int splits = MIN(MAX(1, slots / MAX(1, bands) / (uses_matvec(l) ? 1 : MOST_GEMM_ROWS / GEMM_ROWS)), MOST_SPLITS);
-    if (l->rows > (args->routing.used ? FEW_ROWS : MOST_GEMM_ROWS))
-        splits = 1;
+    return MAX(LEAST_BLOCKS, DIVIDE_UP(blocks, l->p->device->properties.processors));
+}
+
+/* Cuts each part's inputs into about so many splits. Returns the time of the busiest processor, where a block's start
+ * counts as one more run. */
+static int split_inputs(const launcher *l, trellis_args *args, int splits)
+{
+    int blocks = 0, longest = 0;
     for (trellis_part *part = args->parts + args->first_part; part < args->parts + args->end_part; part++) {
         if (!part->out_scales)
             continue;
         int runs = MAX(DIVIDE_UP(part->runs, splits), LEAST_SPLIT_RUNS);
         part->splits = DIVIDE_UP(part->runs, l->rows <= FEW_ROWS ? MIN(runs, MOST_SPLIT_RUNS) : runs);
         part->split_runs = DIVIDE_UP(part->runs, part->splits);
-        part->sums = take_scratch(l, (size_t)part->splits * (size_t)part->items * (size_t)part->pitch * sizeof(float));
+        blocks += part->bands * part->splits * (part->items / l->rows);
+        longest = MAX(longest, part->split_runs);
     }
+    return blocks_on_a_processor(l, blocks * (uses_matvec(l) ? 1 : MOST_GEMM_ROWS / GEMM_ROWS)) * (longest + 1);
+}
+
+/* Within each range of the dry runs the splits follow from the shapes alone: so do the order of the sums, and the room
+ * for each row. */
+static void take_sums(launcher *l, trellis_args *args)
+{
+    int most = l->rows > (args->routing.used ? FEW_ROWS : MOST_GEMM_ROWS) ? 1 : MOST_SPLITS;
+    int best = 1, least_time = INT_MAX;
+    for (int splits = 1; splits <= most; splits++) {
+        int time = split_inputs(l, args, splits) * (l->rows > FEW_ROWS ? SPLITS_COST + splits : 1);
+        if (time < least_time)
+            best = splits, least_time = time;
+    }
+    split_inputs(l, args, best);
+    for (trellis_part *part = args->parts + args->first_part; part < args->parts + args->end_part; part++)
+        if (part->out_scales)
+            part->sums =
+                take_scratch(l, (size_t)part->splits * (size_t)part->items * (size_t)part->pitch * sizeof(float));
 }
 
 static void take_rotated(launcher *l, trellis_args *args)
 {
     for (trellis_part *part = args->parts + args->first_part; part < args->parts + args->end_part; part++)
-        part->rotated = take_scratch(l, (size_t)part->items * (size_t)part->runs * (size_t)trellis_run_bytes(true));
+        part->rotated =
+            take_scratch(l, (size_t)part->items * (size_t)part->runs * (size_t)trellis_run_bytes(true, false));
 }
 
 static void launch_rotate(launcher *l, trellis_args *args)
@@ -107,8 +133,9 @@ static void launch_sums(launcher *l, trellis_args *args, int columns)
         runs = MAX(runs, part->split_runs);
     }
     int codes_bytes = TRELLIS_RUN_SLABS * trellis_slab_pitch(half_bits), scratch_bytes = WARP * sizeof(float);
-    int fixed = columns == 1 ? scratch_bytes + runs * trellis_run_bytes(true) : 0;
-    int sharing = columns > FEW_ROWS || blocks <= SPLIT_BLOCKS * device->processors ? SPLIT_BLOCKS : MOST_BLOCKS;
+    int fixed = columns == 1 ? scratch_bytes + runs * trellis_run_bytes(HAS_MMA, true) : 0;
+    int most = columns == 1 ? MOST_BLOCKS_ALONE : columns == FEW_ROWS ? MOST_BLOCKS : LEAST_BLOCKS;
+    int sharing = MIN(blocks_on_a_processor(l, blocks), most);
     int room = device->shared_per_processor / sharing - DRIVER_SHARED_BYTES;
     args->stage_bytes = codes_bytes + (columns == 1 ? 0 : columns * TRELLIS_ITEM_PITCH);
     args->stages = MIN(MAX(2, (room - fixed) / args->stage_bytes), runs);
@@ -190,13 +217,20 @@ static void launch_finish(launcher *l, trellis_args *args)
            TRELLIS_FINISH_THREADS);
 }
 
+/* Such as the gates of the delta rule. A kernel of their own would hold up the others. */
+static bool is_left_to_finish(const launcher *l, const project_step *p, const weight *w)
+{
+    return l->rows <= FEW_ROWS && !p->glu && w->outputs <= MOST_FINISHED_LINES &&
+           (w->type == QUANT_F16 || w->type == QUANT_BF16);
+}
+
 /* The step's matrices of other types, side by side and with their biases. */
 static gpu_floats multiply_others(launcher *l, const project_step *p)
 {
     product others = {.finish.scale = 1};
     int width = 0;
     for (int i = 0; i < MAX_MATRICES && p->w[i]; i++) {
-        if (is_trellis(p->w[i]))
+        if (is_trellis(p->w[i]) || is_left_to_finish(l, p, p->w[i]))
             continue;
         others.w[others.count++] = matrix_of(l, p->w[i], p->bias[i]);
         width += p->w[i]->outputs;
@@ -231,8 +265,13 @@ void launch_trellis_project(launcher *l, const project_step *p, gpu_target out, 
     for (int i = 0, column = 0; i < MAX_MATRICES && p->w[i]; i++) {
         if (is_trellis(p->w[i]))
             continue;
-        trellis_part *part = add_part(l, &args, p->w[i], NULL, l->rows);
+        bool is_left = is_left_to_finish(l, p, p->w[i]);
+        trellis_part *part = add_part(l, &args, p->w[i], is_left ? p->bias[i] : NULL, l->rows);
         part->column = columns[i];
+        if (is_left) {
+            part->bands = p->w[i]->outputs;
+            continue;
+        }
         set_results(part, others, column);
         column += p->w[i]->outputs;
     }

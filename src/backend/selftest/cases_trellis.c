@@ -23,6 +23,7 @@ static const product_form product_forms[] = {
     {"padded", 192, {75}, {M(4)}, .norm = true, .finish = true},
     {"mixed-widths", 256, {256, 128, 128}, {M(3), M(5), G(4)}, .norm = true, .finish = true},
     {"beside-other-types", 256, {128, 6, 192, 40}, {M(4), QUANT_F16, M(2), QUANT_Q8_0}, .norm = true, .exact = true},
+    {"beside-floats", 608, {5, 128, 3}, {QUANT_BF16, M(4), QUANT_F16}, .finish = true},
     {"glu", 256, {256, 256}, {M(4), M(4)}, GLU_SILU, .norm = true, .exact = true},
     {"glu-of-mixed-widths", 160, {136, 136}, {M(3), T(4)}, GLU_GELU, .finish = true},
     {"capped-with-value", 128, {128}, {M(3)}, GLU_CAPPED, .finish = true, .deviation = 8},

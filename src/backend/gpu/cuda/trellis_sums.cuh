@@ -11,7 +11,8 @@ constexpr int HALF_RUN_BYTES = TRELLIS_RUN_BYTES / 2;
 /* Codes and inputs as f16, with an item in each column. */
 template <int COLUMNS>
 struct half_sums {
-    static constexpr int RUN_BYTES = trellis_run_bytes(false), GROUPS = (COLUMNS + 7) / 8, ABREAST = GROUPS > 1 ? 2 : 1;
+    static constexpr int RUN_BYTES = trellis_run_bytes(false, false), GROUPS = (COLUMNS + 7) / 8,
+                         ABREAST = GROUPS > 1 ? 2 : 1;
     int count;
     trellis_codebook codebook;
     float sums[GROUPS][4] = {};
@@ -64,12 +65,23 @@ struct half_sums {
     }
 };
 
+/* A run's sum is exact, and fits 32 bits once it is centred. */
+DEVICE void add_units(float (&sums)[2], const int (&units)[4], const uint8_t *tail_at)
+{
+    uint4 bits = *(const uint4 *)tail_at;
+    run_tail tail = {as_float(bits.x), (int)bits.y, as_float(bits.z), 0};
+#pragma unroll
+    for (int n = 0; n < 2; n++) {
+        uint32_t whole = (uint32_t)units[2 * n] * 256 + units[2 * n + 1] + tail.centre;
+        sums[n] = fmaf((float)(int)whole + tail.rest, tail.step, sums[n]);
+    }
+}
+
 /* For mul1, as run_tail says. A word of the lines is one code's four bytes, which all meet the same digit; an item's
- * two digits are neighbouring columns. A run's sum is exact, and fits 32 bits once it is centred. */
+ * two digits are neighbouring columns. */
 template <int COLUMNS>
 struct digit_sums {
-    static constexpr int RUN_BYTES = trellis_run_bytes(true), GROUPS = (COLUMNS + 3) / 4;
-    static constexpr int ITEM_PITCH = COLUMNS == 1 ? 0 : TRELLIS_ITEM_PITCH;
+    static constexpr int RUN_BYTES = trellis_run_bytes(true, false), GROUPS = (COLUMNS + 3) / 4;
     int count;
     float sums[GROUPS][2] = {};
 
@@ -89,10 +101,9 @@ struct digit_sums {
     template <typename Read>
     MEMBER void add_run(const uint8_t *items, Read read)
     {
-        constexpr int UNROLLED = COLUMNS == 1 ? 2 : 1;
         int g = lane_index() / 4, t = lane_index() % 4, units[GROUPS][4] = {};
-        const uint8_t *x = items + g / 2 * ITEM_PITCH + (g % 2 * QUAD_SLABS + t) * TRELLIS_SIDE;
-#pragma unroll UNROLLED
+        const uint8_t *x = items + g / 2 * TRELLIS_ITEM_PITCH + (g % 2 * QUAD_SLABS + t) * TRELLIS_SIDE;
+#pragma unroll 1
         for (int half = 0; half < 2; half++) {
             lane_states words;
             read(half, words);
@@ -101,18 +112,11 @@ struct digit_sums {
                 words[p] *= TRELLIS_MUL1_FACTOR;
 #pragma unroll
             for (int group = 0; group < GROUPS && (!group || 4 * group < count); group++)
-                multiply(words, x + 4 * group * ITEM_PITCH + half * HALF_RUN_BYTES, units[group]);
+                multiply(words, x + 4 * group * TRELLIS_ITEM_PITCH + half * HALF_RUN_BYTES, units[group]);
         }
 #pragma unroll
-        for (int group = 0; group < GROUPS && (!group || 4 * group < count); group++) {
-            uint4 bits = *(const uint4 *)(items + (4 * group + t) * ITEM_PITCH + TRELLIS_RUN_BYTES);
-            run_tail tail = {as_float(bits.x), (int)bits.y, as_float(bits.z), 0};
-#pragma unroll
-            for (int n = 0; n < 2; n++) {
-                uint32_t whole = (uint32_t)units[group][2 * n] * 256 + units[group][2 * n + 1] + tail.centre;
-                sums[group][n] = fmaf((float)(int)whole + tail.rest, tail.step, sums[group][n]);
-            }
-        }
+        for (int group = 0; group < GROUPS && (!group || 4 * group < count); group++)
+            add_units(sums[group], units[group], items + (4 * group + t) * TRELLIS_ITEM_PITCH + TRELLIS_RUN_BYTES);
     }
 
     MEMBER void store(float *to, int pitch) const
@@ -126,12 +130,52 @@ struct digit_sums {
     }
 };
 
+/* The same sums for one item, whose digits are spread. Only the lanes of the two columns that count load them. */
+struct spread_sums {
+    static constexpr int RUN_BYTES = trellis_run_bytes(true, true);
+    float sums[2] = {};
+    uint4 digits[4] = {};
+
+    template <typename Read>
+    MEMBER void add_run(const uint8_t *item, Read read)
+    {
+        int units[4] = {};
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            lane_states words;
+            read(half, words);
+#pragma unroll
+            for (int p = 0; p < LANE_POSITIONS; p++)
+                words[p] *= TRELLIS_MUL1_FACTOR;
+#pragma unroll
+            for (int n = 0; n < 4; n++) {
+                if (lane_index() < 8)
+                    digits[n] = ((const uint4 *)item)[(half * 4 + n) * 8 + lane_index()];
+                const uint32_t *own = words + trellis_position(4 * n, 0),
+                               *next = words + trellis_position(4 * n + 2, 0);
+                mma_bytes(units, own[0], own[4], own[1], own[5], digits[n].x, digits[n].y);
+                mma_bytes(units, next[0], next[4], next[1], next[5], digits[n].z, digits[n].w);
+            }
+        }
+        add_units(sums, units, item + SPREAD_DIGITS_BYTES);
+    }
+
+    MEMBER void store(float *to, int) const
+    {
+        if (lane_index() % 4 == 0)
+            to[0] = sums[0], to[8] = sums[1];
+    }
+};
+
 template <int COLUMNS, bool USUAL, typename Block>
 DEVICE void multiply_band(Block &block, const trellis_part &part, int count)
 {
     if constexpr (COLUMNS <= FEW_ROWS) {
         if (USUAL || part.as_digits) {
-            block.template multiply<USUAL>(digit_sums<COLUMNS>{count});
+            if constexpr (COLUMNS == 1)
+                block.template multiply<USUAL>(spread_sums{});
+            else
+                block.template multiply<USUAL>(digit_sums<COLUMNS>{count});
             return;
         }
     }

@@ -87,7 +87,7 @@ struct item_sums<GEMM_ROWS> {
 
 template <int COLUMNS>
 struct half_sums {
-    static constexpr int RUN_BYTES = trellis_run_bytes(false);
+    static constexpr int RUN_BYTES = trellis_run_bytes(false, false);
     int count;
     trellis_codebook codebook;
     item_sums<COLUMNS> sums = {};

@@ -32,9 +32,13 @@ typedef struct run_tail {
     int32_t unused;
 } run_tail;
 
-BOTH_SIDES int trellis_run_bytes(bool as_digits)
+/* A block that keeps its one item has each digit four times, as the tensor cores take it: [half][word][digit][slab]. */
+enum { SPREAD_DIGITS_BYTES = 4 * TRELLIS_RUN_BYTES };
+
+BOTH_SIDES int trellis_run_bytes(bool as_digits, bool spread)
 {
-    return TRELLIS_RUN_BYTES + (as_digits ? (int)sizeof(run_tail) : 0);
+    return !as_digits ? TRELLIS_RUN_BYTES
+                      : (spread ? +SPREAD_DIGITS_BYTES : +TRELLIS_RUN_BYTES) + (int)sizeof(run_tail);
 }
 
 /* In shared memory, padded as items are. */
@@ -49,7 +53,9 @@ BOTH_SIDES bool trellis_is_usual(trellis_form form)
     return form.codebook == CODEBOOK_MUL1 && form.half_bits % 2 == 0 && form.half_bits >= 4 && form.half_bits <= 12;
 }
 
-/* Without `out_scales` a part is of another type: other kernels have made its `sums`, which are its results. */
+/* Without `out_scales` a part is of another type: other kernels have made its `sums`, which are its results. Without
+ * those too it is a few lines of 16-bit floats, each of which is a band that trellis_finish multiplies while it waits.
+ */
 typedef struct trellis_part {
     gpu_matrix w;
     const uint16_t *in_scales, *out_scales;

@@ -5,7 +5,7 @@
 #include "trellis_sums.cuh"
 
 static_assert((int)TRELLIS_THREADS == (int)ROW_THREADS && (int)TRELLIS_RUN_SLABS == (int)TRELLIS_SLAB_TILES,
-              "a block rotates an input, and each warp fetches one slab of a run");
+              "a block rotates an input, and has a warp for each slab of a run");
 
 DEVICE int slab_bytes_of(trellis_form form)
 {
@@ -20,7 +20,7 @@ struct band_product {
     const trellis_part &part;
     int band, split, number, first_run, runs;
     gemm_block job;
-    const uint8_t *next_slab; /* the lane's first piece of it */
+    const uint8_t *next_run; /* the lane's first piece of it */
 
     MEMBER band_product(const trellis_args &args, const trellis_part &own) : a(args), part(own)
     {
@@ -32,21 +32,40 @@ struct band_product {
         runs = min(part.split_runs, part.runs - first_run);
     }
 
+    /* With one item a warp fetches its own tiles, four at a time, and so waits for no other. Else it fetches a slab. */
+    MEMBER int own_offset(trellis_form form, int slab_pitch) const
+    {
+        return ALONE ? lane_index() / 8 * slab_pitch + warp_index() * trellis_tile_bytes(form) + lane_index() % 8 * 16
+                     : warp_index() * slab_pitch + lane_index() * 16;
+    }
+
     MEMBER void fetch_codes(uint8_t *stage, trellis_form form)
     {
-        int slab_bytes = slab_bytes_of(form);
-        uint8_t *to = stage + warp_index() * trellis_slab_pitch(form.half_bits) + lane_index() * 16;
+        constexpr int LANES = ALONE ? 8 : WARP, STEP = LANES * 16;
+        int slab_bytes = slab_bytes_of(form), pitch = trellis_slab_pitch(form.half_bits);
+        int bytes = ALONE ? trellis_tile_bytes(form) : slab_bytes;
+        uint8_t *to = stage + own_offset(form, pitch);
 #pragma unroll
-        for (int at = 0; at < 4 * WARP * 16; at += WARP * 16)
-            if (at + WARP * 16 <= slab_bytes || (at < slab_bytes && lane_index() * 16 < slab_bytes - at))
-                copy_async(to + at, next_slab + at);
-        next_slab += TRELLIS_RUN_SLABS * slab_bytes;
+        for (int n = 0; n < 4; n++) {
+            int at = (ALONE ? n / 2 : n) * STEP, slab = ALONE ? n % 2 * QUAD_SLABS : 0;
+            if (at + STEP <= bytes || (at < bytes && lane_index() % LANES * 16 < bytes - at))
+                copy_async(to + slab * pitch + at, next_run + slab * slab_bytes + at);
+        }
+        next_run += TRELLIS_RUN_SLABS * slab_bytes;
+    }
+
+    static MEMBER void sync_stage()
+    {
+        if (ALONE)
+            sync_warp();
+        else
+            sync_block();
     }
 
     MEMBER void fetch_items(uint8_t *stage, int run) const
     {
         constexpr int PIECES = TRELLIS_RUN_BYTES / 16;
-        int piece = thread_index() % PIECES, run_bytes = trellis_run_bytes(part.as_digits);
+        int piece = thread_index() % PIECES, run_bytes = trellis_run_bytes(part.as_digits, false);
 #pragma unroll
         for (int first = 0; first < COLUMNS; first += TRELLIS_THREADS / PIECES) {
             int item = first + thread_index() / PIECES;
@@ -63,8 +82,8 @@ struct band_product {
     MEMBER void begin()
     {
         const uint8_t *matrix = part.w.table ? part.w.table[job.expert] : part.w.data;
-        size_t slab = ((size_t)band * part.runs + first_run) * TRELLIS_RUN_SLABS + warp_index();
-        next_slab = matrix + slab * slab_bytes_of(part.form) + lane_index() * 16;
+        size_t slab = ((size_t)band * part.runs + first_run) * TRELLIS_RUN_SLABS;
+        next_run = matrix + slab * slab_bytes_of(part.form) + own_offset(part.form, slab_bytes_of(part.form));
 #pragma unroll 1
         for (int run = 0; run < a.stages; run++) {
             if (run < runs)
@@ -88,7 +107,8 @@ struct band_product {
         if (!follows_router && !waits_last)
             await_inputs(a.stamp);
         float *scratch = (float *)(shared_memory() + a.items_at) - TRELLIS_THREADS / WARP;
-        rotator.run(shared_memory() + a.items_at, scratch);
+        rotator.run<true>(shared_memory() + a.items_at, scratch);
+        sync_block();
         if (waits_last)
             await_inputs(a.stamp);
     }
@@ -126,7 +146,7 @@ struct band_product {
             copies_wait<1>();
         else
             copies_wait<0>();
-        sync_block();
+        sync_stage();
     }
 
     template <int HALF_BITS, typename Sums>
@@ -145,7 +165,7 @@ struct band_product {
                 read_states<HALF_BITS>(stage + tile_at + half * QUAD_SLABS * PITCH, window, states);
             });
             if (run + a.stages < runs) {
-                sync_block();
+                sync_stage();
                 fetch_codes(stage, FORM);
                 if (!ALONE)
                     fetch_items(stage, run + a.stages);

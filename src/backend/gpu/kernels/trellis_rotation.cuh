@@ -100,6 +100,7 @@ DEVICE float4 band_results(const trellis_part &part, const trellis_item &item, i
 }
 
 /* The largest of a run's values sets their unit. After a rotation they are of one size, so this is finer than f16. */
+template <bool SPREAD>
 DEVICE void store_digits(uint8_t *run, float4 x)
 {
     constexpr float MOST = 127 * 256, TINY = 1e-30f, MIDDLE = 510;
@@ -108,14 +109,22 @@ DEVICE void store_digits(uint8_t *run, float4 x)
     float largest = as_float(warp_max(max(own, as_bits(TINY)))); /* or NaN, which reaches the results */
     float4 v = multiply_add(x, MOST * fast_reciprocal(largest), {ROUNDER, ROUNDER, ROUNDER, ROUNDER});
     uint32_t first = permute(as_bits(v.x), as_bits(v.y), 0x5140), second = permute(as_bits(v.z), as_bits(v.w), 0x5140);
-    uint32_t *high = (uint32_t *)run + lane_index() + lane_index() / 16 * 16;
-    high[0] = permute(first, second, 0x7632);
-    high[16] = permute(first, second, 0x5410) ^ 0x80808080;
+    uint32_t digits[2] = {permute(first, second, 0x7632), permute(first, second, 0x5410) ^ 0x80808080};
+    int half = lane_index() / 16, within = lane_index() % 16;
+#pragma unroll
+    for (int n = 0; n < 2; n++) {
+        if (SPREAD)
+            ((uint4 *)run)[(half * 4 + within % 4) * 8 + n * 4 + within / 4] = {
+                permute(digits[n], 0, 0), permute(digits[n], 0, 0x1111), permute(digits[n], 0, 0x2222),
+                permute(digits[n], 0, 0x3333)};
+        else
+            ((uint32_t *)run)[(half * 2 + n) * 16 + within] = digits[n];
+    }
     float total = lanes_sum((v.x - ROUNDER) + (v.y - ROUNDER) + (v.z - ROUNDER) + (v.w - ROUNDER));
     if (lane_index() == 0)
-        *(run_tail *)(run + TRELLIS_RUN_BYTES) = {largest * (TRELLIS_MUL1_STEP / MOST),
-                                                  total == total ? (int)total * -(int)MIDDLE : 0,
-                                                  total * (TRELLIS_MUL1_LEAST / TRELLIS_MUL1_STEP + MIDDLE), 0};
+        *(run_tail *)(run + (SPREAD ? +SPREAD_DIGITS_BYTES : +TRELLIS_RUN_BYTES)) = {
+            largest * (TRELLIS_MUL1_STEP / MOST), total == total ? (int)total * -(int)MIDDLE : 0,
+            total * (TRELLIS_MUL1_LEAST / TRELLIS_MUL1_STEP + MIDDLE), 0};
 }
 
 /* Runs [first, end) of an item's input, for a block of ROW_THREADS. */
@@ -182,6 +191,7 @@ struct input_rotator {
     }
 
     /* `to` is the place of run `first`. A run's operands are asked for a turn early. */
+    template <bool SPREAD>
     MEMBER void run(uint8_t *to, float *scratch) const
     {
         int run = first + uniform(warp_index());
@@ -196,9 +206,9 @@ struct input_rotator {
             }
             next = load(run + WARPS);
             x = multiply(rotate(multiply(x, scales)), factor);
-            uint8_t *place = to + (run - first) * trellis_run_bytes(part.as_digits);
+            uint8_t *place = to + (run - first) * trellis_run_bytes(part.as_digits, SPREAD);
             if (part.as_digits)
-                store_digits(place, x);
+                store_digits<SPREAD>(place, x);
             else
                 ((uint2 *)place)[lane_index()] = {activation_halves(x.x, x.y), activation_halves(x.z, x.w)};
         }

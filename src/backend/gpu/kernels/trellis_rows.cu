@@ -16,8 +16,9 @@ DEVICE void trellis_rotate(const trellis_args &a)
     if (part.routed && (item.matrix < a.first_expert || item.matrix >= a.end_expert))
         return;
     input_rotator rotator = {a, part, item, first, min(first + share, part.runs), part.gate != FROM_INPUT};
-    rotator.run(part.rotated + ((size_t)item.place * part.runs + first) * trellis_run_bytes(part.as_digits),
-                (float *)shared_memory());
+    rotator.run<false>(part.rotated +
+                           ((size_t)item.place * part.runs + first) * trellis_run_bytes(part.as_digits, false),
+                       (float *)shared_memory());
 }
 
 DEVICE float shared_weight(const trellis_args &a, int row)
@@ -55,6 +56,49 @@ struct lane_outputs {
     }
 };
 
+DEVICE float4 four_weights(uint2 w, int type)
+{
+    return type == QUANT_F16 ? widened(w)
+                             : float4{as_float(w.x << 16), as_float(w.x & 0xffff0000), as_float(w.y << 16),
+                                      as_float(w.y & 0xffff0000)};
+}
+
+/* A warp's product of a row and one line of floats. The input is older than the previous kernel. */
+DEVICE void finish_line(const trellis_args &a, const trellis_part &part, int row, int output)
+{
+    constexpr int AT_ONCE = 4;
+    const uint8_t *line = part.w.data + (size_t)output * part.w.line_bytes;
+    const float4 *x = (const float4 *)row_of(a.in, row), *gain = (const float4 *)a.norm.gain;
+    let_next_kernel_start();
+#pragma unroll 1
+    for (int at = lane_index() * 128; at < part.w.line_bytes; at += WARP * 128)
+        prefetch(line + at);
+    float sum = 0, squares = 0;
+#pragma unroll 1
+    for (int first = lane_index(), fours = part.w.inputs / 4; first < fours; first += AT_ONCE * WARP) {
+        float4 v[AT_ONCE], gains[AT_ONCE];
+        uint2 w[AT_ONCE];
+#pragma unroll
+        for (int n = 0; n < AT_ONCE; n++) {
+            int four = min(first + n * WARP, fours - 1);
+            v[n] = x[four], gains[n] = (gain ? gain : x)[four], w[n] = ((const uint2 *)line)[four];
+        }
+#pragma unroll
+        for (int n = 0; n < AT_ONCE; n++) {
+            if (first + n * WARP < fours) {
+                squares = dot(v[n], v[n], squares);
+                sum = dot(gain ? multiply(v[n], gains[n]) : v[n], four_weights(w[n], part.w.type), sum);
+            }
+        }
+    }
+    float factor = a.norm.epsilon != 0 ? norm_factor(lanes_sum(squares), a.norm) : 1;
+    float y = scale_and_bias(part.w, 0, output, lanes_sum(sum) * factor);
+    await_inputs(a.stamp);
+    int column = part.column + output;
+    if (lane_index() == 0)
+        store(a.out, row, column, finish_value(a.finish, row, column, y, addend_of(a.finish, row, column)));
+}
+
 /* Grid: (bands of all parts, row). With a GLU of two matrices, only the gate's bands count. */
 DEVICE void trellis_finish(const trellis_args &a)
 {
@@ -68,6 +112,8 @@ DEVICE void trellis_finish(const trellis_args &a)
         prefetch(out_scales_of(part[0], 0, band));
         prefetch(out_scales_of(part[paired], 0, band));
     }
+    if (band < part->bands && !part->sums)
+        return finish_line(a, *part, row, band);
     start_next_then_await(a.stamp);
     if (band >= part->bands)
         return;
