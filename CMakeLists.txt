@@ -38,7 +38,7 @@ if(HEARTH_SELFTEST_ONLY)
 endif()
 
 # In dependency order: a folder includes only those before it.
-foreach(folder base quant format text grammar reply plan model backend experts state sample draft hub engine page server cli)
+foreach(folder base quant format media text grammar reply plan model backend experts state sample draft hub engine page server cli)
     if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
         add_subdirectory(src/${folder})
     endif()

@@ -26,6 +26,10 @@ add_executable(render_templates templates/render.c)
 set_target_properties(render_templates PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(render_templates PRIVATE hearth_text)
 
+add_executable(read_image media/driver/main.c)
+set_target_properties(read_image PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(read_image PRIVATE hearth_media)
+
 add_executable(run_grammars grammar/driver/main.c grammar/toy.c)
 set_target_properties(run_grammars PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(run_grammars PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

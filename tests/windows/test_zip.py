@@ -68,7 +68,7 @@ def test_the_zip_needs_nothing_beside_it(unpacked):
         needed = set(re.findall(r"dll name: (\S+)\.dll", headers.lower()))
         assert "kernel32" in needed and needed <= SYSTEM_LIBRARIES, name
     licensed = {path.parent.name.rstrip("-.0123456789") for path in unpacked.glob("licences/*/*")}
-    assert licensed == {"curl", "jansson", "microhttpd", "mingw-w", "pcre", "utf8proc", "xxhash"}
+    assert licensed == {"curl", "jansson", "jpeg", "microhttpd", "mingw-w", "pcre", "png", "utf8proc", "xxhash", "z"}
 
 
 def test_it_serves_and_remembers_across_a_restart(program, place, hearth_bin, synth, tmp_path):

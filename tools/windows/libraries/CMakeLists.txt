@@ -10,15 +10,15 @@ set(generated ${PROJECT_BINARY_DIR}/generated)
 # Sets `root` and `version`.
 macro(find_source name)
     file(GLOB root ${SOURCES}/${name}-[0-9]*/)
-    list(FILTER root INCLUDE REGEX "-[0-9.]+$")
+    list(FILTER root INCLUDE REGEX "-[0-9.]+(dfsg)?$")
     list(LENGTH root count)
     if(NOT count EQUAL 1)
         message(FATAL_ERROR "${SOURCES} must hold one folder ${name}-VERSION")
     endif()
-    string(REGEX MATCH "[0-9.]+$" version ${root})
+    string(REGEX REPLACE ".*-([0-9.]*[0-9])[.a-z]*$" "\\1" version ${root})
 endmacro()
 
-# PUBLIC are the macros that users of the library need too; SYSTEM are Windows' libraries.
+# PUBLIC are the macros that users of the library need too; SYSTEM are those that it calls.
 function(library name package)
     cmake_parse_arguments(arg "" "" "FILES;HEADERS;LICENCES;INCLUDE;PRIVATE;PUBLIC;SYSTEM" ${ARGN})
     add_library(${name} STATIC ${arg_FILES})
@@ -90,7 +90,42 @@ library(utf8proc libutf8proc FILES ${root}/utf8proc.c HEADERS ${root}/utf8proc.h
 
 find_source(xxhash)
 library(xxhash libxxhash FILES ${root}/xxhash.c HEADERS ${root}/xxhash.h LICENCES LICENSE)
-foreach(name jansson utf8proc xxhash)
+
+# Without its assembly, which would need NASM. The pixels are the same.
+find_source(libjpeg-turbo)
+function(configure_jpeg)
+    set(VERSION ${version})
+    string(REPLACE . 00 LIBJPEG_TURBO_VERSION_NUMBER ${version})
+    set(JPEG_LIB_VERSION 62)
+    set(BITS_IN_JSAMPLE 8)
+    set(SIZE_T 8)
+    set(INLINE inline)
+    set(D_ARITH_CODING_SUPPORTED 1)
+    set(MEM_SRCDST_SUPPORTED 1)
+    foreach(header jconfig jconfigint jversion)
+        configure_file(${root}/${header}.h.in ${generated}/jpeg/${header}.h)
+    endforeach()
+endfunction()
+configure_jpeg()
+file(GLOB files ${root}/j*.c)
+list(FILTER files EXCLUDE REGEX "(ext|565|-tj|/jcarith|/jcstest|/jpegtran|/jstdhuff)\\.c$")
+library(jpeg libjpeg FILES ${files} LICENCES LICENSE.md README.ijg INCLUDE ${generated}/jpeg
+    HEADERS ${root}/jpeglib.h ${root}/jerror.h ${root}/jmorecfg.h ${generated}/jpeg/jconfig.h)
+
+find_source(zlib)
+set(zlib ${root})
+set(files adler32 crc32 deflate inffast inflate inftrees trees zutil)
+list(TRANSFORM files REPLACE ".+" "${root}/\\0.c")
+library(z zlib FILES ${files} LICENCES LICENSE)
+
+find_source(libpng1.6)
+configure_file(${root}/scripts/pnglibconf.h.prebuilt ${generated}/png/pnglibconf.h COPYONLY)
+file(GLOB files ${root}/png*.c)
+list(FILTER files EXCLUDE REGEX "/pngtest\\.c$")
+library(png libpng FILES ${files} HEADERS ${root}/png.h ${root}/pngconf.h ${generated}/png/pnglibconf.h
+    LICENCES LICENSE INCLUDE ${generated}/png ${zlib} SYSTEM z)
+
+foreach(name jansson utf8proc xxhash jpeg z png)
     target_compile_options(${name} PRIVATE -O2)
 endforeach()
 
