@@ -124,7 +124,7 @@ struct backend {
 /* Ask before `measure` or `compile`. */
 static inline bool backend_accepts(const backend *b, const plan *p, error *err)
 {
-    unsigned needed = 0;
+    unsigned needed = p->later_phases ? ABILITY_IMAGES : 0;
     for (int i = 0; i < p->step_count; i++)
         needed |= step_abilities(&p->steps[i]);
     char lacking[ABILITY_NAMES_BYTES];

@@ -11,7 +11,17 @@ typedef struct row {
     int32_t sequence; /* whose caches it uses, below the program's limit */
     int32_t index;    /* its cell in them; it sees cells up to this one. At 0, rings and states start from zero */
     int32_t position; /* for RoPE */
+
+    /* Zeros for text. Only the steps that ask for them take notice. */
+    int32_t given;     /* not 0: `embed` takes the row from a value */
+    int32_t ahead;     /* it also sees this many later rows of its span. Along a span, index + ahead never falls */
+    int32_t shifts[2]; /* added to the position on RoPE's other two axes; the sums are not negative */
 } row;
+
+static inline int row_position(const row *r, int axis)
+{
+    return r->position + (axis ? r->shifts[axis - 1] : 0);
+}
 
 /* The rows of one sequence: neighbours in the batch, with rising consecutive indices. One span per sequence.
  *
@@ -37,7 +47,12 @@ typedef struct batch {
      * table_length. Entries are valid for the cells that a row writes or sees; the others may hold anything. */
     const int32_t *pages[MAX_POOLS];
 
-    const float *inputs[MAX_PORTS]; /* one for each input of the plan: rows one after another */
+    /* One for each input of the plan: rows one after another. Only those of this batch's phase are read. One that is
+     * only the `given` of embed steps may be NULL if no row is given. */
+    const float *inputs[MAX_PORTS];
+
+    /* The batch of the plan's next phase, if it has one. All have the same `pages` and `step_us`, and no `pick`. */
+    const struct batch *next;
 
     bool drafts; /* runs the plan's draft steps in place of the others; they read no inputs */
 

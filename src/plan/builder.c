@@ -69,7 +69,8 @@ static value add_value(plan_builder *b, int64_t width, int born, bool wanted_onl
     if (!b->values)
         return (value){0};
     int id = b->plan.value_count++;
-    b->values[id] = (value_info){.width = (int)width, .wanted_only = wanted_only, .born = born};
+    b->values[id] =
+        (value_info){.width = (int)width, .wanted_only = wanted_only, .phase = b->plan.later_phases, .born = born};
     return (value){.id = id, .width = (int)width};
 }
 
@@ -78,11 +79,17 @@ static bool settle_rows(plan_builder *b, step *s)
 {
     step_parts parts = step_list_parts(s);
     int gathered = 0;
-    for (int i = 0; i < parts.value_count; i++)
-        gathered += b->values[parts.values[i].id].wanted_only;
+    for (int i = 0; i < parts.value_count; i++) {
+        const value_info *v = &b->values[parts.values[i].id];
+        gathered += v->wanted_only;
+        if (!check_that(b, v->phase == b->plan.later_phases || s->kind == STEP_EMBED,
+                        "it reads an earlier phase's value"))
+            return false;
+    }
     s->wanted_only = gathered || s->kind == STEP_GATHER;
-    return !gathered || (check_that(b, gathered == parts.value_count, "only some operands have been gathered") &&
-                         check_that(b, !parts.cache_count && s->kind != STEP_GATHER, "it needs every row"));
+    return !gathered ||
+           (check_that(b, gathered == parts.value_count, "only some operands have been gathered") &&
+            check_that(b, !parts.cache_count && s->kind != STEP_GATHER && s->kind != STEP_EMBED, "it needs every row"));
 }
 
 value draft_add_step(plan_builder *b, step *s, int64_t width)
@@ -127,6 +134,17 @@ void plan_output(plan_builder *b, value whole)
     if (draft_begin(b, "output") && check_range(b, "the number of outputs", b->plan.output_count + 1, 1, MAX_PORTS) &&
         check_value(b, "the value", whole) && check_width(b, "the value", whole, b->values[whole.id].width))
         b->plan.outputs[b->plan.output_count++] = whole;
+}
+
+void plan_next_phase(plan_builder *b)
+{
+    if (!draft_begin(b, "phase"))
+        return;
+    plan *p = &b->plan;
+    if (check_range(b, "the number of phases", p->later_phases + 2, 2, MAX_PHASES) &&
+        check_that(b, !p->output_count, "only the last has outputs") &&
+        check_that(b, p->step_count > plan_phase_steps(p, p->later_phases, false).first, "it has no steps"))
+        p->phase_ends[p->later_phases++] = p->step_count;
 }
 
 void plan_begin_drafts(plan_builder *b)
@@ -180,9 +198,24 @@ value plan_slice(plan_builder *b, value v, int offset, int width)
     return (value){.id = v.id, .offset = v.offset + offset, .width = width};
 }
 
+static bool check_phases(plan_builder *b)
+{
+    const plan *p = &b->plan;
+    if (!p->later_phases)
+        return true;
+    bool plain = !b->first_draft_step, outputs_last = true;
+    for (int i = 0; i < p->step_count; i++)
+        plain &= b->steps[i].kind != STEP_EXPERTS;
+    for (int i = 0; i < p->output_count; i++)
+        outputs_last &= b->values[p->outputs[i].id].phase == p->later_phases;
+    return check_that(b, p->step_count > p->phase_ends[p->later_phases - 1], "its last phase has no steps") &&
+           check_that(b, outputs_last, "only its last phase has outputs") &&
+           check_that(b, plain, "with phases it has no draft steps or routed experts");
+}
+
 const plan *plan_finish(plan_builder *b)
 {
-    if (!draft_begin(b, "plan") || !check_that(b, b->plan.step_count > 0, "there are no steps"))
+    if (!draft_begin(b, "plan") || !check_that(b, b->plan.step_count > 0, "there are no steps") || !check_phases(b))
         return NULL;
     b->plan.steps = b->steps;
     b->failed = !draft_complete(&b->plan, b->values, b->memory, b->err);

@@ -33,10 +33,15 @@ const cache *plan_cache(plan_builder *b, const cache *description);
 void plan_begin_drafts(plan_builder *b);
 void plan_end_drafts(plan_builder *b, value logits);
 
+/* The steps and inputs that follow belong to a new phase. */
+void plan_next_phase(plan_builder *b);
+
 value plan_embed(plan_builder *b, const embed_step *args);
 value plan_project(plan_builder *b, const project_step *args);
 value plan_combine(plan_builder *b, const combine_step *args);
+value plan_adjust(plan_builder *b, const adjust_step *args);
 value plan_gather(plan_builder *b, value in);
+value plan_pool(plan_builder *b, value in, int rows, bool mean); /* a gather with `pooled` */
 value plan_route(plan_builder *b, const route_step *args);
 value plan_experts(plan_builder *b, const experts_step *args);
 value plan_attend(plan_builder *b, const attend_step *args);

@@ -29,6 +29,7 @@ typedef struct cache {
     bool value_in_key; /* latent attention: the value is the first value_size values of the key, stored once */
     int window;        /* a row sees itself and the window - 1 cells before it; 0 for all */
     int pool;          /* set by the builder: caches with one window share a page numbering and a page table */
+    bool rewritten;    /* several steps may write it, each for the readers that follow */
 
     /* Paged, with one head, value_in_key and no window. 0 for a cell for each token. Else a power of two: each block of
      * that many tokens has one cell, in the page of its last token. A row sees the blocks that end by its own index. */

@@ -2,6 +2,7 @@
 #include "plan/draft.h"
 
 #include <math.h>
+#include <string.h>
 
 static bool check_cache_type(plan_builder *b, const char *side, quant_type type, int size)
 {
@@ -94,7 +95,7 @@ bool claim_cache(plan_builder *b, const cache *c, cache_kind kind, bool writes)
     declared_cache *declared = find_declared(b, c, kind);
     if (!declared)
         return false;
-    bool in_order = declared->written != writes;
+    bool in_order = declared->written != writes || (writes && c->rewritten && kind == CACHE_PAGED);
     declared->written = true;
     return check_that(b, in_order, "%s earlier step has written its cache", writes ? "an" : "no");
 }
@@ -145,10 +146,27 @@ bool check_attention(plan_builder *b, attend_step *a)
            check_scale(b, "the scale", &a->scale) && check_optional_vector(b, "the sinks", a->sinks, a->heads);
 }
 
+static bool check_axes(plan_builder *b, const attend_step *a)
+{
+    const weight *axes = a->rope_axes;
+    if (!axes)
+        return true;
+    if (!check_that(b, a->rope.frequencies, "it has axes, but no RoPE") ||
+        !check_floats(b, "RoPE's axes", axes, a->rope.frequencies->inputs, 1))
+        return false;
+    bool known = true;
+    for (size_t m = 0; axes->data && m < (size_t)axes->inputs; m++) {
+        float axis;
+        memcpy(&axis, (const char *)axes->data + m * sizeof axis, sizeof axis);
+        known &= axis == 0 || axis == 1 || axis == 2;
+    }
+    return check_that(b, known, "tensor %s names an axis other than 0, 1 and 2", axes->name);
+}
+
 value plan_attend(plan_builder *b, const attend_step *args)
 {
     step s = {.kind = STEP_ATTEND, .attend = *args};
-    bool valid = draft_begin(b, "attend") && check_attention(b, &s.attend);
+    bool valid = draft_begin(b, "attend") && check_attention(b, &s.attend) && check_axes(b, args);
     return valid ? draft_add_step(b, &s, MAX((int64_t)args->heads * args->cache->value_size, 1)) : (value){0};
 }
 

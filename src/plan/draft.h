@@ -65,7 +65,7 @@ typedef enum gain_fit { GAIN_EQUALS, GAIN_DIVIDES, GAIN_WITHIN } gain_fit;
 
 bool check_norm(plan_builder *b, norm n, int width, gain_fit fit);
 
-/* A cache has one writer, which comes before its readers. */
+/* A cache has one writer, unless it is rewritten, which comes before its readers. */
 bool claim_cache(plan_builder *b, const cache *c, cache_kind kind, bool writes);
 
 bool check_rope(plan_builder *b, rope *r, int head_size);

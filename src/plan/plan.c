@@ -54,7 +54,7 @@ static bool writes_output(const plan *p, const step *s)
 step_range plan_upkeep(const plan *p)
 {
     int end = plan_steps_run(p, false).end, first = end;
-    while (first > 0 && !writes_output(p, &p->steps[first - 1]))
+    while (!p->later_phases && first > 0 && !writes_output(p, &p->steps[first - 1]))
         first--;
     return (step_range){first, end};
 }
@@ -133,7 +133,7 @@ static bool owns_its_caches(const plan *part, const plan *p, int first, int end,
 
 const plan *plan_part(const plan *p, int first, int end, arena *memory, error *err)
 {
-    assert(first >= 0 && first < end && end <= p->step_count);
+    assert(first >= 0 && first < end && end <= p->step_count && !p->later_phases);
     assert((end == p->step_count ? first : end) < plan_steps_run(p, false).end);
     plan *part = arena_alloc(memory, 1, sizeof *part);
     value_info *values = arena_alloc(memory, (size_t)p->value_count, sizeof *values);

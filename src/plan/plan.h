@@ -9,9 +9,12 @@
 typedef struct value_info {
     int width;
     bool wanted_only;
+    int phase;
     int born;     /* the first step that writes it; -1 for an input; step_count if this plan does not use it */
     int last_use; /* the last step that reads it, at least `born`; step_count for an output */
 } value_info;
+
+enum { MAX_PHASES = 4 };
 
 typedef struct plan {
     const step *steps;
@@ -27,6 +30,12 @@ typedef struct plan {
     int input_count, output_count;
     int pool_windows[MAX_POOLS];
     int pool_count;
+
+    /* One run goes through every phase, each with a batch of its own, and nothing comes back in between. Phases share
+     * weights and caches, but no value except an embed's `given`. Outputs are of the last. A plan with several has no
+     * draft steps or routed experts, and is not cut into parts. */
+    int later_phases;
+    int phase_ends[MAX_PHASES]; /* of all but the last, which plan_phase_steps supplies */
 } plan;
 
 typedef struct step_range {
@@ -38,6 +47,19 @@ static inline step_range plan_steps_run(const plan *p, bool drafts)
 {
     int first_draft = p->step_count - p->draft_steps;
     return drafts ? (step_range){first_draft, p->step_count} : (step_range){0, first_draft};
+}
+
+static inline step_range plan_phase_steps(const plan *p, int phase, bool drafts)
+{
+    step_range all = plan_steps_run(p, drafts);
+    return (step_range){phase ? p->phase_ends[phase - 1] : all.first,
+                        phase < p->later_phases ? p->phase_ends[phase] : all.end};
+}
+
+/* Whether that phase's batch brings input `index`. */
+static inline bool plan_reads_input(const plan *p, int index, int phase, bool drafts)
+{
+    return !drafts && p->values[p->inputs[index].id].phase == phase;
 }
 
 /* The last steps of a run that drafts nothing, after every output is written. They only keep caches up to date, as for
@@ -65,7 +87,8 @@ enum {
     ABILITY_STREAMS = 8,
     ABILITY_LOOKUP = 16,
     ABILITY_SPARSE = 32,
-    ALL_ABILITIES = 63,
+    ABILITY_IMAGES = 64, /* adjust, pooling, phases, and all that rows have beyond text's needs */
+    ALL_ABILITIES = 127,
     ABILITY_NAMES_BYTES = 160,
 };
 

@@ -16,7 +16,8 @@ value plan_embed(plan_builder *b, const embed_step *args)
     bool valid = draft_begin(b, "embed") && check_weight(b, "the table", table) &&
                  check_no_trellis(b, "a table of embeddings", table) &&
                  check_matrices(b, "the table", table, table->inputs, table->outputs, 1) &&
-                 check_scale(b, "the scale", &s.embed.scale);
+                 check_scale(b, "the scale", &s.embed.scale) &&
+                 (!args->given.id || check_width(b, "the given embedding", args->given, table->inputs));
     return valid ? draft_add_step(b, &s, table->inputs) : (value){0};
 }
 
@@ -101,6 +102,32 @@ value plan_combine(plan_builder *b, const combine_step *args)
                  check_norm(b, c->b_norm, c->a.width, GAIN_DIVIDES) && check_scale(b, "the scale", &c->scale) &&
                  check_product(b, c);
     return valid ? draft_add_step(b, &s, c->a.width) : (value){0};
+}
+
+value plan_adjust(plan_builder *b, const adjust_step *args)
+{
+    step s = {.kind = STEP_ADJUST, .adjust = *args};
+    const adjust_step *a = args;
+    bool valid =
+        draft_begin(b, "adjust") && check_value(b, "the input", a->in) &&
+        check_that(b, isfinite(a->epsilon) && (a->centred ? a->epsilon > 0 : a->epsilon >= 0),
+                   "the epsilon of %s is %g, but must be above 0", a->gain ? a->gain->name : "a norm", a->epsilon) &&
+        check_optional_vector(b, "the gain", a->gain, a->in.width) &&
+        check_optional_vector(b, "the bias", a->bias, a->in.width) &&
+        check_range(b, "the kind of curve", a->curve, CURVE_NONE, CURVE_GELU_ERF) &&
+        check_that(b, !a->clamps || a->least <= a->most, "no number is from %g to %g", a->least, a->most) &&
+        (!a->add.id || check_width(b, "the residual", a->add, a->in.width));
+    if (!a->clamps)
+        s.adjust.least = -INFINITY, s.adjust.most = INFINITY;
+    return valid ? draft_add_step(b, &s, a->in.width) : (value){0};
+}
+
+value plan_pool(plan_builder *b, value in, int rows, bool mean)
+{
+    step s = {.kind = STEP_GATHER, .gather = {in, rows, mean}};
+    bool valid = draft_begin(b, "gather") && check_value(b, "the input", in) &&
+                 check_range(b, "the number of rows that are pooled", rows, 1, MAX_POOLED);
+    return valid ? draft_add_step(b, &s, (int64_t)in.width * (mean ? 1 : rows)) : (value){0};
 }
 
 value plan_gather(plan_builder *b, value in)

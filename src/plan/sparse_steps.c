@@ -85,7 +85,9 @@ value plan_sparse_attend(plan_builder *b, const sparse_attend_step *args)
     step s = {.kind = STEP_SPARSE_ATTEND, .sparse_attend = *args};
     sparse_attend_step *sparse = &s.sparse_attend;
     attend_step *a = &sparse->attend;
-    bool valid = draft_begin(b, "sparse_attend") && check_value(b, "the query", a->q) && check_attention(b, a) &&
+    bool valid = draft_begin(b, "sparse_attend") &&
+                 check_that(b, !args->attend.sees_ahead && !args->attend.rope_axes, "it takes no images") &&
+                 check_value(b, "the query", a->q) && check_attention(b, a) &&
                  check_summary(b, sparse->summary, a->cache) && check_chosen(b, sparse) &&
                  (!sparse->turns_back || check_turning_back(b, a));
     return valid ? draft_add_step(b, &s, (int64_t)a->heads * a->cache->value_size) : (value){0};

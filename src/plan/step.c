@@ -24,6 +24,7 @@ const char *step_name(step_kind kind)
         [STEP_COMPRESS] = "compress",
         [STEP_SELECT] = "select",
         [STEP_SPARSE_ATTEND] = "sparse_attend",
+        [STEP_ADJUST] = "adjust",
     };
     return names[kind];
 }
@@ -31,9 +32,10 @@ const char *step_name(step_kind kind)
 static step_parts attention_slots(const sparse_attend_step *sparse)
 {
     const attend_step *a = &sparse->attend;
-    return (step_parts){.values = {a->q, a->k, a->v, sparse->chosen},
-                        .weights = {a->q_norm.gain, a->k_norm.gain, a->v_norm.gain, a->rope.frequencies, a->sinks},
-                        .caches = {a->cache, sparse->summary}};
+    return (step_parts){
+        .values = {a->q, a->k, a->v, sparse->chosen},
+        .weights = {a->q_norm.gain, a->k_norm.gain, a->v_norm.gain, a->rope.frequencies, a->sinks, a->rope_axes},
+        .caches = {a->cache, sparse->summary}};
 }
 
 /* With gaps for whatever is off. */
@@ -41,7 +43,7 @@ static step_parts list_slots(const step *s)
 {
     switch (s->kind) {
     case STEP_EMBED:
-        return (step_parts){.weights = {s->embed.table}};
+        return (step_parts){.values = {s->embed.given}, .weights = {s->embed.table}};
     case STEP_PROJECT: {
         const project_step *p = &s->project;
         step_parts parts = {.values = {p->in, p->up, p->add}, .weights = {p->norm.gain}};
@@ -55,6 +57,8 @@ static step_parts list_slots(const step *s)
         const combine_step *c = &s->combine;
         return (step_parts){.values = {c->a, c->b}, .weights = {c->a_norm.gain, c->b_norm.gain}};
     }
+    case STEP_ADJUST:
+        return (step_parts){.values = {s->adjust.in, s->adjust.add}, .weights = {s->adjust.gain, s->adjust.bias}};
     case STEP_GATHER:
         return (step_parts){.values = {s->gather.in}};
     case STEP_ROUTE: {
@@ -197,6 +201,14 @@ unsigned step_abilities(const step *s)
     case STEP_SELECT:
     case STEP_SPARSE_ATTEND:
         return ABILITY_SPARSE;
+    case STEP_EMBED:
+        return s->embed.given.id ? ABILITY_IMAGES : 0;
+    case STEP_GATHER:
+        return s->gather.pooled ? ABILITY_IMAGES : 0;
+    case STEP_ATTEND:
+        return s->attend.sees_ahead || s->attend.rope_axes || s->attend.cache->rewritten ? ABILITY_IMAGES : 0;
+    case STEP_ADJUST:
+        return ABILITY_IMAGES;
     default:
         return 0;
     }
@@ -204,9 +216,9 @@ unsigned step_abilities(const step *s)
 
 void name_abilities(unsigned abilities, char names[ABILITY_NAMES_BYTES])
 {
-    static const char *const by_bit[] = {"the capped GLU", "hashed or softplus routing",
-                                         "KDA's gates",    "residual streams",
-                                         "n-gram tables",  "sparse attention"};
+    static const char *const by_bit[] = {
+        "the capped GLU", "hashed or softplus routing", "KDA's gates", "residual streams",
+        "n-gram tables",  "sparse attention",           "images"};
     _Static_assert((1 << COUNT_OF(by_bit)) - 1 == ALL_ABILITIES, "each has a name");
     *names = 0;
     for (size_t bit = 0; bit < COUNT_OF(by_bit); bit++) {

@@ -22,10 +22,11 @@ typedef struct norm {
     const weight *gain;
 } norm;
 
-/* out = scale * table[token] */
+/* out = scale * table[token]; or, for a row that is marked as given, that row of `given` as it is. */
 typedef struct embed_step {
     const weight *table;
     float scale;
+    value given; /* may be of an earlier phase, which then had such a row */
 } embed_step;
 
 enum { MAX_MATRICES = 4 };
@@ -57,9 +58,29 @@ typedef struct combine_step {
     glu glu;
 } combine_step;
 
-/* Keeps the batch's wanted rows. Steps that use the result run on those rows alone, and keep no cache. */
+typedef enum curve { CURVE_NONE, CURVE_GELU, CURVE_GELU_ERF } curve; /* the first is in the tanh form */
+
+/* out = clamp(curve(gain * z + bias), least, most) + add. With an epsilon, z = x / sqrt(mean(x * x) + epsilon), where x
+ * is `in`, less its mean if `centred`; without, z is `in`. */
+typedef struct adjust_step {
+    value in;
+    float epsilon;
+    bool centred;
+    const weight *gain, *bias;
+    curve curve;
+    bool clamps;
+    float least, most; /* may be infinite */
+    value add;
+} adjust_step;
+
+enum { MAX_POOLED = 256 };
+
+/* Keeps the batch's wanted rows. Steps that use the result run on those rows alone, and keep no cache.
+ * With `pooled`, each gives that many rows of the batch, which end with it: side by side, or their `mean`. */
 typedef struct gather_step {
     value in;
+    int pooled;
+    bool mean;
 } gather_step;
 
 enum { MAX_EXPERTS = 1024, MAX_USED = 16 };
@@ -127,6 +148,10 @@ typedef struct attend_step {
     float scale;
     const weight *sinks; /* for each head, a score that joins the softmax and has no value */
     const cache *cache;
+
+    /* Not for sparse_attend. */
+    bool sees_ahead;         /* as far as each row says; a window still starts from the row's own index */
+    const weight *rope_axes; /* for each pair: 0 turns it by the position, 1 or 2 by that and one of the row's shifts */
 } attend_step;
 
 /* The gated delta rule. `qkv` holds key_heads queries, as many keys, and a value for each head of the state.
@@ -289,10 +314,11 @@ typedef enum step_kind {
     STEP_COMPRESS,
     STEP_SELECT,
     STEP_SPARSE_ATTEND,
+    STEP_ADJUST,
     STEP_KIND_COUNT,
 } step_kind;
 
-/* The builder has checked every shape, and replaced each zero scale and magnitude by 1. */
+/* The builder has checked every shape, replaced each zero scale and magnitude by 1, and made unused clamps infinite. */
 typedef struct step {
     step_kind kind;
     int layer;        /* -1 before the first layer, the layer count after the last */
@@ -316,5 +342,6 @@ typedef struct step {
         compress_step compress;
         select_step select;
         sparse_attend_step sparse_attend;
+        adjust_step adjust;
     };
 } step;

@@ -142,7 +142,7 @@ static backend *open_backend(const backend_options *options, error *err)
     *device = (gpu_backend){.base = {.exact_rows = FEW_ROWS,
                                      .prompt_rows = PROMPT_ROWS,
                                      .needs_whole_tiles = true,
-                                     .abilities = ALL_ABILITIES & ~ABILITY_LOOKUP,
+                                     .abilities = ALL_ABILITIES & ~ABILITY_LOOKUP & ~ABILITY_IMAGES,
                                      .measure = measure,
                                      .compile = compile,
                                      .run = program_run,

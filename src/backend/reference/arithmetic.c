@@ -41,8 +41,7 @@ double math_softplus(double x)
     return x > 0 ? x + log1p(exp(-x)) : log1p(exp(x));
 }
 
-/* Unlike fmin and fmax, keeps a NaN. */
-static double clamp(double x, double least, double most)
+double math_clamp(double x, double least, double most)
 {
     if (x < least)
         return least;
@@ -55,12 +54,12 @@ double math_glu(glu kind, double gate, double up)
     if (kind == GLU_GELU)
         return 0.5 * gate * (1 + tanh(root_of_two_over_pi * (gate + 0.044715 * gate * gate * gate))) * up;
     if (kind == GLU_CLAMPED) {
-        double g = clamp(gate, -INFINITY, 7);
-        return g * math_sigmoid(1.702 * g) * (clamp(up, -7, 7) + 1);
+        double g = math_clamp(gate, -INFINITY, 7);
+        return g * math_sigmoid(1.702 * g) * (math_clamp(up, -7, 7) + 1);
     }
     if (kind == GLU_CAPPED) {
-        gate = clamp(gate, -INFINITY, 10);
-        up = clamp(up, -10, 10);
+        gate = math_clamp(gate, -INFINITY, 10);
+        up = math_clamp(up, -10, 10);
     }
     return gate * math_sigmoid(gate) * up;
 }
@@ -74,10 +73,11 @@ void math_norm(double *x, int count, norm n)
         x[i] *= n.gain ? factor * weight_number(n.gain, 0, i) : factor;
 }
 
-void math_turn(double *head, const rope *r, int position)
+static void turn(double *head, const rope *r, const weight *axes, const row *at)
 {
     int pairs = r->frequencies ? r->frequencies->inputs : 0;
     for (int m = 0; m < pairs; m++) {
+        int position = row_position(at, axes ? (int)weight_number(axes, 0, m) : 0);
         double angle = position * weight_number(r->frequencies, 0, m);
         double *a = head + r->offset + (r->adjacent ? 2 * m : m);
         double *b = a + (r->adjacent ? 1 : pairs);
@@ -86,6 +86,16 @@ void math_turn(double *head, const rope *r, int position)
         *a = r->magnitude * turned_a;
         *b = r->magnitude * turned_b;
     }
+}
+
+void math_turn(double *head, const rope *r, int position)
+{
+    turn(head, r, NULL, &(row){.position = position});
+}
+
+void math_turn_row(double *head, const attend_step *a, const row *at)
+{
+    turn(head, &a->rope, a->rope_axes, at);
 }
 
 grid grid_zeros(const run_view *run, int rows, int width)

@@ -20,7 +20,7 @@ static bool store_rows(const run_view *run, const attend_step *a)
             double *k = grid_row(keys, r) + (size_t)head * (size_t)c->key_size;
             double *v = c->value_in_key ? NULL : grid_row(values, r) + (size_t)head * (size_t)c->value_size;
             norm_head(k, c->key_size, a->k_norm);
-            math_turn(k, &a->rope, at->position);
+            math_turn_row(k, a, at);
             if (v)
                 norm_head(v, c->value_size, a->v_norm);
             cell_write(run, (cell_place){c, at->sequence, at->index, head}, k, v);
@@ -86,6 +86,8 @@ static void list_seen(const run_view *run, const sparse_attend_step *a, int r, h
     if (a->summary && !a->chosen.id)
         see(h, h->tokens, h->tokens + end / a->summary->stride);
     see(h, chooses_tokens ? end - end % a->stride : first_visible(a->attend.cache, end - 1) - h->first, end - h->first);
+    if (a->attend.sees_ahead)
+        see(h, end - h->first, end - h->first + run->batch->rows[r].ahead);
 }
 
 /* `query` is followed by its gate, if any, and is changed. `out` starts as zeros. */
@@ -93,7 +95,7 @@ static void attend_head(const attend_step *a, const history *h, const row *at, i
 {
     const cache *c = a->cache;
     norm_head(query, c->key_size, a->q_norm);
-    math_turn(query, &a->rope, at->position);
+    math_turn_row(query, a, at);
 
     double sink = a->sinks ? weight_number(a->sinks, 0, head) : -INFINITY;
     double top = sink;

@@ -1,4 +1,4 @@
-/* embed, project, combine and gather. */
+/* embed, project, combine, adjust and gather. */
 #include "backend/reference/steps.h"
 
 #include <assert.h>
@@ -15,6 +15,8 @@ bool reference_embed(const run_view *run, const step *s)
         quant_describe(table->type)->decode(weight_line(table, 0, token), out, (size_t)table->inputs);
         for (int i = 0; i < table->inputs; i++)
             out[i] *= s->embed.scale;
+        if (s->embed.given.id && run->batch->rows[r].given)
+            memcpy(out, run_row(run, s->embed.given, r), (size_t)table->inputs * sizeof(float));
     }
     return true;
 }
@@ -98,8 +100,56 @@ bool reference_combine(const run_view *run, const step *s)
     return true;
 }
 
+static double bend(curve kind, double x)
+{
+    return kind == CURVE_GELU ? math_glu(GLU_GELU, x, 1) : kind == CURVE_GELU_ERF ? x * erfc(-x / sqrt(2)) / 2 : x;
+}
+
+bool reference_adjust(const run_view *run, const step *s)
+{
+    const adjust_step *a = &s->adjust;
+    grid g = grid_load(run, a->in);
+    if (!g.data)
+        return false;
+    for (int r = 0; r < g.rows; r++) {
+        double *x = grid_row(g, r), sum = 0;
+        for (int i = 0; a->centred && i < g.width; i++)
+            sum += x[i];
+        for (int i = 0; i < g.width; i++)
+            x[i] -= sum / g.width;
+        math_norm(x, g.width, (norm){a->epsilon});
+        for (int i = 0; i < g.width; i++) {
+            double y =
+                x[i] * (a->gain ? weight_number(a->gain, 0, i) : 1) + (a->bias ? weight_number(a->bias, 0, i) : 0);
+            x[i] = math_clamp(bend(a->curve, y), a->least, a->most) + (a->add.id ? run_row(run, a->add, r)[i] : 0);
+        }
+    }
+    grid_store(run, g, s->out);
+    return true;
+}
+
+static bool pool_rows(const run_view *run, const step *s)
+{
+    const gather_step *g = &s->gather;
+    grid out = grid_zeros(run, run->rows, s->out.width);
+    if (!out.data)
+        return false;
+    for (int r = 0; r < run->rows; r++) {
+        int first = run->batch->wanted[r] + 1 - g->pooled;
+        assert(first >= 0);
+        for (int n = 0; n < g->pooled; n++)
+            for (int i = 0; i < g->in.width; i++)
+                grid_row(out, r)[g->mean ? i : n * g->in.width + i] +=
+                    (double)run_row(run, g->in, first + n)[i] / (g->mean ? g->pooled : 1);
+    }
+    grid_store(run, out, s->out);
+    return true;
+}
+
 bool reference_gather(const run_view *run, const step *s)
 {
+    if (s->gather.pooled)
+        return pool_rows(run, s);
     for (int r = 0; r < run->rows; r++)
         memcpy(run_row(run, s->out, r), run_row(run, s->gather.in, run->batch->wanted[r]),
                (size_t)s->out.width * sizeof(float));

@@ -38,6 +38,7 @@ static bool (*const step_functions[STEP_KIND_COUNT])(const run_view *run, const 
     [STEP_COMPRESS] = reference_compress,
     [STEP_SELECT] = reference_select,
     [STEP_SPARSE_ATTEND] = reference_sparse_attend,
+    [STEP_ADJUST] = reference_adjust,
 };
 
 /* Sizes saturate at a figure that no allocation meets and that a plan's worth of sums cannot overflow. */
@@ -153,8 +154,11 @@ static void assert_valid(const batch *work, const program_limits *limits)
         assert(s->replay >= 0 && s->tentative >= 0 && s->tentative <= MIN(s->count, MAX_TENTATIVE));
         const row *rows = work->rows + s->first;
         assert(rows[0].sequence >= 0 && rows[0].sequence < limits->sequences && rows[0].index >= 0);
-        for (int i = 0; i < s->count; i++)
+        for (int i = 0; i < s->count; i++) {
             assert(rows[i].sequence == rows[0].sequence && rows[i].index == rows[0].index + i);
+            assert(rows[i].ahead >= (i ? MAX(rows[i - 1].ahead - 1, 0) : 0) && rows[i].ahead < s->count - i);
+            assert(rows[i].position < 0 || (row_position(&rows[i], 1) >= 0 && row_position(&rows[i], 2) >= 0));
+        }
         for (const span *earlier = work->spans; earlier < s; earlier++)
             assert(work->rows[earlier->first].sequence != rows[0].sequence);
         covered += s->count;
@@ -204,17 +208,17 @@ static void hand_over(const program *compiled, const batch *work, results *out)
     out->candidates = compiled->candidates;
 }
 
-static bool run_program(program *compiled, const batch *work, results *out, error *err)
+static bool run_phase(program *compiled, const batch *work, int phase, error *err)
 {
     const plan *p = compiled->plan;
     assert_valid(work, &compiled->limits);
-    for (int i = 0; i < p->input_count && !work->drafts; i++) {
+    for (int i = 0; i < p->input_count; i++) {
         value in = p->inputs[i];
         size_t count = (size_t)rows_of(p, work, in) * (size_t)in.width;
-        if (count)
+        if (count && plan_reads_input(p, i, phase, work->drafts) && work->inputs[i])
             memcpy(compiled->values[in.id], work->inputs[i], count * sizeof(float));
     }
-    step_range steps = plan_steps_run(p, work->drafts);
+    step_range steps = plan_phase_steps(p, phase, work->drafts);
     assert(steps.first < steps.end);
     for (int i = steps.first; i < steps.end; i++) {
         int64_t start_us = clock_us();
@@ -223,6 +227,20 @@ static bool run_program(program *compiled, const batch *work, results *out, erro
         if (work->step_us)
             work->step_us[i] += (double)(clock_us() - start_us);
     }
+    return true;
+}
+
+static bool run_program(program *compiled, const batch *work, results *out, error *err)
+{
+    int last = compiled->plan->later_phases;
+    for (int phase = 0; phase < last; phase++, work = work->next) {
+        assert(work->next && !work->pick && work->step_us == work->next->step_us);
+        if (!run_phase(compiled, work, phase, err))
+            return false;
+    }
+    assert(!work->next && !(last && work->pick));
+    if (!run_phase(compiled, work, last, err))
+        return false;
     hand_over(compiled, work, out);
     return true;
 }

@@ -18,6 +18,7 @@ typedef struct run_view {
 bool reference_embed(const run_view *run, const step *s);
 bool reference_project(const run_view *run, const step *s);
 bool reference_combine(const run_view *run, const step *s);
+bool reference_adjust(const run_view *run, const step *s);
 bool reference_gather(const run_view *run, const step *s);
 bool reference_route(const run_view *run, const step *s);
 bool reference_experts(const run_view *run, const step *s);
@@ -91,6 +92,8 @@ double weight_number(const weight *w, int line, int column);
 double math_dot(const double *a, const double *b, int count);
 double math_sigmoid(double x);
 double math_softplus(double x);
+double math_clamp(double x, double least, double most); /* unlike fmin and fmax, keeps a NaN */
 double math_glu(glu kind, double gate, double up);
 void math_norm(double *x, int count, norm n);
 void math_turn(double *head, const rope *r, int position);
+void math_turn_row(double *head, const attend_step *a, const row *at); /* on each pair's own axis */

@@ -209,7 +209,7 @@ static shader_backend *begin_backend(const char *name, error *err)
     }
     *own = (shader_backend){.base = {.exact_rows = EXACT_ROWS,
                                      .prompt_rows = PROMPT_ROWS,
-                                     .abilities = ALL_ABILITIES & ~ABILITY_LOOKUP,
+                                     .abilities = ALL_ABILITIES & ~ABILITY_LOOKUP & ~ABILITY_IMAGES,
                                      .own_cases = v->own_cases,
                                      .measure = measure,
                                      .compile = compile,

@@ -60,7 +60,7 @@ layout(constant_id = 102) const int SUBGROUP = 1; /* 1 without HAS_SUBGROUPS */
 /* ---- As in plan/ ---- */
 
 struct row {
-    int token, sequence, index, position;
+    int token, sequence, index, position, given, ahead, first_shift, second_shift;
 };
 
 struct span {
