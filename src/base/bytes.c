@@ -26,14 +26,20 @@ static bool make_room(bytes *b, size_t more)
     return true;
 }
 
-void bytes_append(bytes *b, const void *data, size_t length)
+void *bytes_extend(bytes *b, size_t length)
 {
     if (!make_room(b, length))
-        return;
-    if (length)
-        memcpy(b->data + b->length, data, length);
+        return NULL;
     b->length += length;
     b->data[b->length] = 0;
+    return b->data + b->length - length;
+}
+
+void bytes_append(bytes *b, const void *data, size_t length)
+{
+    void *room = bytes_extend(b, length);
+    if (room && length)
+        memcpy(room, data, length);
 }
 
 void bytes_append_text(bytes *b, const char *text)

@@ -16,6 +16,9 @@ void bytes_append(bytes *b, const void *data, size_t length);
 void bytes_append_text(bytes *b, const char *text);
 PRINTF_LIKE(2) void bytes_format(bytes *b, const char *format, ...);
 
+/* Adds `length` bytes for the caller to fill, and returns them; or NULL. */
+void *bytes_extend(bytes *b, size_t length);
+
 /* Keeps the first `length` bytes, which must be no more than there are. */
 void bytes_truncate(bytes *b, size_t length);
 
