@@ -1,4 +1,5 @@
-/* A backend runs plans on one device. One thread at a time may call a backend and its programs. */
+/* A backend runs plans on one device. One thread at a time may call a backend and its programs.
+ * Only the CPU is shared: several threads may use a program each, or call `mix_experts`, and they take turns. */
 #pragma once
 
 #include "plan/expert_source.h"
@@ -101,7 +102,7 @@ struct backend {
 
     void (*discard)(program *compiled); /* accepts NULL */
 
-    /* Only the CPU has it, for a GPU's misses. Up to MOST_JOB_ROWS rows; not during a run of this backend. */
+    /* Only the CPU has it, for a GPU's misses. Up to MOST_JOB_ROWS rows. */
     bool (*mix_experts)(backend *b, const expert_job *job, error *err);
 
     /* Measures how fast the device reads its own memory. */

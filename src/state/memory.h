@@ -17,6 +17,32 @@ typedef struct memory_stage {
     const plan *steps;
 } memory_stage;
 
+enum { CHECKPOINT = MAX_STATE_POOLS, PART_COUNT }; /* a *part* is a page of one pool, or all rings and matrix states */
+
+/* Of one part, in some of the stages. Its stored form has their caches one after another. */
+size_t memory_part_bytes(const memory_stage *stages, int stage_count, int part);
+bool memory_copy_part(const memory_stage *stages, int stage_count, int part, const cache_copy *copy, error *err);
+
+/* What has become of a copy from the stages. */
+typedef struct receipt {
+    bool is_pending;
+    error failure; /* a status of 0 if there is none */
+} receipt;
+
+/* Makes the copies where stages work on other threads or machines. A copy takes its turn among the runs, so the memory
+ * need not wait for one until it reads the bytes. */
+typedef struct courier {
+    void *context;
+
+    /* From the stages, `stored` and the receipt stay in use while that is pending. To them, neither does, and a failure
+     * may be that of the next run. */
+    void (*copy)(void *context, int part, const cache_copy *copy, receipt *outcome);
+    void (*await)(void *context, const receipt *outcome);
+
+    /* Whether the stages are gone for good. A piece that cannot be fetched then keeps its file. */
+    bool (*is_cut_off)(void *context);
+} courier;
+
 typedef struct memory_setup {
     sequence_set *sequences;
     const program_limits *limits;
@@ -29,8 +55,9 @@ typedef struct memory_setup {
     const int32_t *end_tokens; /* those that end a message */
     int end_count;
     size_t ram_bytes;
-    const char *folder;  /* or NULL */
-    uint64_t disk_bytes; /* 0 suits the disk */
+    const char *folder;     /* or NULL */
+    uint64_t disk_bytes;    /* 0 suits the disk */
+    const courier *courier; /* or NULL, to call the stages' devices */
 } memory_setup;
 
 /* Borrows all that the setup points to, but the folder's name. A folder that cannot be used is only logged. */

@@ -20,6 +20,9 @@ typedef struct buffer {
     void *data;
     size_t byte_count;
     int references;
+    receipt *copying; /* NULL once it is known how the copy into it went */
+    int part, cells;
+    bool is_whole;
 } buffer;
 
 typedef struct write_order {
@@ -85,10 +88,21 @@ void pieces_set_spares_aside(memory *m)
     }
 }
 
-static void buffer_drop(buffer *b)
+/* Waits for the copy that fills it. False if that has failed. */
+static bool buffer_settle(const memory *m, buffer *b)
+{
+    if (b->copying && (b->is_whole = parts_end_copy(m, b->copying)))
+        parts_blank(m, b->part, b->data, b->cells);
+    free(b->copying);
+    b->copying = NULL;
+    return b->is_whole;
+}
+
+static void buffer_drop(const memory *m, buffer *b)
 {
     if (!b || --b->references)
         return;
+    buffer_settle(m, b);
     if (b->byte_count >= MAPPED_BYTES)
         machine_free(b->data, b->byte_count);
     else
@@ -110,12 +124,17 @@ static buffer *buffer_from_device(memory *m, const piece *p)
     if (!b)
         return NULL;
     size_t size = m->part_bytes[p->part];
-    *b = (buffer){spare_take(&m->spares[p->part]), size, 1};
+    *b = (buffer){spare_take(&m->spares[p->part]), size, 1, .part = p->part, .cells = p->cells};
     if (!b->data)
         b->data = size >= MAPPED_BYTES ? machine_allocate(size, PAGES_HUGE) : malloc(size + 1);
-    if (b->data && read_device(m, p, b->data))
-        return b;
-    buffer_drop(b);
+    b->copying = b->data ? malloc(sizeof *b->copying) : NULL;
+    if (b->copying) {
+        cache_copy copy = {.unit = p->unit, .length = piece_end(p), .stored = b->data};
+        parts_begin_copy(m, p->part, &copy, b->copying);
+        if (b->copying->is_pending || buffer_settle(m, b))
+            return b;
+    }
+    buffer_drop(m, b);
     return NULL;
 }
 
@@ -155,9 +174,9 @@ bool piece_write(memory *m, piece *p)
     if (p->ram)
         p->ram->references++;
     buffer *body = p->ram ? p->ram : buffer_from_device(m, p);
-    p->order = body ? ask(m, p, CHORE_WRITE, body) : NULL;
+    p->order = body && buffer_settle(m, body) ? ask(m, p, CHORE_WRITE, body) : NULL;
     if (!p->order) {
-        buffer_drop(body);
+        buffer_drop(m, body);
         return false;
     }
     p->order->piece = p;
@@ -181,7 +200,7 @@ static void finish_order(memory *m, write_order *order)
         piece_unlist(m, p, ON_DISK);
         piece_enlist(m, p, UNWRITTEN);
     }
-    buffer_drop(order->body);
+    buffer_drop(m, order->body);
     free(order);
     m->chores--;
 }
@@ -219,14 +238,15 @@ void piece_leave(memory *m, piece *p, piece_list home)
         p->unit = -1;
     } else if (home == IN_RAM) {
         m->ram_bytes -= piece_ram_bytes(m, p->part);
-        buffer_drop(p->ram);
+        buffer_drop(m, p->ram);
         p->ram = NULL;
     } else {
         m->disk_bytes -= folder_file_bytes(m->part_bytes[p->part]);
         if (p->order)
             p->order->piece = NULL;
         p->order = NULL;
-        if (!m->is_loading && !shares_file(p))
+        const courier *c = m->setup.courier;
+        if (!m->is_loading && !shares_file(p) && !(c && c->is_cut_off(c->context)))
             ask(m, p, CHORE_REMOVE, NULL);
     }
 }
@@ -270,7 +290,7 @@ bool piece_offer_file(memory *m, piece *p, int cells)
 const void *piece_fetch(memory *m, piece *p, void *room)
 {
     if (p->ram)
-        return p->ram->data;
+        return buffer_settle(m, p->ram) ? p->ram->data : NULL;
     if (piece_is(p, ON_DEVICE))
         return read_device(m, p, room) ? room : NULL;
     if (!piece_is(p, ON_DISK))

@@ -16,8 +16,6 @@
 #include "state/memory.h"
 
 enum {
-    CHECKPOINT = MAX_STATE_POOLS, /* as a part: the others are pools */
-    PART_COUNT,
     CHECKPOINT_GAP = 256, /* an edit is to cost at most this many tokens */
     GAP_DIVISOR = 4,      /* and this part of those that follow it */
     MOST_STOPS = 128,
@@ -143,6 +141,10 @@ void parts_measure(memory *m);
 
 /* `copy->cache` is not read. A failure is logged. */
 bool parts_copy(const memory *m, int part, const cache_copy *copy);
+
+/* The same in two halves, between which the stages may go on working. */
+void parts_begin_copy(const memory *m, int part, const cache_copy *copy, receipt *outcome);
+bool parts_end_copy(const memory *m, const receipt *outcome);
 
 /* Zeroes the cells from `cells` on, which hold whatever used the page before. */
 void parts_blank(const memory *m, int part, void *stored, int cells);

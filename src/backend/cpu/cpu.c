@@ -127,6 +127,7 @@ static void close_device(backend *b)
     if (!cpu)
         return;
     pool_close(cpu->pool);
+    monitor_close(cpu->turn);
     machine_free(cpu->job_scratch.base, cpu->job_scratch.used_bytes);
     free(cpu);
 }
@@ -165,7 +166,8 @@ static backend *open_device(const backend_options *options, error *err)
         v->improve(&cpu->kernels);
     cpu->threads = options->threads > 0 ? options->threads : machine.cores;
     cpu->prompt_threads = options->prompt_threads > 0 ? options->prompt_threads : cpu->threads;
-    cpu->pool = pool_open(MAX(cpu->threads, cpu->prompt_threads), err);
+    cpu->turn = monitor_open(err);
+    cpu->pool = cpu->turn ? pool_open(MAX(cpu->threads, cpu->prompt_threads), err) : NULL;
     if (!cpu->pool) {
         close_device(&cpu->base);
         return NULL;

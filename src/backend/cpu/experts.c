@@ -440,11 +440,13 @@ bool cpu_mix_experts(backend *b, const expert_job *job, error *err)
                     .threads = cpu->threads,
                     .values = values,
                     .kept = job->addresses};
-    if (!find_job_scratch(cpu, run, err))
-        return false;
+    monitor_lock(cpu->turn);
+    bool has_scratch = find_job_scratch(cpu, run, err);
     run.scratch = &(carver){cpu->job_scratch.base};
     bool flushed = machine_flush_subnormals(true);
-    mix_experts(&run);
+    if (has_scratch)
+        mix_experts(&run);
     machine_flush_subnormals(flushed);
-    return true;
+    monitor_unlock(cpu->turn);
+    return has_scratch;
 }

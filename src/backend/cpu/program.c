@@ -354,11 +354,13 @@ bool cpu_run(program *compiled, const batch *work, results *out, error *err)
         if (count)
             memcpy(compiled->values[p->inputs[i].id], work->inputs[i], count * sizeof(float));
     }
+    monitor_lock(compiled->cpu->turn);
     bool flushed = machine_flush_subnormals(true);
     bool ok = run_steps(compiled, work, err);
     machine_flush_subnormals(flushed);
     if (ok)
         *out = hand_over(compiled, work);
+    monitor_unlock(compiled->cpu->turn);
     return ok;
 }
 

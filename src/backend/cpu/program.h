@@ -2,11 +2,13 @@
 #pragma once
 
 #include "backend/cpu/steps.h"
+#include "base/thread.h"
 
 typedef struct cpu_device {
     backend base;
     kernels kernels;
     pool *pool;
+    monitor *turn; /* held while the pool works */
     int threads, prompt_threads;
     carver job_scratch; /* of mix_experts; it grows */
 } cpu_device;
