@@ -107,6 +107,7 @@ bool hearth_selftest(const hearth_selftest_options *options, hearth_error *err);
 /* ---- Models ---- */
 
 typedef struct hearth_model hearth_model;
+typedef struct hearth_cluster hearth_cluster; /* see "Several machines" */
 
 typedef enum hearth_load {
     HEARTH_LOAD_ALL,
@@ -123,7 +124,7 @@ typedef struct hearth_options {
     size_t size;
     const char *path; /* a GGUF file, the first part of a split one, or a checkpoint folder */
     hearth_load load;
-    const char *device; /* a name from hearth_devices, or "none" for the CPU; default: the best */
+    const char *device; /* names from hearth_devices, between commas, or "none" for the CPU; default: the best */
     int gpu_layers;     /* as -ngl; negative for none; default: all, or with a notice as many as fit */
     int threads, prompt_threads;
     int context;     /* tokens that the sequences share, and one may use; default: the trained length, or what fits */
@@ -170,6 +171,11 @@ typedef struct hearth_options {
     int gpu_mib;       /* the placement takes the GPU to have no more than this free */
     /* Gives an idle GPU a trifle of work this often, so that Windows leaves the model on it. Default: never. */
     float gpu_heartbeat_seconds;
+    /* A model is split among the devices that are named. Otherwise it stays on one GPU for as long as it fits there. */
+    const char *split_mode;    /* "layer" splits it in any case, and "none" never */
+    const char *device_shares; /* as -ts: "3,1" are the devices' parts of the layers; default: by their memory */
+    int main_device;           /* as -mg: the one, from 0, for a model that is not split, and for a draft model */
+    hearth_cluster *cluster;   /* the model is split among its ranks too; borrowed */
 } hearth_options;
 
 hearth_model *hearth_open(const hearth_options *options, hearth_error *err);
@@ -184,6 +190,8 @@ typedef struct hearth_memory {
     uint64_t expert_bytes; /* for experts in tiers, which are not among the weights */
     uint64_t lent_bytes;   /* of the cache, which they may use too until the context needs it */
     int token_dispatches;  /* the most that one token takes on a Vulkan device; else 0 */
+    int rank;
+    char machine[64]; /* the rank's; empty without a cluster */
 } hearth_memory;
 
 typedef struct hearth_info {
@@ -207,11 +215,12 @@ typedef struct hearth_info {
     uint64_t conversation_bytes; /* the most RAM that remembered conversations take, beyond the hearth_memory sums */
     int tiered_layers;           /* those whose experts are in tiers; 0 if every expert stays with its layer */
     uint64_t tiered_bytes;       /* their routed experts, in the file */
+    int shares;                  /* the devices that it is split among, which can work at once; else 1 */
 } hearth_info;
 
 const hearth_info *hearth_describe(const hearth_model *model);
 
-/* Each device that the model uses, a GPU before the CPU; NULL past the last. */
+/* Each device that the model uses, rank by rank and a GPU before its CPU; NULL past the last. */
 const hearth_memory *hearth_memory_at(const hearth_model *model, int index);
 
 /* What memory bandwidth allows for one sequence. */
@@ -224,7 +233,27 @@ typedef struct hearth_speed {
 /* The limit with `depth` tokens in the cache. The first call measures the devices, which takes a moment. */
 bool hearth_speed_limit(hearth_model *model, int depth, hearth_speed *speed, hearth_error *err);
 
-/* ---- Experts in tiers. These calls do not wait for a step. ---- */
+/* ---- Several machines: mpirun starts a program for each rank. Rank 0 opens models, and the others follow. ---- */
+
+typedef struct hearth_cluster_options {
+    size_t size;
+    float timeout_seconds; /* a rank is lost after this long a silence, or 60 times as long in one step; default 5 */
+} hearth_cluster_options;
+
+/* Once in a process. `*joined` is NULL, which the other calls accept, unless mpirun has started several ranks. */
+bool hearth_cluster_join(const hearth_cluster_options *options, hearth_cluster **joined, hearth_error *err);
+int hearth_cluster_rank(const hearth_cluster *ranks);
+
+/* Runs this rank's share of each model that rank 0 opens, one at a time, until rank 0 leaves. The options give this
+ * rank's devices, threads and budgets, and its own path if they have one. Sizes come from rank 0. */
+bool hearth_cluster_follow(hearth_cluster *ranks, const hearth_options *options, hearth_error *err);
+
+/* False once a rank is lost, with a message that names it. All work then fails in the same way, and unless the program
+ * leaves within two seconds, MPI ends it. */
+bool hearth_cluster_check(hearth_cluster *ranks, hearth_error *err);
+void hearth_cluster_leave(hearth_cluster *ranks); /* after its models */
+
+/* ---- Experts in tiers, of this rank. These calls do not wait for a step. ---- */
 
 typedef enum hearth_tier { HEARTH_TIER_GPU, HEARTH_TIER_RAM, HEARTH_TIER_FILE, HEARTH_TIER_COUNT } hearth_tier;
 
@@ -509,6 +538,9 @@ typedef struct hearth_batch {
     bool profile;                /* adds each step's time to the profile, which slows the run */
     const float *adapter_scales; /* as for a request */
     bool as_draft; /* for timing: an MTP block first runs as it would to draft each span's tokens but the first */
+    /* With no wanted row, the call may return before the step has run, so that a model's shares work at once. A failure
+     * is then that of a later step, and clears these sequences too. */
+    bool may_lag;
 } hearth_batch;
 
 /* For the wanted rows in order. Valid until the model next runs. */

@@ -45,6 +45,10 @@ set_target_properties(routing PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURREN
 target_include_directories(routing PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(routing PRIVATE hearth_experts hearth_model hearth_text)
 
+add_library(three_gpus MODULE engine/driver/three_gpus.c)
+set_target_properties(three_gpus PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(three_gpus PRIVATE hearth_reference)
+
 if(HEARTH_GPU_EMULATOR)
     add_subdirectory(gpu)
 endif()

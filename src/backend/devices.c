@@ -170,6 +170,21 @@ static bool find_device(const char *name, survey *found, int *index, error *err)
     return FAIL(err, HEARTH_INVALID, "there is no device \"%.40s\": `hearth devices` lists them", name);
 }
 
+int devices_list_peers(const device_info *one, device_info peers[MAX_DEVICES])
+{
+    survey found;
+    int index = 0, count = 0;
+    if (!find_device(one->name, &found, &index, NULL)) {
+        peers[0] = *one;
+        return 1;
+    }
+    devices_mark_repeats(found.devices, found.count);
+    for (const device_info *d = found.devices; d < found.devices + found.count; d++)
+        if (d == found.devices + index || (d->total_bytes && !d->is_software && d->shares_ram == one->shares_ram))
+            peers[count++] = *d;
+    return count;
+}
+
 const char *devices_variant(const char *name, int index)
 {
     survey found;
@@ -215,7 +230,7 @@ static bool choose(const char *name, survey *found, backend_options *options, er
         return true;
     }
     if (strchr(name, ','))
-        return FAIL(err, HEARTH_UNSUPPORTED, "\"%.80s\" names several devices, but a model runs on one", name);
+        return FAIL(err, HEARTH_UNSUPPORTED, "\"%.80s\" names several devices, but only one can be used here", name);
     const char *colon = strchr(name, ':');
     return find_device(name, found, &options->index, err) &&
            (!colon || find_variant(found->kind, colon + 1, options, err));

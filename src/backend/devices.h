@@ -12,6 +12,9 @@ enum { MAX_DEVICES = 32 };
 /* Describes the devices, best first, and returns how many: GPUs, the CPU, and last `reference`. */
 int devices_list(device_info devices[MAX_DEVICES]);
 
+/* The GPUs among which a model may be split unasked: `one`, and the others of its backend and sort. */
+int devices_list_peers(const device_info *one, device_info peers[MAX_DEVICES]);
+
 /* Takes its memory from each device that is the same card as an earlier one, and says so in its description. */
 void devices_mark_repeats(device_info *devices, int count);
 

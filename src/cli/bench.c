@@ -140,6 +140,7 @@ static bool run_step(bench *b, int span_count, error *err)
 {
     hearth_batch batch = {
         .size = sizeof batch, .spans = b->spans, .span_count = span_count, .best_only = true, .profile = b->profile};
+    batch.may_lag = true;
     batch.as_draft = b->spans[0].wanted > 1;
     hearth_output output;
     if (!hearth_evaluate(b->model, &batch, &output, err))

@@ -13,6 +13,7 @@ typedef enum {
     COMMAND_INFO = 1 << 6,
     COMMAND_DEVICES = 1 << 7,
     COMMAND_SELFTEST = 1 << 8,
+    COMMANDS_THAT_RUN = COMMAND_SERVE | COMMAND_CHAT | COMMAND_BENCH | COMMAND_PERPLEXITY | COMMAND_INFO,
 } command_bit;
 
 typedef struct command {
@@ -22,6 +23,9 @@ typedef struct command {
     int operand_count; /* words that are not flags; a command takes all of them or is refused */
     const char *usage, *summary;
 } command;
+
+/* Under mpirun, rank 0 runs the command and the others follow it. */
+bool run_with_ranks(const command *c, settings *s, error *err);
 
 bool run_serve(settings *s, error *err);
 bool run_chat(settings *s, error *err);

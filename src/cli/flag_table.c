@@ -17,7 +17,7 @@ enum {
     SELFTEST = COMMAND_SELFTEST,
     GENERATES = SERVE | CHAT,
     DRAFTS = GENERATES | INFO,
-    RUNS = GENERATES | BENCH | PERPLEXITY | INFO,
+    RUNS = COMMANDS_THAT_RUN,
     OPENS = RUNS | TOKENIZE,
     ALL = OPENS | CONVERT | DEVICES | SELFTEST,
 
@@ -79,8 +79,12 @@ static const flag model_flags[] = {
 };
 
 static const flag device_flags[] = {
-    {"-dev --device", "NAME", RUNS | SELFTEST, "LLAMA_ARG_DEVICE", "one of `hearth devices`, or none for the CPU",
+    {"-dev --device", "NAME,...", RUNS | SELFTEST, "LLAMA_ARG_DEVICE", "from `hearth devices`, or none for the CPU",
      set_device, AT(model.device)},
+    {"-ts --tensor-split", "N,...", RUNS, "LLAMA_ARG_TENSOR_SPLIT", NULL, set_text, AT(model.device_shares)},
+    {"-sm --split-mode", "none|layer|row|tensor", RUNS, "LLAMA_ARG_SPLIT_MODE", NULL, set_choice, AT(model.split_mode)},
+    {"-mg --main-gpu", "N", RUNS, "LLAMA_ARG_MAIN_GPU", NULL, set_int, AT(model.main_device), 0, 255},
+    {"--rank-timeout", "S", RUNS, "LLAMA_ARG_RANK_TIMEOUT", NULL, set_float, AT(cluster.timeout_seconds), 0.01, 86400},
     {"-ngl --gpu-layers --n-gpu-layers", "N", RUNS, "LLAMA_ARG_N_GPU_LAYERS", "layers on the GPU (as many as fit)",
      set_gpu_layers, AT(model.gpu_layers), -2, 99999},
     {"--gpu-mib", "MIB", RUNS, "LLAMA_ARG_GPU_MIB", "the most video memory to use (what is free)",

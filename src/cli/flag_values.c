@@ -136,8 +136,6 @@ bool set_format(const flag *f, const char *value, settings *s, error *err)
 
 bool set_device(const flag *f, const char *value, settings *s, error *err)
 {
-    if (strpbrk(value, ",/"))
-        return FAIL(err, HEARTH_UNSUPPORTED, "'%s' names several devices, and Hearth runs on one", value);
     return set_text(f, strcmp(value, "auto") ? value : NULL, s, err);
 }
 

@@ -31,7 +31,6 @@ static const foreign_family families[] = {
     {"-ncffn= --n-cpu-ffn= -kvo --kv-offload -nkvo --no-kv-offload --op-offload -nopo --no-op-offload",
      "Hearth places whole layers and routed experts; see -ngl"},
     {"-fit --fit -fitt= --fit-target= -fitc= --fit-ctx=", "Hearth always fits the model; see --gpu-mib"},
-    {"-sm= --split-mode= -ts= --tensor-split= -mg= --main-gpu=", "Hearth uses one GPU; see -dev"},
     {"-cb --cont-batching -nocb --no-cont-batching -kvu --kv-unified -no-kvu --no-kv-unified -bs --backend-sampling "
      "-sps= --slot-prompt-similarity=",
      "conversations always share steps and one cache"},
@@ -105,7 +104,7 @@ static const foreign_family families[] = {
      "this source of models (see -m and -hf)", ""},
     {"-cl --cache-list", "listing the downloaded models", ""},
     {"--completion-bash", "completion for the shell", ""},
-    {"--rpc= -rpc=", "running on other machines", ""},
+    {"--rpc= -rpc=", "llama.cpp's RPC (for several machines, run `mpirun -H a,b,c hearth serve -m FILE`)", ""},
     {"--in-prefix= --in-suffix= --in-prefix-bos -mli --multiline-input", "this way to shape the input", ""},
     {"--ppl-stride= --ppl-output-type=", "strided perplexity", "0"},
     {"--hellaswag --winogrande --multiple-choice", "scoring a benchmark", ""},

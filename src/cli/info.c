@@ -15,6 +15,8 @@ typedef struct speed_limits {
 static void print_memory(const hearth_memory *m)
 {
     printf("\n%-10s %s\n", m->device.name, m->device.description);
+    if (*m->machine)
+        printf("  rank     %d, on %s\n", m->rank, m->machine);
     printf("  layers   %d\n", m->layers);
     if (m->token_dispatches)
         printf("  a token  %d dispatches\n", m->token_dispatches);
@@ -38,7 +40,7 @@ static uint64_t bytes_left_in_file(const hearth_model *model)
 {
     uint64_t left_bytes = hearth_describe(model)->tiered_bytes;
     const hearth_memory *m;
-    for (int i = 0; (m = hearth_memory_at(model, i)); i++)
+    for (int i = 0; (m = hearth_memory_at(model, i)) && !m->rank; i++)
         left_bytes -= MIN(left_bytes, m->expert_bytes + m->lent_bytes);
     return left_bytes;
 }
@@ -46,13 +48,14 @@ static uint64_t bytes_left_in_file(const hearth_model *model)
 static void print_tiers(const hearth_model *model)
 {
     const hearth_info *info = hearth_describe(model);
-    const hearth_memory *first = hearth_memory_at(model, 0);
+    const hearth_memory *m;
     double percent = 100 / (double)info->tiered_bytes;
     printf("tiers      %s of experts in %d layers: ", describe_bytes((double)info->tiered_bytes).text,
            info->tiered_layers);
-    if (first->device.is_gpu)
-        printf("%.0f %% fit on %s, and ", MIN(100, percent * (double)(first->expert_bytes + first->lent_bytes)),
-               first->device.name);
+    for (int i = 0; (m = hearth_memory_at(model, i)) && !m->rank; i++)
+        if (m->device.is_gpu)
+            printf("%.0f %% fit on %s, and ", MIN(100, percent * (double)(m->expert_bytes + m->lent_bytes)),
+                   m->device.name);
     printf("%.0f %% are left in the file\n", percent * (double)bytes_left_in_file(model));
 }
 
@@ -86,12 +89,13 @@ static json_t *describe_memory(const hearth_model *model)
     json_t *list = json_array();
     const hearth_memory *m;
     for (int i = 0; (m = hearth_memory_at(model, i)); i++) {
-        json_t *item = json_pack("{ss si sI sI sI sI sI sI sI sI si}", "name", m->device.name, "layers", m->layers,
-                                 "weight_bytes", (json_int_t)m->weight_bytes, "cache_bytes", (json_int_t)m->cache_bytes,
-                                 "buffer_bytes", (json_int_t)m->buffer_bytes, "draft_bytes", (json_int_t)m->draft_bytes,
-                                 "free_bytes", (json_int_t)m->device.free_bytes, "left_bytes",
-                                 (json_int_t)m->left_bytes, "expert_bytes", (json_int_t)m->expert_bytes, "lent_bytes",
-                                 (json_int_t)m->lent_bytes, "token_dispatches", m->token_dispatches);
+        json_t *item = json_pack("{ss si sI sI sI sI sI sI sI sI si si so}", "name", m->device.name, "layers",
+                                 m->layers, "weight_bytes", (json_int_t)m->weight_bytes, "cache_bytes",
+                                 (json_int_t)m->cache_bytes, "buffer_bytes", (json_int_t)m->buffer_bytes, "draft_bytes",
+                                 (json_int_t)m->draft_bytes, "free_bytes", (json_int_t)m->device.free_bytes,
+                                 "left_bytes", (json_int_t)m->left_bytes, "expert_bytes", (json_int_t)m->expert_bytes,
+                                 "lent_bytes", (json_int_t)m->lent_bytes, "token_dispatches", m->token_dispatches,
+                                 "rank", m->rank, "machine", json_from_bytes(m->machine, strlen(m->machine)));
         if (json_array_append_new(list, item)) {
             json_decref(list);
             return NULL;

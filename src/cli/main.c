@@ -68,7 +68,7 @@ static int run_command(const char *name, int count, char **words, settings *s, e
         flags_print_help(c);
     else if (s->version)
         print_version();
-    else if (!(s->list_devices ? run_devices(s, err) : c->run(s, err)))
+    else if (!(s->list_devices ? run_devices(s, err) : run_with_ranks(c, s, err)))
         return EXIT_FAILED;
     return EXIT_DONE;
 }

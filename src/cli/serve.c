@@ -105,7 +105,7 @@ static hearth_model *open_for_server(const char **path, void *context, error *er
 static bool choose_models(settings *s, server_models *models, error *err)
 {
     const char *folder = s->serve.model_folder, *alias = s->serve.alias;
-    *models = (server_models){.most = s->serve.most_models,
+    *models = (server_models){.most = s->model.cluster ? 1 : s->serve.most_models,
                               .no_autoload = s->serve.no_autoload,
                               .idle_seconds = s->serve.idle_seconds,
                               .open = open_for_server,
@@ -118,6 +118,8 @@ static bool choose_models(settings *s, server_models *models, error *err)
     }
     if (!folder)
         return FAIL(err, HEARTH_INVALID, "name a model with -m PATH or -hf OWNER/REPO, or a folder with --models-dir");
+    if (s->model.cluster && s->serve.most_models != 1)
+        log_line(LOG_NOTICE, "on several ranks, one model is loaded at a time");
     if (alias)
         log_line(LOG_NOTICE, "--alias has no effect: the models of --models-dir have their files' names");
     models->folder = folder;
@@ -155,7 +157,7 @@ static bool read_options(settings *s, server_options *o, error *err)
 
 static bool serve_until_stopped(const settings *s, server *http, error *err)
 {
-    enum { LOADING_CHECK_US = 2000 };
+    enum { LOADING_CHECK_US = 2000, RANK_CHECK_US = 250000 };
     server_state state;
     while ((state = server_check(http, err)) == SERVER_LOADING && !interrupt_seen())
         interrupt_wait(LOADING_CHECK_US);
@@ -165,8 +167,9 @@ static bool serve_until_stopped(const settings *s, server *http, error *err)
         log_line(LOG_INFO, "conversations are kept in %s, unless --no-cache-disk is given", s->model.cache_folder);
     if (state == SERVER_READY)
         log_line(LOG_INFO, "listening on %s", server_url(http));
-    while (!interrupt_seen())
-        interrupt_wait(-1);
+    for (hearth_cluster *ranks = s->model.cluster; !interrupt_seen(); interrupt_wait(ranks ? RANK_CHECK_US : -1))
+        if (!hearth_cluster_check(ranks, err))
+            return false;
     log_line(LOG_INFO, "stopping");
     return true;
 }

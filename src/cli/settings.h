@@ -23,6 +23,7 @@ typedef struct settings {
 
     hearth_options model; /* completed by open_model, from the rest of this group */
     hearth_fetch_options fetch;
+    hearth_cluster_options cluster;
     const char *draft_repository;
     int batch_rows, micro_batch_rows;
     text_list overrides, tensor_overrides;

@@ -148,6 +148,10 @@ bool complete_model_options(settings *s, error *err)
         s->model.pooling = NULL;
     }
     hearth_options *o = &s->model;
+    if (o->split_mode && words_find("row tensor", o->split_mode) >= 0) {
+        log_line(LOG_NOTICE, "-sm %s is taken for -sm layer: Hearth splits a model only between layers", o->split_mode);
+        o->split_mode = "layer";
+    }
     bool has_both = s->batch_rows && s->micro_batch_rows;
     o->batch_rows = has_both ? MIN(s->batch_rows, s->micro_batch_rows) : MAX(s->batch_rows, s->micro_batch_rows);
     o->cpu_expert_layers = s->cpu_moe ? INT_MAX : o->cpu_expert_layers;

@@ -16,12 +16,6 @@ size_t engine_conversation_bytes(const hearth_model *m, int asked_mib)
     return MIN(MIN(left_bytes / 2, host.total_bytes / RAM_DIVISOR), MOST_DEFAULT_RAM_BYTES);
 }
 
-/* Whether each wide step moves a good part of the experts. */
-static bool streams_experts(const hearth_model *m)
-{
-    return 4 * m->where.uses[0].expert_bytes < 3 * m->info.tiered_bytes;
-}
-
 bool engine_open_conversations(hearth_model *m, const hearth_options *o, fingerprint identity, error *err)
 {
     if (o->cache_disk_mib < 0)
@@ -30,10 +24,11 @@ bool engine_open_conversations(hearth_model *m, const hearth_options *o, fingerp
                                                    .limits = &m->where.limits,
                                                    .stages = runner_stages(m->steps),
                                                    .stage_count = m->where.stage_count,
+                                                   .courier = runner_courier(m->steps),
                                                    .model = identity,
                                                    .adapter_count = m->adapter_count,
                                                    .can_shift = m->info.can_shift,
-                                                   .has_costly_steps = streams_experts(m),
+                                                   .has_costly_steps = m->where.streams_experts,
                                                    .end_tokens = m->end_tokens,
                                                    .end_count = m->end_count,
                                                    .ram_bytes = m->info.conversation_bytes,

@@ -49,5 +49,7 @@ const hearth_info *hearth_describe(const hearth_model *m)
 
 const hearth_memory *hearth_memory_at(const hearth_model *m, int index)
 {
-    return index >= 0 && index < m->where.use_count ? &m->where.uses[index] : NULL;
+    if (index >= m->where.use_count)
+        return division_remote_memory(m->shares, index - m->where.use_count);
+    return index >= 0 ? &m->where.uses[index] : NULL;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/thread.h"
+#include "engine/division.h"
 #include "engine/scheduler.h"
 #include "model/model.h"
 #include "reply/prompter.h"
@@ -42,6 +43,22 @@ typedef struct expert_parts {
     expert_tiers *tiers[MAX_STAGES]; /* NULL for a stage without */
 } expert_parts;
 
+typedef struct device_parts {
+    backend *each[MAX_OWN_SHARES]; /* those that may get a share */
+    int count;
+    proportions asked;
+    bool may_spread; /* to other GPUs, if the one does not hold the model */
+} device_parts;
+
+/* With which rank 0 has the others open a model. Its path follows. */
+typedef struct summons {
+    char build[32];
+    hearth_load load;
+    int context, sequences, batch_rows;
+    bool all_logits, embeddings, has_drafts, has_mtp, has_mtp_file;
+    proportions asked;
+} summons;
+
 struct hearth_model {
     hearth_load load;
     hearth_info info;
@@ -60,7 +77,11 @@ struct hearth_model {
     int adapter_count;
     float *adapter_scales;        /* as opened; NULL without adapters */
     uint64_t *adapter_identities; /* with HEARTH_LOAD_ALL: a hash of each one's content */
-    backend *device, *host;
+    device_parts devices;
+    backend *device, *host; /* the main one of those; the CPU beside them, or NULL */
+    cluster *ranks;         /* borrowed, or NULL */
+    bool has_followers;     /* the other ranks have opened their shares */
+    division *shares;       /* NULL on one device */
     placement where;
     draft_parts draft;
     expert_parts experts;
@@ -76,10 +97,33 @@ struct hearth_model {
     double *step_us;  /* the profile */
     hearth_step step; /* for hearth_profile_at */
     char step_shape[64];
+
+    /* On another rank than 0, in place of that group. */
+    memory_stage compiled[2 * MAX_OWN_SHARES];
+    lane_set *own_lanes;
 };
 
 /* hearth_open for a source that is open already. Takes `file`, also when it fails. */
 hearth_model *engine_open(source *file, const hearth_options *options, error *err);
+
+/* Another rank's side of it. NULL if the model does not open, here or anywhere; rank 0 is told why. */
+hearth_model *engine_open_share(const hearth_options *own, const summons *call);
+
+/* Opens the devices that the options name, or else the best. With `may_spread`, its peers can be added later. */
+bool engine_open_devices(hearth_model *m, const hearth_options *options, error *err);
+bool engine_open_more_devices(hearth_model *m, const hearth_options *options, error *err);
+void engine_close_devices(hearth_model *m);
+
+/* For rank 0. After a summons, all ranks go through division_open. */
+bool engine_summon_ranks(hearth_model *m, const hearth_options *options, error *err);
+void engine_dismiss_ranks(hearth_model *m);
+
+/* For all ranks together, as in division.h: whether each has the weights that rank 0 sees for its share. */
+bool engine_compare_weights(hearth_model *m, const hearth_options *options, const error *failure,
+                            fingerprint *own_weights, error *err);
+
+/* For another rank, over `compiled`. */
+lane_set *engine_open_lanes(hearth_model *m, error *err);
 
 /* Applies one --override-kv. */
 bool engine_override_key(source *file, const char *override, error *err);
@@ -112,6 +156,14 @@ bool engine_can_run(const hearth_model *m, error *err);
 
 /* Of the model's keys and weights. Reads those, so call it before they are released. */
 fingerprint engine_identify_file(const hearth_model *m, const hearth_options *options);
+
+/* For the ranks to compare: the file's keys and shapes, the plan's, and samples of the weights of some steps. */
+fingerprint engine_identify_header(const hearth_model *m);
+fingerprint engine_identify_plan(const plan *p);
+fingerprint engine_identify_steps(const hearth_model *m, step_range steps);
+
+/* Frees the matrices that only other ranks use. Afterwards nothing can be identified. */
+void engine_release_others(hearth_model *m);
 
 /* Adds to the file's `sum` all else that decides what the caches hold for given tokens. */
 fingerprint engine_identify(const hearth_model *m, const hearth_options *options, fingerprint sum);

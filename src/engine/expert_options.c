@@ -131,7 +131,7 @@ static bool imply_budget(hearth_model *m, const hearth_options *o, error *err)
             kept_bytes += moves ? 0 : weight_bytes(w);
             moves_any |= moves;
         }
-    m->experts.is_implied = true;
+    m->experts.is_implied = m->experts.wish.is_for_all_layers = true;
     m->experts.wish.fixes_device = moves_any || o->moe_cache_mib;
     m->experts.wish.device_bytes = (moves_any ? kept_bytes : 0) + (size_t)o->moe_cache_mib * MIB;
     return true;
@@ -170,7 +170,7 @@ static void report_unused(const hearth_model *m, const hearth_options *o)
         {"--expert-l2-mib", o->expert_ram_mib && !anywhere},
         {"--expert-profile-dir", o->expert_profile_folder && !anywhere},
     };
-    bool has_gpu = m->where.uses[0].device.is_gpu;
+    bool has_gpu = m->where.gpu_layers;
     for (size_t i = 0; i < COUNT_OF(flags); i++) {
         bool needs_gpu = i + 2 < COUNT_OF(flags);
         if (flags[i].is_unused)
@@ -188,14 +188,18 @@ void engine_report_experts(const hearth_model *m, const hearth_options *o)
     double all = (double)placement_tiered(where, false).all_bytes / MIB;
     if (all == 0 || !placement_fits(where, NULL))
         return;
-    const hearth_memory *gpu = &where->uses[0], *host = &where->uses[where->use_count - 1];
-    double in_ram = (double)host->expert_bytes / MIB, on_gpu = gpu->device.is_gpu ? (double)gpu->expert_bytes / MIB : 0;
+    double in_ram = 0, on_gpu = 0;
+    const char *gpu_name = NULL;
+    for (const hearth_memory *use = where->uses; use < where->uses + where->use_count; use++) {
+        *(use->device.is_gpu ? &on_gpu : &in_ram) += (double)use->expert_bytes / MIB;
+        if (use->device.is_gpu)
+            gpu_name = gpu_name ? "the GPUs" : use->device.name;
+    }
     const char *rest = on_gpu + in_ram < all ? "; the others are read from the file, which is slower" : "";
     if (!placement_tiered(where, true).layers)
         log_line(LOG_NOTICE, "%.0f MiB of experts get %.0f MiB of RAM, for the most used%s", all, in_ram, rest);
     else
-        log_line(LOG_NOTICE, "%.0f MiB of experts get %.0f MiB on %s%s and %.0f MiB of RAM%s", all, on_gpu,
-                 gpu->device.name,
+        log_line(LOG_NOTICE, "%.0f MiB of experts get %.0f MiB on %s%s and %.0f MiB of RAM%s", all, on_gpu, gpu_name,
                  m->experts.is_implied && m->experts.wish.fixes_device
                      ? ", as llama.cpp's flags would give them, but for the most used of any layer,"
                      : ", for the most used,",

@@ -11,7 +11,7 @@ _Static_assert((int)HEARTH_TIER_GPU == TIER_DEVICE && (int)HEARTH_TIER_RAM == TI
                    (int)HEARTH_TIER_FILE == TIER_FILE,
                "one order");
 
-/* One profile for each model, or for each part of one that is cut in two. Leaves NULL if none is kept. */
+/* One profile for each model, or for each part of one that is cut. Leaves NULL if none is kept. */
 static bool name_profile(hearth_model *m, const char *folder, fingerprint file, const stage *part, const char **path,
                          error *err)
 {

@@ -49,11 +49,16 @@ static fingerprint add_data(fingerprint sum, const char *data, size_t byte_count
     return sum;
 }
 
+static fingerprint add_shape(fingerprint sum, const source_tensor *t)
+{
+    const int64_t shape[] = {t->type, t->shape[0], t->shape[1], t->shape[2], t->shape[3]};
+    return fingerprint_add(add_text(sum, t->name), shape, sizeof shape);
+}
+
 /* One that would have to be computed only for this counts by its name. */
 static fingerprint add_tensor(fingerprint sum, const hearth_model *m, source *file, const source_tensor *t, bool whole)
 {
-    const int64_t shape[] = {t->type, t->shape[0], t->shape[1], t->shape[2], t->shape[3]};
-    sum = fingerprint_add(add_text(sum, t->name), shape, sizeof shape);
+    sum = add_shape(sum, t);
     const char *data = t->mapped || is_planned(m->network->plan, t->name) ? source_tensor_data(file, t, NULL) : NULL;
     for (int i = 0; i < source_shard_count(t); i++)
         sum = add_data(sum, source_shards(file, t)[i], source_describe_shard(t, i).bytes, whole);
@@ -95,6 +100,68 @@ fingerprint engine_identify(const hearth_model *m, const hearth_options *o, fing
     return fingerprint_add(sum, m->adapter_identities, (size_t)m->adapter_count * sizeof *m->adapter_identities);
 }
 
+fingerprint engine_identify_header(const hearth_model *m)
+{
+    fingerprint sum = sum_keys(m->file, m->network->architecture);
+    for (size_t i = 0; i < source_tensor_count(m->file); i++)
+        sum = add_shape(sum, source_tensor_at(m->file, i));
+    return sum;
+}
+
+fingerprint engine_identify_plan(const plan *p)
+{
+    fingerprint sum = {0};
+    for (const step *s = p->steps; s < p->steps + p->step_count; s++)
+        sum = fingerprint_add(sum, (int[]){(int)s->kind, s->layer, s->out.id, s->out.width}, 4 * sizeof(int));
+    for (const cache *const *c = p->caches; c < p->caches + p->cache_count; c++) {
+        const int64_t numbers[] = {(*c)->key_type, (*c)->value_type, (*c)->window, (int64_t)cache_stored_bytes(*c)};
+        sum = fingerprint_add(sum, numbers, sizeof numbers);
+    }
+    return sum;
+}
+
+static bool is_used_by(const plan *p, step_range steps, const char *name)
+{
+    for (int i = steps.first; i < steps.end; i++) {
+        step_parts parts = step_list_parts(&p->steps[i]);
+        for (int j = 0; j < parts.weight_count; j++)
+            if (parts.weights[j]->name && strcmp(parts.weights[j]->name, name) == 0)
+                return true;
+    }
+    return false;
+}
+
+/* A vector that is computed may differ in its last bit between two machines' libraries. Matrices are only moved. */
+static fingerprint add_used(fingerprint sum, const hearth_model *m, source *file, step_range steps)
+{
+    for (size_t i = 0; i < source_tensor_count(file); i++) {
+        const source_tensor *t = source_tensor_at(file, i);
+        if ((!t->mapped && t->shape[1] == 1) || !is_used_by(m->network->plan, steps, t->name))
+            continue;
+        sum = add_tensor(sum, m, file, t, m->info.file_bytes <= WHOLE_MODEL_BYTES);
+        if (t->mapped)
+            file_release_pages(source_tensor_data(file, t, NULL), t->bytes);
+    }
+    return sum;
+}
+
+fingerprint engine_identify_steps(const hearth_model *m, step_range steps)
+{
+    fingerprint sum = add_used((fingerprint){0}, m, m->file, steps);
+    return m->draft.mtp_file && m->draft.mtp_file != m->file ? add_used(sum, m, m->draft.mtp_file, steps) : sum;
+}
+
+void engine_release_others(hearth_model *m)
+{
+    step_range own = division_steps(m->shares, cluster_rank(m->ranks));
+    for (size_t i = 0; i < source_tensor_count(m->file); i++) {
+        const source_tensor *t = source_tensor_at(m->file, i);
+        bool is_matrix = t->shape[1] > 1 && is_planned(m->network->plan, t->name);
+        if (is_matrix && !t->shard_lines && !is_used_by(m->network->plan, own, t->name))
+            source_tensor_release(m->file, t);
+    }
+}
+
 /* Reading all of a large model would take as long as loading it. Its file's time stands in for what samples miss. */
 fingerprint engine_identify_file(const hearth_model *m, const hearth_options *o)
 {
@@ -103,7 +170,7 @@ fingerprint engine_identify_file(const hearth_model *m, const hearth_options *o)
     for (size_t i = 0; i < source_tensor_count(m->file); i++) {
         const source_tensor *t = source_tensor_at(m->file, i);
         sum = add_tensor(sum, m, m->file, t, whole);
-        if (m->info.tiered_layers && t->mapped) /* tiers never touch the mapping, so nothing else would free these */
+        if ((m->info.tiered_layers || m->ranks) && t->mapped) /* nothing else would free those that are not used here */
             file_release_pages(source_tensor_data(m->file, t, NULL), t->bytes);
     }
     if (m->draft.mtp_file)

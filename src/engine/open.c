@@ -1,5 +1,4 @@
 /* Opening a model: its shapes first, then a placement that fits, and only then its weights. */
-#include "backend/devices.h"
 #include "base/log.h"
 #include "base/machine.h"
 #include "draft/ngram.h"
@@ -10,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_CONTEXT = 1 << 24, MAX_SEQUENCES = 256, MAX_BATCH_ROWS = 1 << 16, MAX_THREADS = 1024 };
+enum { MAX_CONTEXT = 1 << 24, MAX_SEQUENCES = 256, MAX_BATCH_ROWS = 1 << 16, MAX_THREADS = 1024, MAX_DEVICE = 255 };
 
 /* Resident code, libraries and stacks: `hearth serve` on Debian 12 has 10 MiB of the first two. */
 enum { PROGRAM_BYTES = 12 << 20 };
@@ -28,6 +27,7 @@ static bool check_numbers(const hearth_options *o, error *err)
         {"the context size", o->context, MAX_CONTEXT},
         {"the number of sequences", o->sequences, MAX_SEQUENCES},
         {"the number of rows in a batch", o->batch_rows, MAX_BATCH_ROWS},
+        {"the main device", o->main_device, MAX_DEVICE},
         {"the video memory to use", o->gpu_mib, INT_MAX},
         {"the time between heartbeats", o->gpu_heartbeat_seconds, LONGEST_HEARTBEAT_SECONDS},
         {"the RAM for experts", o->expert_ram_mib, INT_MAX},
@@ -97,24 +97,6 @@ static bool read_shapes(hearth_model *m, const hearth_options *o, model_options 
     return m->network != NULL;
 }
 
-/* With no layer on a GPU, none is opened: that alone would take time and video memory. */
-static bool open_devices(hearth_model *m, const hearth_options *o, error *err)
-{
-    bool named = o->device && *o->device;
-    m->device = devices_open(o->gpu_layers < 0 && !named ? "CPU" : o->device, o->threads, o->prompt_threads, err);
-    if (!m->device)
-        return false;
-    device_info *device = &m->device->device;
-    if (o->gpu_mib && device->is_gpu)
-        device->free_bytes = MIN(device->free_bytes, (size_t)o->gpu_mib << 20);
-    else if (o->gpu_mib)
-        log_line(LOG_NOTICE, "--gpu-mib has no effect: no layer is on a GPU");
-    if (strcmp(device->name, "CPU") == 0 || (!device->is_gpu && !o->gpu_layers))
-        return true;
-    m->host = devices_open("CPU", o->threads, o->prompt_threads, err);
-    return m->host != NULL;
-}
-
 static placement_wish wish_for(const hearth_model *m, const hearth_options *o)
 {
     return (placement_wish){
@@ -136,10 +118,62 @@ static placement_wish wish_for(const hearth_model *m, const hearth_options *o)
     };
 }
 
+/* As division_open. */
+static bool divide(hearth_model *m, const hearth_options *o, const error *failure, error *err)
+{
+    division_wish wish = {0};
+    if (!failure)
+        wish = (division_wish){wish_for(m, o),
+                               m->devices.each,
+                               m->devices.count,
+                               m->devices.asked,
+                               o->load == HEARTH_LOAD_ALL,
+                               engine_identify_header(m),
+                               engine_identify_plan(m->network->plan)};
+    placement_free(&m->where);
+    m->shares = division_open(m->ranks, failure, &wish, &m->where, err);
+    return m->shares != NULL;
+}
+
 static bool place(hearth_model *m, const hearth_options *o, error *err)
 {
+    if (o->cluster)
+        return engine_summon_ranks(m, o, err) && divide(m, o, NULL, err);
     placement_wish wish = wish_for(m, o);
-    return placement_choose(&wish, &m->where, err);
+    wish.quiet = true;
+    if (m->devices.count == 1 &&
+        (!placement_choose(&wish, &m->where, err) ||
+         (m->devices.may_spread && !placement_is_content(&wish, &m->where) && !engine_open_more_devices(m, o, err))))
+        return false;
+    if (m->devices.count > 1)
+        return divide(m, o, NULL, err);
+    placement_report(&wish, &m->where);
+    return true;
+}
+
+/* "CUDA0,CUDA1", or "CUDA0 and 2 more ranks". */
+static const char *name_devices(hearth_model *m)
+{
+    const placement *where = &m->where;
+    bytes names = {0};
+    for (int i = 0; i < where->stage_count && !where->stages[i].remote_rank; i++)
+        if (i + 1 == where->stage_count || where->stages[i + 1].lane != where->stages[i].lane)
+            bytes_format(&names, "%s%s", names.length ? "," : "", where->stages[i].device->device.name);
+    int others = cluster_size(m->ranks) - 1;
+    if (others)
+        bytes_format(&names, " and %d more rank%s", others, others > 1 ? "s" : "");
+    const char *text = names.failed ? NULL : arena_text(&m->memory, names.data, names.length);
+    bytes_free(&names);
+    return text ? text : where->uses[0].device.name;
+}
+
+static bool fits_everywhere(const hearth_model *m)
+{
+    const hearth_memory *use;
+    for (int i = 0; (use = division_remote_memory(m->shares, i)); i++)
+        if (use->left_bytes < 0)
+            return false;
+    return placement_fits(&m->where, NULL);
 }
 
 static void describe_network(hearth_model *m, const model_options *shapes)
@@ -157,13 +191,15 @@ static void describe_network(hearth_model *m, const model_options *shapes)
     info->sequences = where->limits.sequences;
     info->batch_rows = where->limits.rows;
     info->logit_rows = where->limits.wanted;
-    info->gpu_layers = m->device->device.is_gpu ? where->device_layers : 0;
-    info->exact_rows =
-        MIN(where->stages[0].device->exact_rows, where->stages[where->stage_count - 1].device->exact_rows);
-    info->device = where->uses[0].device.name;
+    info->gpu_layers = where->gpu_layers;
+    info->exact_rows = INT_MAX;
+    for (const stage *part = where->stages; part < where->stages + where->stage_count; part++)
+        info->exact_rows = MIN(info->exact_rows, part->device->exact_rows);
+    info->device = name_devices(m);
+    info->shares = placement_lanes(where);
     info->key_type = quant_describe(shapes->key_type)->name;
     info->value_type = quant_describe(shapes->value_type)->name;
-    info->fits = placement_fits(where, NULL);
+    info->fits = fits_everywhere(m);
     info->tiered_layers = placement_tiered(where, false).layers;
     info->tiered_bytes = placement_tiered(where, false).all_bytes;
     info->can_shift = memory_can_shift(network->plan);
@@ -182,6 +218,8 @@ static bool read_weights(hearth_model *m, const hearth_options *o, model_options
     m->network = model_open(m->file, &settings, err);
     if (!m->network)
         return false;
+    if (m->shares)
+        return division_rearrange(m->shares, m->network->plan, &m->where, err);
     placement_wish wish = wish_for(m, o);
     return placement_arrange(&wish, choice, &m->where, err);
 }
@@ -201,7 +239,9 @@ static void advance_meter(void *context, size_t more_bytes)
 
 static residency plan_residency(const hearth_model *m, const hearth_options *o)
 {
-    residency r = {{m->device, m->draft.own_device}};
+    residency r = {{m->draft.own_device}};
+    for (int i = 0; i < m->devices.count; i++)
+        r.devices[i + 1] = m->devices.each[i];
     for (size_t i = 0; i < COUNT_OF(r.devices); i++)
         if (o->gpu_heartbeat_seconds > 0 && r.devices[i] && r.devices[i]->beat)
             r.period_us = MAX((int64_t)(o->gpu_heartbeat_seconds * 1e6), SHORTEST_HEARTBEAT_US);
@@ -210,23 +250,54 @@ static residency plan_residency(const hearth_model *m, const hearth_options *o)
     return r;
 }
 
-static bool start(hearth_model *m, const hearth_options *o, error *err)
+/* `content` stands for the weights. */
+static bool compile(hearth_model *m, const hearth_options *o, fingerprint content, error *err)
 {
     const placement *where = &m->where;
     load_meter meter = {.options = o};
     for (const stage *part = where->stages; part < where->stages + where->stage_count; part++)
-        for (int i = 0; i < part->steps->weight_count; i++)
+        for (int i = 0; !part->remote_rank && i < part->steps->weight_count; i++)
             meter.total_bytes += plan_held_bytes(part->steps, part->steps->weights[i]);
-    fingerprint content = engine_identify_file(m, o), identity = engine_identify(m, o, content);
+    if (m->ranks)
+        engine_release_others(m);
     if (!engine_open_tiers(m, o, content, err))
         return false;
+    progress report = {.advance = advance_meter, .context = &meter};
+    if (cluster_rank(m->ranks))
+        return stages_compile(where, m->compiled, report, err) && (m->own_lanes = engine_open_lanes(m, err));
     runner_scaling scaling = {(const void *)m->network->scale_columns.data, m->adapter_scales};
-    m->steps = runner_open(where, scaling, (progress){.advance = advance_meter, .context = &meter}, err);
-    if (!m->steps)
-        return false;
-    if (meter.done_bytes < meter.total_bytes)
+    m->steps = runner_open(where, scaling, m->ranks, report, err);
+    if (m->steps && meter.done_bytes < meter.total_bytes)
         advance_meter(&meter, meter.total_bytes);
+    return m->steps != NULL;
+}
 
+static void note_loaded(hearth_model *m)
+{
+    if ((m->has_followers = m->ranks != NULL))
+        cluster_loaded(m->ranks);
+}
+
+/* All ranks together. */
+static bool load_stages(hearth_model *m, const hearth_options *o, model_options shapes, fingerprint *identity,
+                        error *err)
+{
+    error why;
+    fingerprint content;
+    if (!engine_compare_weights(m, o, read_weights(m, o, shapes, &why) ? NULL : &why, &content, err))
+        return false;
+    if (!cluster_rank(m->ranks))
+        content = engine_identify_file(m, o);
+    *identity = engine_identify(m, o, content);
+    if (!cluster_share(m->ranks, compile(m, o, content, &why) ? NULL : &why, NULL, 0, NULL, err))
+        return false;
+    note_loaded(m);
+    return true;
+}
+
+static bool start(hearth_model *m, const hearth_options *o, fingerprint identity, error *err)
+{
+    const placement *where = &m->where;
     m->best = arena_alloc(&m->memory, (size_t)where->limits.wanted, sizeof *m->best);
     m->in_batch = arena_alloc(&m->memory, (size_t)where->limits.sequences, sizeof *m->in_batch);
     m->step_us = arena_alloc(&m->memory, (size_t)where->whole->step_count, sizeof *m->step_us);
@@ -234,9 +305,10 @@ static bool start(hearth_model *m, const hearth_options *o, error *err)
         return FAIL_NO_MEMORY(err);
     if (!engine_open_conversations(m, o, identity, err) || !engine_start_drafts(m, o, identity, err))
         return false;
-    m->requests = scheduler_open(&(workplace){m->steps, m->conversations, &where->limits, m->network->vocabulary,
-                                              where->context, m->adapter_count, !m->info.can_shift, m->draft.rounds},
-                                 plan_residency(m, o), err);
+    m->requests =
+        scheduler_open(&(workplace){m->steps, m->conversations, &where->limits, m->network->vocabulary, where->context,
+                                    m->adapter_count, !m->info.can_shift, m->draft.rounds, where->streams_experts},
+                       plan_residency(m, o), err);
     return m->requests != NULL;
 }
 
@@ -256,19 +328,23 @@ static bool load(hearth_model *m, const hearth_options *o, error *err)
     if (o->load == HEARTH_LOAD_VOCABULARY)
         return true;
 
-    if (!engine_choose_pooling(m, o, err) || !open_devices(m, o, err) || !engine_plan_drafts(m, o, &shapes, err) ||
-        !engine_plan_experts(m, o, err) || !place(m, o, err))
+    if (!engine_choose_pooling(m, o, err) || !engine_open_devices(m, o, err) ||
+        !engine_plan_drafts(m, o, &shapes, err) || !engine_plan_experts(m, o, err) || !place(m, o, err))
         return false;
     engine_report_experts(m, o);
     describe_network(m, &shapes);
     m->info.conversation_bytes = engine_conversation_bytes(m, o->cache_ram_mib);
     m->info.threads = o->threads ? o->threads : machine_survey("").cores;
-    if (o->load == HEARTH_LOAD_HEADER)
+    if (o->load == HEARTH_LOAD_HEADER) {
+        note_loaded(m);
         return true;
+    }
     if (o->context > m->network->trained_context && !o->rope_factor)
         log_line(LOG_NOTICE, "the context of %d tokens is longer than the %d that the model was trained for",
                  o->context, m->network->trained_context);
-    return placement_fits(&m->where, err) && read_weights(m, o, shapes, err) && start(m, o, err);
+    fingerprint identity;
+    return (m->shares || placement_fits(&m->where, err)) && load_stages(m, o, shapes, &identity, err) &&
+           start(m, o, identity, err);
 }
 
 hearth_model *engine_open(source *file, const hearth_options *options, error *err)
@@ -286,6 +362,56 @@ hearth_model *engine_open(source *file, const hearth_options *options, error *er
         return NULL;
     }
     return m;
+}
+
+/* All of `load` up to the placement, less text and drafts. */
+static bool prepare_share(hearth_model *m, const hearth_options *o, const summons *call, model_options *shapes,
+                          error *err)
+{
+    if (!check_numbers(o, err) || !read_model_options(o, shapes, err) || !(m->file = source_open(o->path, err)))
+        return false;
+    for (int i = 0; i < o->override_count; i++)
+        if (!engine_override_key(m->file, o->overrides[i], err))
+            return false;
+    if (call->has_mtp_file && !o->draft_path)
+        return FAIL(err, HEARTH_INVALID, "-md does not name the file of the MTP block, as it does on rank 0");
+    if (call->has_mtp_file && !(m->draft.file = source_open(o->draft_path, err)))
+        return false;
+    shapes->mtp_file = m->draft.mtp_file = call->has_mtp_file ? m->draft.file : call->has_mtp ? m->file : NULL;
+    m->draft.lengths.most = call->has_drafts;
+    if (!read_shapes(m, o, shapes, err) || !engine_open_devices(m, o, err))
+        return false;
+    m->devices.asked = call->asked;
+    engine_describe_file(m);
+    return engine_plan_experts(m, o, err);
+}
+
+hearth_model *engine_open_share(const hearth_options *own, const summons *call)
+{
+    hearth_options o = *own;
+    o.load = call->load;
+    o.context = call->context;
+    o.sequences = call->sequences;
+    o.batch_rows = call->batch_rows;
+    o.all_logits = call->all_logits;
+    o.embeddings = call->embeddings;
+    hearth_model *m = calloc(1, sizeof *m);
+    error why = {HEARTH_NO_MEMORY, "out of memory"};
+    if (!m) {
+        division_open(o.cluster, &why, NULL, &(placement){0}, NULL);
+        return NULL;
+    }
+    m->load = o.load;
+    m->ranks = o.cluster;
+    model_options shapes = {0};
+    if (divide(m, &o, prepare_share(m, &o, call, &shapes, &why) ? NULL : &why, NULL)) {
+        engine_report_experts(m, &o);
+        describe_network(m, &shapes);
+        if (o.load == HEARTH_LOAD_HEADER || load_stages(m, &o, shapes, &(fingerprint){0}, NULL))
+            return m;
+    }
+    hearth_close(m);
+    return NULL;
 }
 
 hearth_model *hearth_open(const hearth_options *options, hearth_error *err)
@@ -309,12 +435,15 @@ void hearth_close(hearth_model *m)
     engine_close_drafts(m);
     memory_close(m->conversations);
     runner_close(m->steps);
+    lanes_close(m->own_lanes);
+    if (cluster_rank(m->ranks))
+        stages_discard(&m->where, m->compiled);
+    else
+        engine_dismiss_ranks(m);
     engine_close_tiers(m);
     placement_free(&m->where);
-    if (m->host)
-        m->host->close(m->host);
-    if (m->device)
-        m->device->close(m->device);
+    division_close(m->shares);
+    engine_close_devices(m);
     model_close(m->network);
     engine_close_adapters(m);
     lexicon_close(m->lexicon);

@@ -237,7 +237,7 @@ static bool load_model(hearth_model *m, const hearth_options *o, error *err)
         return false;
     d->wish.whole = d->network->plan;
     if (!placement_choose(&d->wish, &d->where, err) || !placement_fits(&d->where, err) ||
-        !(d->steps = runner_open(&d->where, (runner_scaling){0}, (progress){0}, err)))
+        !(d->steps = runner_open(&d->where, (runner_scaling){0}, NULL, (progress){0}, err)))
         return false;
     d->conversations = memory_open(&(memory_setup){.sequences = runner_state(d->steps),
                                                    .limits = &d->where.limits,

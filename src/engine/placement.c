@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MIB = 1 << 20 };
+enum { MIB = 1 << 20, PACKETS_AT_HAND = 4 };
 
 hearth_device placement_describe_device(const device_info *device)
 {
@@ -59,7 +59,7 @@ static bool make_stages(const placement_wish *wish, int device_layers, placement
     for (; device_layers > 0 && device_layers < wish->layers; device_layers--) {
         error why = {0};
         p->device_layers = device_layers;
-        if (cut_before(wish, steps_before(wish->whole, wish->layers - device_layers), p, &why))
+        if (cut_before(wish, steps_before(wish->whole, wish->first_layer + wish->layers - device_layers), p, &why))
             return true;
         if (why.status == HEARTH_NO_MEMORY)
             return FAIL_NO_MEMORY(err);
@@ -160,17 +160,37 @@ size_t placement_input_bytes(const placement *p)
     return (size_t)p->limits.rows * (size_t)p->whole->inputs[0].width * sizeof(float);
 }
 
+/* Around a share: the runs that wait before and after it, and the logits that the last one keeps. */
+static size_t packet_bytes(const placement *p)
+{
+    const plan *steps = p->whole;
+    size_t in = 0, out = 0, kept = 0;
+    for (int i = 0; i < steps->input_count; i++)
+        in += (size_t)steps->inputs[i].width;
+    for (int i = 0; i < steps->output_count; i++)
+        *(steps->values[steps->outputs[i].id].wanted_only ? &kept : &out) += (size_t)steps->outputs[i].width;
+    return (PACKETS_AT_HAND * MAX(in, out) * (size_t)p->limits.rows + 2 * kept * (size_t)p->limits.wanted) *
+           sizeof(float);
+}
+
+static hearth_memory begin_use(const placement_wish *wish, const backend *b, int layers)
+{
+    hearth_memory use = {.device = placement_describe_device(&b->device), .layers = layers};
+    if (wish->is_share)
+        use.device.free_bytes = b->device.is_gpu ? wish->gpu_free_bytes : wish->host_free_bytes;
+    return use;
+}
+
 static bool count_memory(const placement_wish *wish, placement *p, error *err)
 {
     if (p->device_layers)
-        p->uses[p->use_count++] =
-            (hearth_memory){.device = placement_describe_device(&wish->device->device), .layers = p->device_layers};
+        p->uses[p->use_count++] = begin_use(wish, wish->device, p->device_layers);
     if (wish->host)
-        p->uses[p->use_count++] = (hearth_memory){.device = placement_describe_device(&wish->host->device),
-                                                  .layers = wish->layers - p->device_layers};
+        p->uses[p->use_count++] = begin_use(wish, wish->host, wish->layers - p->device_layers);
     hearth_memory *on_host = &p->uses[p->use_count - 1];
     on_host->buffer_bytes = wish->other_host_bytes + wish->host_bytes_per_token * (size_t)p->context +
-                            state_host_bytes(wish->whole, &p->limits) + placement_input_bytes(p);
+                            state_host_bytes(wish->whole, &p->limits) +
+                            (wish->is_share ? packet_bytes(p) : placement_input_bytes(p));
 
     for (const stage *part = p->stages; part < p->stages + p->stage_count; part++) {
         memory_need need = {0};
@@ -194,6 +214,8 @@ static bool count_memory(const placement_wish *wish, placement *p, error *err)
             on_host->weight_bytes += computed_expert_bytes(part->steps);
     }
     on_host->buffer_bytes += placement_tiered(p, false).table_bytes;
+    p->gpu_layers = wish->device->device.is_gpu ? p->device_layers : 0;
+    p->streams_experts = 4 * p->uses[0].expert_bytes < 3 * placement_tiered(p, false).all_bytes;
     return true;
 }
 

@@ -4,13 +4,15 @@
 
 #include "experts/tiers.h"
 
-enum { MAX_STAGES = 2 };
+/* A wish has one device, and comes to one or two stages. The larger numbers are for the sum of a division.h. */
+enum { MAX_STAGES = 128, MAX_OWN_SHARES = 16, MAX_USES = MAX_OWN_SHARES + 1 };
 
 /* What is asked for routed experts. A zero leaves the choice to the placement. */
 typedef struct expert_wish {
     bool fixes_device; /* a GPU gives them `device_bytes`, no more and no less */
     size_t device_bytes, host_bytes;
-    int conversation_mib; /* as cache_ram_mib: what competes with them for the host's memory */
+    bool is_for_all_layers; /* of a model that is split, each GPU has only its part of `device_bytes` */
+    int conversation_mib;   /* as cache_ram_mib: what competes with them for the host's memory */
 } expert_wish;
 
 /* A zero leaves the choice to the placement. */
@@ -29,6 +31,11 @@ typedef struct placement_wish {
     int verified_rows; /* that give logits in a step with drafts */
     bool all_logits;
     bool quiet; /* logs nothing */
+
+    /* Where `whole` is one device's share of a model. */
+    bool is_share;
+    int first_layer;
+    size_t gpu_free_bytes, host_free_bytes; /* its parts of what is free */
 } placement_wish;
 
 /* All that a placement decides. The rest of it follows from this and the wish. */
@@ -46,6 +53,8 @@ typedef struct stage {
     int first_step;        /* in the whole plan */
     program_limits limits; /* with tiers, `experts` is for the caller to fill */
     size_t ram_bytes;      /* the budget of its tiers */
+    int lane;              /* the number of its share */
+    int remote_rank;       /* 0 if it runs here. Else `device` only describes, and measures its bandwidth */
 } stage;
 
 typedef struct placement {
@@ -53,9 +62,10 @@ typedef struct placement {
     placement_choice choice;
     stage stages[MAX_STAGES]; /* as llama.cpp, the host has the first layers and the device the last */
     int stage_count;
-    int context, device_layers;
-    program_limits limits;          /* what the stages have in common */
-    hearth_memory uses[MAX_STAGES]; /* the device, then the host */
+    int context, device_layers, gpu_layers;
+    bool streams_experts;         /* each wide step moves a good part of them */
+    program_limits limits;        /* what the stages have in common */
+    hearth_memory uses[MAX_USES]; /* this rank's devices, then its host */
     int use_count;
     arena memory; /* of the parts of the plan */
 } placement;
@@ -63,6 +73,16 @@ typedef struct placement {
 /* Fills a zeroed placement with the best that fits, and logs where that is less than was wished. If nothing fits it
  * is the nearest miss. Borrows the plans and the backends. Free it also after a failure. */
 bool placement_choose(const placement_wish *wish, placement *chosen, error *err);
+
+/* What placement_choose logs; the part of it that is about the context. */
+void placement_report(const placement_wish *wish, const placement *p);
+void placement_report_context(const placement_wish *wish, const placement *p);
+
+/* Whether more devices would spare it nothing: it fits, and no layer or expert has left the device unasked. */
+bool placement_is_content(const placement_wish *wish, const placement *p);
+
+/* The context that the layers are fitted with. */
+int placement_least_context(const placement_wish *wish);
 
 /* Replaces `p` with what a choice comes to, whether or not it fits. */
 bool placement_arrange(const placement_wish *wish, placement_choice choice, placement *p, error *err);
@@ -79,6 +99,11 @@ int placement_layers_asked(const placement_wish *wish);
 
 /* The host memory for the whole plan's input in the largest run. */
 size_t placement_input_bytes(const placement *p);
+
+static inline int placement_lanes(const placement *p)
+{
+    return p->stages[p->stage_count - 1].lane + 1;
+}
 
 /* The public form of a device's description. */
 hearth_device placement_describe_device(const device_info *device);

@@ -218,13 +218,26 @@ static bool fill_ram(search *s)
     return try_choice(s, choice);
 }
 
-static void report(const search *s)
+static bool is_short(const placement *p)
 {
-    const placement_wish *wish = s->wish;
-    const placement *p = s->p;
+    for (const hearth_memory *use = p->uses; use < p->uses + p->use_count; use++)
+        if (use->left_bytes < 0)
+            return true;
+    return false;
+}
+
+void placement_report_context(const placement_wish *wish, const placement *p)
+{
+    if (!is_short(p) && !wish->context && p->context < wish->trained_context)
+        log_line(LOG_NOTICE, "the context is %d tokens of the model's %d, to fit in memory; -c sets it", p->context,
+                 wish->trained_context);
+}
+
+void placement_report(const placement_wish *wish, const placement *p)
+{
     const char *name = wish->device->device.name;
     int layers_asked = placement_layers_asked(wish);
-    if (judge(s, p->use_count) == FIT_NO)
+    if (is_short(p))
         return;
     if (!layers_asked)
         log_line(LOG_NOTICE, "-ngl 0 leaves %s unused: every layer runs on the CPU", name);
@@ -234,21 +247,31 @@ static void report(const search *s)
     else if (p->device_layers < layers_asked)
         log_line(LOG_NOTICE, "%s has room for %d of %d layers; the others run on the CPU, which is slower", name,
                  p->device_layers, wish->layers);
-    if (!wish->context && p->context < wish->trained_context)
-        log_line(LOG_NOTICE, "the context is %d tokens of the model's %d, to fit in memory; -c sets it", p->context,
-                 wish->trained_context);
+    placement_report_context(wish, p);
+}
+
+int placement_least_context(const placement_wish *wish)
+{
+    return wish->context ? wish->context : MIN(wish->trained_context, USEFUL_CONTEXT);
+}
+
+bool placement_is_content(const placement_wish *wish, const placement *p)
+{
+    bool has_lost_experts = p->choice.gpu_tiers && !wish->experts->fixes_device;
+    return !is_short(p) && !has_lost_experts && p->context >= placement_least_context(wish) &&
+           (wish->device_layers || p->device_layers == wish->layers);
 }
 
 bool placement_choose(const placement_wish *wish, placement *chosen, error *err)
 {
     search s = {wish, wish->experts ? *wish->experts : (expert_wish){0}, chosen, err};
-    int context = wish->context ? wish->context : MIN(wish->trained_context, USEFUL_CONTEXT);
+    int context = placement_least_context(wish);
     bool may_offload = wish->host && !wish->device_layers && wish->device->device.is_gpu;
     if (!try_size(&s, placement_layers_asked(wish), context) || !choose_gpu_tiers(&s) ||
         (may_offload && !fit_layers(&s)) || !choose_cpu_tiers_and_asked_budgets(&s) || !widen_batch(&s) ||
         (!wish->context && !fit_context(&s)) || !fill_gpu(&s) || !fill_ram(&s))
         return false;
     if (!wish->quiet)
-        report(&s);
+        placement_report(wish, chosen);
     return true;
 }

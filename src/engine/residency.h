@@ -2,13 +2,13 @@
  * process less than it holds. For the thread that has the devices. */
 #pragma once
 
-#include "plan/backend.h"
+#include "engine/placement.h"
 
 typedef struct residency {
-    backend *devices[2]; /* borrowed; either may be NULL, or no GPU */
-    int64_t period_us;   /* between heartbeats; 0 for none */
-    int64_t used_us;     /* when the devices last had work */
-    size_t told_bytes[2];
+    backend *devices[MAX_OWN_SHARES + 1]; /* borrowed; any may be NULL, or no GPU */
+    int64_t period_us;                    /* between heartbeats; 0 for none */
+    int64_t used_us;                      /* when the devices last had work */
+    size_t told_bytes[MAX_OWN_SHARES + 1];
 } residency;
 
 /* Until the next heartbeat: 0 if it is due, and negative if there is none to come. */

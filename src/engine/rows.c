@@ -74,6 +74,11 @@ static bool evaluate(hearth_model *m, const hearth_batch *b, hearth_output *outp
         wanted += b->spans[i].wanted;
     }
     runner_use_scales(m->steps, b->adapter_scales);
+    if (b->may_lag && !wanted && !b->profile) {
+        if (output)
+            *output = (hearth_output){0};
+        return runner_run_lagging(m->steps, err);
+    }
     results out;
     if (!runner_run(m->steps, b->best_only, b->profile ? m->step_us : NULL, &out, err))
         return false;

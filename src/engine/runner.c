@@ -7,6 +7,9 @@
 struct runner {
     const placement *where;
     memory_stage stages[MAX_STAGES];
+    pipeline *lanes; /* NULL with one */
+    trip *last_run, *last_read;
+    bool *lags; /* for each sequence: a run of it is not known to have succeeded */
     sequence_set *sequences;
     row *rows;
     span *spans;
@@ -17,7 +20,7 @@ struct runner {
     const float *next_scales; /* NULL for the defaults */
 };
 
-static bool prepare(runner *r, progress report, error *err)
+static bool prepare(runner *r, cluster *ranks, progress report, error *err)
 {
     const placement *where = r->where;
     const program_limits *limits = &where->limits;
@@ -25,7 +28,8 @@ static bool prepare(runner *r, progress report, error *err)
     r->next.spans = r->spans = calloc((size_t)limits->sequences, sizeof *r->spans);
     r->next.wanted = r->wanted = calloc((size_t)limits->wanted, sizeof *r->wanted);
     r->next.inputs[0] = r->input = malloc(MAX(placement_input_bytes(where), 1));
-    if (!r->rows || !r->spans || !r->wanted || !r->input)
+    r->lags = calloc((size_t)limits->sequences, sizeof *r->lags);
+    if (!r->rows || !r->spans || !r->wanted || !r->input || !r->lags)
         return FAIL_NO_MEMORY(err);
 
     r->sequences = state_open(where->whole, limits, err);
@@ -34,17 +38,11 @@ static bool prepare(runner *r, progress report, error *err)
     for (int pool = 0; pool < where->whole->pool_count; pool++)
         r->next.pages[pool] = state_table(r->sequences, pool);
 
-    for (int i = 0; i < where->stage_count; i++) {
-        const stage *part = &where->stages[i];
-        program *compiled = part->device->compile(part->device, part->steps, &part->limits, report, err);
-        r->stages[i] = (memory_stage){part->device, compiled, part->steps};
-        if (!compiled)
-            return false;
-    }
-    return true;
+    return stages_compile(where, r->stages, report, err) &&
+           (placement_lanes(where) == 1 || (r->lanes = pipeline_open(where, r->stages, ranks, err)));
 }
 
-runner *runner_open(const placement *where, runner_scaling scaling, progress report, error *err)
+runner *runner_open(const placement *where, runner_scaling scaling, cluster *ranks, progress report, error *err)
 {
     runner *r = calloc(1, sizeof *r);
     if (!r) {
@@ -53,7 +51,7 @@ runner *runner_open(const placement *where, runner_scaling scaling, progress rep
     }
     r->where = where;
     r->scaling = scaling;
-    if (!prepare(r, report, err)) {
+    if (!prepare(r, ranks, report, err)) {
         runner_close(r);
         return NULL;
     }
@@ -64,8 +62,11 @@ void runner_close(runner *r)
 {
     if (!r)
         return;
-    for (int i = 0; i < r->where->stage_count; i++)
-        r->where->stages[i].device->discard(r->stages[i].compiled);
+    trip_release(r->last_run);
+    trip_release(r->last_read);
+    pipeline_close(r->lanes);
+    stages_discard(r->where, r->stages);
+    free(r->lags);
     state_close(r->sequences);
     free(r->rows);
     free(r->spans);
@@ -82,6 +83,16 @@ sequence_set *runner_state(runner *r)
 const memory_stage *runner_stages(const runner *r)
 {
     return r->stages;
+}
+
+const courier *runner_courier(const runner *r)
+{
+    return r->lanes ? pipeline_courier(r->lanes) : NULL;
+}
+
+int runner_lanes(const runner *r)
+{
+    return placement_lanes(r->where);
 }
 
 void runner_add(runner *r, const hearth_span *rows)
@@ -115,34 +126,83 @@ static void fill_input(runner *r)
     r->next_scales = NULL;
 }
 
-static bool run_stages(runner *r, int pick, double *step_us, results *out, error *err)
+static bool runs_directly(runner *r)
 {
-    batch work = r->next;
-    for (int i = 0; i < r->where->stage_count; i++) {
-        const stage *part = &r->where->stages[i];
-        work.pick = i + 1 == r->where->stage_count && work.wanted_count ? pick : 0;
-        work.step_us = step_us ? step_us + part->first_step : NULL;
-        *out = (results){0};
-        if (!part->device->run(r->stages[i].compiled, &work, out, err))
-            return false;
-        memcpy(work.inputs, out->outputs, sizeof work.inputs);
-    }
-    return true;
+    return !r->lanes || pipeline_steps_aside(r->lanes);
 }
 
-bool runner_run(runner *r, int pick, double *step_us, results *out, error *err)
+static bool run_and_wait(runner *r, const batch *work, results *out, error *err)
 {
-    fill_input(r);
-    bool ran = run_stages(r, pick, step_us, out, err);
+    trip_release(r->last_run);
+    r->last_run = NULL;
+    if (runs_directly(r))
+        return stages_run(r->where, r->stages, 0, r->where->stage_count, *work, out, err);
+    r->last_run = pipeline_run(r->lanes, work, false, err);
+    return r->last_run && pipeline_wait(r->lanes, r->last_run, out, work->step_us, err);
+}
+
+static void end_batch(runner *r, bool keeps_rows)
+{
     for (int i = 0; i < r->next.span_count; i++) {
         int sequence = r->rows[r->spans[i].first].sequence;
-        if (ran)
+        if (keeps_rows)
             state_settle(r->sequences, sequence);
         else
             state_rollback(r->sequences, sequence, 0);
     }
     r->next.row_count = r->next.span_count = r->next.wanted_count = 0;
+}
+
+bool runner_run(runner *r, int pick, double *step_us, results *out, error *err)
+{
+    fill_input(r);
+    batch work = r->next;
+    work.pick = pick;
+    work.step_us = step_us;
+    bool ran = run_and_wait(r, &work, out, err);
+    end_batch(r, ran);
+    for (int i = 0; r->lanes && i < r->where->limits.sequences; i++) {
+        if (r->lags[i] && !ran)
+            state_rollback(r->sequences, i, 0);
+        r->lags[i] = false;
+    }
     return ran;
+}
+
+bool runner_run_lagging(runner *r, error *err)
+{
+    if (!r->lanes)
+        return runner_run(r, 0, NULL, &(results){0}, err);
+    pipeline_drain(r->lanes, RUNS_PER_LANE * runner_lanes(r) - 1);
+    for (int i = 0; i < r->next.span_count; i++)
+        r->lags[r->rows[r->spans[i].first].sequence] = true;
+    fill_input(r);
+    trip *launched = pipeline_run(r->lanes, &r->next, false, err);
+    end_batch(r, launched != NULL);
+    trip_release(launched);
+    return launched != NULL;
+}
+
+trip *runner_launch(runner *r, int pick, error *err)
+{
+    fill_input(r);
+    batch work = r->next;
+    work.pick = pick;
+    trip *launched = pipeline_run(r->lanes, &work, true, err);
+    end_batch(r, launched != NULL);
+    memset(r->lags, 0, (size_t)r->where->limits.sequences * sizeof *r->lags);
+    return launched;
+}
+
+bool runner_land(runner *r, trip *launched, results *out, error *err)
+{
+    return pipeline_wait(r->lanes, launched, out, NULL, err);
+}
+
+void runner_drain(runner *r)
+{
+    if (r->lanes)
+        pipeline_drain(r->lanes, 0);
 }
 
 void runner_add_draft(runner *r, int sequence, int32_t token)
@@ -156,17 +216,31 @@ void runner_add_draft(runner *r, int sequence, int32_t token)
 
 bool runner_run_drafts(runner *r, int pick, int pick_among, results *out, error *err)
 {
-    const memory_stage *last = &r->stages[r->where->stage_count - 1];
     batch work = r->next;
     work.drafts = true;
     work.pick = pick;
     work.pick_among = pick_among;
     r->next.row_count = r->next.span_count = r->next.wanted_count = 0;
-    return last->device->run(last->compiled, &work, out, err);
+    return run_and_wait(r, &work, out, err);
+}
+
+static const float *fetch_logits(runner *r, int index, bool was_kept, error *err)
+{
+    results out;
+    trip_release(r->last_read);
+    r->last_read = pipeline_read(r->lanes, index, was_kept, err);
+    return r->last_read && pipeline_wait(r->lanes, r->last_read, &out, NULL, err) ? out.outputs[0] : NULL;
+}
+
+const float *runner_kept_logits(runner *r, int sequence, error *err)
+{
+    return fetch_logits(r, sequence, true, err);
 }
 
 const float *runner_logits(runner *r, int wanted_row, error *err)
 {
+    if (!runs_directly(r))
+        return fetch_logits(r, wanted_row, false, err);
     int last = r->where->stage_count - 1;
     return r->where->stages[last].device->read_output(r->stages[last].compiled, wanted_row, err);
 }

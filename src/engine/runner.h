@@ -1,12 +1,13 @@
 /* Runs rows through a placed model: builds each batch, keeps the state in step with it, and carries the live values
- * from one stage to the next. Allocates nothing once open. One thread at a time. */
+ * from one stage to the next. On one device it allocates nothing once open. One thread at a time. */
 #pragma once
 
-#include "engine/placement.h"
+#include "engine/pipeline.h"
 #include "model/model.h"
-#include "state/memory.h"
 
 typedef struct runner runner;
+
+enum { RUNS_PER_LANE = 2 }; /* of a prompt: one that a lane computes, and one on its way there */
 
 /* How to fill the input of a plan with adapters. */
 typedef struct runner_scaling {
@@ -14,14 +15,16 @@ typedef struct runner_scaling {
     const float *defaults; /* one for each adapter */
 } runner_scaling;
 
-/* Compiles the stages. Borrows the placement and the scaling. */
-runner *runner_open(const placement *where, runner_scaling scaling, progress report, error *err);
+/* Compiles the stages. Borrows the placement, the scaling and the ranks, which may be NULL. */
+runner *runner_open(const placement *where, runner_scaling scaling, cluster *ranks, progress report, error *err);
 void runner_close(runner *r);
 
 /* Between runs the caller may read the state and roll it back. */
 sequence_set *runner_state(runner *r);
 
 const memory_stage *runner_stages(const runner *r);
+const courier *runner_courier(const runner *r); /* NULL with one lane */
+int runner_lanes(const runner *r);
 
 /* Adds a span to the next batch. It is within the limits, and its pages are spare. */
 void runner_add(runner *r, const hearth_span *rows);
@@ -33,6 +36,19 @@ void runner_use_scales(runner *r, const float *adapter_scales);
 /* Runs the batch. `pick` is as in a batch, and `step_us`, unless NULL, has a sum for each step of the whole plan.
  * On failure the batch's sequences are cleared. */
 bool runner_run(runner *r, int pick, double *step_us, results *out, error *err);
+
+/* The same for a batch without wanted rows, as hearth_batch's `may_lag`. */
+bool runner_run_lagging(runner *r, error *err);
+
+/* With several lanes: starts the batch, and lets the caller go on as if it had run. NULL on failure. Whoever launches
+ * runs clears the sequences after a failure, of all that were under way, and releases each trip.
+ * Each sequence has one wanted row at most, in all of them together. Its logits are kept until its next one. */
+trip *runner_launch(runner *r, int pick, error *err);
+bool runner_land(runner *r, trip *launched, results *out, error *err); /* may be repeated */
+const float *runner_kept_logits(runner *r, int sequence, error *err);
+
+/* Waits until the devices are idle, so that the caller may use them. */
+void runner_drain(runner *r);
 
 /* A batch for the plan's draft steps instead: one row for each of some sequences, all wanted. The rows stay in the
  * state, also after a failure, and the caller rolls them back before any other run. */

@@ -98,9 +98,10 @@ static bool is_free(const scheduler *s, int sequence)
     return true;
 }
 
+/* As far as the memory knows. */
 static int tokens_read(const scheduler *s, const task *t)
 {
-    return state_length(s->sequences, t->work->sequence);
+    return t->is_in_flight ? t->length_before : state_length(s->sequences, t->work->sequence);
 }
 
 /* Whether a running task is about to read at least a page of this one's prompt. */
@@ -125,8 +126,10 @@ static bool has_leader(const scheduler *s, task *t)
 
 static void start(scheduler *s, task *t)
 {
-    if (!s->running.count)
+    if (!s->running.count) {
+        runner_drain(s->place.steps);
         residency_check_budget(&s->gpus);
+    }
     list_remove(&s->waiting, t);
     for (int i = 0; !s->running.count && i < s->place.limits->sequences; i++)
         state_rollback(s->sequences, i, 0); /* what a pause has left */
@@ -184,8 +187,10 @@ static void tend_while_idle(scheduler *s, bool beats)
     bool tidies = s->untidy;
     s->working = true;
     monitor_unlock(s->lock);
-    if (beats)
+    if (beats) {
+        runner_drain(s->place.steps);
         residency_beat(&s->gpus);
+    }
     int64_t wait_us = tidies ? memory_tend(s->place.conversations) : -1;
     monitor_lock(s->lock);
     s->working = false;

@@ -77,8 +77,10 @@ bool hearth_speed_limit(hearth_model *m, int depth, hearth_speed *speed, hearth_
         return FAIL(err, HEARTH_INVALID, "the model was opened for its vocabulary alone");
     if (depth < 0)
         return FAIL(err, HEARTH_INVALID, "the depth must not be negative");
-    if (m->requests)
+    if (m->requests) {
         scheduler_pause(m->requests);
+        runner_drain(m->steps);
+    }
     bool measured = add_up_stages(m, depth, speed, err);
     if (m->requests)
         scheduler_resume(m->requests);

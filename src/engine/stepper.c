@@ -8,16 +8,27 @@
 enum {
     SHARED_STEP_DIVISOR = 4, /* while replies stream, a step takes this much less of a prompt */
     LEAST_CHUNK_ROWS = 16,
-    MOST_UNSETTLED_ROWS = 8, /* that a checkpoint may lag behind a conversation, as after a prompt */
+    MOST_UNSETTLED_ROWS = 8,   /* that a checkpoint may lag behind a conversation, as after a prompt */
+    CHUNKS_PER_LANE = 8,       /* of a prompt, for each lane but one: the lanes then idle for a ninth of its time */
+    LEAST_CHUNK_DIVISOR = 4,   /* but a chunk has this part of a full step at least, since short ones are slower */
+    LEAST_GROUPED_REPLIES = 4, /* fewer gain more from drafts than from groups */
 };
 
 typedef struct entry {
-    task *work;
+    task *work;         /* NULL if it has left while the step was in flight */
+    int length;         /* of its sequence after the step */
     int rows_left;      /* before the step, and after it once rows have been added */
     const offer *draft; /* or NULL */
+    int wanted;
     hearth_finish finish;
     error why;
 } entry;
+
+typedef struct flight {
+    trip *launched;
+    int pick, entry_count;
+    entry *entries; /* those with rows in the batch, in its order */
+} flight;
 
 struct stepper {
     workplace place;
@@ -26,19 +37,28 @@ struct stepper {
     void *context;
     sampler_scratch *scratch;
     int32_t *token_room;
+    entry *entry_room;
     uint64_t step_count;
-    int entry_count;
-    entry entries[]; /* those with rows in the batch, in its order */
+    int lanes, attached;
+    error failure; /* of a flight. What the attached sequences hold, and have shared, may then be wrong */
+    int oldest, flight_count, capacity;
+    flight flights[]; /* a ring */
 };
 
 stepper *stepper_open(const workplace *place, task_ended *ended, void *context, error *err)
 {
-    stepper *s = malloc(sizeof *s + (size_t)place->limits->sequences * sizeof(entry));
+    int lanes = runner_lanes(place->steps), capacity = lanes > 1 ? RUNS_PER_LANE * lanes : 1;
+    size_t sequences = (size_t)place->limits->sequences;
+    stepper *s = malloc(sizeof *s + (size_t)capacity * sizeof(flight));
     if (s) {
-        *s = (stepper){*place, runner_state(place->steps), ended, context};
+        *s = (stepper){*place, runner_state(place->steps), ended, context, .lanes = lanes, .capacity = capacity};
         s->token_room = malloc((size_t)place->context * sizeof *s->token_room);
+        s->entry_room = calloc((size_t)capacity * sequences, sizeof *s->entry_room);
+        for (int i = 0; s->entry_room && i < capacity; i++)
+            s->flights[i] = (flight){.entries = s->entry_room + (size_t)i * sequences};
     }
-    if (s && s->token_room ? (s->scratch = sampler_scratch_open(place->vocabulary, err)) != NULL : FAIL_NO_MEMORY(err))
+    if (s && s->token_room && s->entry_room ? (s->scratch = sampler_scratch_open(place->vocabulary, err)) != NULL
+                                            : FAIL_NO_MEMORY(err))
         return s;
     stepper_close(s);
     return NULL;
@@ -50,7 +70,20 @@ void stepper_close(stepper *s)
         return;
     sampler_scratch_close(s->scratch);
     free(s->token_room);
+    free(s->entry_room);
     free(s);
+}
+
+static flight *flight_at(stepper *s, int index)
+{
+    return &s->flights[(s->oldest + index) % s->capacity];
+}
+
+static void drop_oldest_flight(stepper *s)
+{
+    trip_release(flight_at(s, 0)->launched);
+    s->oldest = (s->oldest + 1) % s->capacity;
+    s->flight_count--;
 }
 
 bool stepper_can_join(const stepper *s, const task *a, const task *b)
@@ -61,7 +94,7 @@ bool stepper_can_join(const stepper *s, const task *a, const task *b)
     return true;
 }
 
-void stepper_attach(stepper *s, task *t)
+static void attach(stepper *s, task *t)
 {
     job *j = t->work;
     memory_wish wish = task_wish(t, s->token_room);
@@ -69,8 +102,15 @@ void stepper_attach(stepper *s, task *t)
         j->sequence = j->slot ? j->slot - 1 : memory_choose_sequence(s->place.conversations, &wish);
     int known = memory_attach(s->place.conversations, j->sequence, &wish);
     t->goal = wish.count;
+    t->attached_length = state_length(s->sequences, j->sequence);
     job_start(j, state_length(s->sequences, j->sequence), known);
     job_progress(j, state_length(s->sequences, j->sequence));
+}
+
+void stepper_attach(stepper *s, task *t)
+{
+    s->attached++;
+    attach(s, t);
 }
 
 /* A checkpoint lies before the tentative rows, which the next turn would read again. One more row settles them. */
@@ -90,13 +130,46 @@ static void settle_drafts(stepper *s, const task *t)
         memory_after_run(s->place.conversations, sequence);
 }
 
-void stepper_detach(stepper *s, const task *t, bool keep)
+static bool is_deserted(const flight *f)
 {
+    for (const entry *e = f->entries; e < f->entries + f->entry_count; e++)
+        if (e->work)
+            return false;
+    return true;
+}
+
+/* Waits for the task's rows, and leaves their logits unused. */
+static void leave_flights(stepper *s, task *t)
+{
+    for (int i = 0; i < s->flight_count; i++) {
+        const flight *f = flight_at(s, i);
+        for (entry *e = f->entries; e < f->entries + f->entry_count; e++) {
+            if (e->work != t)
+                continue;
+            if (runner_land(s->place.steps, f->launched, &(results){0}, &s->failure) && !e->rows_left)
+                memory_after_run(s->place.conversations, t->work->sequence);
+            e->work = NULL;
+        }
+    }
+    t->is_in_flight = false;
+    while (s->flight_count && is_deserted(flight_at(s, 0)))
+        drop_oldest_flight(s);
+}
+
+void stepper_detach(stepper *s, task *t, bool keep)
+{
+    int sequence = t->work->sequence;
+    leave_flights(s, t);
+    keep &= !s->failure.status;
     if (keep)
         settle_drafts(s, t);
-    memory_detach(s->place.conversations, t->work->sequence, keep);
+    memory_detach(s->place.conversations, sequence, keep);
+    if (s->failure.status)
+        memory_erase(s->place.conversations, sequence, &(hearth_saved){0});
     if (s->place.drafts)
-        drafting_release(s->place.drafts, t->work->sequence);
+        drafting_release(s->place.drafts, sequence);
+    if (!--s->attached)
+        s->failure = (error){0};
 }
 
 /* ---- The batch ---- */
@@ -106,7 +179,7 @@ static int drafted_rows(const entry *e)
     return e->draft ? e->draft->verified : 0;
 }
 
-static int add_rows(stepper *s, entry e, int room)
+static int add_rows(stepper *s, flight *f, entry e, int room)
 {
     const job *j = e.work->work;
     hearth_span rows = {.sequence = j->sequence, .count = MIN(e.rows_left, room)};
@@ -120,10 +193,13 @@ static int add_rows(stepper *s, entry e, int room)
         rows.tokens = tokens;
         rows.count = rows.wanted = rows.tentative = 1 + drafted_rows(&e);
     }
+    e.work->length_before = state_length(s->sequences, j->sequence);
     memory_before_run(s->place.conversations, j->sequence, rows.count);
     runner_add(s->place.steps, &rows);
     e.work->last_step = s->step_count;
-    s->entries[s->entry_count++] = e;
+    e.wanted = rows.wanted;
+    e.length = state_length(s->sequences, j->sequence);
+    f->entries[f->entry_count++] = e;
     return rows.count;
 }
 
@@ -134,63 +210,103 @@ static int fewest_rows_first(const void *a, const void *b)
                                         : x->work->work->sequence - y->work->work->sequence;
 }
 
+static int stalest_first(const void *a, const void *b)
+{
+    const entry *x = a, *y = b;
+    if (x->rows_left == 1 && y->rows_left == 1 && x->work->last_step != y->work->last_step)
+        return x->work->last_step < y->work->last_step ? -1 : 1;
+    return fewest_rows_first(a, b);
+}
+
 /* Only if every one of the first entries is a reply's last token. */
-static void ask_for_drafts(stepper *s, int joined, task *const *running, int count)
+static void ask_for_drafts(stepper *s, flight *f, int joined, task *const *running, int count)
 {
     if (!s->place.drafts || joined > MAX_DRAFT)
         return;
     task *replies[MAX_DRAFT];
     for (int i = 0; i < joined; i++) {
-        replies[i] = s->entries[i].work;
-        if (s->entries[i].rows_left > 1 || task_length(replies[i]) <= replies[i]->goal)
+        replies[i] = f->entries[i].work;
+        if (f->entries[i].rows_left > 1 || task_length(replies[i]) <= replies[i]->goal)
             return;
     }
     int spare_pages = state_budget_pages(s->sequences);
     for (int i = 0; i < count; i++)
         spare_pages -= state_pages_for(task_length(running[i]));
+    runner_drain(s->place.steps); /* a draft model may be on one of the same devices */
     const offer *offers = drafting_propose(s->place.drafts, replies, joined, spare_pages);
     for (int i = 0; offers && i < joined; i++)
-        s->entries[i].draft = &offers[i];
+        f->entries[i].draft = &offers[i];
 }
 
-/* Tasks with other adapters take turns. A short prompt goes before a long one. */
-static void build_batch(stepper *s, task *const *running, int count)
+static int count_replies(task *const *running, int count)
 {
-    const task *stalest = running[0];
-    for (int i = 1; i < count; i++)
-        if (running[i]->last_step < stalest->last_step)
+    int replies = 0;
+    for (int i = 0; i < count; i++)
+        replies += task_length(running[i]) > running[i]->goal;
+    return replies;
+}
+
+/* The most replies in one step. */
+static int group_size(const stepper *s, int replies, int count)
+{
+    bool stay_together = s->lanes == 1 || !replies || (s->place.drafts && replies < LEAST_GROUPED_REPLIES);
+    return stay_together ? count : DIVIDE_UP(replies, s->lanes);
+}
+
+/* The most rows of a prompt in one step. */
+static int chunk_rows(const stepper *s, const task *t)
+{
+    int rows = s->place.limits->rows;
+    if (s->lanes == 1 || s->place.has_costly_steps)
+        return rows;
+    int even = ROUND_UP(DIVIDE_UP(t->goal - t->attached_length, CHUNKS_PER_LANE * (s->lanes - 1)), LEAST_CHUNK_ROWS);
+    return MIN(MAX(even, MAX(rows / LEAST_CHUNK_DIVISOR, LEAST_CHUNK_ROWS)), rows);
+}
+
+/* Tasks with other adapters take turns. A short prompt goes before a long one. Leaves `f` empty if all are in flight,
+ * and else says whether the step is alone: no other is in flight, or could be. */
+static bool build_batch(stepper *s, flight *f, task *const *running, int count)
+{
+    const task *stalest = NULL;
+    for (int i = 0; i < count; i++)
+        if (!running[i]->is_in_flight && (!stalest || running[i]->last_step < stalest->last_step))
             stalest = running[i];
-    int joined = 0;
+    f->entry_count = 0;
+    if (!stalest)
+        return false;
+    int joined = 0, replies = count_replies(running, count), group = group_size(s, replies, count);
     for (task *const *t = running; t < running + count; t++)
-        if (stepper_can_join(s, *t, stalest))
-            s->entries[joined++] = (entry){*t, task_length(*t) - state_length(s->sequences, (*t)->work->sequence)};
-    qsort(s->entries, (size_t)joined, sizeof *s->entries, fewest_rows_first);
-    ask_for_drafts(s, joined, running, count);
+        if (!(*t)->is_in_flight && stepper_can_join(s, *t, stalest))
+            f->entries[joined++] =
+                (entry){*t, .rows_left = task_length(*t) - state_length(s->sequences, (*t)->work->sequence)};
+    qsort(f->entries, (size_t)joined, sizeof *f->entries, s->lanes > 1 ? stalest_first : fewest_rows_first);
+    if (!s->flight_count && joined <= group)
+        ask_for_drafts(s, f, joined, running, count);
 
     s->step_count++;
-    s->entry_count = 0;
-    int rows = s->place.limits->rows, room = rows;
-    while (s->entry_count < joined && room && s->entries[s->entry_count].rows_left == 1)
-        room -= add_rows(s, s->entries[s->entry_count], 1);
-    if (s->entry_count || joined < count)
+    int rows = s->place.limits->rows, room = rows, next = 0;
+    for (; next < joined && f->entries[next].rows_left == 1; next++)
+        if (room && next < group)
+            room -= add_rows(s, f, f->entries[next], 1);
+    if (f->entry_count || joined < count)
         room = MIN(room, MAX(rows / SHARED_STEP_DIVISOR, LEAST_CHUNK_ROWS));
-    while (s->entry_count < joined && room)
-        room -= add_rows(s, s->entries[s->entry_count], room);
+    if (next < joined)
+        room = MIN(room, chunk_rows(s, f->entries[joined - 1].work));
+    int prompts = s->place.has_costly_steps ? count : DIVIDE_UP(MAX(count - replies, 1), s->lanes);
+    for (; next < joined && room && (s->lanes == 1 || prompts--); next++)
+        room -= add_rows(s, f, f->entries[next], room);
     runner_use_scales(s->place.steps, stalest->work->adapter_scales);
-}
-
-static bool wants_logits(const entry *e)
-{
-    return !e->rows_left && !e->work->work->prompt_only;
+    bool takes_all = f->entry_count == count && !f->entries[count - 1].rows_left;
+    return s->lanes == 1 || f->entries[0].draft || (!s->flight_count && takes_all);
 }
 
 /* The batch's `pick`. */
-static int choose_pick(const stepper *s)
+static int choose_pick(const flight *f)
 {
     int pick = 0;
     bool needs_all = false;
-    for (const entry *e = s->entries; e < s->entries + s->entry_count; e++) {
-        int needed = wants_logits(e) ? job_candidates_wanted(e->work->work) : 1;
+    for (const entry *e = f->entries; e < f->entries + f->entry_count; e++) {
+        int needed = e->wanted ? job_candidates_wanted(e->work->work) : 1;
         pick = MAX(pick, needed);
         needs_all |= needed == 0;
     }
@@ -202,13 +318,16 @@ static int choose_pick(const stepper *s)
 typedef struct wanted_row {
     runner *steps;
     int index;
+    int kept_for;        /* the sequence, if the run was launched; else -1 */
     const float *logits; /* if the run brought them */
 } wanted_row;
 
 static const float *all_logits(void *context, error *err)
 {
     const wanted_row *w = context;
-    return w->logits ? w->logits : runner_logits(w->steps, w->index, err);
+    if (w->logits)
+        return w->logits;
+    return w->kept_for < 0 ? runner_logits(w->steps, w->index, err) : runner_kept_logits(w->steps, w->kept_for, err);
 }
 
 /* After a rewind or a shift the caches hold tokens that are gone. The last one runs again, for its logits. */
@@ -224,19 +343,20 @@ static void follow(stepper *s, task *t)
         (kept >= state_length(s->sequences, sequence) || memory_rewind(s->place.conversations, sequence, kept)))
         return;
     memory_detach(s->place.conversations, sequence, has_shifted);
-    stepper_attach(s, t);
+    attach(s, t);
 }
 
-static hearth_finish take_token(stepper *s, job *j, const results *out, int pick, int wanted, error *why)
+static hearth_finish take_token(stepper *s, job *j, const flight *f, const results *out, int wanted, error *why)
 {
-    wanted_row w = {s->place.steps, wanted,
+    int pick = f->pick;
+    wanted_row w = {s->place.steps, wanted, f->launched ? j->sequence : -1,
                     pick ? NULL : out->outputs[0] + (size_t)wanted * (size_t)s->place.vocabulary};
     row_logits logits = {pick ? out->candidates + (size_t)wanted * (size_t)pick : NULL, pick, all_logits, &w};
     return job_take(j, &logits, s->scratch, why);
 }
 
 /* The memory hears of the run only once the rows of wrong drafts are gone. */
-static void take_tokens(stepper *s, entry *e, const results *out, int pick, int first_wanted)
+static void take_tokens(stepper *s, entry *e, const flight *f, const results *out, int first_wanted)
 {
     job *j = e->work->work;
     j->drafted += drafted_rows(e);
@@ -244,7 +364,7 @@ static void take_tokens(stepper *s, entry *e, const results *out, int pick, int 
     int taken = 0;
     for (bool goes_on = true; goes_on; taken++) {
         int count = j->count;
-        finish = take_token(s, j, out, pick, first_wanted + taken, &e->why);
+        finish = take_token(s, j, f, out, first_wanted + taken, &e->why);
         if (finish == HEARTH_RUNNING && s->place.drafts)
             drafting_follow(s->place.drafts, j, e->draft, taken);
         bool was_right = finish != HEARTH_FINISH_FAILED && taken < drafted_rows(e) && j->count == count + 1 &&
@@ -259,45 +379,102 @@ static void take_tokens(stepper *s, entry *e, const results *out, int pick, int 
         follow(s, e->work);
 }
 
-static bool run_batch(stepper *s, int pick, results *out, error *why)
+/* A launched step has told the memory of the chunks that a prompt goes on after. */
+static void take_results(stepper *s, const flight *f, const results *out)
 {
-    int64_t start_us = clock_us();
-    if (!runner_run(s->place.steps, pick, NULL, out, why))
-        return false;
-    int rows = 0;
-    for (const entry *e = s->entries; e < s->entries + s->entry_count && e->draft; e++)
-        rows += 1 + drafted_rows(e);
-    if (rows)
-        drafting_time(s->place.drafts, rows, (double)(clock_us() - start_us));
-    return true;
+    int wanted = 0;
+    for (entry *e = f->entries; e < f->entries + f->entry_count; wanted += e++->wanted) {
+        if (!e->work)
+            continue;
+        job_progress(e->work->work, e->length);
+        if (e->wanted)
+            take_tokens(s, e, f, out, wanted);
+        else if (!f->launched || !e->rows_left)
+            memory_after_run(s->place.conversations, e->work->work->sequence);
+        if (!e->wanted && !e->rows_left)
+            e->finish = HEARTH_FINISH_LIMIT;
+        e->work->is_in_flight &= e->rows_left != 0;
+    }
 }
 
-void stepper_run(stepper *s, task *const *running, int count)
+/* Last, since detaching may run a row, which replaces the results. */
+static void tell_ends(stepper *s, const flight *f)
 {
-    build_batch(s, running, count);
-    int pick = choose_pick(s), wanted = 0;
+    for (const entry *e = f->entries; e < f->entries + f->entry_count; e++)
+        if (e->finish != HEARTH_RUNNING)
+            s->ended(s->context, e->work, e->finish, &e->why);
+}
+
+static void run_alone(stepper *s, flight *f)
+{
     error why;
     results out;
-    bool ran = run_batch(s, pick, &out, &why);
-    for (entry *e = s->entries; e < s->entries + s->entry_count; e++) {
-        job *j = e->work->work;
+    int rows = 0;
+    int64_t start_us = clock_us();
+    bool ran = runner_run(s->place.steps, f->pick, NULL, &out, &why);
+    for (entry *e = f->entries; e < f->entries + f->entry_count; e++) {
+        rows += e->draft ? 1 + drafted_rows(e) : 0;
         if (!ran) {
             e->finish = HEARTH_FINISH_FAILED;
             e->why = why;
-            continue;
         }
-        job_progress(j, state_length(s->sequences, j->sequence));
-        if (wants_logits(e)) {
-            take_tokens(s, e, &out, pick, wanted);
-            wanted += 1 + drafted_rows(e);
-            continue;
-        }
-        memory_after_run(s->place.conversations, j->sequence);
-        if (!e->rows_left)
-            e->finish = HEARTH_FINISH_LIMIT;
     }
-    /* Last, since detaching may run a row, which replaces the results. */
-    for (const entry *e = s->entries; e < s->entries + s->entry_count; e++)
-        if (e->finish != HEARTH_RUNNING)
-            s->ended(s->context, e->work, e->finish, &e->why);
+    if (ran && rows)
+        drafting_time(s->place.drafts, rows, (double)(clock_us() - start_us));
+    if (ran)
+        take_results(s, f, &out);
+    else if (s->lanes > 1) /* the cause may be an earlier copy to the caches */
+        s->failure = why;
+    tell_ends(s, f);
+}
+
+static void launch(stepper *s, flight *f)
+{
+    if (!(f->launched = runner_launch(s->place.steps, f->pick, &s->failure)))
+        return;
+    s->flight_count++;
+    for (const entry *e = f->entries; e < f->entries + f->entry_count; e++) {
+        if (e->rows_left)
+            memory_after_run(s->place.conversations, e->work->work->sequence);
+        else
+            e->work->is_in_flight = true;
+    }
+}
+
+static bool land_oldest(stepper *s)
+{
+    const flight *f = flight_at(s, 0);
+    results out;
+    if (!runner_land(s->place.steps, f->launched, &out, &s->failure))
+        return false;
+    take_results(s, f, &out);
+    drop_oldest_flight(s);
+    tell_ends(s, f);
+    while (s->flight_count && is_deserted(flight_at(s, 0)))
+        drop_oldest_flight(s);
+    return true;
+}
+
+/* A reply's token waits for all that is in flight before it, so beside replies there is one step for each lane. */
+void stepper_run(stepper *s, task *const *running, int count)
+{
+    int most_flights = count_replies(running, count) ? s->lanes : s->capacity;
+    while (s->flight_count < most_flights && !s->failure.status) {
+        flight *f = flight_at(s, s->flight_count);
+        bool is_alone = build_batch(s, f, running, count);
+        if (!f->entry_count)
+            break;
+        f->pick = choose_pick(f);
+        f->launched = NULL;
+        if (is_alone) {
+            run_alone(s, f);
+            return;
+        }
+        launch(s, f);
+    }
+    if (!s->failure.status && land_oldest(s))
+        return;
+    error why = s->failure;
+    for (int i = count - 1; i >= 0; i--)
+        s->ended(s->context, running[i], HEARTH_FINISH_FAILED, &why);
 }

@@ -1,6 +1,9 @@
 /* Steps the running tasks together: a row for each reply, and what room is left for prompts. A step without a prompt
  * verifies drafts: a reply takes the logits of one row after another, for as long as it chooses what was drafted.
- * For the engine's thread. */
+ * For the engine's thread.
+ *
+ * A model in several lanes has several steps in flight: a prompt's chunks follow one another, and replies and
+ * short prompts form a group for each lane. Only a step that is alone has drafts. */
 #pragma once
 
 #include "engine/drafting.h"
@@ -13,8 +16,9 @@ typedef struct workplace {
     memory *conversations;
     const program_limits *limits;
     int vocabulary, context, adapter_count;
-    bool has_checkpoints; /* the model is recurrent or has windows */
-    drafting *drafts;     /* or NULL */
+    bool has_checkpoints;  /* the model is recurrent or has windows */
+    drafting *drafts;      /* or NULL */
+    bool has_costly_steps; /* as in a memory_setup */
 } workplace;
 
 /* A task has come to its end. It is still attached, and `why` is read if it failed. */
@@ -30,7 +34,7 @@ bool stepper_can_join(const stepper *s, const task *a, const task *b);
 void stepper_attach(stepper *s, task *t);
 
 /* As memory_detach. It may run a step. */
-void stepper_detach(stepper *s, const task *t, bool keep);
+void stepper_detach(stepper *s, task *t, bool keep);
 
-/* One step of at least one task. The callback may change the array. */
+/* Ends one step of at least one task, and may start others. The callback may change the array. */
 void stepper_run(stepper *s, task *const *running, int count);

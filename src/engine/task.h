@@ -9,9 +9,12 @@ typedef struct task {
     job *work;
     int kept, dropped;
     int goal;                  /* its length when it was attached: up to there, rows are a prompt's */
+    int attached_length;       /* the tokens that its sequence then held */
     uint64_t last_step;        /* in which it had rows */
     const struct task *leader; /* a running one, that is reading `shared` tokens for this one too */
     int shared;
+    bool is_in_flight;    /* all of its rows are in steps that have not landed */
+    int length_before;    /* of its sequence, before the last of those */
     bool has_read_prompt; /* from then on it may reuse what it has computed, whatever the job says */
 } task;
 

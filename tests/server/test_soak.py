@@ -58,9 +58,13 @@ def check_every_slot_is_free(server, model: str) -> None:
         assert (reply["content"], reply["id_slot"]) == ("OK", slot)
 
 
-@pytest.mark.parametrize("preset", ["tiny-llama", "tiny-qwen35"])
-def test_one_model(hearth_bin, synth, tmp_path, preset):
-    with serve(hearth_bin, synth(preset), *FLAGS, "--slot-save-path", tmp_path) as server:
+@pytest.mark.parametrize(
+    ("preset", "flags"),
+    [("tiny-llama", ()), ("tiny-qwen35", ()), ("tiny-qwen35", ("-dev", "CPU,CPU,CPU", "-ub", 64))],
+    ids=["tiny-llama", "tiny-qwen35", "in_shares"],
+)
+def test_one_model(hearth_bin, synth, tmp_path, preset, flags):
+    with serve(hearth_bin, synth(preset), *FLAGS, *flags, "--slot-save-path", tmp_path) as server:
         soak(server, GENERATING, ["any"])
         check_every_slot_is_free(server, "any")
 
