@@ -60,7 +60,7 @@ def check_every_slot_is_free(server, model: str) -> None:
 
 @pytest.mark.parametrize(
     ("preset", "flags"),
-    [("tiny-llama", ()), ("tiny-qwen35", ()), ("tiny-qwen35", ("-dev", "CPU,CPU,CPU", "-ub", 64))],
+    [("tiny-llama", ()), ("tiny-qwen35", ()), ("tiny-llama", ("-dev", "CPU,CPU", "-ub", 64))],
     ids=["tiny-llama", "tiny-qwen35", "in_shares"],
 )
 def test_one_model(hearth_bin, synth, tmp_path, preset, flags):
