@@ -9,9 +9,9 @@
 
 enum { MAX_CONFIG_BYTES = 16 << 20, MAX_TOKENS = 1 << 24 };
 
-static json_t *read_config(const char *folder, error *err)
+json_t *checkpoint_read_json(const char *folder, const char *name, error *err)
 {
-    char *path = file_join(folder, "config.json", err);
+    char *path = file_join(folder, name, err);
     bytes text = {0};
     json_t *config = NULL;
     if (path && file_read_text(path, MAX_CONFIG_BYTES, &text, err)) {
@@ -70,7 +70,7 @@ static void refuse_what_differs(checkpoint *c, const json_t *whole)
         checkpoint_fail(c, HEARTH_UNSUPPORTED, "config.json: rope_interleave false is not supported");
 }
 
-static void set_general(checkpoint *c, const char *name, const char *text)
+void checkpoint_set_general(checkpoint *c, const char *name, const char *text)
 {
     source_key key = {.name = name, .type = KEY_TEXT, .count = 1, .items = &(key_text){text, strlen(text)}};
     c->failed = c->failed || !source_set_key(c->out, &key, c->err);
@@ -78,8 +78,8 @@ static void set_general(checkpoint *c, const char *name, const char *text)
 
 static void add_keys(checkpoint *c)
 {
-    set_general(c, "general.architecture", c->family->architecture);
-    set_general(c, "general.type", "model");
+    checkpoint_set_general(c, "general.architecture", c->family->architecture);
+    checkpoint_set_general(c, "general.type", "model");
     c->layers = config_count(c, "num_hidden_layers");
     if (c->layers > CHECKPOINT_MAX_LAYERS) {
         checkpoint_fail(c, HEARTH_INVALID, "config.json: num_hidden_layers is over %d", CHECKPOINT_MAX_LAYERS);
@@ -126,7 +126,7 @@ static void release_tensors(void *tensors)
     safetensors_close(tensors);
 }
 
-static bool open_tensors(checkpoint *c, const char *folder)
+bool checkpoint_open_tensors(checkpoint *c, const char *folder)
 {
     c->memory = calloc(1, sizeof *c->memory);
     if (!c->memory)
@@ -142,7 +142,7 @@ static bool fill(checkpoint *c, const char *folder, json_t *whole)
     choose_family(c, whole);
     if (!c->failed)
         refuse_what_differs(c, whole);
-    if (!c->failed && !open_tensors(c, folder))
+    if (!c->failed && !checkpoint_open_tensors(c, folder))
         return false;
     if (!c->failed)
         add_keys(c);
@@ -153,14 +153,14 @@ static bool fill(checkpoint *c, const char *folder, json_t *whole)
         return false;
     }
     if (c->family->template)
-        set_general(c, "tokenizer.chat_template", c->family->template);
+        checkpoint_set_general(c, "tokenizer.chat_template", c->family->template);
     add_vocabulary(c, folder);
     return !c->failed;
 }
 
 source *checkpoint_open(const char *folder, error *err)
 {
-    json_t *whole = read_config(folder, err);
+    json_t *whole = checkpoint_read_json(folder, "config.json", err);
     checkpoint c = {.out = whole ? source_new(err) : NULL, .err = err};
     if (c.out && !fill(&c, folder, whole)) {
         source_close(c.out);

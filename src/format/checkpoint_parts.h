@@ -83,6 +83,16 @@ struct checkpoint {
 
 PRINTF_LIKE(3) void checkpoint_fail(checkpoint *c, hearth_status status, const char *format, ...);
 
+/* ---- checkpoint.c ---- */
+
+json_t *checkpoint_read_json(const char *folder, const char *name, error *err);
+
+/* Fills `tensors` and `memory`. */
+bool checkpoint_open_tensors(checkpoint *c, const char *folder);
+
+/* A key whose name has no prefix. */
+void checkpoint_set_general(checkpoint *c, const char *name, const char *text);
+
 /* ---- checkpoint_config.c: reading fields, where null counts as absent, and writing keys ---- */
 
 const json_t *config_field(const json_t *object, const char *name);
@@ -157,6 +167,12 @@ bool checkpoint_is_scale(const checkpoint *c, const safetensor *t);
 
 /* As checkpoint_add_changed, with no change. */
 void checkpoint_add_scaled(checkpoint *c, const char *name, const safetensor *const *parts, int part_count);
+
+/* ---- checkpoint_tower_tensors.c ---- */
+
+typedef enum tower_layout { LAYOUT_GEMMA3, LAYOUT_GEMMA4, LAYOUT_GEMMA4_UNIFIED, LAYOUT_QWEN35 } tower_layout;
+
+void checkpoint_add_tower_tensors(checkpoint *c, tower_layout layout);
 
 /* ---- checkpoint_trellis.c ---- */
 
