@@ -53,6 +53,8 @@ static void add_gemma4_keys(checkpoint *c, const settings *s)
     checkpoint_copy_fields(c, s->processor, budget);
     const json_t *text = config_field(s->whole, "text_config");
     checkpoint_set_flag(c, "vision.causal_in_text", !config_is(text, "use_bidirectional_attention", "vision"));
+    if (config_count_in(c, text, "pad_token_id", 0) != 0)
+        checkpoint_fail(c, HEARTH_UNSUPPORTED, "config.json: with images, pad_token_id has to be 0");
 }
 
 static void add_qwen35_keys(checkpoint *c, const settings *s)

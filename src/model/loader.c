@@ -122,6 +122,12 @@ void loader_begin(loader *l)
     list_tensors(l);
 }
 
+void loader_begin_plain(loader *l)
+{
+    l->layer = -1;
+    list_tensors(l);
+}
+
 bool loader_next_layer(loader *l)
 {
     l->layer = plan_failed(l->plan) ? l->model->layers : l->layer + 1;
@@ -304,6 +310,20 @@ const weight *load_table(loader *l, const char *name, int width, int lines)
     return use ? use->loaded : NULL;
 }
 
+const weight *load_flat(loader *l, const char *name, int width, int lines)
+{
+    tensor_use *use = find_use(l, name);
+    const source_tensor *t = use ? use->tensor : NULL;
+    bool fits = t && !quant_is_exl3(t->type) && width % quant_describe(t->type)->block_values == 0 &&
+                t->bytes == quant_bytes(t->type, (size_t)width) * (size_t)lines;
+    if (!fits)
+        return load_table(l, name, width, lines); /* to fail in the usual words */
+    weight *w = weight_of(l, use);
+    if (w)
+        *w = (weight){t->name, t->type, width, lines, 1, t->bytes, w->data, .mapped = t->mapped};
+    return use->loaded = w;
+}
+
 const weight *load_lookup_table(loader *l, const char *name, int width)
 {
     const tensor_use *found = find_use(l, name);
@@ -429,8 +449,9 @@ bool loader_ignores(const loader *l, const char *name)
 {
     if (block_of(name) >= l->model->layers && block_of(name) < l->blocks)
         return true;
-    return starts_with(name, "v.") || starts_with(name, "a.") || starts_with(name, "mm.") ||
-           ends_with(name, ".input_scale");
+    bool is_for_sound = starts_with(name, "a.") || starts_with(name, "mm.a.");
+    bool is_for_images = starts_with(name, "v.") || starts_with(name, "mm.");
+    return is_for_sound || (is_for_images && !l->is_tower) || ends_with(name, ".input_scale");
 }
 
 void loader_finish(loader *l)

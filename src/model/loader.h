@@ -26,6 +26,7 @@ typedef struct loader {
     int layer;                  /* -1 before the first, the layer count after the last */
     int blocks;                 /* the layers and the draft blocks after them */
     bool in_mtp_block;          /* it counts as a layer after the last */
+    bool is_tower;              /* the file is read for its image encoder */
     float epsilon;              /* of every norm */
     struct tensor_use *tensors; /* one for each tensor of the file, and of the MTP block */
     size_t tensor_count;
@@ -35,6 +36,9 @@ typedef struct loader {
 
 /* Reads the keys that all families share into `l` and its model. The first four fields are set by the caller. */
 void loader_begin(loader *l);
+
+/* In its place, for a file that is no language model: reads no key, and stays outside the layers. */
+void loader_begin_plain(loader *l);
 
 /* Fails if the file has a tensor that was not asked for and could change the logits. */
 void loader_finish(loader *l);
@@ -75,6 +79,9 @@ void loader_skip(loader *l, const char *name);
 
 /* For embeddings and other weights that cannot take scales. */
 const weight *load_table(loader *l, const char *name, int width, int lines);
+
+/* As load_table, for a tensor of any shape that has this many values, such as a convolution's kernels. */
+const weight *load_flat(loader *l, const char *name, int width, int lines);
 
 /* For a lookup step: with any number of lines, with shards, and with the scale in NAME.scale. */
 const weight *load_lookup_table(loader *l, const char *name, int width);
