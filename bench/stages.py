@@ -144,17 +144,15 @@ def measure(layout: Layout, args: argparse.Namespace) -> tuple[dict[str, float],
 
 
 def print_memory(layout: Layout, args: argparse.Namespace, whole_peak: int, peaks: list[int]) -> None:
-    """A rank's share is its part of the weights and caches, of all that one process takes."""
+    """A rank's share is its weights and caches, as `hearth info` counts them."""
     done = subprocess.run(layout.command(args, "info", "-o", "json"), stdin=subprocess.DEVNULL, capture_output=True)
-    devices = json.loads(done.stdout)["devices"]
-    held = [device["weight_bytes"] + device["cache_bytes"] for device in devices]
-    print(f"\nOne process peaks at {whole_peak / MIB:.0f} MiB.\n")
-    print("| rank | layers | weights and caches, MiB | its share of that peak, MiB | its own peak, MiB | ratio |")
-    print("| ---: | ---: | ---: | ---: | ---: | ---: |")
-    for device, own, peak in zip(devices, held, peaks, strict=True):
-        share = whole_peak * own / sum(held)
-        sizes = " | ".join(f"{size / MIB:.0f}" for size in (own, share, peak))
-        print(f"| {device['rank']} | {device['layers']} | {sizes} | {peak / share:.3f} |")
+    rows = [
+        (f"rank {device['rank']}, {device['layers']} layers", device["weight_bytes"] + device["cache_bytes"], peak)
+        for device, peak in zip(json.loads(done.stdout)["devices"], peaks, strict=True)
+    ]
+    print("\n| MiB | weights and caches | peak | ratio |\n| --- | ---: | ---: | ---: |")
+    for name, share, peak in [("one process", sum(row[1] for row in rows), whole_peak), *rows]:
+        print(f"| {name} | {share / MIB:.0f} | {peak / MIB:.0f} | {peak / share:.3f} |")
 
 
 def main() -> None:
