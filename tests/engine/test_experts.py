@@ -15,6 +15,7 @@ from support.serving import force, serve
 MODELS = ["tiny-qwen35moe", "tiny-gemma4", "tiny-lfm2moe", "tiny-qwen4exp", "tiny-glm5-next", "tiny-deepseek4"]
 VOCABULARY, MIB, ALL = 2048, 1 << 20, 1000
 LEAST_RAM = dict.fromkeys(MODELS, 3) | {"tiny-gemma4": 2}  # in MiB: one layer's experts
+LEAST_FLOAT_RAM = 7
 # Video memory and RAM in MiB, where 0 of RAM is the least; and who works out the misses.
 GPU_BUDGETS = [(0, 0, "gpu"), (1, ALL, "gpu"), (2, 0, "fastest"), (1, ALL, "cpu"), (2, ALL, "shared"), (ALL, 0, "gpu")]
 CPU_BUDGETS = [(None, 0, None), (None, 4, None), (None, ALL, None)]
@@ -35,20 +36,27 @@ def devices_for(hearth):
     return pick
 
 
+def takes_floats(model: str, budget: tuple) -> bool:
+    """The CPU rounds the inputs of quantized experts to 8 bits. In these families that tips a few rows' choices of
+    experts or of cells, and a tiny model has so few that one such row outweighs the bound."""
+    return model in MODELS[3:] and budget[2] not in ("gpu", None)
+
+
 def budget_flags(model: str, budget: tuple) -> tuple:
     gpu_mib, ram_mib, misses = budget
+    ram_mib = ram_mib or (LEAST_FLOAT_RAM if takes_floats(model, budget) else LEAST_RAM[model])
     on_gpu = ("--expert-l1-mib", gpu_mib, "--expert-misses", misses) if misses else ()
-    return (*on_gpu, "--expert-l2-mib", ram_mib or LEAST_RAM[model])
+    return (*on_gpu, "--expert-l2-mib", ram_mib)
 
 
 @pytest.fixture(scope="module")
 def logits(hearth, synth, tmp_path_factory):
     @functools.cache
-    def run(model: str, rows: int, *flags) -> np.ndarray:
+    def run(model: str, as_floats: bool, rows: int, *flags) -> np.ndarray:
         folder = tmp_path_factory.mktemp("logits")
         (folder / "tokens").write_text(str(some_tokens(1, max(64, 2 * rows + 5))))
         files = ("--tokens", folder / "tokens", "--save-logits", folder / "logits.npy")
-        hearth("perplexity", "-m", synth(model), "-t", 1, "-ub", rows, *files, *flags)
+        hearth("perplexity", "-m", synth(model, *("--type", "F16") * as_floats), "-t", 1, "-ub", rows, *files, *flags)
         return np.load(folder / "logits.npy")
 
     return run
@@ -58,7 +66,8 @@ def logits(hearth, synth, tmp_path_factory):
 @pytest.mark.parametrize("model", MODELS)
 def test_decoding_gives_the_logits_of_a_resident_run(devices_for, logits, model, budget):
     for device in devices_for(budget in GPU_BUDGETS):
-        resident, tiered = (logits(model, 1, "-dev", device, *flags) for flags in ((), budget_flags(model, budget)))
+        run = functools.partial(logits, model, takes_floats(model, budget), 1, "-dev", device)
+        resident, tiered = run(), run(*budget_flags(model, budget))
         assert mean_kl(resident, tiered) < DEVICE_BOUND
         assert budget[2] not in ("gpu", None) or np.array_equal(resident, tiered)
 
@@ -67,8 +76,8 @@ def test_decoding_gives_the_logits_of_a_resident_run(devices_for, logits, model,
 @pytest.mark.parametrize("model", MODELS)
 def test_a_long_prompt_gives_the_logits_of_a_resident_run(devices_for, logits, model, budget):
     for device in devices_for(budget in GPU_BUDGETS):
-        resident, tiered = (logits(model, 80, "-dev", device, *flags) for flags in ((), budget_flags(model, budget)))
-        assert mean_kl(resident, tiered) < DEVICE_BOUND
+        run = functools.partial(logits, model, takes_floats(model, budget), 80, "-dev", device)
+        assert mean_kl(run(), run(*budget_flags(model, budget))) < DEVICE_BOUND
 
 
 # ---- Conversations ----

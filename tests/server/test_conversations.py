@@ -43,7 +43,7 @@ def edited(chat: list[int], place: int) -> list[int]:
 )
 def test_a_long_chat_is_never_read_twice(hearth_bin, synth, tmp_path, model):
     def start():
-        return serve(hearth_bin, synth(model), "-c", 3500, "-np", 1, "--cache-dir", tmp_path / "cache é")
+        return serve(hearth_bin, synth(model), "-c", 3500, "-ub", 512, "-np", 1, "--cache-dir", tmp_path / "cache é")
 
     chat = tokens(1, 2700)
     with start() as server:

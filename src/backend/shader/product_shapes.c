@@ -13,6 +13,7 @@ enum {
     TIMED_TILE_ROWS = 256,    /* from here on, the tuner's answers are for whole prompts */
     SPLIT_GROUPS = 384,       /* what splits make up to */
     LEAST_SPLIT_INPUTS = 256,
+    NORM_THREADS = 16, /* that add up the squares of a staged row */
     TABLE_BYTES = 2048,
     TRELLIS_GROUPS = 512,
     MOST_TRELLIS_SPLITS = 16,            /* the finish waits for them all */
@@ -142,15 +143,16 @@ static product_shape shape_of_one_row(dispatcher *d, const product_size *size)
 
 static void widen_for_rows(dispatcher *d, const product_size *size, product_shape *shape)
 {
-    enum { AS_USUAL, ROW_BY_ROW, MORE_LINES, ANSWERS };
+    enum { AS_USUAL, ROW_BY_ROW, MORE_LINES, FEWER_THREADS, ANSWERS };
     int all_rows = power_of_two_from(d->rows);
-    int answer = ask(d, "product-rows", size, all_rows <= 4 ? 4 : FEW_ROWS, ANSWERS);
+    int answer = ask(d, "product-rows", size, all_rows <= 4 ? 4 : FEW_ROWS,
+                     all_rows <= 4 || size->used ? FEWER_THREADS : ANSWERS);
     if (answer == ROW_BY_ROW || (answer == AS_USUAL && d->device->is_software))
         return;
     shape->options |= WITH_EARLY_FETCH;
-    shape->threads = PRODUCT_THREADS;
+    shape->threads = answer == FEWER_THREADS ? PRODUCT_THREADS / 2 : PRODUCT_THREADS;
     shape->rows = MIN(all_rows, size->used ? EXPERT_ROWS : answer == MORE_LINES ? FEW_ROWS / 2 : FEW_ROWS);
-    shape->lines = (size->has_codes && size->lines >= ENOUGH_GROUPS ? 2 : 1) * (answer == MORE_LINES ? 2 : 1);
+    shape->lines = (size->has_codes && size->lines >= ENOUGH_GROUPS ? 2 : 1) * (answer == AS_USUAL ? 1 : 2);
 }
 
 static product_shape shape_of_few_rows(dispatcher *d, const product_size *size)
@@ -166,7 +168,7 @@ static product_shape shape_of_few_rows(dispatcher *d, const product_size *size)
     shape.window = ROUND_UP(chunks, 4);
     int fitting = fitting_chunks(d, size, &shape, false);
     if ((shape.rows == 1 || shape.rows * 2 * chunks <= MOST_STAGED_PIECES) &&
-        shape.window <= fitting_chunks(d, size, &shape, true))
+        shape.rows * NORM_THREADS <= shape.threads && shape.window <= fitting_chunks(d, size, &shape, true))
         shape.options |= WITH_STAGING;
     else if (shape.window > MAX(fitting, turn))
         shape.window = MAX(power_of_two_from(fitting + 1) / 2, turn);
@@ -238,15 +240,25 @@ static int count_tiles(const dispatcher *d, const product_size *size, int thread
 }
 
 /* Where the tiles are too few to fill a GPU, several workgroups share out the inputs of each. */
-static int choose_splits(dispatcher *d, const product_size *size, const product_shape *shape)
+static void choose_splits(dispatcher *d, const product_size *size, product_shape *shape)
 {
-    int tiles = count_tiles(d, size, shape->threads, shape->rows);
-    int wanted = SPLIT_GROUPS * PRODUCT_THREADS / shape->threads / tiles;
-    int splits = MIN(MIN(wanted, MOST_SPLITS), size->inputs / LEAST_SPLIT_INPUTS);
-    if (d->rows >= TIMED_TILE_ROWS)
-        return tiles < FEWEST_GROUPS ? splits : 1;
-    int answer = splits > 1 ? ask(d, "product-splits", size, 0, 3) : 0;
-    return answer == 0 ? splits : answer == 1 ? splits / 2 : 1;
+    static const struct {
+        int groups, most;
+        unsigned options;
+    } ways[] = {{3 * SPLIT_GROUPS / 2, MOST_SPLITS, WITH_EARLY_FETCH},
+                {SPLIT_GROUPS, MOST_SPLITS / 2, WITH_EARLY_FETCH},
+                {SPLIT_GROUPS, MOST_SPLITS / 2},
+                {SPLIT_GROUPS / 2, MOST_SPLITS / 4},
+                {SPLIT_GROUPS, 1}};
+    enum { FOR_PROMPTS = 2 };
+    int tiles = count_tiles(d, size, shape->threads, shape->rows), at = FOR_PROMPTS;
+    if (tiles >= (d->rows >= TIMED_TILE_ROWS ? FEWEST_GROUPS : SPLIT_GROUPS * PRODUCT_THREADS / shape->threads))
+        return;
+    if (d->rows < TIMED_TILE_ROWS)
+        at = ask(d, "product-splits", size, d->rows <= LEAST_TILE_ROWS, COUNT_OF(ways));
+    int wanted = ways[at].groups * PRODUCT_THREADS / shape->threads / tiles;
+    shape->splits = MIN(MIN(wanted, ways[at].most), size->inputs / LEAST_SPLIT_INPUTS);
+    shape->options |= quant_is_trellis(size->type) ? 0 : ways[at].options;
 }
 
 static product_shape shape_of_many_rows(dispatcher *d, const product_size *size)
@@ -271,7 +283,9 @@ static product_shape shape_of_many_rows(dispatcher *d, const product_size *size)
     product_shape like = {
         .options = answer == WITH_HALVES ? 0 : WITH_INT8, .threads = tiles[at].threads, .rows = tiles[at].rows};
     product_shape shape = shape_of_tiles(d, size, like);
-    shape.splits = can_split ? choose_splits(d, size, &shape) : 1;
+    shape.splits = 1;
+    if (can_split)
+        choose_splits(d, size, &shape);
     return shape;
 }
 

@@ -8,7 +8,7 @@
 enum {
     FEW_ROWS = EXACT_ROWS, /* at most 32: expert_matvec.comp has a bit for each */
     LEAST_TILE_ROWS = 32,
-    MOST_SPLITS = 8,
+    MOST_SPLITS = 16,
     MOST_SPLIT_BYTES = 16 << 20,
     MOST_FUSED_EXPERTS = 512, /* for one row, the product that needs the routes chooses them */
     CHUNK_VALUES = 32,

@@ -130,6 +130,15 @@ static bool make_batch(const program *p, int rows, arena *memory, batch *work)
     return true;
 }
 
+static bool run_candidate(tuning_round *round, int number, program *p, const batch *work, error *err)
+{
+    results unused;
+    round->candidate = number;
+    bool done = program_run(p, work, &unused, err);
+    program_forget_runs(p);
+    return done;
+}
+
 static bool time_candidate(tuning_round *round, program *p, const batch *work, error *err)
 {
     double least_us[MOST_OPEN] = {0}, all_us = 0;
@@ -182,7 +191,10 @@ static bool tune_batch(tuner *t, program *p, const batch *work, const tuning_job
         for (; round.candidate < most && clock_us() < job->deadline_us; round.candidate++)
             steps_record(p, &shape, &(recording){.announces = true, .dry_choice = -1});
         round.stage = TIMING;
-        for (round.candidate = 0; done && round.candidate < most && clock_us() < job->deadline_us; round.candidate++)
+        int ready = 0; /* a GPU slows down while it waits for the compiler, so all run once before any is timed */
+        for (; done && ready < most && clock_us() < job->deadline_us; ready++)
+            done = run_candidate(&round, ready, p, work, err);
+        for (round.candidate = 0; done && round.candidate < ready; round.candidate++)
             done = time_candidate(&round, p, work, err);
         if (done)
             bytes_append(&t->answers, round.open, (size_t)round.open_count * sizeof(answer));
@@ -196,7 +208,8 @@ bool tuner_tune(tuner *t, program *p, error *err)
 {
     if (t->mode != TUNING_ALWAYS && (t->mode != TUNING_LARGE || p->need.weight_bytes < LEAST_TUNED_BYTES))
         return true;
-    static const int row_counts[] = {1, PROMPT_ROWS, 4, EXACT_ROWS, 2, 8, CROWD_ROWS}; /* what matters most first */
+    /* What matters most comes first. */
+    static const int row_counts[] = {1, PROMPT_ROWS, 4, EXACT_ROWS, 2, 8, CROWD_ROWS / 2, CROWD_ROWS};
     int most_rows =
         p->plan->pool_count ? (int)MIN(p->limits.rows, (int64_t)p->limits.table_length * PAGE_CELLS) : p->limits.rows;
     if (p->tiers) /* a prompt would only time the link */

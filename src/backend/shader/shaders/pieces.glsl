@@ -55,7 +55,7 @@ float piece_sum(mat4 x)
 const float WHOLE = 12582912;
 const int WHOLE_BITS = 0x4b400000;
 
-/* Gives the scale, and the sum of the rounded values. */
+/* Gives the scale, which has room to be multiplied by WHOLE exactly, and the sum of the rounded values. */
 vec2 quantize_piece(mat4 x, out uvec4 codes)
 {
     vec4 tops = max(max(abs(x[0]), abs(x[1])), max(abs(x[2]), abs(x[3])));
@@ -68,7 +68,7 @@ vec2 quantize_piece(mat4 x, out uvec4 codes)
         codes[i] = bytes.x | bytes.y | bytes.z | bytes.w;
         sum = dot4(codes[i], 0x01010101, sum);
     }
-    precise float scale = top * (1.0 / 127), total = scale * float(sum);
+    precise float scale = uintBitsToFloat(floatBitsToUint(top * (1.0 / 127)) & ~3u), total = scale * float(sum);
     return vec2(scale, total);
 }
 

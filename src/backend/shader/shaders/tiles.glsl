@@ -54,9 +54,8 @@ int rows_at[FETCHES];
 #define OWN_CHUNK (uint(THREAD) % 2)
 #define EIGHTH (uint(THREAD) % 8)
 
-void fetch_weights(uint type, address line, uint c)
+void unpack_weights(uint type, fetched f, address line, uint c)
 {
-    fetched f = fetch(type, line, c);
     chunk k;
     if (!is_float(type))
         k = unpack(type, f, line, c);
@@ -77,21 +76,33 @@ void fetch_weights(uint type, address line, uint c)
 }
 
 /* Eight threads fetch a row's part. Chunks past the end are the last again. */
-void fetch_tile(job j, int form, uint first)
+void fetch_rows(int form, uint first)
 {
     uint piece = piece_of(type_of(form), min(first + EIGHTH / 4, CHUNKS - 1), EIGHTH / 2 % 2);
     [[unroll]] for (int i = 0; i < FETCHES; i++)
         next_inputs[i] = prepared_quads[rows_at[i] + 2 * piece + EIGHTH % 2];
+}
 
+fetched packed_weights;
+
+void take_lines(job j, int form, uint first, bool fetches, bool unpacks)
+{
 #ifdef TRELLIS
     fetch_slabs(j, first);
 #else
     /* The index of a bank must be the same in all threads, and a dense pair has two. */
     const int BANKS = USED == 0 ? LINES / OUTPUTS : 1;
     address line = line_of(j, form, SLOT >= OUTPUTS, j.first + int(SLOT % OUTPUTS));
-    for (int side = 0; side < BANKS; side++)
-        if (BANKS == 1 || SLOT / OUTPUTS == side)
-            fetch_weights(type_of(form), address(j.gate.bank + side, line.at), min(first + OWN_CHUNK, CHUNKS - 1));
+    uint c = min(first + OWN_CHUNK, CHUNKS - 1);
+    for (int side = 0; side < BANKS; side++) {
+        address own = address(j.gate.bank + side, line.at);
+        if (BANKS == 1 || SLOT / OUTPUTS == side) {
+            if (fetches && (unpacks || c < CHUNKS + ZERO_BITS))
+                packed_weights = fetch(type_of(form), own, c);
+            if (unpacks)
+                unpack_weights(type_of(form), packed_weights, own, c);
+        }
+    }
 #endif
 }
 
@@ -109,6 +120,24 @@ void store_fetched(uint first)
     barrier();
 }
 
+#ifndef TRELLIS
+/* With few rows the products are too short to hide a load, so the weights are asked for before both barriers. */
+void multiply_fetching_early(job j, int form, uint start, uint end)
+{
+    fetch_rows(form, start);
+    take_lines(j, form, start, true, false);
+    [[dont_unroll]] for (uint first = start; first < end; first += 2) {
+        take_lines(j, form, first, false, true);
+        take_lines(j, form, first + 2, true, false);
+        barrier();
+        store_fetched(first);
+        fetch_rows(form, first + 2);
+        multiply_tile(type_of(form));
+    }
+    barrier();
+}
+#endif
+
 /* The last turn stores a tile that is not needed. Without that, compilers move each fetch behind the products. */
 void multiply(job j, int form)
 {
@@ -121,10 +150,18 @@ void multiply(job j, int form)
 #endif
     }
     uint start = WITH(SPLITS) ? GROUP.z * args.first : 0, end = WITH(SPLITS) ? min(start + args.first, CHUNKS) : CHUNKS;
-    fetch_tile(j, form, start);
+#ifndef TRELLIS
+    if (WITH(EARLY_FETCH)) {
+        multiply_fetching_early(j, form, start, end);
+        return;
+    }
+#endif
+    fetch_rows(form, start);
+    take_lines(j, form, start, true, true);
     store_fetched(start);
     [[dont_unroll]] for (uint first = start + 2; first < end + 2; first += 2) {
-        fetch_tile(j, form, first);
+        fetch_rows(form, first);
+        take_lines(j, form, first, true, true);
         multiply_tile(type_of(form));
         barrier();
         store_fetched(first);

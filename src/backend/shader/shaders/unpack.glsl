@@ -553,11 +553,11 @@ chunk unpack(uint type, fetched f, address line, uint c)
 }
 
 /* Adds the product of a piece of weights and a piece of quantize_piece to `sum`. The integers are added to the bits
- * of WHOLE, which spares a conversion. */
+ * of WHOLE, which spares a conversion; its product with the scale is exact, and is shared by all lines. */
 float add_codes(uint type, uvec4 w, vec2 scale_and_offset, uvec4 x, vec2 scale_and_sum, float sum)
 {
     int raised = dot4(w.w, x.w, dot4(w.z, x.z, dot4(w.y, x.y, dot4(w.x, x.x, WHOLE_BITS))));
-    precise float part = (intBitsToFloat(raised) - WHOLE) * scale_and_sum.x;
+    precise float part = fma(intBitsToFloat(raised), scale_and_sum.x, -WHOLE * scale_and_sum.x);
     precise float total = fma(part, scale_and_offset.x, sum);
     if (has_offset(type))
         total = fma(scale_and_offset.y, scale_and_sum.y, total);
