@@ -29,7 +29,7 @@ int channel_at(int place)
 void mix_channel(int first, int n, int place)
 {
     int channel = channel_at(place), row_number = mine.first + first + n;
-    row own = row(0, start.sequence, start.index + first + n, 0);
+    row own = row(0, start.sequence, start.index + first + n, 0, 0, 0, 0, 0);
     float newest = input_of(row_number, max(channel, 0)), y = convolve(row_number, own, first + n, max(channel, 0));
     MIXED(n, place) = channel >= 0 ? y : 0.0;
     if (channel >= 0 && (place >= 2 * KEYS || HEAD < args.key_heads))
