@@ -21,7 +21,9 @@ typedef struct bench {
     plan_builder *b;
     backend *backend;
     program *program;
-    int width; /* of the output */
+    int width;       /* of the output */
+    const row *rows; /* NULL, or in place of those that expect_span makes */
+    const int32_t *only_wanted;
 } bench;
 
 static int open_bench(void **state)
@@ -73,12 +75,14 @@ static void expect_span(bench *t, int first, span rows, const float *input, cons
 {
     row all[4];
     for (int i = 0; i < rows.count; i++)
-        all[i] = (row){first + i, 0, first + i, first + i};
+        all[i] = t->rows ? t->rows[i] : (row){first + i, 0, first + i, first + i};
     batch work = {all, rows.count, &rows, 1, (int32_t[]){0, 1, 2, 3}, rows.count, {(int32_t[]){1}}, {input}};
+    if (t->only_wanted)
+        work.wanted = t->only_wanted, work.wanted_count = 1;
     results out;
-    assert_true(rows.count * t->width <= MOST_FLOATS);
+    assert_true(work.wanted_count * t->width <= MOST_FLOATS);
     assert_true(t->backend->run(t->program, &work, &out, &t->err));
-    for (int i = 0; i < rows.count * t->width; i++)
+    for (int i = 0; i < work.wanted_count * t->width; i++)
         if (!(fabsf(out.outputs[0][i] - expected[i]) <= 1e-5f * (1 + fabsf(expected[i]))))
             fail_msg("result %d is %.8g, not %.8g", i, out.outputs[0][i], expected[i]);
 }
@@ -297,6 +301,63 @@ static void delta_decays_corrects_and_takes_rows_back(void **state)
     expect_span(t, 1, (span){0, 1, .replay = 1}, next, FLOATS(20 * 18.75f));
 }
 
+static void embed_takes_given_rows_as_they_are(void **state)
+{
+    bench *t = *state;
+    t->rows = (row[]){{1}, {0, .index = 1, .given = 1}};
+    embed_step e = {tensor(t, 2, 2, 1, FLOATS(1, 2, 3, 4)), 10, plan_input(t->b, 2)};
+    expect(t, plan_embed(t->b, &e), 2, FLOATS(5, 6, 7, 8), FLOATS(30, 40, 7, 8));
+}
+
+/* (3, 9) is its mean and (-1, 1) deviations; with the gain and bias it is (-1, 6), and clamped (-1, 4). */
+static void adjust_centres_clamps_and_adds(void **state)
+{
+    bench *t = *state;
+    value x = plan_input(t->b, 2);
+    adjust_step a = {x, TINY, true, vector(t, 2, FLOATS(2, 5)), vector(t, 2, FLOATS(1, 1)), CURVE_NONE, true, -3, 4, x};
+    expect(t, plan_adjust(t->b, &a), 1, FLOATS(3, 9), FLOATS(2, 13));
+}
+
+/* The normal distribution has 0.0227501 of its mass below -2, and 0.8413447 below 1. */
+static void adjust_has_the_exact_gelu(void **state)
+{
+    bench *t = *state;
+    adjust_step a = {plan_input(t->b, 2), .curve = CURVE_GELU_ERF};
+    expect(t, plan_adjust(t->b, &a), 1, FLOATS(-2, 1), FLOATS(-0.0455003f, 0.8413447f));
+}
+
+static void pools_end_with_the_wanted_row(void **state)
+{
+    bench *t = *state;
+    t->only_wanted = (int32_t[]){2};
+    value x = plan_input(t->b, 2), both = plan_pool(t->b, x, 2, false);
+    combine_step c = {plan_slice(t->b, both, 1, 2), plan_pool(t->b, x, 3, true)};
+    expect(t, plan_combine(t->b, &c), 4, FLOATS(100, 200, 1, 2, 4, 5, 9, 9), FLOATS(2 + 35, 4 + 69));
+}
+
+/* With equal scores, a row gets the mean of the values that it sees. The window starts from its own cell. */
+static void attend_sees_ahead(void **state)
+{
+    bench *t = *state;
+    t->rows = (row[]){{.index = 0}, {.index = 1, .ahead = 2}, {.index = 2, .ahead = 1}, {.index = 3}};
+    value x = plan_input(t->b, 2), zero = plan_slice(t->b, x, 0, 1);
+    attend_step a = {zero, zero, plan_slice(t->b, x, 1, 1), 1, .sees_ahead = true};
+    a.cache = plan_cache(t->b, &(cache){CACHE_PAGED, 1, 1, 1, QUANT_F32, QUANT_F32, .window = 2});
+    expect(t, plan_attend(t->b, &a), 4, FLOATS(0, 1, 0, 2, 0, 4, 0, 9), FLOATS(1, 4, 5, 6.5f));
+}
+
+/* A latent cache gives its turned key back: three pairs, after one, two and three quarter turns. */
+static void rope_turns_each_pair_on_its_axis(void **state)
+{
+    bench *t = *state;
+    t->rows = (row[]){{.position = 1, .shifts = {1, 2}}};
+    value x = plan_input(t->b, 6);
+    attend_step a = {x, x, .heads = 1, .rope = {vector(t, 3, FLOATS(QUARTER_TURN, QUARTER_TURN, QUARTER_TURN))}};
+    a.rope_axes = vector(t, 3, FLOATS(0, 1, 2));
+    a.cache = plan_cache(t->b, &(cache){CACHE_PAGED, 1, 6, 6, QUANT_F32, .value_in_key = true});
+    expect(t, plan_attend(t->b, &a), 1, FLOATS(1, 2, 3), FLOATS(0, -2, 0, 1, 0, -3));
+}
+
 int main(void)
 {
 #define ON_BENCH(test) cmocka_unit_test_setup_teardown(test, open_bench, close_bench)
@@ -319,6 +380,12 @@ int main(void)
         ON_BENCH(attend_reads_what_the_cache_holds),
         ON_BENCH(short_conv_meets_the_newest_row_with_its_last_tap),
         ON_BENCH(delta_decays_corrects_and_takes_rows_back),
+        ON_BENCH(embed_takes_given_rows_as_they_are),
+        ON_BENCH(adjust_centres_clamps_and_adds),
+        ON_BENCH(adjust_has_the_exact_gelu),
+        ON_BENCH(pools_end_with_the_wanted_row),
+        ON_BENCH(attend_sees_ahead),
+        ON_BENCH(rope_turns_each_pair_on_its_axis),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

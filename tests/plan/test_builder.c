@@ -319,6 +319,55 @@ static void steps_must_fit_together(void **state)
     arena_free(&t.memory);
 }
 
+static void phases_share_only_given_rows(void **state)
+{
+    (void)state;
+    bench t = {0};
+    bench_restart(&t);
+    plan_next_phase(t.b);
+    expect_refusal(&t, "phase: it has no steps");
+
+    value x = plan_adjust(t.b, &(adjust_step){plan_input(t.b, 32)});
+    plan_next_phase(t.b);
+    plan_adjust(t.b, &(adjust_step){x});
+    expect_refusal(&t, "it reads an earlier phase's value");
+
+    x = plan_adjust(t.b, &(adjust_step){plan_input(t.b, 32)});
+    plan_next_phase(t.b);
+    plan_adjust(t.b, &(adjust_step){plan_input(t.b, 32)});
+    plan_output(t.b, x);
+    assert_null(plan_finish(t.b));
+    expect_refusal(&t, "only its last phase has outputs");
+
+    for (int phase = 0; phase < MAX_PHASES; phase++) {
+        plan_adjust(t.b, &(adjust_step){plan_input(t.b, 32)});
+        plan_next_phase(t.b);
+    }
+    expect_refusal(&t, "the number of phases");
+    arena_free(&t.memory);
+}
+
+static void options_for_images_must_be_sane(void **state)
+{
+    (void)state;
+    bench t = {0};
+    bench_restart(&t);
+    plan_adjust(t.b, &(adjust_step){plan_input(t.b, 32), .centred = true});
+    expect_refusal(&t, "the epsilon of a norm is 0");
+
+    plan_adjust(t.b, &(adjust_step){plan_input(t.b, 32), .clamps = true, .least = 1, .most = NAN});
+    expect_refusal(&t, "no number is from 1 to");
+
+    plan_pool(t.b, plan_input(t.b, 32), 0, true);
+    expect_refusal(&t, "the number of rows that are pooled is 0");
+
+    value x = plan_input(t.b, 32);
+    const weight axes = {"axes", QUANT_F32, 2, 1, 1, .data = (float[]){2, 3}};
+    plan_attend(t.b, &(attend_step){x, x, x, 1, .rope = {&axes}, .cache = paged(&t, 1, 32, 0), .rope_axes = &axes});
+    expect_refusal(&t, "tensor axes names an axis other than");
+    arena_free(&t.memory);
+}
+
 static void streams_and_tables_must_be_sane(void **state)
 {
     (void)state;
@@ -438,6 +487,8 @@ int main(void)
         cmocka_unit_test(messages_name_the_tensor_and_the_layer),
         cmocka_unit_test(numbers_from_a_file_must_be_sane),
         cmocka_unit_test(steps_must_fit_together),
+        cmocka_unit_test(phases_share_only_given_rows),
+        cmocka_unit_test(options_for_images_must_be_sane),
         cmocka_unit_test(streams_and_tables_must_be_sane),
         cmocka_unit_test(blocks_must_fit_their_readers),
         cmocka_unit_test(a_row_reads_only_its_own_experts_and_table_line),

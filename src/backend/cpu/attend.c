@@ -54,8 +54,7 @@ static void prepare_row(void *context, int r, int worker)
 {
     const attending *job = context;
     const attend_step *a = job->step;
-    turns by =
-        find_turns(&a->rope, job->run->batch->rows[r].position, worker_room(job, worker), job->cells.shape.key_size);
+    turns by = find_row_turns(a, &job->run->batch->rows[r], worker_room(job, worker), job->cells.shape.key_size);
     for (int head = 0; head < a->heads; head++) {
         float *query = query_of(job, r, head);
         norm_head(job->run->kernels, query, raw_query(job, r, head), a->cache->key_size, a->q_norm, a->scale);
@@ -73,9 +72,15 @@ void attending_prepare(attending *job)
 
 /* ---- Attention ---- */
 
+static int last_visible(const attending *job, int r)
+{
+    const row *at = &job->run->batch->rows[r];
+    return at->index + (job->step->sees_ahead ? at->ahead : 0);
+}
+
 static int visible_pages(const attending *job, int r)
 {
-    return job->run->batch->rows[r].index / PAGE_CELLS + 1 - first_visible(job, r) / PAGE_CELLS;
+    return last_visible(job, r) / PAGE_CELLS + 1 - first_visible(job, r) / PAGE_CELLS;
 }
 
 static int split_count(const attending *job, int r)
@@ -88,7 +93,7 @@ static void add_query(attention *a, const attending *job, int r, int head, float
 {
     a->queries[a->count] = query_of(job, r, head);
     a->first[a->count] = first_visible(job, r);
-    a->end[a->count] = job->run->batch->rows[r].index + 1;
+    a->end[a->count] = last_visible(job, r) + 1;
     a->results[a->count++].values = values;
 }
 
@@ -132,8 +137,7 @@ static void attend_split(void *context, int task, int worker)
 
     int64_t first = first_visible(job, r), first_page = first / PAGE_CELLS, pages = visible_pages(job, r);
     a.first[0] = (int32_t)MAX(first, (first_page + pages * split / splits) * PAGE_CELLS);
-    a.end[0] =
-        (int32_t)MIN(job->run->batch->rows[r].index + 1, (first_page + pages * (split + 1) / splits) * PAGE_CELLS);
+    a.end[0] = (int32_t)MIN(last_visible(job, r) + 1, (first_page + pages * (split + 1) / splits) * PAGE_CELLS);
     job->run->kernels->attend_narrow(&a);
     for (int i = 0; i < a.count; i++)
         job->partial[partial_index(job, r, first_head + i, split)] = a.results[i];

@@ -150,7 +150,7 @@ static backend *open_device(const backend_options *options, error *err)
         .exact_rows = FEW_ROWS,
         .prompt_rows = 512,
         .int8_activations = true,
-        .abilities = ALL_ABILITIES & ~ABILITY_IMAGES,
+        .abilities = ALL_ABILITIES,
         .measure = cpu_measure,
         .compile = cpu_compile,
         .run = cpu_run,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/cpu/kernels.h"
+#include "plan/batch.h"
 
 /* One position's rotation, for each value that is turned. */
 typedef struct turns {
@@ -10,6 +11,7 @@ typedef struct turns {
 
 /* `room` has two heads of `size` floats. */
 turns find_turns(const rope *r, int position, float *room, int size);
+turns find_row_turns(const attend_step *a, const row *at, float *room, int size); /* on each pair's own axis */
 
 static inline void turn_head(const kernels *k, const rope *r, turns by, float *head)
 {

@@ -195,11 +195,15 @@ typedef struct kernels {
     void (*pass_chunk)(const state_chunk *c);
 
     float (*dot)(const float *a, const float *b, int count);
+    float (*sum)(const float *values, int count);
     void (*scale)(float *out, const float *in, float factor, const float *gain, int count); /* gain may be NULL */
     void (*add_scaled)(float *out, const float *base, const float *in, float factor, int count);
     void (*glu)(glu kind, float *out, const float *gate, const float *up, int count);
     void (*gate)(float *values, const float *gate, int count); /* values *= sigmoid(gate) */
     void (*silu)(float *values, int count);
+    void (*gelu)(float *values, int count);
+    void (*shift)(float *out, const float *in, float addend, int count);
+    void (*clamp)(float *values, float least, float most, int count); /* keeps a NaN */
     void (*soft_cap)(float *values, float cap, int count);
     void (*exp)(float *values, float shift, int count);          /* values = exp(values - shift) */
     void (*to_halves)(const float *in, void *out, size_t count); /* count is a multiple of GRAIN */

@@ -49,6 +49,7 @@ static const step_code *const step_codes[STEP_KIND_COUNT] = {
     [STEP_COMPRESS] = &cpu_compress,
     [STEP_SELECT] = &cpu_select,
     [STEP_SPARSE_ATTEND] = &cpu_sparse_attend,
+    [STEP_ADJUST] = &cpu_adjust,
 };
 
 static int most_rows(const program *self, int value_id)
@@ -266,10 +267,10 @@ static bool is_wide(const experts_step *e, int rows)
     return e && rows > FEW_ROWS && rows * (e->routes.width / 2) >= 2 * e->routed.gate->matrices;
 }
 
-static bool run_steps(const program *self, const batch *work, error *err)
+static bool run_steps(const program *self, const batch *work, int phase, error *err)
 {
     const plan *p = self->plan;
-    step_range steps = plan_steps_run(p, work->drafts);
+    step_range steps = plan_phase_steps(p, phase, work->drafts);
     expert_supply supply = {.source = self->experts, .err = err};
     for (int i = 0; i < steps.first; i++)
         supply.layer += p->steps[i].kind == STEP_EXPERTS;
@@ -346,17 +347,26 @@ static results hand_over(const program *self, const batch *work)
     return out;
 }
 
-bool cpu_run(program *compiled, const batch *work, results *out, error *err)
+static bool run_phase(const program *compiled, const batch *work, int phase, error *err)
 {
     const plan *p = compiled->plan;
-    for (int i = 0; i < p->input_count && !work->drafts; i++) {
+    for (int i = 0; i < p->input_count; i++) {
         size_t count = (size_t)rows_of(p, work, p->inputs[i]) * (size_t)p->inputs[i].width;
-        if (count)
+        if (count && plan_reads_input(p, i, phase, work->drafts) && work->inputs[i])
             memcpy(compiled->values[p->inputs[i].id], work->inputs[i], count * sizeof(float));
     }
+    return run_steps(compiled, work, phase, err);
+}
+
+bool cpu_run(program *compiled, const batch *work, results *out, error *err)
+{
     monitor_lock(compiled->cpu->turn);
     bool flushed = machine_flush_subnormals(true);
-    bool ok = run_steps(compiled, work, err);
+    bool ok = run_phase(compiled, work, 0, err);
+    for (int phase = 1; ok && phase <= compiled->plan->later_phases; phase++) {
+        work = work->next;
+        ok = run_phase(compiled, work, phase, err);
+    }
     machine_flush_subnormals(flushed);
     if (ok)
         *out = hand_over(compiled, work);

@@ -1,4 +1,4 @@
-/* embed, combine and gather: a task is a row. */
+/* embed, combine, adjust and gather: a task is a row. */
 #include "backend/cpu/steps.h"
 
 #include <string.h>
@@ -16,6 +16,10 @@ static void embed_row(void *job, int r, int worker)
     const embed_step *e = &run->step->embed;
     float *out = value_row(run, run->step->out, r);
     const weight *w = e->table;
+    if (e->given.id && run->batch->rows[r].given) {
+        memcpy(out, value_row(run, e->given, r), (size_t)w->inputs * sizeof *out);
+        return;
+    }
     int token = run->batch->rows[r].token;
     product table = {.type = w->type, .lines = run->packed[0], .line_bytes = weight_line_bytes(w), .inputs = w->inputs};
     if (table.lines)
@@ -74,13 +78,53 @@ static void combine(const step_run *run)
     run_rows(run, run->step->combine.multiply ? multiply_row : combine_row);
 }
 
+static void adjust_row(void *job, int r, int worker)
+{
+    (void)worker;
+    const step_run *run = job;
+    const kernels *k = run->kernels;
+    const adjust_step *a = &run->step->adjust;
+    int width = a->in.width;
+    float *out = value_row(run, run->step->out, r);
+    const float *x = value_row(run, a->in, r);
+    if (a->centred) {
+        k->shift(out, x, -k->sum(x, width) / (float)width, width);
+        x = out;
+    }
+    norm_run(k, out, x, (norm){a->epsilon, a->gain}, 0, width);
+    if (a->bias)
+        k->add_scaled(out, out, floats_of(a->bias), 1, width);
+    if (a->curve == CURVE_GELU)
+        k->gelu(out, width);
+    for (int i = 0; a->curve == CURVE_GELU_ERF && i < width; i++)
+        out[i] *= erfcf(out[i] * -0.70710678f) / 2;
+    if (a->clamps)
+        k->clamp(out, a->least, a->most, width);
+    if (a->add.id)
+        k->add_scaled(out, out, value_row(run, a->add, r), 1, width);
+}
+
+static void adjust(const step_run *run)
+{
+    run_rows(run, adjust_row);
+}
+
 static void gather_row(void *job, int r, int worker)
 {
     (void)worker;
     const step_run *run = job;
-    value in = run->step->gather.in;
-    memcpy(value_row(run, run->step->out, r), value_row(run, in, run->batch->wanted[r]),
-           (size_t)in.width * sizeof(float));
+    const gather_step *g = &run->step->gather;
+    int count = MAX(g->pooled, 1), width = g->in.width;
+    float *out = value_row(run, run->step->out, r);
+    for (int n = 0; n < count; n++) {
+        const float *x = value_row(run, g->in, run->batch->wanted[r] + 1 - count + n);
+        if (g->mean && n)
+            run->kernels->add_scaled(out, out, x, 1, width);
+        else
+            memcpy(out + (size_t)n * (size_t)width, x, (size_t)width * sizeof *out);
+    }
+    if (g->mean)
+        run->kernels->scale(out, out, 1 / (float)count, NULL, width);
 }
 
 static void gather(const step_run *run)
@@ -88,4 +132,4 @@ static void gather(const step_run *run)
     run_rows(run, gather_row);
 }
 
-const step_code cpu_embed = {embed}, cpu_combine = {combine}, cpu_gather = {gather};
+const step_code cpu_embed = {embed}, cpu_combine = {combine}, cpu_adjust = {adjust}, cpu_gather = {gather};

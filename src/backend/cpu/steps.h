@@ -64,7 +64,7 @@ typedef struct step_code {
 
 extern const step_code cpu_embed, cpu_project, cpu_combine, cpu_gather, cpu_route, cpu_experts, cpu_attend, cpu_delta,
     cpu_short_conv, cpu_join, cpu_merge, cpu_spread, cpu_lookup, cpu_inject, cpu_compress, cpu_select,
-    cpu_sparse_attend;
+    cpu_sparse_attend, cpu_adjust;
 
 /* Of one page, or of one sequence. */
 size_t cpu_page_bytes(const cache *c);

@@ -23,7 +23,8 @@ struct player {
     int pages_taken;
     int32_t *shuffled[MAX_POOLS];
 
-    /* The batch at hand. */
+    /* The batches at hand, one after another. */
+    batch batches[MAX_PHASES];
     row *rows;
     uint64_t *row_seeds, *first_draws; /* the second are without new draws */
     int32_t *wanted;
@@ -49,8 +50,10 @@ int turn_row_count(const turn *next)
     return rows;
 }
 
-static bool is_wanted(wanted_rows wanted, int r, int rows)
+static bool is_wanted(const trial *t, wanted_rows wanted, int r, int rows)
 {
+    if (t->pooled)
+        return (r + 1) % t->pooled == 0;
     return wanted == WANT_ALL || (wanted == WANT_SOME && r % 3 == 1) || (wanted == WANT_LAST && r == rows - 1);
 }
 
@@ -59,11 +62,15 @@ static program_limits find_limits(const trial *t, const plan *p)
     program_limits limits = {.wanted = 1};
     int written[MAX_SEQUENCES] = {0}, skipped[MAX_SEQUENCES] = {0};
     for (const turn *next = t->turns; next < t->turns + t->turn_count; next++) {
-        int rows = turn_row_count(next), wanted = 0;
-        for (int r = 0; r < rows; r++)
-            wanted += is_wanted(next->wanted, r, rows);
-        limits.rows = MAX(limits.rows, rows);
-        limits.wanted = MAX(limits.wanted, wanted);
+        for (int phase = 0; phase <= p->later_phases; phase++) {
+            int rows = 0, wanted = 0;
+            for (int i = 0; i < turn_piece_count(next); i++)
+                rows += next->pieces[i].phase == phase ? next->pieces[i].count : 0;
+            for (int r = 0; r < rows; r++)
+                wanted += is_wanted(t, next->wanted, r, rows);
+            limits.rows = MAX(limits.rows, rows);
+            limits.wanted = MAX(limits.wanted, wanted);
+        }
         for (const piece *c = next->pieces; c < next->pieces + turn_piece_count(next); c++) {
             limits.sequences = MAX(limits.sequences, c->sequence + 1);
             written[c->sequence] += c->count;
@@ -98,7 +105,7 @@ static bool allocate(player *pl)
     if (pl->trial->tiers && pl->backend == pl->trial->tested &&
         !(pl->experts = juggler_make(pl->trial, pl->plan, memory, &pl->limits)))
         return false;
-    size_t rows = (size_t)pl->limits.rows;
+    size_t rows = (size_t)pl->limits.rows * (size_t)(pl->plan->later_phases + 1);
     size_t table_entries = (size_t)pl->limits.sequences * (size_t)pl->limits.table_length;
     pl->pages = arena_alloc(memory, table_entries, sizeof *pl->pages);
     pl->rows = arena_alloc(memory, rows, sizeof *pl->rows);
@@ -198,6 +205,16 @@ static void enter_pages(player *pl, const piece *c)
     }
 }
 
+/* In lines of five patches, all at the position of the first. */
+static void make_patch(row *r, int patch, int count)
+{
+    r->position -= patch;
+    r->given = 1;
+    r->ahead = count - 1 - patch;
+    r->shifts[0] = patch / 5;
+    r->shifts[1] = patch % 5;
+}
+
 static void add_piece(player *pl, const turn *next, const piece *c, batch *work)
 {
     const trial *t = pl->trial;
@@ -205,14 +222,18 @@ static void add_piece(player *pl, const turn *next, const piece *c, batch *work)
     if (c->restart)
         pl->lengths[sequence] = pl->replays[sequence] = 0;
     enter_pages(pl, c);
-    pl->spans[work->span_count++] = (span){work->row_count, c->count, pl->replays[sequence], c->tentative};
+    int first = (int)(work->rows - pl->rows);
+    pl->spans[work->spans - pl->spans + work->span_count++] =
+        (span){work->row_count, c->count, pl->replays[sequence], c->tentative};
     for (int i = 0; i < c->count; i++) {
-        int r = work->row_count++, index = pl->lengths[sequence] + i;
+        int r = first + work->row_count++, index = pl->lengths[sequence] + i;
         int variation = (i >= c->count - c->rejected) + 2 * c->restart, draws = next->draws ? next->draws[r] : 0;
         uint64_t place = mix(mix(t->input_seed, (uint64_t)sequence), (uint64_t)index);
         uint64_t seed = mix(place, (uint64_t)variation + 4 * (uint64_t)draws);
         int token = (int)(random_bits(&seed) % (uint64_t)t->vocabulary);
         pl->rows[r] = (row){token, sequence, index, t->first_position + index + 5 * sequence};
+        if (i >= c->image_at && i < c->image_at + c->image_rows)
+            make_patch(&pl->rows[r], i - c->image_at, c->image_rows);
         pl->row_seeds[r] = seed;
         pl->first_draws[r] = mix(place, (uint64_t)variation);
     }
@@ -227,7 +248,7 @@ static void fill_input(const player *pl, int port, const batch *work, bool spoil
     bool is_steady = t->shakes_first_input && port > 0;
     for (int r = 0; r < (info->wanted_only ? work->wanted_count : work->row_count); r++) {
         float *values = pl->inputs[port] + (size_t)r * (size_t)info->width;
-        uint64_t seed = mix((is_steady ? pl->first_draws : pl->row_seeds)[r], (uint64_t)port);
+        uint64_t seed = mix((is_steady ? pl->first_draws : pl->row_seeds)[work->rows - pl->rows + r], (uint64_t)port);
         float deviation = (t->end_step ? 1 : t->deviations[port]) * (0.6f + 0.8f * (float)random_unit(&seed));
         for (int i = 0; i < info->width; i++)
             values[i] = spoiled ? NAN : deviation * trial_noise(&seed);
@@ -239,23 +260,43 @@ static void fill_input(const player *pl, int port, const batch *work, bool spoil
     }
 }
 
-static batch make_batch(player *pl, const turn *next, play_options options)
+static bool is_needed(const plan *p, int port, const batch *work)
 {
-    batch work = {
-        .rows = pl->rows, .spans = pl->spans, .wanted = pl->wanted, .drafts = next->drafts, .pick = options.pick};
+    bool any_given = false;
+    for (int r = 0; r < work->row_count; r++)
+        any_given |= work->rows[r].given != 0;
+    for (const step *s = p->steps; s < p->steps + p->step_count; s++)
+        if (s->kind == STEP_EMBED && s->embed.given.id == p->inputs[port].id)
+            return any_given;
+    return true;
+}
+
+static batch make_batch(player *pl, const turn *next, int phase, play_options options)
+{
+    const batch *before = phase ? &pl->batches[phase - 1] : &(batch){.spans = pl->spans};
+    size_t first = (size_t)phase * (size_t)pl->limits.rows;
+    batch work = {.rows = pl->rows + first,
+                  .spans = before->spans + before->span_count,
+                  .wanted = pl->wanted + first,
+                  .drafts = next->drafts,
+                  .pick = options.pick};
+    work.next = phase < pl->plan->later_phases ? &pl->batches[phase + 1] : NULL;
     work.pick_among = options.pick ? next->pick_among : 0;
     work.step_us = pl->trial->timed ? pl->step_us : NULL;
     for (int pool = 0; pool < pl->plan->pool_count; pool++) {
         work.pages[pool] = pl->tables[pool];
-        for (int i = 0; i < pl->limits.sequences * pl->limits.table_length; i++)
+        for (int i = 0; !phase && i < pl->limits.sequences * pl->limits.table_length; i++)
             pl->tables[pool][i] = i % 2 ? 0x3fffffff : -0x3fffffff;
     }
     for (int i = 0; i < turn_piece_count(next); i++)
-        add_piece(pl, next, &next->pieces[i], &work);
+        if (next->pieces[i].phase == phase)
+            add_piece(pl, next, &next->pieces[i], &work);
     for (int r = 0; r < work.row_count; r++)
-        if (is_wanted(next->wanted, r, work.row_count))
-            pl->wanted[work.wanted_count++] = r;
-    for (int i = 0; i < pl->plan->input_count && !next->drafts; i++) {
+        if (is_wanted(pl->trial, next->wanted, r, work.row_count))
+            pl->wanted[first + (size_t)work.wanted_count++] = r;
+    for (int i = 0; i < pl->plan->input_count; i++) {
+        if (!plan_reads_input(pl->plan, i, phase, next->drafts) || !is_needed(pl->plan, i, &work))
+            continue;
         fill_input(pl, i, &work, next->spoiled, options);
         work.inputs[i] = pl->inputs[i];
     }
@@ -275,11 +316,13 @@ static void *keep_result(player *pl, const void *result, size_t result_bytes)
 
 bool player_run(player *pl, const turn *next, play_options options, outcome *out)
 {
-    batch work = make_batch(pl, next, options);
+    for (int phase = 0; phase <= pl->plan->later_phases; phase++)
+        pl->batches[phase] = make_batch(pl, next, phase, options);
+    batch work = pl->batches[pl->plan->later_phases];
     results given = {0};
     if (pl->experts)
         juggler_break(pl->experts, next->unreadable);
-    if (!pl->backend->run(pl->program, &work, &given, &pl->trial->err) ||
+    if (!pl->backend->run(pl->program, pl->batches, &given, &pl->trial->err) ||
         (pl->experts && !juggler_is_content(pl->experts, &pl->trial->err)))
         return false;
     *out = (outcome){.rows = work.row_count, .wanted = work.wanted_count};

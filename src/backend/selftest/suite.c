@@ -140,6 +140,7 @@ static void walk(void *context)
         cases_layers(&s); /* the longest first, so that the threads end together */
         cases_recurrent(&s);
         cases_attention(&s);
+        cases_images(&s);
         cases_sparse(&s);
         cases_streams(&s);
         cases_mixture(&s);

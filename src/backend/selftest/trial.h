@@ -22,6 +22,10 @@ typedef struct piece {
     int rejected;   /* of the tentative rows, taken back after the run; the rows that replace them differ */
     bool restart;   /* from index 0, over what the sequence has left behind */
     int skip_pages; /* first repeats earlier pages this many times: a long context without the work of filling it */
+
+    /* So many rows from `image_at` are given, see each other, and have shifts. */
+    int image_at, image_rows;
+    int phase; /* of the plan; pieces are in its order */
 } piece;
 
 typedef enum wanted_rows { WANT_ALL, WANT_SOME, WANT_LAST, WANT_NONE } wanted_rows;
@@ -68,6 +72,8 @@ typedef struct trial {
     bool scaled;                                                  /* matrices made from now on have scales */
     bool timed;                                                   /* asks for step_us */
     int first_step, end_step;                                     /* only this part runs, if the end is not 0 */
+
+    int pooled; /* if not 0, the last of every so many rows is wanted, whatever a turn says */
 
     trial_tiers tiers;
 
@@ -152,5 +158,6 @@ void cases_attention(suite *s);
 void cases_recurrent(suite *s);
 void cases_streams(suite *s);
 void cases_sparse(suite *s);
+void cases_images(suite *s);
 void cases_layers(suite *s);
 void cases_trellis(suite *s);

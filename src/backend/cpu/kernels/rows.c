@@ -14,6 +14,14 @@ static float dot(const float *a, const float *b, int count)
     return sum_lanes(sum);
 }
 
+static float add_up(const float *values, int count)
+{
+    vfloat sum = {0};
+    for (int i = 0; i < count; i += LANES)
+        sum += load_some(values + i, count - i);
+    return sum_lanes(sum);
+}
+
 /* out = f(a, b, parameter), lane by lane. */
 INLINE void map(vfloat (*f)(vfloat, vfloat, vfloat), float *out, const float *a, const float *b, float parameter,
                 int count)
@@ -55,11 +63,20 @@ INLINE vfloat capped_glu(vfloat gate, vfloat up)
     return times_sigmoid(gate, gate) * smaller(splat(10), larger(splat(-10), up));
 }
 
+INLINE vfloat gelu(vfloat x)
+{
+    return times_sigmoid(x, 1.59576912f * x * fmadd(0.044715f * x, x, splat(1)));
+}
+
+LANEWISE(shifted, a + parameter)
+LANEWISE(at_least, choose(a < parameter, parameter, a))
+LANEWISE(at_most, choose(a > parameter, parameter, a))
+LANEWISE(gelu_alone, gelu(a))
 LANEWISE(scaled, (a * parameter))
 LANEWISE(scaled_with_gain, (a * parameter * b))
 LANEWISE(with_scaled_added, fmadd(b, parameter, a))
 LANEWISE(silu_gated, times_sigmoid(a, a) * b)
-LANEWISE(gelu_gated, times_sigmoid(a, 1.59576912f * a * fmadd(0.044715f * a, a, splat(1))) * b)
+LANEWISE(gelu_gated, gelu(a) * b)
 LANEWISE(clamp_gated, clamped_glu(a, b))
 LANEWISE(cap_gated, capped_glu(a, b))
 LANEWISE(sigmoid_gated, times_sigmoid(a, b))
@@ -99,6 +116,22 @@ static void apply_gate(float *values, const float *gate, int count)
 static void apply_silu(float *values, int count)
 {
     apply_gate(values, values, count);
+}
+
+static void apply_gelu(float *values, int count)
+{
+    map(gelu_alone, values, values, values, 0, count);
+}
+
+static void apply_shift(float *out, const float *in, float addend, int count)
+{
+    map(shifted, out, in, in, addend, count);
+}
+
+static void apply_clamp(float *values, float least, float most, int count)
+{
+    map(at_least, values, values, values, least, count);
+    map(at_most, values, values, values, most, count);
 }
 
 static void apply_soft_cap(float *values, float cap, int count)
@@ -186,11 +219,15 @@ static void add_to_pool(const pooling *p, const float *values, const float *scor
 void IN_VARIANT(kernels)(kernels *k)
 {
     *k = (kernels){.dot = dot,
+                   .sum = add_up,
                    .scale = scale,
                    .add_scaled = add_scaled,
                    .glu = apply_glu,
                    .gate = apply_gate,
                    .silu = apply_silu,
+                   .gelu = apply_gelu,
+                   .shift = apply_shift,
+                   .clamp = apply_clamp,
                    .soft_cap = apply_soft_cap,
                    .exp = apply_exp,
                    .to_halves = to_halves,
