@@ -167,9 +167,12 @@ static bool serve_until_stopped(const settings *s, server *http, error *err)
         log_line(LOG_INFO, "conversations are kept in %s, unless --no-cache-disk is given", s->model.cache_folder);
     if (state == SERVER_READY)
         log_line(LOG_INFO, "listening on %s", server_url(http));
-    for (hearth_cluster *ranks = s->model.cluster; !interrupt_seen(); interrupt_wait(ranks ? RANK_CHECK_US : -1))
-        if (!hearth_cluster_check(ranks, err))
+    for (hearth_cluster *ranks = s->model.cluster; !interrupt_seen();) {
+        bool is_whole = hearth_cluster_check(ranks, err);
+        interrupt_wait(ranks ? RANK_CHECK_US : -1); /* also after a loss, so that the requests fail with its message */
+        if (!is_whole)
             return false;
+    }
     log_line(LOG_INFO, "stopping");
     return true;
 }
