@@ -56,9 +56,14 @@ void packet_write_values(packet *p, const plan *steps, const value *ports, int c
 {
     unpacked_run run = packet_read_run(p);
     bytes_truncate(&p->text, run.values_at);
-    for (int i = 0; i < count; i++)
-        bytes_append(&p->text, values[i],
-                     (size_t)rows_of(&run.work, steps, ports[i]) * (size_t)ports[i].width * sizeof(float));
+    for (int i = 0; i < count; i++) {
+        size_t size = (size_t)rows_of(&run.work, steps, ports[i]) * (size_t)ports[i].width * sizeof(float);
+        void *room = bytes_extend(&p->text, size);
+        if (room && values[i])
+            memcpy(room, values[i], size);
+        else if (room)
+            memset(room, 0, size);
+    }
 }
 
 void packet_read_values(const packet *p, const plan *steps, const value *ports, int count, const float **values)

@@ -68,7 +68,8 @@ typedef struct unpacked_run {
 
 unpacked_run packet_read_run(const packet *p);
 
-/* The values at some ports of a plan, one after another. They replace whatever followed `values_at`. */
+/* The values at some ports of a plan, one after another. They replace whatever followed `values_at`.
+ * An input that the batch leaves out becomes zeros. */
 void packet_write_values(packet *p, const plan *steps, const value *ports, int count, const float *const *values);
 void packet_read_values(const packet *p, const plan *steps, const value *ports, int count, const float **values);
 
