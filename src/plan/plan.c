@@ -54,27 +54,33 @@ static bool writes_output(const plan *p, const step *s)
 step_range plan_upkeep(const plan *p)
 {
     int end = plan_steps_run(p, false).end, first = end;
-    while (!p->later_phases && first > 0 && !writes_output(p, &p->steps[first - 1]))
+    while (first > 0 && !writes_output(p, &p->steps[first - 1]))
         first--;
     return (step_range){first, end};
 }
 
 static void find_lifetimes(const plan *p, value_info *values)
 {
-    for (int id = 0; id < p->value_count; id++)
+    for (int id = 0; id < p->value_count; id++) {
         values[id].born = values[id].last_use = p->step_count;
+        values[id].only_given = true;
+    }
     for (int i = 0; i < p->input_count; i++)
         values[p->inputs[i].id].born = values[p->inputs[i].id].last_use = -1;
     for (int i = 0; i < p->step_count; i++) {
         step_parts parts = step_list_parts(&p->steps[i]);
-        for (int j = 0; j < parts.value_count; j++)
+        for (int j = 0; j < parts.value_count; j++) {
             values[parts.values[j].id].last_use = i;
+            values[parts.values[j].id].only_given &= p->steps[i].kind == STEP_EMBED;
+        }
         value_info *out = &values[p->steps[i].out.id];
         out->born = MIN(out->born, i);
         out->last_use = i;
     }
-    for (int i = 0; i < p->output_count; i++)
+    for (int i = 0; i < p->output_count; i++) {
         values[p->outputs[i].id].last_use = p->step_count;
+        values[p->outputs[i].id].only_given = false;
+    }
 }
 
 bool draft_complete(plan *p, value_info *values, arena *memory, error *err)

@@ -9,6 +9,7 @@
 typedef struct value_info {
     int width;
     bool wanted_only;
+    bool only_given; /* nothing but embed steps reads it, and only for rows that are given */
     int phase;
     int born;     /* the first step that writes it; -1 for an input; step_count if this plan does not use it */
     int last_use; /* the last step that reads it, at least `born`; step_count for an output */

@@ -3,7 +3,7 @@
 /* The depth only sizes attention's grid, so it can grow in large steps. */
 enum { LEAST_DEPTH = 2 * PAGE_CELLS, DEPTH_GROWTH = 4 };
 
-run_shape run_shape_of(const batch *work)
+run_shape run_shape_of(const batch *work, int phase)
 {
     run_shape shape = {work->row_count,
                        work->wanted_count,
@@ -11,7 +11,11 @@ run_shape run_shape_of(const batch *work)
                        work->pick,
                        .profiled = work->step_us != NULL,
                        .drafts = work->drafts,
-                       .pick_among = work->pick_among};
+                       .pick_among = work->pick_among,
+                       .phase = phase};
+    for (const row *r = work->rows; r < work->rows + work->row_count; r++)
+        shape.marks |= (r->given ? MARK_GIVEN : 0) | (r->ahead ? MARK_AHEAD : 0) |
+                       (r->shifts[0] || r->shifts[1] ? MARK_SHIFTED : 0);
     for (const span *s = work->spans; s < work->spans + work->span_count; s++) {
         shape.longest_span = MAX(shape.longest_span, s->count);
         shape.depth = MAX(shape.depth, work->rows[s->first].index + s->count);

@@ -1,4 +1,5 @@
 /* Shapes the launches of kernels/attend.cuh and attend_sparse.cu. */
+#include "backend/gpu/kernels/image_args.h"
 #include "backend/gpu/launch.h"
 
 enum { MOST_WARPS = 8, MOST_VALUE_SIZE = 512 };
@@ -19,6 +20,13 @@ static const attend_kernel for_prompts[] = {{&kernel_prompt_64, 64, 64, 64},
                                             {&kernel_prompt_128, 128, 128, 64},
                                             {&kernel_prompt_256, 256, 256, 64},
                                             {&kernel_prompt_any, 0, 256, 32}};
+
+/* The same for runs in which some row sees ahead. */
+static const attend_kernel for_few_ahead[] = {{&kernel_ahead_256, 256, 128, 16}, {&kernel_ahead_any, 0, 128, 16}};
+static const attend_kernel for_images[] = {{&kernel_image_64, 64, 64, 64},
+                                           {&kernel_image_80, 80, 80, 64},
+                                           {&kernel_image_256, 256, 256, 64},
+                                           {&kernel_image_any, 0, 256, 32}};
 
 static const attend_kernel for_lists = {&kernel_attend_sparse, 0, 128, 16, LIST_BYTES};
 static const attend_kernel for_lists_in_prompts = {&kernel_prompt_sparse, 0, 256, 32, LIST_BYTES};
@@ -107,13 +115,21 @@ static attend_args args_of(const launcher *l, const attend_step *a, value out)
     return args;
 }
 
-void launch_store(launcher *l, attend_args *args)
+static void store_on_axes(launcher *l, attend_args *args, const float *axes)
 {
     int size = MAX(args->keys.size, args->values.size), sides = !args->k.data ? 0 : args->values.data ? 2 : 1;
     const gpu_kernel *kernel = size <= 128 ? &kernel_store_128 : size <= 256 ? &kernel_store_256 : &kernel_store_576;
     args->queries = take_scratch(l, (size_t)l->rows * (size_t)args->heads * (size_t)args->keys.size * 2);
-    LAUNCH(l, *args, kernel, {l->rows, DIVIDE_UP(args->heads + sides * args->cache_heads, ROW_THREADS / WARP)},
-           ROW_THREADS);
+    if (axes)
+        kernel = size <= 128 ? &kernel_store_axes_128 : &kernel_store_axes_256;
+    gpu_launch launch = {
+        kernel, {l->rows, DIVIDE_UP(args->heads + sides * args->cache_heads, ROW_THREADS / WARP)}, ROW_THREADS};
+    launch_kernel(l, launch, &(axes_args){*args, axes}, axes ? sizeof(axes_args) : sizeof *args);
+}
+
+void launch_store(launcher *l, attend_args *args)
+{
+    store_on_axes(l, args, NULL);
 }
 
 /* Cuts the cells so that about two blocks run on each processor. For a few rows the cut ignores how many there are. */
@@ -151,9 +167,20 @@ static void launch_tiles(launcher *l, attend_args *args, size_t args_bytes, cons
     gpu_launch launch = {
         shape->instance->kernel, {blocks, args->cache_heads, args->partial_splits}, threads, shape->shared_bytes};
     launch_kernel(l, launch, args, args_bytes);
-    if (args->partials)
+    if (args->partials && l->shape.marks & MARK_AHEAD && l->rows > FEW_ROWS)
+        LAUNCH(l, *args, &kernel_merge_rows, {l->rows, DIVIDE_UP(args->heads * args->values.size / 4, ROW_THREADS)},
+               ROW_THREADS);
+    else if (args->partials)
         LAUNCH(l, *args, &kernel_merge, {l->rows, args->heads, DIVIDE_UP(args->values.size, WARP)}, ROW_THREADS,
                ROW_THREADS / 4 * 8 * sizeof(float));
+}
+
+/* Whether wide tiles would leave most processors idle, however the cells were split. */
+static bool is_too_little(const launcher *l, const attend_args *args, const attend_shape *wide)
+{
+    int64_t blocks = DIVIDE_UP(l->rows * args->heads, wide->query_warps * 16);
+    return l->rows <= MATVEC_ROWS &&
+           blocks * DIVIDE_UP(l->shape.depth, 2 * PAGE_CELLS) < l->p->device->properties.processors;
 }
 
 void launch_attend(launcher *l, const step *s)
@@ -161,14 +188,18 @@ void launch_attend(launcher *l, const step *s)
     const gpu_properties *device = &l->p->device->properties;
     const cache *c = s->attend.cache;
     attend_args args = args_of(l, &s->attend, s->out);
-    launch_store(l, &args);
+    store_on_axes(l, &args, l->shape.marks & MARK_SHIFTED ? vector_of(l, s->attend.rope_axes) : NULL);
     if (!args.heads)
         return;
 
     args.by_row = l->shape.spans == l->rows || l->rows <= FEW_ROWS;
-    attend_shape shape = args.by_row ? (attend_shape){0} : shape_for(device, c, for_prompts, false);
+    bool ahead = s->attend.sees_ahead && l->shape.marks & MARK_AHEAD;
+    attend_shape shape =
+        args.by_row ? (attend_shape){0} : shape_for(device, c, ahead ? for_images : for_prompts, false);
     if (!shape.instance)
-        shape = shape_for(device, c, for_decoding, args.by_row);
+        shape = shape_for(device, c, ahead ? for_few_ahead : for_decoding, args.by_row);
+    else if (ahead && is_too_little(l, &args, &shape))
+        shape = shape_for(device, c, for_few_ahead, true);
     int tile_cells = tile_cells_of(&shape);
     int cells = args.window ? MIN(l->shape.depth, args.window + tile_cells + l->shape.longest_span) : l->shape.depth;
     launch_tiles(l, &args, sizeof args, &shape, DIVIDE_UP(cells, tile_cells));

@@ -45,7 +45,7 @@ static bool allocate(program *p, error *err)
     if (!p->known_tables)
         return FAIL_NO_MEMORY(err);
     p->base = gpu_allocate(GPU_DEVICE_MEMORY, p->total_bytes, err);
-    p->message = p->base ? gpu_allocate(GPU_HOST_MEMORY, p->message_bytes, err) : NULL;
+    p->message = p->base ? gpu_allocate(GPU_HOST_MEMORY, program_messages_bytes(p), err) : NULL;
     p->reply = p->message ? gpu_allocate(GPU_HOST_MEMORY, p->reply_bytes, err) : NULL;
     if (!p->reply)
         return false;
@@ -142,7 +142,7 @@ static backend *open_backend(const backend_options *options, error *err)
     *device = (gpu_backend){.base = {.exact_rows = FEW_ROWS,
                                      .prompt_rows = PROMPT_ROWS,
                                      .needs_whole_tiles = true,
-                                     .abilities = ALL_ABILITIES & ~ABILITY_LOOKUP & ~ABILITY_IMAGES,
+                                     .abilities = ALL_ABILITIES & ~ABILITY_LOOKUP,
                                      .measure = measure,
                                      .compile = compile,
                                      .run = program_run,

@@ -25,13 +25,13 @@ message_layout layout_message(const program *p, const run_shape *shape)
     append(&m.bytes, (size_t)shape->rows * sizeof(row));
     m.spans_at = append(&m.bytes, (size_t)shape->spans * sizeof(span));
     m.wanted_at = append(&m.bytes, (size_t)shape->wanted * sizeof(int32_t));
-    for (int i = 0; i < program_input_count(p, shape->drafts); i++)
-        m.inputs_at[i] = append(&m.bytes, (size_t)run_shape_rows(shape, steps, steps->inputs[i]) *
-                                              (size_t)steps->inputs[i].width * 4);
+    for (int i = 0; i < steps->input_count; i++)
+        m.inputs_at[i] =
+            append(&m.bytes, (size_t)run_shape_input_rows(shape, steps, i) * (size_t)steps->inputs[i].width * 4);
     m.lines_at = m.bytes;
-    for (int i = 0; i < p->host_embed_count[shape->drafts]; i++)
-        m.bytes += embedded_lines_bytes(p->host_embeds[shape->drafts][i], shape->rows);
-    for (int i = 0; i < steps->output_count; i++) {
+    for (int i = 0; i < p->host_embed_count[run_kind(shape)]; i++)
+        m.bytes += embedded_lines_bytes(p->host_embeds[run_kind(shape)][i], shape->rows);
+    for (int i = 0; i < run_shape_outputs(shape, steps); i++) {
         size_t row_bytes = shape->pick ? (size_t)shape->pick * sizeof(candidate) : (size_t)steps->outputs[i].width * 4;
         m.outputs_at[i] = append(&m.reply_bytes, (size_t)run_shape_rows(shape, steps, steps->outputs[i]) * row_bytes);
     }
@@ -75,6 +75,8 @@ static void launch_embed(launcher *l, const step *s)
         l->lines_at += embedded_lines_bytes(table, l->rows);
     }
     LAUNCH(l, args, &kernel_unpack, {DIVIDE_UP(l->rows * (table->inputs / 32), ROW_THREADS)}, ROW_THREADS);
+    if (s->embed.given.id && l->shape.marks & MARK_GIVEN)
+        launch_given(l, s);
 }
 
 static int common_divisor(int a, int b)
@@ -111,10 +113,14 @@ static void launch_combine(launcher *l, const step *s)
 
 static void launch_gather(launcher *l, const step *s)
 {
+    if (s->gather.pooled) {
+        launch_pool(l, s);
+        return;
+    }
     gpu_floats in = floats_of(l, s->gather.in);
     gpu_target out = target_of(l, s->out);
-    const int32_t *wanted = program_address(l->p, l->p->message_at + l->message.wanted_at);
-    launch_copy(l, (copy_args){NULL, (const uint32_t *)in.data, out.data, wanted, s->out.width, in.pitch, out.pitch},
+    launch_copy(l,
+                (copy_args){NULL, (const uint32_t *)in.data, out.data, wanted_of(l), s->out.width, in.pitch, out.pitch},
                 l->rows);
 }
 
@@ -136,7 +142,10 @@ static void launch_step(launcher *l, const step *s)
         [STEP_COMPRESS] = launch_compress,
         [STEP_SELECT] = launch_select,
         [STEP_SPARSE_ATTEND] = launch_sparse_attend,
+        [STEP_ADJUST] = launch_adjust,
     };
+    if (s->kind == STEP_ADJUST && uses_slabs(l) && l->step > 0 && slabs_join_next(l->p, l->step - 1))
+        return;
     if (run_route_joins_next(l->p->plan, l->step))
         launch_experts(l, s, s + 1);
     else if (s->kind == STEP_EXPERTS)
@@ -151,19 +160,20 @@ static void read_message(launcher *l)
     l->next_waits = true;
     if (l->message.bytes <= LARGE_MESSAGE_BYTES || l->shape.rows <= MOST_GEMM_ROWS)
         launch_copy(l,
-                    (copy_args){.from = (const uint32_t *)p->message,
+                    (copy_args){.from = (const uint32_t *)program_message(p, l->shape.phase),
                                 .to = program_address(p, p->message_at),
                                 .words = (int)(l->message.bytes / 4)},
                     1);
     else if (!l->dry)
-        gpu_copy(p->device->queue, program_address(p, p->message_at), p->message, l->message.bytes);
+        gpu_copy(p->device->queue, program_address(p, p->message_at), program_message(p, l->shape.phase),
+                 l->message.bytes);
     l->next_waits = true; /* from here on, any kernel may read the batch before it awaits its inputs */
-    for (int i = 0; i < program_input_count(p, l->shape.drafts); i++) {
+    for (int i = 0; i < p->plan->input_count; i++) {
         value in = p->plan->inputs[i];
         gpu_target to = target_of(l, in);
         const uint32_t *from = program_address(p, p->message_at + l->message.inputs_at[i]);
         launch_copy(l, (copy_args){NULL, from, to.data, NULL, in.width, in.width, to.pitch},
-                    run_shape_rows(&l->shape, p->plan, in));
+                    run_shape_input_rows(&l->shape, p->plan, i));
     }
 }
 
@@ -182,7 +192,7 @@ static void launch_pick(launcher *l, value logits, int rows)
 static void write_reply(launcher *l)
 {
     const program *p = l->p;
-    for (int i = 0; i < p->plan->output_count; i++) {
+    for (int i = 0; i < run_shape_outputs(&l->shape, p->plan); i++) {
         value out = p->plan->outputs[i];
         int rows = run_shape_rows(&l->shape, p->plan, out);
         gpu_floats from = floats_of(l, out);
@@ -211,8 +221,9 @@ static int last_experts_step(const plan *steps, step_range range)
 /* With tiers, the host attends to a run until its end anyway. */
 static step_range upkeep_of(const launcher *l)
 {
-    int end = plan_steps_run(l->p->plan, l->shape.drafts).end;
-    return l->shape.drafts || l->shape.profiled || l->p->tiers ? (step_range){end, end} : plan_upkeep(l->p->plan);
+    int end = run_shape_steps(&l->shape, l->p->plan).end;
+    return l->shape.drafts || l->shape.profiled || l->p->tiers || l->p->plan->later_phases ? (step_range){end, end}
+                                                                                           : plan_upkeep(l->p->plan);
 }
 
 bool has_upkeep(const launcher *l)
@@ -242,7 +253,7 @@ void launch_results(launcher *l)
     l->lines_at = l->message.lines_at;
     l->step = -1;
     read_message(l);
-    launch_steps(l, (step_range){plan_steps_run(l->p->plan, l->shape.drafts).first, upkeep_of(l).first});
+    launch_steps(l, (step_range){run_shape_steps(&l->shape, l->p->plan).first, upkeep_of(l).first});
     write_reply(l);
 }
 

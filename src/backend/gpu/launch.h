@@ -51,7 +51,7 @@ enum { MOST_GEMM_ROWS = 256 };
 
 static inline bool uses_graph(const run_shape *shape)
 {
-    return shape->rows <= FEW_ROWS || (shape->spans == shape->rows && shape->rows <= MOST_GEMM_ROWS);
+    return shape->rows <= FEW_ROWS || ((shape->spans == shape->rows || shape->phase) && shape->rows <= MOST_GEMM_ROWS);
 }
 
 /* Partial sums of a split product or attention stay within this, so that the room they need grows with the rows. */
@@ -70,9 +70,14 @@ static inline bool uses_blas(const launcher *l)
     return l->rows > MOST_GEMM_ROWS && l->p->device->properties.multiply;
 }
 
+static inline bool uses_slabs(const launcher *l)
+{
+    return l->rows <= MOST_GEMM_ROWS && l->p->has_slabs[l->shape.phase];
+}
+
 static inline bool uses_matvec(const launcher *l)
 {
-    return l->rows <= MATVEC_ROWS;
+    return l->rows <= MATVEC_ROWS && !uses_slabs(l);
 }
 
 /* Room until the end of the step. */
@@ -92,6 +97,7 @@ const int32_t *pages_of(const launcher *l, const cache *c);
 gpu_blocks blocks_of(const launcher *l, const cache *c); /* for one with a stride */
 const row *rows_of(const launcher *l);
 const span *spans_of(const launcher *l);
+const int32_t *wanted_of(const launcher *l);
 
 static inline gpu_floats as_floats(gpu_target written)
 {
@@ -125,6 +131,16 @@ void launch_project(launcher *l, const step *s);
 void launch_activate(launcher *l, gpu_floats in, int width, gpu_finish finish, gpu_target out);
 void launch_gemm(launcher *l, gemm_args *args, int row_blocks, int depth);
 
+/* slabs.c */
+bool slabs_suit(const plan *p, int phase);
+bool slabs_join_next(const program *p, int index); /* whether that step's kernel may also do the adjust step after it */
+void launch_slabs(launcher *l, const step *s);
+
+/* images.c */
+void launch_adjust(launcher *l, const step *s);
+void launch_pool(launcher *l, const step *s);
+void launch_given(launcher *l, const step *s); /* after an embed step's own kernel */
+
 /* matvec.c */
 bool matvec_can_be_single(const launcher *l, int input_strips);
 matvec_args matvec_for(const launcher *l, matvec_mode mode, const product_input *in);
@@ -143,7 +159,7 @@ static inline int most_expert_blocks(int pairs, int experts)
 }
 
 /* attention.c, recurrent.c */
-enum { MOST_KEY_SIZE = 576 };
+enum { MOST_KEY_SIZE = 576, MOST_SIZE_WITH_AXES = 256 };
 
 bool attention_fits(const gpu_properties *device, const cache *c, bool sparse);
 attend_args rope_args_of(const launcher *l, const rope *r);

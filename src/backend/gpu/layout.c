@@ -3,6 +3,8 @@
 #include "backend/gpu/kernels/kda_args.h"
 #include "backend/gpu/trellis.h"
 
+#include <string.h>
+
 enum { MOST_DELTA_TAPS = 4, MOST_EXPERT_GROUPS = WARP, MOST_GRID_SIDE = 65535 };
 
 size_t program_place(program *p, size_t byte_count)
@@ -56,7 +58,11 @@ static bool check_step(const program *p, const step *s, error *err)
                check_matrix(s->experts.shared.down, err);
     }
     case STEP_ATTEND:
-        return check_attention(p, s->attend.cache, false, err);
+        return check_attention(p, s->attend.cache, false, err) &&
+               (!s->attend.rope_axes ||
+                MAX(s->attend.cache->key_size, s->attend.cache->value_size) <= MOST_SIZE_WITH_AXES ||
+                FAIL(err, HEARTH_UNSUPPORTED, "the GPU turns heads of at most %d values on several axes",
+                     MOST_SIZE_WITH_AXES));
     case STEP_SPARSE_ATTEND:
         return check_attention(p, s->sparse_attend.attend.cache, true, err);
     case STEP_MERGE:
@@ -83,8 +89,8 @@ static bool check_step(const program *p, const step *s, error *err)
 
 static void note_uses_of_weights(program *p)
 {
-    for (int i = 0; i < p->plan->weight_count; i++)
-        p->weights[i].on_host = true;
+    for (int i = 0; i < p->plan->weight_count; i++) /* a table of positions would be sent whole in each run */
+        p->weights[i].on_host = !p->plan->later_phases || p->plan->weights[i]->outputs > p->limits.rows;
     for (const step *s = p->plan->steps; s < p->plan->steps + p->plan->step_count; s++) {
         step_parts parts = step_list_parts(s);
         for (int i = 0; i < parts.weight_count && s->kind != STEP_EMBED; i++)
@@ -95,10 +101,11 @@ static void note_uses_of_weights(program *p)
             routed->in_tiers = p->limits.expert_tiers;
         }
     }
-    for (const step *s = p->plan->steps; s < p->plan->steps + p->plan->step_count; s++) {
-        bool drafts = s >= p->plan->steps + plan_steps_run(p->plan, true).first;
+    for (int i = 0; i < p->plan->step_count; i++) {
+        const step *s = p->plan->steps + i;
+        int kind = p->plan->values[s->out.id].phase + (i >= plan_steps_run(p->plan, true).first);
         if (s->kind == STEP_EMBED && placed(p, s->embed.table)->on_host)
-            p->host_embeds[drafts][p->host_embed_count[drafts]++] = s->embed.table;
+            p->host_embeds[kind][p->host_embed_count[kind]++] = s->embed.table;
     }
 }
 
@@ -180,16 +187,22 @@ static void choose_formats(program *p)
 static bool place_values(program *p, error *err)
 {
     size_t *sizes = arena_alloc(&p->memory, (size_t)p->plan->value_count, sizeof *sizes), total = 0;
-    if (!sizes)
+    value_info *lives = arena_alloc(&p->memory, (size_t)p->plan->value_count, sizeof *lives);
+    if (!sizes || !lives)
         return FAIL_NO_MEMORY(err);
     choose_formats(p);
+    plan as_run = *p->plan;
+    as_run.values = memcpy(lives, p->plan->values, (size_t)p->plan->value_count * sizeof *lives);
+    for (int i = 0; i < p->plan->step_count; i++)
+        if (slabs_join_next(p, i))
+            lives[p->plan->steps[i + 1].out.id].born = i;
     for (int id = 1; id < p->plan->value_count; id++) {
         const value_info *v = p->plan->values + id;
         int rows = v->wanted_only ? p->limits.wanted : p->limits.rows;
         sizes[id] =
             p->value_is_half[id] ? halves_bytes(rows, v->width) : (size_t)rows * (size_t)float_pitch(v->width) * 4;
     }
-    if (!plan_place_values(p->plan, sizes, p->value_at, &total))
+    if (!plan_place_values(&as_run, sizes, p->value_at, &total))
         return FAIL_NO_MEMORY(err);
     size_t start = program_place(p, total);
     for (int id = 1; id < p->plan->value_count; id++)
@@ -198,7 +211,7 @@ static bool place_values(program *p, error *err)
 }
 
 /* What a run needs grows with its rows while its kernels stay the same, so the last of each range sets the sizes. */
-static void size_by_dry_runs(program *p, bool drafts)
+static void size_by_dry_runs(program *p, int phase, bool drafts)
 {
     const int ranges[] = {1, FEW_ROWS, MATVEC_ROWS, MOST_GEMM_ROWS, p->limits.rows};
     for (int i = 0; i < 2 * (int)COUNT_OF(ranges); i++) {
@@ -210,7 +223,9 @@ static void size_by_dry_runs(program *p, bool drafts)
                               .pick = i % 2 && p->plan->output_count == 1 ? MAX_PICK : 0,
                               .longest_span = rows,
                               .depth = 1 << 30,
-                              .drafts = drafts};
+                              .drafts = drafts,
+                              .phase = phase,
+                              .marks = i % 2 ? 0 : ALL_MARKS};
         launch_run(&l);
         p->scratch_bytes = MAX(p->scratch_bytes, l.scratch_most);
         p->message_bytes = MAX(p->message_bytes, l.message.bytes);
@@ -239,6 +254,10 @@ bool program_lay_out(program *p, error *err)
     if (!p->weights || !p->caches || !p->host_embeds[0] || !p->value_at || !p->value_is_half)
         return FAIL_NO_MEMORY(err);
     p->host_embeds[1] = p->host_embeds[0] + plan_steps_run(steps, true).first;
+    for (int phase = 0; steps->later_phases && phase <= steps->later_phases; phase++) {
+        p->host_embeds[phase] = p->host_embeds[0] + plan_phase_steps(steps, phase, false).first;
+        p->has_slabs[phase] = slabs_suit(steps, phase);
+    }
 
     place_weights(p);
     p->need.weight_bytes = p->uploaded_bytes = p->total_bytes;
@@ -246,15 +265,16 @@ bool program_lay_out(program *p, error *err)
     p->need.cache_bytes = p->total_bytes - p->need.weight_bytes;
     if ((p->limits.expert_tiers && !tiers_lay_out(p, err)) || !place_values(p, err))
         return false;
-    size_by_dry_runs(p, false);
+    for (int phase = 0; phase <= steps->later_phases; phase++)
+        size_by_dry_runs(p, phase, false);
     if (steps->draft_steps)
-        size_by_dry_runs(p, true);
+        size_by_dry_runs(p, 0, true);
     p->table_entries = (size_t)steps->pool_count * (size_t)p->limits.sequences * (size_t)p->limits.table_length;
     p->tables_at = program_place(p, p->table_entries * sizeof(int32_t));
     p->message_at = program_place(p, p->message_bytes);
     p->stamps_at = program_place(p, (size_t)p->most_launches * sizeof(uint64_t));
     p->scratch_at = program_place(p, p->scratch_bytes);
     p->need.buffer_bytes = p->total_bytes - p->need.weight_bytes - p->need.cache_bytes;
-    p->need.host_bytes += p->message_bytes + p->reply_bytes + p->table_entries * sizeof(int32_t);
+    p->need.host_bytes += program_messages_bytes(p) + p->reply_bytes + p->table_entries * sizeof(int32_t);
     return true;
 }

@@ -110,3 +110,8 @@ const span *spans_of(const launcher *l)
 {
     return program_address(l->p, l->p->message_at + l->message.spans_at);
 }
+
+const int32_t *wanted_of(const launcher *l)
+{
+    return program_address(l->p, l->p->message_at + l->message.wanted_at);
+}

@@ -1,11 +1,12 @@
 /* Dense products, by one of three ways: matvec for a few rows, gemm for more, and for long prompts the BLAS, if there
  * is one, on weights that are unpacked for the occasion. */
 #include "backend/gpu/kernels/apart_args.h"
+#include "backend/gpu/kernels/image_args.h"
 #include "backend/gpu/trellis.h"
 
 product_input prepare_input(launcher *l, value in, norm n, int other_strips)
 {
-    bool single = matvec_can_be_single(l, MAX(DIVIDE_UP(in.width, STRIP), other_strips));
+    bool single = uses_matvec(l) && matvec_can_be_single(l, MAX(DIVIDE_UP(in.width, STRIP), other_strips));
     if (l->p->value_is_half[in.id])
         return (product_input){.halves = target_of(l, in), .single = single};
     product_input input = {.floats = floats_of(l, in), .norm = norm_of(l, n, in.width), .single = single};
@@ -43,6 +44,25 @@ static gpu_matrix bare(gpu_matrix w)
 {
     w.bias = w.scale = NULL;
     return w;
+}
+
+/* The BLAS reads F16 weights where they are, once the input is in their order. That pays if it is the smaller. */
+static bool multiply_in_place(launcher *l, gpu_target in, const product *what, gpu_target sums)
+{
+    int inputs = what->w[0].inputs, all = 0;
+    for (int i = 0; i < what->count; all += what->w[i++].outputs)
+        if (what->w[i].type != QUANT_F16 || what->w[i].outputs % 8)
+            return false;
+    if (l->p->limits.rows > all)
+        return false;
+    reorder_args args = {.from = in.data, .pieces = l->rows * (inputs / 8)};
+    args.to = take_scratch(l, (size_t)args.pieces * 16);
+    LAUNCH(l, args, &kernel_reorder, {DIVIDE_UP(args.pieces, ROW_THREADS)}, ROW_THREADS);
+    for (int i = 0, column = 0; i < what->count && !l->dry; column += what->w[i++].outputs)
+        l->p->device->properties.multiply(l->p->device->queue,
+                                          &(gpu_product){what->w[i].data, args.to, (float *)sums.data + column, inputs,
+                                                         what->w[i].outputs, l->rows, sums.pitch});
+    return true;
 }
 
 static void multiply_by_blas(launcher *l, gpu_target in, const product *what, gpu_target sums)
@@ -112,7 +132,7 @@ static void multiply_many_rows(launcher *l, gpu_target in, const product *what)
     if (finished_apart)
         sums = (gpu_target){room, float_pitch(width), FORMAT_FLOAT};
 
-    if (by_blas)
+    if (by_blas && !multiply_in_place(l, in, what, sums))
         multiply_by_blas(l, in, what, sums);
     for (int i = 0, column = 0; i < what->count && !by_blas; column += what->w[i++].outputs) {
         gemm_args args = {.w = bare(what->w[i]), .in = in.data, .in_pitch = in.pitch, .rows = l->rows, .out = sums};
@@ -217,7 +237,9 @@ static void launch_capped(launcher *l, const step *s)
 void launch_project(launcher *l, const step *s)
 {
     int most_outputs = s->out.id == l->p->plan->outputs[0].id && uses_matvec(l) ? l->shape.pick_among : 0;
-    if (s->project.w[0]->matrices > 1)
+    if (uses_slabs(l))
+        launch_slabs(l, s);
+    else if (s->project.w[0]->matrices > 1)
         launch_grouped(l, s);
     else if (s->project.glu == GLU_CAPPED)
         launch_capped(l, s);

@@ -66,8 +66,10 @@ struct program {
     size_t uploaded_bytes; /* the start of the allocation */
     gpu_tiers *tiers;      /* NULL if the program owns its experts */
     placed_cache *caches;
-    const weight **host_embeds[2]; /* by run_shape.drafts: the table of each embed step that is on the host, in order */
-    int host_embed_count[2];
+    const weight *
+        *host_embeds[MAX_PHASES]; /* by run_kind: the table of each embed step that is on the host, in order */
+    int host_embed_count[MAX_PHASES];
+    bool has_slabs[MAX_PHASES]; /* by phase: see slabs.c */
     size_t *value_at;
     bool *value_is_half; /* written as f16, since only products read it */
     size_t codebooks_at, tables_at, message_at, stamps_at, scratch_at, total_bytes;
@@ -75,7 +77,7 @@ struct program {
     size_t spare_row_at; /* in the reply, past the most candidates: where one row of the output is read to */
     int most_launches;
 
-    uint8_t *message, *reply; /* pinned: a run's batch, and its results */
+    uint8_t *message, *reply; /* pinned: the batch of each phase, and the results */
     int32_t *known_tables;    /* the page tables as the device has them */
     recorded_run graphs[MAX_GRAPHS];
     uint64_t run_count;
@@ -87,9 +89,20 @@ static inline void *program_address(const program *p, size_t at)
     return p->base ? p->base + at : (void *)(uintptr_t)(at + 256); /* never NULL, which means "none" */
 }
 
-static inline int program_input_count(const program *p, bool drafts)
+/* A plan has phases or draft steps, not both. */
+static inline int run_kind(const run_shape *shape)
 {
-    return drafts ? 0 : p->plan->input_count;
+    return shape->phase + shape->drafts;
+}
+
+static inline size_t program_messages_bytes(const program *p)
+{
+    return p->message_bytes * (size_t)(p->plan->later_phases + 1);
+}
+
+static inline uint8_t *program_message(const program *p, int phase)
+{
+    return p->message ? p->message + (size_t)phase * p->message_bytes : NULL;
 }
 
 /* layout.c: checks that the device can run the plan, and decides where everything goes. Touches no device memory. */

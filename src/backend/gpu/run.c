@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-static run_shape shape_of(const batch *work)
+static run_shape shape_of(const batch *work, int phase)
 {
-    run_shape shape = run_shape_of(work);
+    run_shape shape = run_shape_of(work, phase);
     if (uses_graph(&shape))
         run_shape_widen(&shape);
     return shape;
@@ -32,21 +32,22 @@ static void update_page_tables(program *p, const batch *work)
     }
 }
 
-static void write_message(program *p, const batch *work, const message_layout *m)
+static void write_message(program *p, const batch *work, const run_shape *shape, const message_layout *m)
 {
-    memcpy(p->message, work->rows, (size_t)work->row_count * sizeof(row));
-    memcpy(p->message + m->spans_at, work->spans, (size_t)work->span_count * sizeof(span));
+    uint8_t *message = program_message(p, shape->phase);
+    memcpy(message, work->rows, (size_t)work->row_count * sizeof(row));
+    memcpy(message + m->spans_at, work->spans, (size_t)work->span_count * sizeof(span));
     if (work->wanted_count)
-        memcpy(p->message + m->wanted_at, work->wanted, (size_t)work->wanted_count * sizeof(int32_t));
-    for (int i = 0; i < program_input_count(p, work->drafts); i++) {
+        memcpy(message + m->wanted_at, work->wanted, (size_t)work->wanted_count * sizeof(int32_t));
+    for (int i = 0; i < p->plan->input_count; i++) {
         value in = p->plan->inputs[i];
-        int rows = p->plan->values[in.id].wanted_only ? work->wanted_count : work->row_count;
+        int rows = run_shape_input_rows(shape, p->plan, i);
         if (rows)
-            memcpy(p->message + m->inputs_at[i], work->inputs[i], (size_t)rows * (size_t)in.width * sizeof(float));
+            memcpy(message + m->inputs_at[i], work->inputs[i], (size_t)rows * (size_t)in.width * sizeof(float));
     }
-    uint8_t *lines = p->message + m->lines_at;
-    for (int i = 0; i < p->host_embed_count[work->drafts]; i++) {
-        const weight *table = p->host_embeds[work->drafts][i];
+    uint8_t *lines = message + m->lines_at;
+    for (int i = 0; i < p->host_embed_count[run_kind(shape)]; i++) {
+        const weight *table = p->host_embeds[run_kind(shape)][i];
         size_t line_bytes = weight_line_bytes(table);
         for (int r = 0; r < work->row_count; r++)
             memcpy(lines + (size_t)r * line_bytes, weight_line(table, 0, work->rows[r].token), line_bytes);
@@ -81,8 +82,11 @@ static const recorded_run *recording_of(program *p, const run_shape *shape)
     return chosen;
 }
 
-static bool wait_for_all(program *p, error *err)
+/* Nothing waits for a phase that another follows. */
+static bool wait_for_all(program *p, const run_shape *shape, error *err)
 {
+    if (shape->phase < p->plan->later_phases)
+        return true;
     return p->tiers ? misses_end_run(p, err) : gpu_wait(p->device->queue, err);
 }
 
@@ -92,7 +96,7 @@ static bool replay(program *p, const recorded_run *run, error *err)
     gpu_queue *queue = p->device->queue;
     gpu_replay(queue, run->graph);
     if (!run->upkeep)
-        return wait_for_all(p, err);
+        return wait_for_all(p, &run->shape, err);
     gpu_set_mark(queue, p->replied);
     gpu_replay(queue, run->upkeep);
     return gpu_wait_for_mark(queue, p->replied) || gpu_wait(queue, err);
@@ -103,7 +107,7 @@ static bool execute(program *p, const run_shape *shape, error *err)
     if (uses_graph(shape))
         return replay(p, recording_of(p, shape), err);
     launch_run(&(launcher){.p = p, .shape = *shape});
-    return wait_for_all(p, err);
+    return wait_for_all(p, shape, err);
 }
 
 /* A kernel's time runs from the moment its inputs were ready to the same moment of the next kernel. */
@@ -125,17 +129,26 @@ static bool add_step_times(program *p, const run_shape *shape, double *step_us, 
     return done;
 }
 
-bool program_run(program *p, const batch *work, results *out, error *err)
+static bool run_phase(program *p, const batch *work, int phase, message_layout *message, error *err)
 {
-    run_shape shape = shape_of(work);
-    message_layout message = layout_message(p, &shape);
-    gpu_enter(p->device->queue);
-    update_page_tables(p, work);
-    write_message(p, work, &message);
+    run_shape shape = shape_of(work, phase);
+    *message = layout_message(p, &shape);
+    write_message(p, work, &shape, message);
     if (p->tiers)
         misses_begin_run(p, work, &shape);
-    if (!execute(p, &shape, err) || (work->step_us && !add_step_times(p, &shape, work->step_us, err)))
-        return false;
+    return execute(p, &shape, err) && (!work->step_us || add_step_times(p, &shape, work->step_us, err));
+}
+
+bool program_run(program *p, const batch *work, results *out, error *err)
+{
+    message_layout message = {0};
+    gpu_enter(p->device->queue);
+    for (const batch *each = work; each; each = each->next) /* first, since such a copy may wait for the device */
+        update_page_tables(p, each);
+    int phase = 0;
+    for (const batch *each = work; each; each = each->next)
+        if (!run_phase(p, each, phase++, &message, err))
+            return false;
 
     *out = (results){.candidates = work->pick ? (const candidate *)p->reply : NULL};
     for (int i = 0; i < p->plan->output_count && !work->pick; i++)

@@ -118,7 +118,7 @@ typedef struct attend_form {
     bool sees_ahead, axes;
     int window;
     int pairs; /* 0 turns the whole head */
-    bool adjacent, normed;
+    bool adjacent, normed, gated;
     bool long_run;
 } attend_form;
 
@@ -129,6 +129,7 @@ static const attend_form attend_forms[] = {
     {"ahead/window", 4, 2, 64, .sees_ahead = true, .window = 20},
     {"axes", 4, 2, 256, .axes = true, .pairs = 32, .normed = true},
     {"axes/adjacent", 2, 1, 64, .axes = true, .adjacent = true},
+    {"ahead/gated", 2, 1, 96, .sees_ahead = true, .gated = true},
     {"neither", 2, 1, 64, .window = 20},
     {"tower", 2, 2, 80, .sees_ahead = true, .axes = true, .pairs = 36, .normed = true, .long_run = true},
 };
@@ -140,7 +141,8 @@ static void attend_case(suite *s, const attend_form *f, quant_type type)
         return;
     int pairs = f->pairs ? f->pairs : f->size / 2;
     attend_step a = {.heads = f->heads, .scale = 1.2f / sqrtf((float)f->size), .sees_ahead = f->sees_ahead};
-    a.q = trial_input(t, f->heads * f->size, 1);
+    a.gated = f->gated;
+    a.q = trial_input(t, f->heads * f->size * (1 + f->gated), 1);
     a.k = trial_input(t, f->cache_heads * f->size, 1);
     a.v = trial_input(t, f->cache_heads * f->size, 1);
     a.q_norm = a.k_norm = a.v_norm = trial_norm(t, f->normed ? f->size - 8 : 0);
@@ -193,7 +195,7 @@ static value tower(trial *t)
     value x = project(t, trial_input(t, 96, 1), WIDTH, positions);
     for (int layer = 0; layer < 2; layer++) {
         x = project(t, attend(t, normed(t, x, true), c, false), WIDTH, x);
-        adjust_step hidden = {project(t, normed(t, x, true), 96, (value){0}), .curve = CURVE_GELU};
+        adjust_step hidden = {project(t, normed(t, x, true), 288, (value){0}), .curve = CURVE_GELU};
         x = project(t, plan_adjust(t->builder, &hidden), WIDTH, x);
     }
     return x;
@@ -204,7 +206,13 @@ static value denoise(trial *t, value actions, const cache *c)
     value y = project(t, actions, WIDTH, (value){0});
     adjust_step gated = {project(t, attend(t, normed(t, y, false), c, false), WIDTH, (value){0}), .add = y};
     gated.gain = trial_bias(t, WIDTH);
-    return project(t, normed(t, plan_adjust(t->builder, &gated), false), actions.width, actions);
+    y = plan_adjust(t->builder, &gated);
+    project_step both = {normed(t, y, false), .glu = GLU_GELU, .scale = 0.5f};
+    for (int i = 0; i < 2; i++) {
+        both.w[i] = trial_matrix(t, QUANT_F16, WIDTH, 288);
+        both.bias[i] = trial_bias(t, 288);
+    }
+    return project(t, plan_project(t->builder, &both), actions.width, actions);
 }
 
 /* Two views, then a prefix that starts with their rows, then actions that see it. */
@@ -237,10 +245,34 @@ static void policy_case(suite *s, const char *name, int view_rows, bool timed)
     trial_end(t, actions);
 }
 
+/* A later phase of few rows, with matrices side by side that are larger than the policy's above. */
+static void late_product_case(suite *s, quant_type type, int inputs, int outputs, int most_rows)
+{
+    trial *t = trial_begin(s, "image/phases/product/%s/%dx%d", trial_type_name(type), inputs, outputs);
+    if (!t)
+        return;
+    plan_adjust(t->builder, &(adjust_step){trial_input(t, 4, 1)});
+    plan_next_phase(t->builder);
+    project_step p = {trial_input(t, inputs, 1), trial_norm(t, inputs), .bias[1] = trial_bias(t, 16), .scale = -0.1f};
+    for (int i = 0; i < 3; i++)
+        p.w[i] = trial_matrix(t, type, inputs, i ? 16 : outputs - 32);
+    adjust_step gated = {plan_project(t->builder, &p), .add = trial_slice(t, 4, outputs, 0.1f)};
+    gated.gain = trial_bias(t, outputs);
+    const int counts[] = {1, 15, 50, most_rows};
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        trial_turn(t, &(turn){{{1, 1}, {0, counts[i], .phase = 1}}});
+    trial_end(t, plan_adjust(t->builder, &gated));
+}
+
 void cases_images(suite *s)
 {
     policy_case(s, "long", 132, false);
     policy_case(s, "timed", 20, true);
+    late_product_case(s, QUANT_F16, 1312, 48, 70);
+    late_product_case(s, QUANT_F16, 544, 112, 70);
+    late_product_case(s, QUANT_F16, 288, 240, 130);
+    late_product_case(s, QUANT_F16, 32, 272, 257);
+    late_product_case(s, QUANT_Q8_0, 96, 48, 70);
     for (size_t i = 0; i < COUNT_OF(attend_forms); i++)
         attend_case(s, &attend_forms[i], QUANT_F16);
     attend_case(s, &attend_forms[0], QUANT_Q8_0);

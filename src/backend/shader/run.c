@@ -5,7 +5,7 @@
 
 run_shape program_shape_of(const batch *work)
 {
-    run_shape shape = run_shape_of(work);
+    run_shape shape = run_shape_of(work, 0);
     int longest_span = shape.longest_span;
     run_shape_widen(&shape);
     if (shape.rows > EXACT_ROWS)

@@ -8,14 +8,16 @@ struct attend_warp {
     float sums[VALUES / 8][4] = {};
     uint32_t shares[CELLS / 8][2];
 
-    /* `first` is the cell at `keys`; query g + 8h sees the cells from seen[h] - window + 1 to seen[h]. */
+    /* `first` is the cell at `keys`; query g + 8h sees the cells from seen[h] - window + 1 to seen[h], and as many
+     * before those as half h of `ahead` says. */
+    template <bool AHEAD = false>
     MEMBER void score(const attend_args &a, const uint8_t *query_line, const uint8_t *keys, int first,
-                      const int (&seen)[2])
+                      const int (&seen)[2], uint32_t ahead = 0)
     {
         int lane = lane_index(), size = SIZE ? SIZE : a.keys.size, pitch = line_pitch(size);
         const uint8_t *key_line = keys + (lane % 8 + lane / 16 * 8) * pitch + lane / 8 % 2 * 16;
         float scores[CELLS / 8][4] = {};
-        constexpr int STEPS = SIZE ? 4 : 1;
+        constexpr int STEPS = !SIZE ? 1 : SIZE % 64 ? SIZE / 16 : 4;
 #pragma unroll 1
         for (int start = 0; start < size * 2; start += 32 * STEPS) {
 #pragma unroll
@@ -39,7 +41,7 @@ struct attend_warp {
             for (int n = 0; n < CELLS / 4; n++) {
                 float &s = scores[n / 2][2 * h + n % 2];
                 uint32_t age = seen[h] - (first + n / 2 * 8 + lane % 4 * 2 + n % 2);
-                s = age < reach ? s * (a.scale * LOG2_E) : -INFINITY;
+                s = age < reach + (AHEAD ? ahead >> 16 * h & 0xffff : 0) ? s * (a.scale * LOG2_E) : -INFINITY;
                 best = fmaxf(best, s);
             }
             best = lanes_max<4>(best);

@@ -10,9 +10,10 @@ struct attend_warp {
     uint4 shares[CELLS / 16];
 
     /* `query_line` has half h of query r. `first` is the cell at `keys`. Query g + 8n sees the cells from
-     * seen[n] - window + 1 to seen[n], as lane 4g has them. */
+     * seen[n] - window + 1 to seen[n], and as many before those as half n of `ahead` says, as lane 4g has them. */
+    template <bool AHEAD = false>
     MEMBER void score(const attend_args &a, const uint8_t *query_line, const uint8_t *keys, int first,
-                      const int (&seen)[2])
+                      const int (&seen)[2], uint32_t ahead = 0)
     {
         int lane = lane_index(), size = SIZE ? SIZE : a.keys.size, pitch = line_pitch(size);
         float scores[CELLS / 16][8] = {};
@@ -27,6 +28,8 @@ struct attend_warp {
         uint32_t early = shuffle_from((uint32_t)seen[0], lane % 8 * 4);
         uint32_t late = shuffle_from((uint32_t)seen[1], lane % 8 * 4);
         uint32_t reach = a.window ? a.window : 1u << 30, first_age = (lane & 8 ? late : early) - first;
+        if (AHEAD)
+            reach += shuffle_from(ahead, lane % 8 * 4) >> (lane & 8) * 2 & 0xffff;
         float best = top;
 #pragma unroll
         for (int n = 0; n < CELLS / 2; n++) {

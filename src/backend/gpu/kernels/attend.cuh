@@ -17,7 +17,8 @@ struct attend_job {
     int low, high;             /* the cells that any of the queries sees */
     int first_tile, end_tile;
 
-    MEMBER attend_job(const attend_args &a, int tile_cells) : group(a.heads / a.cache_heads), queries(0)
+    MEMBER attend_job(const attend_args &a, int tile_cells, bool sees_ahead = false)
+        : group(a.heads / a.cache_heads), queries(0)
     {
         int capacity = a.query_warps * 16, block = (int)blockIdx.x;
         if (a.by_row) {
@@ -40,6 +41,8 @@ struct attend_job {
             return;
         sequence = a.rows[first_row].sequence, first_index = a.rows[first_row].index;
         low = a.window ? max(0, index_of(0) - a.window + 1) : 0, high = index_of(queries - 1);
+        if (sees_ahead)
+            high += a.rows[row_of_query(queries - 1)].ahead;
         int end = high / tile_cells + 1, each = max(2, (end - low / tile_cells + a.splits - 1) / a.splits);
         first_tile = low / tile_cells + (int)blockIdx.z * each, end_tile = min(end, first_tile + each);
     }
@@ -83,6 +86,21 @@ DEVICE float *partial_of(const attend_args &a, int row, int head, int split)
 {
     return a.partials + ((size_t)(row * a.heads + head) * a.partial_splits + split) * (a.values.size + PARTIAL_TAIL);
 }
+
+struct partial_sums {
+    float4 sums;
+    float top, total;
+
+    /* A split with no cells has a total of 0 and nothing else. */
+    MEMBER void add(const partial_sums &other)
+    {
+        if (other.total == 0)
+            return;
+        float best = fmaxf(top, other.top), fade = fast_exp2(top - best), share = fast_exp2(other.top - best);
+        sums = multiply_add(other.sums, share, multiply(sums, fade));
+        top = best, total = fmaf(other.total, share, total * fade);
+    }
+};
 
 #include "attend_sums.cuh" /* the vendor's attend_warp */
 
@@ -142,12 +160,12 @@ struct query_writer {
 };
 
 /* SIZE is that of keys and values, or 0 for any. VALUES is a warp's share of a head, at most if SIZE is 0. CELLS is a
- * warp's share of a tile. */
-template <int SIZE, int VALUES, int CELLS>
+ * warp's share of a tile. With AHEAD, rows see as far as they say. */
+template <int SIZE, int VALUES, int CELLS, bool AHEAD = false>
 DEVICE void attend(const attend_args &a)
 {
     int tile_cells = a.cell_warps * CELLS, lane = lane_index(), warps = (int)blockDim.x / WARP;
-    attend_job job(a, tile_cells);
+    attend_job job(a, tile_cells, AHEAD);
     if (job.first_tile >= job.end_tile) {
         await_inputs(a.stamp);
 #pragma unroll 1
@@ -176,6 +194,12 @@ DEVICE void attend(const attend_args &a)
     int query_line = min(query_warp * 16 + lane % 16, last_query) * key_pitch + lane / 16 * 16;
     int seen[2] = {job.index_of(min(query_warp * 16 + lane / 4, last_query)),
                    job.index_of(min(query_warp * 16 + lane / 4 + 8, last_query))};
+    uint32_t ahead = 0; /* 16 bits for each, as a batch has no more rows */
+#pragma unroll
+    for (int h = 0; h < 2 && AHEAD; h++) {
+        int own = a.rows[job.first_row + seen[h] - job.first_index].ahead;
+        seen[h] += own, ahead |= (uint32_t)own << 16 * h;
+    }
     int page = page_of(job.first_tile), next_page = page_of(job.first_tile + 1);
     settle(query_warp), settle(cell_warp), settle(first_value), settle(query_line), settle(seen[0]), settle(seen[1]);
     auto prefetch_page = [&](int number) {
@@ -183,7 +207,7 @@ DEVICE void attend(const attend_args &a)
         prefetch_range(latent ? NULL : run_of(a.values, number), a.values.run_bytes);
     };
 #pragma unroll 1
-    for (int n = 0; n < 2 && a.by_row; n++)
+    for (int n = 0; n < 2 && (a.by_row || (AHEAD && CELLS == 16)); n++)
         prefetch_page(n ? next_page : page);
     await_inputs(a.stamp);
 
@@ -210,8 +234,9 @@ DEVICE void attend(const attend_args &a)
         page = next_page, next_page = page_of(tile + 2);
         copies_wait<1>();
         sync_block();
-        mine.score(a, shared_memory() + query_line, shared_memory() + keys_at + cell_warp * CELLS * key_pitch,
-                   tile * tile_cells + cell_warp * CELLS, seen);
+        mine.template score<AHEAD>(a, shared_memory() + query_line,
+                                   shared_memory() + keys_at + cell_warp * CELLS * key_pitch,
+                                   tile * tile_cells + cell_warp * CELLS, seen, ahead);
         if (!latent) {
             copies_wait<0>();
             sync_block();

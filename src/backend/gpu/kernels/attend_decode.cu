@@ -1,21 +1,6 @@
 /* Attention for rows that each see their own cells, and the kernel that joins the splits of any attention. */
 #include "backend/gpu/kernels/attend.cuh"
 
-struct partial_sums {
-    float4 sums;
-    float top, total;
-
-    /* A split with no cells has a total of 0 and nothing else. */
-    MEMBER void add(const partial_sums &other)
-    {
-        if (other.total == 0)
-            return;
-        float best = fmaxf(top, other.top), fade = fast_exp2(top - best), share = fast_exp2(other.top - best);
-        sums = multiply_add(other.sums, share, multiply(sums, fade));
-        top = best, total = fmaf(other.total, share, total * fade);
-    }
-};
-
 /* Grid: (row, head, runs of 32 values). Eight lanes take a split, so a block takes 32 splits at a time. */
 DEVICE void merge(const attend_args &a)
 {

@@ -165,6 +165,12 @@ DEVICE void store_four(const gpu_target &out, unsigned row, unsigned column, flo
                                                                                activation_halves(v.y, v.w)};
 }
 
+/* Eight f16, between their plain order and that of FORMAT_HALF. */
+DEVICE uint4 swap_middles(uint4 v)
+{
+    return {permute(v.x, v.y, 0x5410), permute(v.x, v.y, 0x7632), permute(v.z, v.w, 0x5410), permute(v.z, v.w, 0x7632)};
+}
+
 DEVICE float4 multiply(float4 a, float4 b)
 {
     return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w};

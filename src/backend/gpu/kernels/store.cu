@@ -1,10 +1,19 @@
 /* Before attention: norms and turns every head of q, k and v, and puts k and v in the cache. */
 #include "backend/gpu/kernels/cells.cuh"
 #include "backend/gpu/kernels/head_value.cuh"
+#include "backend/gpu/kernels/image_args.h"
+
+/* Of value i of a head. It is of no account for one that is not turned. */
+DEVICE int shift_of(const attend_args &a, const float *axes, const row &r, int i)
+{
+    int within = min(max(i - a.rope_offset, 0), 2 * a.rope_pairs - 1);
+    float axis = axes[a.rope_adjacent ? within / 2 : within < a.rope_pairs ? within : within - a.rope_pairs];
+    return axis == 1 ? r.shifts[0] : axis == 2 ? r.shifts[1] : 0;
+}
 
 /* Grid: (row, heads of q, k and v, a warp for each). Lane l has values l, l + 32, ... of at most 32 * N. */
-template <int N>
-DEVICE void store_heads(const attend_args &a)
+template <int N, bool HAS_AXES = false>
+DEVICE void store_heads(const attend_args &a, const float *axes = NULL)
 {
     int row_number = (int)blockIdx.x, lane = lane_index(), head = (int)blockIdx.y * (ROW_THREADS / WARP) + warp_index();
     int all = a.heads + (!a.k.data ? 0 : a.values.data ? 2 : 1) * a.cache_heads;
@@ -24,8 +33,10 @@ DEVICE void store_heads(const attend_args &a)
         is_query ? a.queries + ((size_t)row_number * a.heads + head) * size : (uint16_t *)run + cell * size;
     head_value plans[N];
 #pragma unroll
-    for (int k = 0; k < N; k++)
-        plans[k].plan(a, n, is_value ? -1 : r.position, min(k * WARP + lane, size - 1));
+    for (int k = 0; k < N; k++) {
+        int i = min(k * WARP + lane, size - 1);
+        plans[k].plan(a, n, is_value ? -1 : r.position + (HAS_AXES ? shift_of(a, axes, r, i) : 0), i);
+    }
     start_next_then_await(a.stamp);
     if (idle)
         return;
@@ -55,6 +66,14 @@ DEVICE void store_heads(const attend_args &a)
     }
 }
 
+template <int N>
+DEVICE void store_with_axes(const axes_args &a)
+{
+    store_heads<N, true>(a.attend, a.axes);
+}
+
+KERNEL(store_axes_128, axes_args, ROW_THREADS, 2, store_with_axes<4>)
+KERNEL(store_axes_256, axes_args, ROW_THREADS, 2, store_with_axes<8>)
 KERNEL(store_128, attend_args, ROW_THREADS, 2, store_heads<4>)
 KERNEL(store_256, attend_args, ROW_THREADS, 2, store_heads<8>)
 KERNEL(store_576, attend_args, ROW_THREADS, 2, store_heads<18>)
