@@ -176,6 +176,10 @@ typedef struct hearth_options {
     const char *device_shares; /* as -ts: "3,1" are the devices' parts of the layers; default: by their memory */
     int main_device;           /* as -mg: the one, from 0, for a model that is not split, and for a draft model */
     hearth_cluster *cluster;   /* the model is split among its ranks too; borrowed */
+    const char *vision_path;   /* the image encoder: an mmproj file or a checkpoint folder; default: that of `path` */
+    bool no_vision;            /* leaves it out */
+    bool vision_on_cpu;
+    int image_least_tokens, image_most_tokens; /* for one image; default: the model's own rule */
 } hearth_options;
 
 hearth_model *hearth_open(const hearth_options *options, hearth_error *err);
@@ -191,7 +195,8 @@ typedef struct hearth_memory {
     uint64_t lent_bytes;   /* of the cache, which they may use too until the context needs it */
     int token_dispatches;  /* the most that one token takes on a Vulkan device; else 0 */
     int rank;
-    char machine[64]; /* the rank's; empty without a cluster */
+    char machine[64];      /* the rank's; empty without a cluster */
+    uint64_t vision_bytes; /* the image encoder, with its buffers */
 } hearth_memory;
 
 typedef struct hearth_info {
@@ -216,6 +221,7 @@ typedef struct hearth_info {
     int tiered_layers;           /* those whose experts are in tiers; 0 if every expert stays with its layer */
     uint64_t tiered_bytes;       /* their routed experts, in the file */
     int shares;                  /* the devices that it is split among, which can work at once; else 1 */
+    int image_tokens;            /* the most that one image takes; 0 if the model sees none */
 } hearth_info;
 
 const hearth_info *hearth_describe(const hearth_model *model);
@@ -274,6 +280,20 @@ hearth_expert_counts hearth_count_experts(const hearth_model *model, const heart
 /* For each of the `experts` in one of the `tiered_layers`, gives its fastest hearth_tier and how much it has been used
  * of late, from 0 to 1. Returns the layer's number in the model, or -1 past the last. */
 int hearth_map_experts(const hearth_model *model, int index, uint8_t *tiers, float *heats);
+
+/* ---- Images ---- */
+
+typedef struct hearth_image {
+    int width, height;     /* as the model sees it */
+    const int32_t *tokens; /* they stand for it in a prompt. All are negative, and follow from its pixels */
+    size_t token_count;
+    const char *opening, *closing; /* the text before and after them, to be tokenized with the text around */
+} hearth_image;
+
+/* Reads a JPEG or PNG file and resizes it. It is encoded later, and only if its tokens are not cached.
+ * HEARTH_UNSUPPORTED if the model has no image encoder. A request holds its images, so they may be closed at once. */
+const hearth_image *hearth_image_open(const hearth_model *model, const void *file, size_t length, hearth_error *err);
+void hearth_image_close(const hearth_image *opened);
 
 /* ---- Text ---- */
 
@@ -441,6 +461,8 @@ typedef struct hearth_generate_options {
     int least_reuse;               /* cached runs of this many tokens are moved up to close a gap in the prompt */
     bool shift;                    /* a full context drops the older half of its tokens */
     int shift_keep;                /* but not this many first ones; negative for the whole prompt */
+    const hearth_image *const *images; /* those whose tokens are in the prompt, in any order; not with `shift` */
+    int image_count;
 } hearth_generate_options;
 
 typedef enum hearth_finish {
@@ -541,6 +563,8 @@ typedef struct hearth_batch {
     /* With no wanted row, the call may return before the step has run, so that a model's shares work at once. A failure
      * is then that of a later step, and clears these sequences too. */
     bool may_lag;
+    const hearth_image *const *images; /* as for a request. A span holds all of an image's tokens, or none */
+    int image_count;
 } hearth_batch;
 
 /* For the wanted rows in order. Valid until the model next runs. */

@@ -40,6 +40,10 @@ add_executable(mtp_logits oracle/driver/mtp_logits.c)
 set_target_properties(mtp_logits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_link_libraries(mtp_logits PRIVATE hearth_engine)
 
+add_executable(image_logits oracle/driver/image_logits.c)
+set_target_properties(image_logits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_link_libraries(image_logits PRIVATE hearth_engine)
+
 add_executable(routing experts/driver/main.c experts/driver/record.c experts/replay.c)
 set_target_properties(routing PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(routing PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

@@ -30,6 +30,8 @@ static void print_memory(const hearth_memory *m)
     printf("  buffers  %s\n", describe_bytes((double)m->buffer_bytes).text);
     if (m->draft_bytes)
         printf("  draft    %s\n", describe_bytes((double)m->draft_bytes).text);
+    if (m->vision_bytes)
+        printf("  images   %s\n", describe_bytes((double)m->vision_bytes).text);
     printf("  %-8s %s, of %s free\n", m->left_bytes < 0 ? "short by" : "left",
            describe_bytes((double)(m->left_bytes < 0 ? -m->left_bytes : m->left_bytes)).text,
            describe_bytes((double)m->device.free_bytes).text);
@@ -89,13 +91,14 @@ static json_t *describe_memory(const hearth_model *model)
     json_t *list = json_array();
     const hearth_memory *m;
     for (int i = 0; (m = hearth_memory_at(model, i)); i++) {
-        json_t *item = json_pack("{ss si sI sI sI sI sI sI sI sI si si so}", "name", m->device.name, "layers",
-                                 m->layers, "weight_bytes", (json_int_t)m->weight_bytes, "cache_bytes",
-                                 (json_int_t)m->cache_bytes, "buffer_bytes", (json_int_t)m->buffer_bytes, "draft_bytes",
-                                 (json_int_t)m->draft_bytes, "free_bytes", (json_int_t)m->device.free_bytes,
-                                 "left_bytes", (json_int_t)m->left_bytes, "expert_bytes", (json_int_t)m->expert_bytes,
-                                 "lent_bytes", (json_int_t)m->lent_bytes, "token_dispatches", m->token_dispatches,
-                                 "rank", m->rank, "machine", json_from_bytes(m->machine, strlen(m->machine)));
+        json_t *item =
+            json_pack("{ss si sI sI sI sI sI sI sI sI sI si si so}", "name", m->device.name, "layers", m->layers,
+                      "weight_bytes", (json_int_t)m->weight_bytes, "cache_bytes", (json_int_t)m->cache_bytes,
+                      "buffer_bytes", (json_int_t)m->buffer_bytes, "draft_bytes", (json_int_t)m->draft_bytes,
+                      "free_bytes", (json_int_t)m->device.free_bytes, "left_bytes", (json_int_t)m->left_bytes,
+                      "expert_bytes", (json_int_t)m->expert_bytes, "lent_bytes", (json_int_t)m->lent_bytes,
+                      "vision_bytes", (json_int_t)m->vision_bytes, "token_dispatches", m->token_dispatches, "rank",
+                      m->rank, "machine", json_from_bytes(m->machine, strlen(m->machine)));
         if (json_array_append_new(list, item)) {
             json_decref(list);
             return NULL;

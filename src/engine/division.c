@@ -310,7 +310,8 @@ static bool measure_capacities(division *d, double *capacities, error *err)
             return false;
         const hearth_memory *use = &s->where->uses[0];
         double held_bytes = MAX((double)(use->weight_bytes + use->cache_bytes) - table_bytes(s), bytes_of(s) / 2 + 1);
-        double room_bytes = s->room_bytes - (double)(use->buffer_bytes + use->draft_bytes) - table_bytes(s);
+        double room_bytes =
+            s->room_bytes - (double)(use->buffer_bytes + use->draft_bytes + use->vision_bytes) - table_bytes(s);
         capacities[s - d->own] = MAX(room_bytes, s->room_bytes / LEAST_ROOM_DIVISOR) * MAX(bytes_of(s), 1) / held_bytes;
     }
     return true;
@@ -372,6 +373,7 @@ static void add_use(hearth_memory *sum, const hearth_memory *more)
     sum->cache_bytes += more->cache_bytes;
     sum->buffer_bytes += more->buffer_bytes;
     sum->draft_bytes += more->draft_bytes;
+    sum->vision_bytes += more->vision_bytes;
     sum->left_bytes += more->left_bytes;
     sum->expert_bytes += more->expert_bytes;
 }

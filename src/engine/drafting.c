@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "draft/ngram.h"
 #include "draft/store.h"
+#include "state/image_token.h"
 
 #include <stdlib.h>
 
@@ -95,10 +96,11 @@ static void begin_offer(drafting *d, const task *t, offer *o)
     if (d->setup.uses_ngrams && !index->count)
         ngram_follow(index, j->tokens, j->count, 0);
     if (index->match) {
-        o->match = index->match;
+        ngram_guess(index, j->tokens, o->tokens, o->room);
+        while (o->count < o->room && !is_image_token(o->tokens[o->count]))
+            o->count++;
+        o->match = o->count || !o->room ? index->match : 0;
         o->leaning = d->replies[j->sequence].leaning;
-        o->count = o->room;
-        ngram_guess(index, j->tokens, o->tokens, o->count);
     }
     int written = j->count - j->prompt_count;
     o->horizon = MAX(written, USUAL_REPLY_TOKENS);

@@ -54,10 +54,21 @@ typedef struct device_parts {
 typedef struct summons {
     char build[32];
     hearth_load load;
-    int context, sequences, batch_rows;
-    bool all_logits, embeddings, has_drafts, has_mtp, has_mtp_file;
+    int context, sequences, batch_rows, least_rows;
+    bool all_logits, embeddings, has_drafts, has_mtp, has_mtp_file, takes_images;
     proportions asked;
 } summons;
+
+/* All is zero without an image encoder. */
+typedef struct vision_parts {
+    const char *path; /* the caller's, so only while the model opens */
+    source *file;
+    tower *network;
+    tower_wish wish;
+    int least_rows; /* in a step of the text model */
+    fingerprint identity;
+    encoder *steps;
+} vision_parts;
 
 struct hearth_model {
     hearth_load load;
@@ -85,6 +96,7 @@ struct hearth_model {
     placement where;
     draft_parts draft;
     expert_parts experts;
+    vision_parts vision;
     pooling pooling;               /* if opened for embeddings */
     double bandwidths[MAX_STAGES]; /* in bytes per second; 0 until measured */
 
@@ -175,6 +187,16 @@ bool engine_open_conversations(hearth_model *m, const hearth_options *options, f
 bool engine_plan_drafts(hearth_model *m, const hearth_options *options, model_options *shapes, error *err);
 bool engine_start_drafts(hearth_model *m, const hearth_options *options, fingerprint identity, error *err);
 void engine_close_drafts(hearth_model *m);
+
+/* Reads the image encoder's shapes, once the devices are open, and gives `shapes` and the model's plan an input for
+ * its results. Later, loads it. */
+bool engine_plan_vision(hearth_model *m, const hearth_options *options, model_options *shapes, error *err);
+bool engine_start_vision(hearth_model *m, const hearth_options *options, error *err);
+void engine_close_vision(hearth_model *m);
+
+/* Of all that decides what an image adds to the caches. Reads the weights, so call it before they are released. */
+fingerprint engine_identify_tower(source *file, const char *path, const tower *t);
+const fingerprint *engine_encoder_identity(const hearth_model *m); /* NULL without one */
 
 /* Reads the options about experts, once the devices are open; after the placement, says what came of them. */
 bool engine_plan_experts(hearth_model *m, const hearth_options *options, error *err);

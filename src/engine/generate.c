@@ -8,7 +8,8 @@ hearth_request *hearth_generate(hearth_model *m, const hearth_generate_options *
                            .sequences = m->info.sequences,
                            .can_shift = m->info.can_shift,
                            .adapter_scales = m->adapter_scales,
-                           .adapter_count = m->info.adapters};
+                           .adapter_count = m->info.adapters,
+                           .encoder = engine_encoder_identity(m)};
     job *j = engine_can_run(m, err) ? job_open(&setup, options, err) : NULL;
     if (!j)
         return NULL;

@@ -75,6 +75,25 @@ static fingerprint add_mtp_block(fingerprint sum, const hearth_model *m, source 
     return sum;
 }
 
+/* A tower is small beside its model, and has all of its tensors at hand. */
+fingerprint engine_identify_tower(source *file, const char *path, const tower *t)
+{
+    size_t file_bytes = 0;
+    for (size_t i = 0; i < source_tensor_count(file); i++)
+        file_bytes += source_tensor_at(file, i)->bytes;
+    bool whole = file_bytes <= WHOLE_MODEL_BYTES;
+    fingerprint sum = fingerprint_add(sum_keys(file, t->network.architecture), &t->sees_ahead, sizeof t->sees_ahead);
+    for (size_t i = 0; i < source_tensor_count(file); i++) {
+        const source_tensor *tensor = source_tensor_at(file, i);
+        const char *data = source_tensor_data(file, tensor, NULL);
+        sum = add_data(add_text(sum, tensor->name), data, data ? tensor->bytes : 0, whole);
+    }
+    file_facts facts;
+    if (!whole && private_file_describe(path, &facts))
+        sum = fingerprint_add(sum, &facts.changed_ns, sizeof facts.changed_ns);
+    return sum;
+}
+
 /* Some models choose their frequencies by the context. The slowest one tells which, and a few of its bits do. */
 static fingerprint add_frequencies(fingerprint sum, const plan *p)
 {

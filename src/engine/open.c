@@ -28,6 +28,8 @@ static bool check_numbers(const hearth_options *o, error *err)
         {"the number of sequences", o->sequences, MAX_SEQUENCES},
         {"the number of rows in a batch", o->batch_rows, MAX_BATCH_ROWS},
         {"the main device", o->main_device, MAX_DEVICE},
+        {"the least number of tokens for an image", o->image_least_tokens, MAX_IMAGE_TOKENS},
+        {"the largest number of tokens for an image", o->image_most_tokens, MAX_IMAGE_TOKENS},
         {"the video memory to use", o->gpu_mib, INT_MAX},
         {"the time between heartbeats", o->gpu_heartbeat_seconds, LONGEST_HEARTBEAT_SECONDS},
         {"the RAM for experts", o->expert_ram_mib, INT_MAX},
@@ -103,6 +105,7 @@ static placement_wish wish_for(const hearth_model *m, const hearth_options *o)
         .whole = m->network->plan,
         .draft = m->draft.uses_model ? &m->draft.wish : NULL,
         .experts = &m->experts.wish,
+        .tower = m->vision.network ? &m->vision.wish : NULL,
         .layers = m->network->layers,
         .trained_context = MIN(MAX(m->network->trained_context, 1), MAX_CONTEXT),
         .device = m->device,
@@ -112,6 +115,7 @@ static placement_wish wish_for(const hearth_model *m, const hearth_options *o)
         .device_layers = o->gpu_layers,
         .context = o->context,
         .batch_rows = o->batch_rows,
+        .least_rows = m->vision.least_rows,
         .sequences = MAX(o->sequences, 1),
         .all_logits = o->all_logits || o->embeddings,
         .verified_rows = m->draft.lengths.most ? MAX_VERIFIED_ROWS : 0,
@@ -204,6 +208,7 @@ static void describe_network(hearth_model *m, const model_options *shapes)
     info->tiered_bytes = placement_tiered(where, false).all_bytes;
     info->can_shift = memory_can_shift(network->plan);
     info->adapters = m->adapter_count;
+    info->image_tokens = m->vision.network ? m->vision.network->most_tokens : 0;
     info->draft_tokens = MIN(m->draft.lengths.most, engine_verified_rows(m) - 1);
 }
 
@@ -305,10 +310,10 @@ static bool start(hearth_model *m, const hearth_options *o, fingerprint identity
         return FAIL_NO_MEMORY(err);
     if (!engine_open_conversations(m, o, identity, err) || !engine_start_drafts(m, o, identity, err))
         return false;
-    m->requests =
-        scheduler_open(&(workplace){m->steps, m->conversations, &where->limits, m->network->vocabulary, where->context,
-                                    m->adapter_count, !m->info.can_shift, m->draft.rounds, where->streams_experts},
-                       plan_residency(m, o), err);
+    m->requests = scheduler_open(&(workplace){m->steps, m->conversations, &where->limits, m->network->vocabulary,
+                                              where->context, m->adapter_count, !m->info.can_shift, m->draft.rounds,
+                                              where->streams_experts, m->vision.steps},
+                                 plan_residency(m, o), err);
     return m->requests != NULL;
 }
 
@@ -329,7 +334,8 @@ static bool load(hearth_model *m, const hearth_options *o, error *err)
         return true;
 
     if (!engine_choose_pooling(m, o, err) || !engine_open_devices(m, o, err) ||
-        !engine_plan_drafts(m, o, &shapes, err) || !engine_plan_experts(m, o, err) || !place(m, o, err))
+        !engine_plan_vision(m, o, &shapes, err) || !engine_plan_drafts(m, o, &shapes, err) ||
+        !engine_plan_experts(m, o, err) || !place(m, o, err))
         return false;
     engine_report_experts(m, o);
     describe_network(m, &shapes);
@@ -344,7 +350,7 @@ static bool load(hearth_model *m, const hearth_options *o, error *err)
                  o->context, m->network->trained_context);
     fingerprint identity;
     return (m->shares || placement_fits(&m->where, err)) && load_stages(m, o, shapes, &identity, err) &&
-           start(m, o, identity, err);
+           engine_start_vision(m, o, err) && start(m, o, identity, err);
 }
 
 hearth_model *engine_open(source *file, const hearth_options *options, error *err)
@@ -379,6 +385,8 @@ static bool prepare_share(hearth_model *m, const hearth_options *o, const summon
         return false;
     shapes->mtp_file = m->draft.mtp_file = call->has_mtp_file ? m->draft.file : call->has_mtp ? m->file : NULL;
     m->draft.lengths.most = call->has_drafts;
+    shapes->takes_images = call->takes_images;
+    m->vision.least_rows = call->least_rows;
     if (!read_shapes(m, o, shapes, err) || !engine_open_devices(m, o, err))
         return false;
     m->devices.asked = call->asked;
@@ -440,6 +448,7 @@ void hearth_close(hearth_model *m)
         stages_discard(&m->where, m->compiled);
     else
         engine_dismiss_ranks(m);
+    engine_close_vision(m);
     engine_close_tiers(m);
     placement_free(&m->where);
     division_close(m->shares);

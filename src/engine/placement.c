@@ -80,7 +80,7 @@ static backend *last_device(const placement *p)
 static void set_limits(const placement_wish *wish, placement *p)
 {
     int rows = wish->batch_rows ? wish->batch_rows : MAX(p->choice.batch_rows, last_device(p)->prompt_rows);
-    rows = MAX(MIN(rows, p->context), wish->sequences);
+    rows = MAX(MIN(MAX(rows, wish->least_rows), p->context), wish->sequences);
     p->limits = (program_limits){
         .rows = rows,
         .wanted = wish->all_logits ? rows : MAX(MIN(wish->verified_rows, rows), wish->sequences),
@@ -157,7 +157,10 @@ static size_t computed_expert_bytes(const plan *p)
 
 size_t placement_input_bytes(const placement *p)
 {
-    return (size_t)p->limits.rows * (size_t)p->whole->inputs[0].width * sizeof(float);
+    size_t width = 0;
+    for (int i = 0; i < p->whole->input_count; i++)
+        width += (size_t)p->whole->inputs[i].width;
+    return (size_t)p->limits.rows * width * sizeof(float);
 }
 
 /* Around a share: the runs that wait before and after it, and the logits that the last one keeps. */
@@ -181,9 +184,25 @@ static hearth_memory begin_use(const placement_wish *wish, const backend *b, int
     return use;
 }
 
+static bool holds_tower(const placement_wish *wish)
+{
+    return wish->tower && wish->tower->device == wish->device;
+}
+
+/* Of several shares, the first counts what is on the host. */
+static void count_tower(const placement_wish *wish, placement *p, hearth_memory *on_host)
+{
+    const memory_need *need = &wish->tower->need;
+    size_t device_bytes = need->weight_bytes + need->cache_bytes + need->buffer_bytes;
+    if (holds_tower(wish))
+        p->uses[0].vision_bytes += device_bytes;
+    if (!wish->first_layer)
+        on_host->vision_bytes += need->host_bytes + (wish->tower->device == wish->host ? device_bytes : 0);
+}
+
 static bool count_memory(const placement_wish *wish, placement *p, error *err)
 {
-    if (p->device_layers)
+    if (p->device_layers || holds_tower(wish))
         p->uses[p->use_count++] = begin_use(wish, wish->device, p->device_layers);
     if (wish->host)
         p->uses[p->use_count++] = begin_use(wish, wish->host, wish->layers - p->device_layers);
@@ -214,6 +233,8 @@ static bool count_memory(const placement_wish *wish, placement *p, error *err)
             on_host->weight_bytes += computed_expert_bytes(part->steps);
     }
     on_host->buffer_bytes += placement_tiered(p, false).table_bytes;
+    if (wish->tower)
+        count_tower(wish, p, on_host);
     p->gpu_layers = wish->device->device.is_gpu ? p->device_layers : 0;
     p->streams_experts = 4 * p->uses[0].expert_bytes < 3 * placement_tiered(p, false).all_bytes;
     return true;
@@ -239,7 +260,8 @@ int placement_layers_asked(const placement_wish *wish)
 
 static uint64_t taken_bytes(const hearth_memory *use)
 {
-    return use->weight_bytes + use->expert_bytes + use->cache_bytes + use->buffer_bytes + use->draft_bytes;
+    return use->weight_bytes + use->expert_bytes + use->cache_bytes + use->buffer_bytes + use->draft_bytes +
+           use->vision_bytes;
 }
 
 static bool count_draft(const placement_wish *wish, placement *p, error *err)
@@ -278,16 +300,20 @@ static bool refuse(const placement *p, const hearth_memory *use, error *err)
     char experts[48] = "";
     if (use->expert_bytes)
         snprintf(experts, sizeof experts, "%.0f MiB of experts, ", (double)use->expert_bytes / MIB);
+    char vision[96] = "";
+    if (use->vision_bytes)
+        snprintf(vision, sizeof vision, ", beside %.0f MiB for images (see --no-mmproj)",
+                 (double)use->vision_bytes / MIB);
     const char *remedy = use->device.is_gpu ? "a lower -ngl, " : "";
     if (use->expert_bytes > (use->device.is_gpu ? 0 : placement_tiered(p, false).least_host_bytes))
         remedy = use->device.is_gpu ? "a lower --expert-l1-mib, " : "a lower --expert-l2-mib, ";
     return FAIL(err, HEARTH_NO_MEMORY,
                 "%s is short of %.0f MiB: it has %.0f MiB free, for %.0f MiB of weights, %s%.0f MiB of cache "
-                "(%d tokens) and %.0f MiB of buffers%s; use %sa shorter context or a smaller model",
+                "(%d tokens) and %.0f MiB of buffers%s%s; use %sa shorter context or a smaller model",
                 use->device.name, ceil((double)-use->left_bytes / MIB), (double)use->device.free_bytes / MIB,
                 (double)use->weight_bytes / MIB, experts, (double)use->cache_bytes / MIB, p->context,
                 (double)(use->buffer_bytes + use->draft_bytes) / MIB, use->draft_bytes ? " and the draft model" : "",
-                remedy);
+                vision, remedy);
 }
 
 bool placement_fits(const placement *p, error *err)

@@ -15,11 +15,18 @@ typedef struct expert_wish {
     int conversation_mib;   /* as cache_ram_mib: what competes with them for the host's memory */
 } expert_wish;
 
+/* An image encoder, which has its place already. */
+typedef struct tower_wish {
+    backend *device;
+    memory_need need;
+} tower_wish;
+
 /* A zero leaves the choice to the placement. */
 typedef struct placement_wish {
     const plan *whole;
     const struct placement_wish *draft; /* or NULL; counted with the same context, on the devices that both use */
     const expert_wish *experts;         /* without it, experts stay with their layers and get no tiers */
+    const tower_wish *tower;            /* or NULL */
     int layers, trained_context;
     backend *device;
     backend *host;           /* the CPU, for the layers that `device` does not take; NULL if that is the CPU itself */
@@ -27,6 +34,7 @@ typedef struct placement_wish {
     size_t host_bytes_per_token; /* of the context, likewise */
     int device_layers;           /* negative for none */
     int context, batch_rows;
+    int least_rows;    /* in a batch, whatever else is wished */
     int sequences;     /* at least 1 */
     int verified_rows; /* that give logits in a step with drafts */
     bool all_logits;
@@ -97,7 +105,7 @@ expert_sizes placement_tiered(const placement *p, bool gpu_only);
 /* The layers that the wish leaves to the device, if all of them fit. */
 int placement_layers_asked(const placement_wish *wish);
 
-/* The host memory for the whole plan's input in the largest run. */
+/* The host memory for the whole plan's inputs in the largest run. */
 size_t placement_input_bytes(const placement *p);
 
 static inline int placement_lanes(const placement *p)

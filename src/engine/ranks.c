@@ -58,6 +58,8 @@ bool engine_summon_ranks(hearth_model *m, const hearth_options *o, error *err)
                     .context = o->context,
                     .sequences = o->sequences,
                     .batch_rows = o->batch_rows,
+                    .least_rows = m->vision.least_rows,
+                    .takes_images = m->vision.network,
                     .all_logits = o->all_logits,
                     .embeddings = o->embeddings,
                     .has_drafts = m->draft.lengths.most,

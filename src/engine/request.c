@@ -69,6 +69,7 @@ static void destroy(hearth_request *r)
     bytes_free(&r->received);
     bytes_free(&r->unsent);
     bytes_free(&r->text);
+    pictures_free(&r->work.pictures);
     free(r->adapter_scales);
     free(r);
 }
@@ -87,7 +88,7 @@ static bool check_prompt(const request_setup *setup, const hearth_generate_optio
         return FAIL(err, HEARTH_TOO_LONG, "prompt (%zu tokens) exceeds the available context size (%d tokens)",
                     options->prompt_count, setup->context);
     for (size_t i = 0; i < options->prompt_count; i++)
-        if (options->prompt[i] < 0 || options->prompt[i] >= setup->words.count)
+        if ((options->prompt[i] < 0 && !options->image_count) || options->prompt[i] >= setup->words.count)
             return FAIL(err, HEARTH_INVALID, "the prompt holds token %d, but the model has %d", options->prompt[i],
                         setup->words.count);
     if (options->slot < 0 || options->slot > setup->sequences)
@@ -145,6 +146,17 @@ static bool copy_scales(hearth_request *r, const request_setup *setup, const flo
     return true;
 }
 
+/* Cells that move would part an image from its positions, or from some of its tokens. */
+static bool place_pictures(job *j, const request_setup *setup, const hearth_generate_options *options, error *err)
+{
+    picture_offer offer = {options->images, options->image_count, setup->encoder};
+    if (!pictures_place(&j->pictures, options->prompt, j->prompt_count, &offer, err))
+        return false;
+    if (j->pictures.count)
+        j->least_reuse = 0;
+    return !j->pictures.count || !j->shift || FAIL(err, HEARTH_UNSUPPORTED, "a context with images cannot be shifted");
+}
+
 static bool fill(hearth_request *r, const request_setup *setup, const hearth_generate_options *options, error *err)
 {
     *r = (hearth_request){
@@ -166,8 +178,8 @@ static bool fill(hearth_request *r, const request_setup *setup, const hearth_gen
         .notify_context = options->notify_context,
     };
     r->lock = monitor_open(err);
-    return r->lock && copy_scales(r, setup, options->adapter_scales, err) &&
-           open_composer(r, setup->context, *options, err);
+    return r->lock && place_pictures(&r->work, setup, options, err) &&
+           copy_scales(r, setup, options->adapter_scales, err) && open_composer(r, setup->context, *options, err);
 }
 
 job *job_open(const request_setup *setup, const hearth_generate_options *given, error *err)

@@ -2,6 +2,7 @@
  * the caller's thread turns them into text as it waits. A request is freed when both sides have let go. */
 #pragma once
 
+#include "engine/picture.h"
 #include "sample/sampler.h"
 
 typedef struct request_setup {
@@ -10,6 +11,7 @@ typedef struct request_setup {
     bool can_shift;
     const float *adapter_scales; /* for a request that gives none */
     int adapter_count;
+    const fingerprint *encoder; /* as in a picture_offer */
 } request_setup;
 
 /* The part that belongs to the engine's thread. */
@@ -18,6 +20,7 @@ typedef struct job {
     const int32_t *tokens; /* the prompt, then the reply so far, whatever was shifted out; job_take may move it */
     int count, prompt_count;
     int unchanged; /* how many leading tokens job_take left as they were */
+    picture_list pictures;
 
     /* As in hearth_generate_options. */
     bool prompt_only, no_reuse, shift;

@@ -3,6 +3,7 @@
 #include "engine/sized.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 bool engine_check_sequence(const hearth_model *m, int sequence, error *err)
@@ -20,7 +21,15 @@ bool engine_check_tokens(const hearth_model *m, const int32_t *tokens, int count
     return true;
 }
 
-static bool check_span(hearth_model *m, const hearth_span *s, error *err)
+static bool check_span_tokens(const hearth_model *m, const hearth_batch *b, const hearth_span *s, error *err)
+{
+    for (int i = 0; i < s->count; i++)
+        if ((s->tokens[i] >= 0 || !b->image_count) && !engine_check_tokens(m, s->tokens + i, 1, err))
+            return false;
+    return true;
+}
+
+static bool check_span(hearth_model *m, const hearth_batch *b, const hearth_span *s, error *err)
 {
     if (!engine_check_sequence(m, s->sequence, err))
         return false;
@@ -31,7 +40,7 @@ static bool check_span(hearth_model *m, const hearth_span *s, error *err)
         s->tentative > MIN(s->count, MAX_TENTATIVE))
         return FAIL(err, HEARTH_INVALID, "a span of %d tokens cannot have %d wanted and %d tentative (at most %d)",
                     s->count, s->wanted, s->tentative, MAX_TENTATIVE);
-    if (!engine_check_tokens(m, s->tokens, s->count, err))
+    if (!check_span_tokens(m, b, s, err))
         return false;
     int64_t length = (int64_t)state_length(runner_state(m->steps), s->sequence) + s->count;
     return length <= m->info.context ||
@@ -47,7 +56,7 @@ static bool check_batch(hearth_model *m, const hearth_batch *b, error *err)
     memset(m->in_batch, 0, (size_t)m->info.sequences * sizeof *m->in_batch);
     int rows = 0, wanted = 0, pages = 0;
     for (const hearth_span *s = b->spans; s < b->spans + b->span_count; s++) {
-        if (!check_span(m, s, err))
+        if (!check_span(m, b, s, err))
             return false;
         int length = state_length(sequences, s->sequence);
         pages += state_pages_for(length + s->count) - state_pages_for(length);
@@ -63,14 +72,63 @@ static bool check_batch(hearth_model *m, const hearth_batch *b, error *err)
                 m->info.context);
 }
 
-static bool evaluate(hearth_model *m, const hearth_batch *b, hearth_output *output, error *err)
+/* The embeddings of a batch's images, which are made before any row is added, since that cannot be undone. */
+typedef struct batch_images {
+    picture_list *spans;
+    bytes embeddings; /* one after another */
+} batch_images;
+
+static size_t embedding_bytes(const hearth_model *m, const placed_picture *p)
+{
+    return (size_t)(p->end - p->first) * (size_t)m->info.width * sizeof(float);
+}
+
+static bool encode_images(hearth_model *m, const hearth_batch *b, batch_images *images, error *err)
+{
+    if (!b->image_count)
+        return true;
+    if (!(images->spans = calloc((size_t)b->span_count, sizeof *images->spans)))
+        return FAIL_NO_MEMORY(err);
+    runner_drain(m->steps);
+    picture_offer offered = {b->images, b->image_count, engine_encoder_identity(m)};
+    for (int i = 0; i < b->span_count; i++) {
+        if (!pictures_place(&images->spans[i], b->spans[i].tokens, b->spans[i].count, &offered, err))
+            return false;
+        for (int n = 0; n < images->spans[i].count; n++) {
+            const placed_picture *p = &images->spans[i].items[n];
+            const float *rows = encoder_recall(m->vision.steps, p->content);
+            if (!rows && !(rows = encoder_run(m->vision.steps, p->content, err)))
+                return false;
+            bytes_append(&images->embeddings, rows, embedding_bytes(m, p));
+        }
+    }
+    return !images->embeddings.failed || FAIL_NO_MEMORY(err);
+}
+
+/* Returns where the next span's embeddings are. */
+static const char *give_images(hearth_model *m, const picture_list *list, const char *embeddings)
+{
+    for (int i = 0; i < list->count; i++) {
+        const placed_picture *p = &list->items[i];
+        runner_give(m->steps, &(given_rows){p->first, p->end - p->first, (const void *)embeddings,
+                                            m->vision.network->sees_ahead});
+        embeddings += embedding_bytes(m, p);
+    }
+    return embeddings;
+}
+
+static bool evaluate(hearth_model *m, const hearth_batch *b, const batch_images *images, hearth_output *output,
+                     error *err)
 {
     if (b->as_draft && m->draft.block.steps && !draft_block_rehearse(&m->draft.block, b, m->info.vocabulary, err))
         return false;
     int wanted = 0;
+    const char *embeddings = images->embeddings.data;
     for (int i = 0; i < b->span_count; i++) {
         memory_before_run(m->conversations, b->spans[i].sequence, b->spans[i].count);
         runner_add(m->steps, &b->spans[i]);
+        if (images->spans)
+            embeddings = give_images(m, &images->spans[i], embeddings);
         wanted += b->spans[i].wanted;
     }
     runner_use_scales(m->steps, b->adapter_scales);
@@ -100,8 +158,14 @@ bool hearth_evaluate(hearth_model *m, const hearth_batch *rows, hearth_output *o
         !engine_check_scales(m, known.adapter_scales, err))
         return false;
     scheduler_pause(m->requests);
-    bool ran = check_batch(m, &known, err) && evaluate(m, &known, output, err);
+    batch_images images = {0};
+    bool ran = check_batch(m, &known, err) && encode_images(m, &known, &images, err) &&
+               evaluate(m, &known, &images, output, err);
     scheduler_resume(m->requests);
+    for (int i = 0; images.spans && i < known.span_count; i++)
+        pictures_free(&images.spans[i]);
+    free(images.spans);
+    bytes_free(&images.embeddings);
     return ran;
 }
 

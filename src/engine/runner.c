@@ -14,8 +14,10 @@ struct runner {
     row *rows;
     span *spans;
     int32_t *wanted;
-    float *input;
-    batch next; /* over the four arrays */
+    float *input;          /* room for the plan's inputs, */
+    float *given, *scales; /* which are these; NULL if it lacks one */
+    batch next;            /* over those arrays */
+    bool has_given;
     runner_scaling scaling;
     const float *next_scales; /* NULL for the defaults */
 };
@@ -27,10 +29,17 @@ static bool prepare(runner *r, cluster *ranks, progress report, error *err)
     r->next.rows = r->rows = calloc((size_t)limits->rows, sizeof *r->rows);
     r->next.spans = r->spans = calloc((size_t)limits->sequences, sizeof *r->spans);
     r->next.wanted = r->wanted = calloc((size_t)limits->wanted, sizeof *r->wanted);
-    r->next.inputs[0] = r->input = malloc(MAX(placement_input_bytes(where), 1));
+    r->input = calloc(MAX(placement_input_bytes(where), 1), 1);
     r->lags = calloc((size_t)limits->sequences, sizeof *r->lags);
     if (!r->rows || !r->spans || !r->wanted || !r->input || !r->lags)
         return FAIL_NO_MEMORY(err);
+
+    const plan *whole = where->whole;
+    r->given = whole->input_count > (r->scaling.columns != NULL) ? r->input : NULL;
+    if (r->scaling.columns) {
+        r->scales = r->input + (r->given ? (size_t)limits->rows * (size_t)whole->inputs[0].width : 0);
+        r->next.inputs[whole->input_count - 1] = r->scales;
+    }
 
     r->sequences = state_open(where->whole, limits, err);
     if (!r->sequences)
@@ -110,20 +119,39 @@ void runner_add(runner *r, const hearth_span *rows)
         r->wanted[b->wanted_count++] = i;
 }
 
+void runner_give(runner *r, const given_rows *given)
+{
+    const span *last = &r->spans[r->next.span_count - 1];
+    assert(r->given && given->first + given->count <= last->count);
+    int first = last->first + given->first;
+    for (int i = 0; i < given->count; i++) {
+        r->rows[first + i].given = 1;
+        r->rows[first + i].ahead = given->see_ahead ? given->count - 1 - i : 0;
+    }
+    size_t width = (size_t)r->where->whole->inputs[0].width;
+    memcpy(r->given + (size_t)first * width, given->embeddings, (size_t)given->count * width * sizeof(float));
+    r->has_given = true;
+}
+
 void runner_use_scales(runner *r, const float *adapter_scales)
 {
     r->next_scales = adapter_scales;
 }
 
+/* A device need not fetch embeddings when no row is given, but a packet carries every input. */
 static void fill_input(runner *r)
 {
+    const plan *whole = r->where->whole;
     const float *scales = r->next_scales ? r->next_scales : r->scaling.defaults;
-    size_t width = (size_t)r->where->whole->inputs[0].width;
+    size_t width = r->scales ? (size_t)whole->inputs[whole->input_count - 1].width : 0;
     for (size_t i = 0; i < width; i++)
-        r->input[i] = r->scaling.columns[i].factor * scales[r->scaling.columns[i].adapter];
+        r->scales[i] = r->scaling.columns[i].factor * scales[r->scaling.columns[i].adapter];
     for (size_t i = 1; width && i < (size_t)r->next.row_count; i++)
-        memcpy(r->input + i * width, r->input, width * sizeof *r->input);
+        memcpy(r->scales + i * width, r->scales, width * sizeof *r->scales);
+    if (r->given)
+        r->next.inputs[0] = r->has_given || r->lanes ? r->given : NULL;
     r->next_scales = NULL;
+    r->has_given = false;
 }
 
 static bool runs_directly(runner *r)

@@ -29,6 +29,16 @@ int runner_lanes(const runner *r);
 /* Adds a span to the next batch. It is within the limits, and its pages are spare. */
 void runner_add(runner *r, const hearth_span *rows);
 
+/* Some of an image's tokens, which are rows of the span that was added last. */
+typedef struct given_rows {
+    int first, count;        /* in that span */
+    const float *embeddings; /* copied at once */
+    bool see_ahead;          /* each sees to the last of them */
+} given_rows;
+
+/* Only for a plan that takes images. Rows of an image that are not given run as token 0, which serves a draft model. */
+void runner_give(runner *r, const given_rows *given);
+
 /* Gives the next batch, and no later one, these scales for the adapters; NULL means the defaults.
  * Borrows them until it has run. */
 void runner_use_scales(runner *r, const float *adapter_scales);

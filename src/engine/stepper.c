@@ -26,7 +26,7 @@ typedef struct entry {
 
 typedef struct flight {
     trip *launched;
-    int pick, entry_count;
+    int pick, entry_count, row_count;
     entry *entries; /* those with rows in the batch, in its order */
 } flight;
 
@@ -179,12 +179,53 @@ static int drafted_rows(const entry *e)
     return e->draft ? e->draft->verified : 0;
 }
 
+/* How many rows to take from `at` on, in place of `count`. A span has one image at most. One whose rows see ahead is
+ * never cut: it waits for a step with room for all of it, which it gets unless a shorter prompt goes first. */
+static int fit_images(const stepper *s, const flight *f, const picture_list *pictures, int at, int count)
+{
+    const placed_picture *next = pictures_from(pictures, at);
+    if (!next)
+        return count;
+    const placed_picture *after = pictures_from(pictures, next->end);
+    count = after ? MIN(count, after->first - at) : count;
+    if (!encoder_tower(s->place.images)->sees_ahead || at + count >= next->end)
+        return count;
+    if (next->first > at)
+        return MIN(count, next->first - at);
+    return next->end - at <= s->place.limits->rows - f->row_count ? next->end - at : 0;
+}
+
+/* Leaves `given` empty if the rows are all text. */
+static bool encode_rows(stepper *s, task *t, int at, int count, given_rows *given)
+{
+    const placed_picture *next = pictures_from(&t->work->pictures, at);
+    if (!next || next->first >= at + count)
+        return true;
+    const float *all = encoder_recall(s->place.images, next->content);
+    if (!all) {
+        runner_drain(s->place.steps);
+        all = encoder_run(s->place.images, next->content, &t->failure);
+    }
+    const tower *network = encoder_tower(s->place.images);
+    int first = MAX(next->first, at);
+    if (all)
+        *given =
+            (given_rows){first - at, MIN(next->end, at + count) - first,
+                         all + (size_t)(first - next->first) * (size_t)network->network.width, network->sees_ahead};
+    return all != NULL;
+}
+
+/* Returns how many it has added, which for an image may be none, or more than `room`. */
 static int add_rows(stepper *s, flight *f, entry e, int room)
 {
     const job *j = e.work->work;
-    hearth_span rows = {.sequence = j->sequence, .count = MIN(e.rows_left, room)};
-    rows.tokens = task_tokens(e.work, state_length(s->sequences, j->sequence), &rows.count);
+    int at = state_length(s->sequences, j->sequence);
+    hearth_span rows = {.sequence = j->sequence, .count = fit_images(s, f, &j->pictures, at, MIN(e.rows_left, room))};
+    rows.tokens = task_tokens(e.work, at, &rows.count);
     rows.count = memory_fit_rows(s->place.conversations, j->sequence, rows.count, &rows.tentative);
+    given_rows given = {0};
+    if (!rows.count || !encode_rows(s, e.work, at, rows.count, &given))
+        return 0;
     e.rows_left -= rows.count;
     rows.wanted = !e.rows_left && !j->prompt_only;
     int32_t tokens[MAX_VERIFIED_ROWS] = {rows.tokens[0]};
@@ -193,9 +234,12 @@ static int add_rows(stepper *s, flight *f, entry e, int room)
         rows.tokens = tokens;
         rows.count = rows.wanted = rows.tentative = 1 + drafted_rows(&e);
     }
-    e.work->length_before = state_length(s->sequences, j->sequence);
+    e.work->length_before = at;
     memory_before_run(s->place.conversations, j->sequence, rows.count);
     runner_add(s->place.steps, &rows);
+    if (given.count)
+        runner_give(s->place.steps, &given);
+    f->row_count += rows.count;
     e.work->last_step = s->step_count;
     e.wanted = rows.wanted;
     e.length = state_length(s->sequences, j->sequence);
@@ -271,12 +315,12 @@ static bool build_batch(stepper *s, flight *f, task *const *running, int count)
     for (int i = 0; i < count; i++)
         if (!running[i]->is_in_flight && (!stalest || running[i]->last_step < stalest->last_step))
             stalest = running[i];
-    f->entry_count = 0;
+    f->entry_count = f->row_count = 0;
     if (!stalest)
         return false;
     int joined = 0, replies = count_replies(running, count), group = group_size(s, replies, count);
     for (task *const *t = running; t < running + count; t++)
-        if (!(*t)->is_in_flight && stepper_can_join(s, *t, stalest))
+        if (!(*t)->is_in_flight && !(*t)->failure.status && stepper_can_join(s, *t, stalest))
             f->entries[joined++] =
                 (entry){*t, .rows_left = task_length(*t) - state_length(s->sequences, (*t)->work->sequence)};
     qsort(f->entries, (size_t)joined, sizeof *f->entries, s->lanes > 1 ? stalest_first : fewest_rows_first);
@@ -293,7 +337,7 @@ static bool build_batch(stepper *s, flight *f, task *const *running, int count)
     if (next < joined)
         room = MIN(room, chunk_rows(s, f->entries[joined - 1].work));
     int prompts = s->place.has_costly_steps ? count : DIVIDE_UP(MAX(count - replies, 1), s->lanes);
-    for (; next < joined && room && (s->lanes == 1 || prompts--); next++)
+    for (; next < joined && room > 0 && (s->lanes == 1 || prompts--); next++)
         room -= add_rows(s, f, f->entries[next], room);
     runner_use_scales(s->place.steps, stalest->work->adapter_scales);
     bool takes_all = f->entry_count == count && !f->entries[count - 1].rows_left;
@@ -458,6 +502,13 @@ static bool land_oldest(stepper *s)
 /* A reply's token waits for all that is in flight before it, so beside replies there is one step for each lane. */
 void stepper_run(stepper *s, task *const *running, int count)
 {
+    for (int i = 0; i < count; i++) {
+        if (running[i]->failure.status) {
+            error why = running[i]->failure;
+            s->ended(s->context, running[i], HEARTH_FINISH_FAILED, &why);
+            return;
+        }
+    }
     int most_flights = count_replies(running, count) ? s->lanes : s->capacity;
     while (s->flight_count < most_flights && !s->failure.status) {
         flight *f = flight_at(s, s->flight_count);
@@ -472,7 +523,7 @@ void stepper_run(stepper *s, task *const *running, int count)
         }
         launch(s, f);
     }
-    if (!s->failure.status && land_oldest(s))
+    if (!s->failure.status && (!s->flight_count || land_oldest(s)))
         return;
     error why = s->failure;
     for (int i = count - 1; i >= 0; i--)

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "engine/drafting.h"
+#include "engine/encoder.h"
 
 typedef struct stepper stepper;
 
@@ -19,6 +20,7 @@ typedef struct workplace {
     bool has_checkpoints;  /* the model is recurrent or has windows */
     drafting *drafts;      /* or NULL */
     bool has_costly_steps; /* as in a memory_setup */
+    encoder *images;       /* or NULL */
 } workplace;
 
 /* A task has come to its end. It is still attached, and `why` is read if it failed. */

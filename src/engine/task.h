@@ -16,6 +16,7 @@ typedef struct task {
     bool is_in_flight;    /* all of its rows are in steps that have not landed */
     int length_before;    /* of its sequence, before the last of those */
     bool has_read_prompt; /* from then on it may reuse what it has computed, whatever the job says */
+    error failure;        /* of its image's encoder; the stepper ends it at its next call */
 } task;
 
 static inline int task_length(const task *t)

@@ -27,8 +27,9 @@ static int take_number(const char **text)
 
 static bool is_outside_text_model(const char *name)
 {
-    static const char *const starts[] = {"audio_tower.",           "connector.",    "embed_audio.",  "embed_vision.",
-                                         "multi_modal_projector.", "vision_model.", "vision_tower.", "visual."};
+    static const char *const starts[] = {
+        "audio_tower.",     "connector.",    "embed_audio.",  "embed_vision.", "multi_modal_projector.",
+        "vision_embedder.", "vision_model.", "vision_tower.", "visual."};
     for (size_t i = 0; i < COUNT_OF(starts); i++)
         if (take(&name, starts[i]))
             return true;

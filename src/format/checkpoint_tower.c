@@ -52,7 +52,10 @@ static void add_gemma4_keys(checkpoint *c, const settings *s)
     static const key_rule budget[] = {{"max_soft_tokens", "vision.image_tokens", KEY_U32}, {0}};
     checkpoint_copy_fields(c, s->processor, budget);
     const json_t *text = config_field(s->whole, "text_config");
-    checkpoint_set_flag(c, "vision.causal_in_text", !config_is(text, "use_bidirectional_attention", "vision"));
+    bool sees_ahead = json_object_get(text, "use_bidirectional_attention")
+                          ? config_is(text, "use_bidirectional_attention", "vision")
+                          : config_is(s->whole, "model_type", "gemma4_unified");
+    checkpoint_set_flag(c, "vision.causal_in_text", !sees_ahead);
     if (config_count_in(c, text, "pad_token_id", 0) != 0)
         checkpoint_fail(c, HEARTH_UNSUPPORTED, "config.json: with images, pad_token_id has to be 0");
 }

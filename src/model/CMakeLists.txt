@@ -1,1 +1,1 @@
-hearth_module(model hearth_plan hearth_format)
+hearth_module(model hearth_plan hearth_format hearth_media)

@@ -9,6 +9,7 @@ void gemma3_build(loader *l)
 {
     attention global = attention_load(l, (rope_style){0});
     global.head_norms = true;
+    global.sees_ahead = l->options->takes_images;
     if (l->model->layers == LAYERS_OF_27B) /* its files do not say that it scales scores differently */
         global.scale = load_number(l, "attention.scale", sqrtf((float)global.heads / (float)l->model->width));
     attention local = global;

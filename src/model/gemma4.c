@@ -23,6 +23,7 @@ static attend_step prepare_without_values(loader *l, value x, const layer_kind *
     value qk = adapted_project(l, &project);
 
     attend_step args = {.heads = a->heads, .rope = a->rope, .scale = a->scale, .cache = kind->latest};
+    args.sees_ahead = a->sees_ahead;
     args.q = plan_slice(l->plan, qk, 0, q_width);
     args.q_norm = load_norm(l, "attn_q_norm.weight", a->head_size);
     if (own_cache) {
@@ -114,11 +115,13 @@ void gemma4_build(loader *l)
     global.attention.head_norms = true;
     layer_kind local = global;
     local.attention.head_size = load_count(l, "attention.key_length_swa", MAX_HEAD_SIZE);
+    local.attention.sees_ahead = l->options->takes_images; /* global layers stay causal within an image */
     local.attention.window = attention_window(l);
     local.attention.rope = rope_load_windowed(l, local.attention.head_size);
 
     value x = layer_embed(l, sqrtf((float)l->model->width));
     int input_size = load_count_or(l, "embedding_length_per_layer_input", 0, MAX_HEAD_SIZE);
+    l->model->has_layer_embeddings = input_size > 0;
     value inputs = input_size ? per_layer_inputs(l, x, input_size) : (value){0};
     while (loader_next_layer(l)) {
         float scale = output_scale(l);

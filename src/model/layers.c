@@ -29,7 +29,13 @@ value layer_embed(loader *l, float scale)
 {
     const weight *table = load_table(l, "token_embd.weight", l->model->width, ANY_SIZE);
     l->model->vocabulary = table ? table->outputs : 1;
-    return adapted_embed(l, &(embed_step){.table = table, .scale = scale});
+    embed_step args = {.table = table, .scale = scale};
+    if (l->options->takes_images) {
+        if (adapted_has(l, table))
+            plan_fail(l->plan, HEARTH_UNSUPPORTED, "images do not go with an adapter of the token embeddings");
+        args.given = plan_input(l->plan, l->model->width);
+    }
+    return adapted_embed(l, &args);
 }
 
 value layer_output(loader *l, value in, const char *stem, float scale, value add)
@@ -150,12 +156,14 @@ static attend_step prepare(loader *l, value x, const attention *a, bool with_que
     value qkv = adapted_project(l, &project);
 
     attend_step args = {.rope = a->rope, .scale = a->scale, .cache = a->cache ? a->cache : attention_cache(l, a)};
+    args.rope_axes = a->rope_axes;
     args.k = plan_slice(l->plan, qkv, qkv.width - 2 * k_width, k_width);
     args.v = plan_slice(l->plan, qkv, qkv.width - k_width, k_width);
     if (with_queries) {
         args.q = plan_slice(l->plan, qkv, 0, q_width);
         args.heads = a->heads;
         args.gated = a->gated;
+        args.sees_ahead = a->sees_ahead;
     }
     if (a->head_norms && with_queries)
         args.q_norm = load_norm(l, "attn_q_norm.weight", a->head_size);

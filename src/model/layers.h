@@ -41,6 +41,8 @@ typedef struct attention {
     bool head_norms;  /* on queries and keys */
     bool has_no_norm; /* on its input */
     float output_scale;
+    bool sees_ahead; /* these two as in attend_step */
+    const weight *rope_axes;
     const cache *cache; /* NULL for a new one in each layer */
 } attention;
 

@@ -22,12 +22,14 @@ typedef struct model_options {
     rope_options rope;
     const adapter *adapters; /* borrowed, like the file; at most MAX_ADAPTERS */
     int adapter_count;
-    source *mtp_file; /* NULL, or the file whose MTP block joins the plan: the model's own or another. Borrowed */
-    bool headless;    /* the output is the normed state of each wanted row, not its logits */
-    bool shapes_only; /* leaves every weight's data NULL and reads no tensor */
+    source *mtp_file;  /* NULL, or the file whose MTP block joins the plan: the model's own or another. Borrowed */
+    bool headless;     /* the output is the normed state of each wanted row, not its logits */
+    bool takes_images; /* the plan's first input is the embedding of each row that is given */
+    bool shapes_only;  /* leaves every weight's data NULL and reads no tensor */
 } model_options;
 
-/* A plan with adapters has one input. In every row, this column of it is `factor` times the adapter's scale. */
+/* A plan with adapters ends its inputs with their scales. In every row, this column of that is `factor` times the
+ * adapter's scale. */
 typedef struct scale_column {
     int adapter;
     float factor;
@@ -37,8 +39,9 @@ typedef struct model {
     const char *architecture;
     int layers, width, vocabulary, trained_context;
     int experts, experts_used;
+    bool has_layer_embeddings; /* each layer reads a line of its own for the token */
     const plan *plan;
-    bytes scale_columns; /* a scale_column for each column of the plan's input */
+    bytes scale_columns; /* a scale_column for each column of that input */
     arena memory;
 } model;
 

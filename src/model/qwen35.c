@@ -16,9 +16,10 @@ static value feed_forward_layer(loader *l, value x)
 
 void qwen35_build(loader *l)
 {
-    /* RoPE has sections for an image's time, row and column. In text all three are the position. */
     attention a = attention_load(l, (rope_style){0});
     a.gated = a.head_norms = true;
+    if (l->options->takes_images)
+        a.rope_axes = rope_load_axes(l, &a.rope);
 
     value embedding = layer_embed(l, 1), x = embedding;
     while (loader_next_layer(l))

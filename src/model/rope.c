@@ -164,6 +164,21 @@ rope rope_load_windowed(loader *l, int size)
     return (rope){.frequencies = frequency_table(l, &o, &style, NULL)};
 }
 
+const weight *rope_load_axes(loader *l, const rope *r)
+{
+    enum { AXES = 3, STORED_SECTIONS = 4 };
+    const int64_t *sections = load_list(l, "rope.dimension_sections", STORED_SECTIONS, MAX_HEAD_SIZE);
+    if (!sections)
+        return NULL;
+    weight shape = *r->frequencies;
+    shape.name = "RoPE axes";
+    void *data;
+    const weight *axes = loader_new_weight(l, &shape, &data);
+    for (int pair = 0; data && pair < shape.inputs; pair++)
+        ((float *)data)[pair] = pair / AXES < sections[pair % AXES] ? (float)(pair % AXES) : 0;
+    return axes;
+}
+
 void rope_report_unused(loader *l)
 {
     const rope_options *o = &l->options->rope;

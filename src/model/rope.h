@@ -18,6 +18,10 @@ rope rope_load(loader *l, const rope_style *style);
 /* For window layers that have a base of their own. Their distances stay short, so they are never scaled. */
 rope rope_load_windowed(loader *l, int size);
 
+/* For attend_step, where the pairs take turns among an image's time, line and column, as far as the file's sections
+ * go. In text all three are the position. */
+const weight *rope_load_axes(loader *l, const rope *r);
+
 /* For a model without RoPE: says so, if the caller has set any of its options. */
 void rope_report_unused(loader *l);
 

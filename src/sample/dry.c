@@ -121,10 +121,11 @@ static void measure_runs(dry *d, const int32_t *tokens, int count, int position)
     for (int work = 0; limit >= d->allowed && position > start && work < DRY_MOST_WORK; work++) {
         const trace *t = trace_at(d, position);
         const int32_t *then = tokens + position, *now = tokens + count;
-        int known = (int)d->penalties.values[*then], needed = MAX(known, d->allowed);
+        bool is_text = *then >= 0;
+        int known = is_text ? (int)d->penalties.values[*then] : 0, needed = MAX(known, d->allowed);
         int most = MIN(limit, position - start), length = 0;
         position = t->previous;
-        if (t->holds_breaker || needed > most || (needed && then[-needed] != now[-needed]))
+        if (!is_text || t->holds_breaker || needed > most || (needed && then[-needed] != now[-needed]))
             continue;
         for (most = MIN(most, DRY_MOST_WORK); length < most && then[-1 - length] == now[-1 - length];)
             length++;

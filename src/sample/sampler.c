@@ -40,7 +40,8 @@ static int window_for(int last_n, int context)
 
 static void count_repeat(sampler *s, int32_t token, float change)
 {
-    amounts_set(&s->repeats, token, s->repeats.values[token] + change);
+    if (token >= 0) /* else it is part of an image */
+        amounts_set(&s->repeats, token, s->repeats.values[token] + change);
 }
 
 static bool open_penalties(sampler *s, const sampler_setup *setup, error *err)

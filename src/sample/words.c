@@ -5,7 +5,7 @@
 
 static bool has_word(const word_list *w, int32_t token)
 {
-    return w->tokenizer && token < tokenizer_describe(w->tokenizer).size;
+    return w->tokenizer && token >= 0 && token < tokenizer_describe(w->tokenizer).size;
 }
 
 key_text words_piece(const word_list *w, int32_t token)

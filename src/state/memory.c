@@ -2,6 +2,7 @@
 #include "state/tree.h"
 
 #include "base/log.h"
+#include "state/image_token.h"
 
 #include <stdlib.h>
 
@@ -82,6 +83,29 @@ static int last_message_end(const memory *m, const memory_wish *wish)
     return 0;
 }
 
+/* An image may have to be read in one run, and is not to be encoded again for another question about it. So a stop
+ * that lies beyond the start of one moves to its end. */
+static int stop_at_image(const memory_wish *wish, int last, int stop)
+{
+    int at = last;
+    while (at < MIN(stop, wish->count) && !is_image_token(wish->tokens[at]))
+        at++;
+    if (at >= MIN(stop, wish->count))
+        return stop;
+    while (at < wish->count && is_image_token(wish->tokens[at]))
+        at++;
+    return at;
+}
+
+/* Where the prompt's own checkpoint is, which likewise is after its images. */
+static int turn_of(const memory_wish *wish)
+{
+    int turn = wish->count;
+    while (turn > MAX(wish->count - TURN_ROWS, 0) && !is_image_token(wish->tokens[turn - 1]))
+        turn--;
+    return turn;
+}
+
 static void plan_stops(const memory *m, tenant *t, const memory_wish *wish, int length, int known)
 {
     int message_end = last_message_end(m, wish);
@@ -90,8 +114,8 @@ static void plan_stops(const memory *m, tenant *t, const memory_wish *wish, int 
         int stop = stop_after(m, wish, length);
         if (message_end > length)
             stop = MIN(stop, message_end);
-        length = known >= length + LEAST_SAVING ? MIN(stop, known) : stop;
-        if (length >= wish->count - TURN_ROWS)
+        length = stop_at_image(wish, length, known >= length + LEAST_SAVING ? MIN(stop, known) : stop);
+        if (length >= t->own.turn)
             break;
         t->stops[t->stop_count++] = length;
     }
@@ -105,7 +129,7 @@ int memory_fit_rows(const memory *m, int sequence, int count, int *tentative)
         count = MIN(count, t->stops[t->next_stop] - length);
     if (m->needs_checkpoints && length < t->own.turn && length + count < t->goal)
         count = MIN(count, t->own.turn - length);
-    *tentative = length + count == t->goal ? MIN(count, TURN_ROWS) : 0;
+    *tentative = length + count == t->goal ? MIN(count, t->goal - t->own.turn) : 0;
     return count;
 }
 
@@ -258,7 +282,7 @@ int memory_attach(memory *m, int sequence, const memory_wish *wish)
         spare_prepare(&m->spares[part]);
     t->is_attached = true;
     t->goal = wish->count;
-    t->own = (visit){++m->stamps, ++m->requests, sequence, wish->count, MAX(wish->count - TURN_ROWS, 0)};
+    t->own = (visit){++m->stamps, ++m->requests, sequence, wish->count, turn_of(wish)};
     const fingerprint roots[] = {root_name(m, wish, false), root_name(m, wish, true)};
     bool is_shifted;
     match found = find(m, wish, &is_shifted);

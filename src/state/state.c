@@ -1,10 +1,20 @@
 #include "state/state.h"
 
+#include "state/image_token.h"
+
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
+/* Where the tokens so far have left the positions. */
+typedef struct position_cursor {
+    int lag;                  /* the next text's index less its position */
+    int grid_end;             /* the index after the last token of a grid. From there on the rest is as it was */
+    int origin, line, column; /* of that token */
+} position_cursor;
+
 typedef struct sequence_state {
+    position_cursor positions;
     int32_t *tokens;
     int length;
     int settled;                     /* rows that rings and matrix states hold for good */
@@ -141,6 +151,32 @@ static int first_seen_page(const pool_state *pool, int index)
     return pool->window && index >= pool->window ? (index - pool->window + 1) / PAGE_CELLS : 0;
 }
 
+/* The row of the token at `index`, which follows those that the cursor has passed. */
+static row next_row(position_cursor *c, int32_t token, int index)
+{
+    row r = {.token = is_image_token(token) ? 0 : token, .index = index, .position = index - c->lag};
+    image_place place = image_token_place(token);
+    if (place == PLACE_AS_TEXT)
+        return r;
+    if (place == PLACE_STARTS_GRID)
+        *c = (position_cursor){.origin = r.position};
+    c->line += place == PLACE_STARTS_LINE;
+    c->column = place == PLACE_IN_LINE ? c->column + 1 : 0;
+    c->grid_end = index + 1;
+    c->lag = c->grid_end - MAX(r.position, c->origin + MAX(c->line, c->column) + 1);
+    r.position = c->origin;
+    r.shifts[0] = c->line;
+    r.shifts[1] = c->column;
+    return r;
+}
+
+static void retrace_positions(sequence_state *q)
+{
+    q->positions = (position_cursor){0};
+    for (int index = 0; index < q->length; index++)
+        next_row(&q->positions, q->tokens[index], index);
+}
+
 void state_append(sequence_set *s, int sequence, const int32_t *tokens, span *run, row *rows)
 {
     sequence_state *q = &s->sequences[sequence];
@@ -156,7 +192,8 @@ void state_append(sequence_set *s, int sequence, const int32_t *tokens, span *ru
     for (int i = 0; i < run->count; i++) {
         int index = q->length + i;
         q->tokens[index] = tokens[i];
-        rows[run->first + i] = (row){.token = tokens[i], .sequence = sequence, .index = index, .position = index};
+        rows[run->first + i] = next_row(&q->positions, tokens[i], index);
+        rows[run->first + i].sequence = sequence;
     }
     run->tentative |= run->count == 1;
     run->replay = q->length - q->settled;
@@ -209,6 +246,8 @@ void state_rollback(sequence_set *s, int sequence, int length)
     s->spare_pages += held - kept;
     q->length = length;
     q->settled = MIN(q->settled, length);
+    if (length < q->positions.grid_end)
+        retrace_positions(q);
 }
 
 int state_pool_count(const sequence_set *s)
@@ -242,6 +281,7 @@ void state_adopt(sequence_set *s, int sequence, const int32_t *tokens, int lengt
     assert(q->length == 0 && state_pages_for(length) <= MIN(s->table_length, s->spare_pages));
     memcpy(q->tokens, tokens, (size_t)length * sizeof *tokens);
     q->length = q->settled = length;
+    retrace_positions(q);
     for (int i = 0; i < s->pool_count; i++)
         q->first_page[i] = first_seen_page(&s->pools[i], length);
     s->spare_pages -= state_pages_for(length);

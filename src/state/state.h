@@ -37,6 +37,7 @@ int state_spare_pages(const sequence_set *s);
 
 /* Adds the tokens to a sequence and describes them for a batch: `rows` is the batch's array, and the caller has set
  * all of `run` but `replay`. The pages that this adds must be spare. Call state_settle once the batch has run.
+ * An image's tokens (image_token.h) get their positions, and become token 0 for the caller to mark as given.
  * A lone row is made tentative: a state is then written once, early in the next run, and not at the end of this. */
 void state_append(sequence_set *s, int sequence, const int32_t *tokens, span *run, row *rows);
 

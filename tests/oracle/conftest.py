@@ -8,10 +8,10 @@ from pydoc_data.topics import topics
 
 import numpy as np
 import pytest
-from oracle import mtp, tiny
+from oracle import mtp, tiny, tiny_vision, vision
 from oracle.logits import mean_kl
 from oracle.make_fixtures import FIXTURES, KEPT_ROWS
-from oracle.tiny_configs import CONFIGS
+from oracle.tiny_configs import BASE, CONFIGS
 
 
 @pytest.fixture(scope="session")
@@ -67,6 +67,37 @@ def kl_from_fixture(logits_of) -> Callable[..., float]:
 
     def measure(name: str, model: Path, device: str = "reference", *flags: object) -> float:
         return mean_kl(np.load(FIXTURES / f"{name}.npy"), logits_of(model, device, "-t", 1, *flags)[KEPT_ROWS])
+
+    return measure
+
+
+@pytest.fixture(scope="session")
+def seeing_folder(tmp_path_factory) -> Callable[[str], Path]:
+    return functools.cache(lambda name: tiny_vision.write(name, tmp_path_factory.mktemp(f"seeing-{name}")))
+
+
+@pytest.fixture
+def image_logits(hearth_bin, tmp_path) -> Callable[..., np.ndarray]:
+    """Hearth's logits after each token of tiny_vision's prompt."""
+    parts = tiny_vision.prompt()
+    for at, part in enumerate(parts):
+        if isinstance(part, np.ndarray):
+            parts[at] = tmp_path / f"{at}.png"
+            parts[at].write_bytes(tiny_vision.png(part))
+
+    def run(model: Path, projector: object = "", device: str = "CPU", layers: int = 0) -> np.ndarray:
+        command = [hearth_bin.parent / "image_logits", model, projector, device, layers, *parts]
+        done = subprocess.run(list(map(str, command)), capture_output=True)
+        assert done.returncode == 0, done.stderr.decode() if done.returncode == 1 else "it crashed"
+        return np.frombuffer(done.stdout, np.float32).reshape(-1, BASE["vocab_size"])
+
+    return run
+
+
+@pytest.fixture
+def kl_with_images(image_logits) -> Callable[..., float]:
+    def measure(name: str, *arguments: object) -> float:
+        return mean_kl(np.load(FIXTURES / f"{name}-vision.npy"), image_logits(*arguments)[vision.KEPT_ROWS])
 
     return measure
 
