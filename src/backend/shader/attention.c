@@ -114,6 +114,17 @@ static bool goes_by_row(const dispatcher *d)
     return d->rows <= EXACT_ROWS || d->shape.spans == d->rows;
 }
 
+static bool sees_ahead(const dispatcher *d, const attend_step *a)
+{
+    return a->sees_ahead && d->shape.marks & MARK_AHEAD;
+}
+
+/* NULL where all axes agree. */
+static const weight *axes_of(const dispatcher *d, const attend_step *a)
+{
+    return d->shape.marks & MARK_SHIFTED ? a->rope_axes : NULL;
+}
+
 static struct attend_args args_of(const dispatcher *d, const attend_step *a, floats out, const banks *pages)
 {
     const cache *c = a->cache;
@@ -165,8 +176,12 @@ static void store(dispatcher *d, const attend_step *a, const banks *pages, const
 {
     const cache *c = a->cache;
     int heads = a->heads + (a->k.id ? c->heads : 0) + (a->v.id ? c->heads : 0);
-    dispatch_call call = {&shader_store, .grid = {heads, d->rows}, .threads = LINE_LANES,
-                          .constants = {CELL_CONSTANTS(c)}, .writes[SLOT_RESULT] = queries};
+    dispatch_call call = {&shader_store,
+                          .grid = {heads, d->rows},
+                          .threads = LINE_LANES,
+                          .constants = {CELL_CONSTANTS(c), [CONSTANT_AXES] = axes_of(d, a) != NULL},
+                          .reads[SLOT_AXES] = weight_range(d, axes_of(d, a)),
+                          .writes[SLOT_RESULT] = queries};
     set_cache(d, a, pages, &call);
     set_storing(d, a, &call);
     dispatch(d, &call, args, sizeof *args);
@@ -187,10 +202,11 @@ range prepare_queries(dispatcher *d, const attend_step *a)
 }
 
 /* At least as many as any block of up to a page of queries sees. */
-static int tiles_seen(const dispatcher *d, const cache *c)
+static int tiles_seen(const dispatcher *d, const attend_step *a)
 {
-    int tiles = DIVIDE_UP(d->shape.depth, PAGE_CELLS);
-    return c->window ? MIN(tiles, DIVIDE_UP(c->window, PAGE_CELLS) + (d->rows > EXACT_ROWS ? 2 : 1)) : tiles;
+    int tiles = DIVIDE_UP(d->shape.depth, PAGE_CELLS), window = a->cache->window;
+    int ahead = sees_ahead(d, a) ? d->shape.rows : 0;
+    return window ? MIN(tiles, DIVIDE_UP(window + ahead, PAGE_CELLS) + (d->rows > EXACT_ROWS ? 2 : 1)) : tiles;
 }
 
 /* Cuts the cells so that enough workgroups run side by side, and returns room for their parts. For a few rows the cut
@@ -223,7 +239,7 @@ static void merge(dispatcher *d, const dispatch_call *attention, const struct at
 static bool can_store_and_attend(const dispatcher *d, const attend_step *a)
 {
     const cache *c = a->cache;
-    return d->shape.spans == d->rows && a->k.id && (a->v.id || c->value_in_key) &&
+    return d->shape.spans == d->rows && !axes_of(d, a) && a->k.id && (a->v.id || c->value_in_key) &&
            MAX(c->key_size, c->value_size) <= MOST_FUSED_SIZE;
 }
 
@@ -256,7 +272,7 @@ void attend_cells(dispatcher *d, const attend_step *a, const cell_lists *lists, 
     dispatch_call call;
     bool by_row = goes_by_row(d);
     int sharing = args.sharing, capacity = choose_shader(d, c, sharing, by_row, lists != NULL, &call);
-    int tiles = lists ? lists->tiles : tiles_seen(d, c);
+    int tiles = lists ? lists->tiles : tiles_seen(d, a);
     assert(capacity > 0); /* check_attend has passed */
     int blocks = by_row || lists ? d->rows * DIVIDE_UP(sharing, capacity)
                                  : DIVIDE_UP(d->rows * sharing, capacity) + d->shape.spans - 1;
@@ -264,6 +280,7 @@ void attend_cells(dispatcher *d, const attend_step *a, const cell_lists *lists, 
     int at_once = (int)fmax(1, fmin(MOST_WORK / block_work, MOST_GRID_SIDE));
     at_once = DIVIDE_UP(blocks, DIVIDE_UP(blocks, at_once));
     call.writes[SLOT_PARTS] = split_cells(d, c, tiles, d->rows <= EXACT_ROWS ? blocks : at_once, &args);
+    call.constants[CONSTANT_AHEAD] = sees_ahead(d, a);
     call.writes[SLOT_RESULT] = out.range;
     call.reads[SLOT_SINKS] = weight_range(d, a->sinks);
     set_cache(d, a, &pages, &call);

@@ -65,7 +65,7 @@ static bool allocate(program *p, error *err)
         if (!p->buffers[i] || !clear(d, (range){p->buffers[i], 0, p->buffer_bytes[i]}, err))
             return false;
     }
-    p->message = buffer_open(d, MEMORY_HOST, p->message_bytes, err);
+    p->message = buffer_open(d, MEMORY_HOST, program_message_at(p, p->plan->later_phases + 1), err);
     p->reply = p->message ? buffer_open(d, MEMORY_HOST, MAX(p->reply_bytes, (size_t)RANGE_ALIGNMENT), err) : NULL;
     return p->reply != NULL;
 }
@@ -209,7 +209,7 @@ static shader_backend *begin_backend(const char *name, error *err)
     }
     *own = (shader_backend){.base = {.exact_rows = EXACT_ROWS,
                                      .prompt_rows = PROMPT_ROWS,
-                                     .abilities = ALL_ABILITIES & ~ABILITY_LOOKUP & ~ABILITY_IMAGES,
+                                     .abilities = ALL_ABILITIES & ~ABILITY_LOOKUP,
                                      .own_cases = v->own_cases,
                                      .measure = measure,
                                      .compile = compile,

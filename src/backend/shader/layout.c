@@ -178,15 +178,16 @@ message_layout layout_message(const program *p, const run_shape *shape)
     m.spans_at = append(&m.bytes, (size_t)shape->spans * sizeof(span));
     m.wanted_at = append(&m.bytes, (size_t)shape->wanted * sizeof(int32_t));
     m.head_bytes = m.bytes;
-    for (int i = 0; i < program_input_count(p, shape->drafts); i++) {
+    for (int i = 0; i < steps->input_count; i++) {
         value in = steps->inputs[i];
-        m.inputs_at[i] = append(&m.bytes, (size_t)run_shape_rows(shape, steps, in) * (size_t)in.width * sizeof(float));
+        m.inputs_at[i] =
+            append(&m.bytes, (size_t)run_shape_input_rows(shape, steps, i) * (size_t)in.width * sizeof(float));
     }
     m.embedded_at = m.bytes;
-    step_range run = plan_steps_run(steps, shape->drafts);
+    step_range run = run_shape_steps(shape, steps);
     for (int i = run.first; i < run.end; i++)
         m.bytes += embedded_bytes(steps->steps + i, shape->rows);
-    for (int i = 0; i < steps->output_count; i++) {
+    for (int i = 0; i < run_shape_outputs(shape, steps); i++) {
         value out = steps->outputs[i];
         size_t row_bytes = shape->pick ? (size_t)shape->pick * sizeof(candidate) : (size_t)out.width * sizeof(float);
         m.outputs_at[i] = append(&m.reply_bytes, (size_t)run_shape_rows(shape, steps, out) * row_bytes);
@@ -219,16 +220,27 @@ static int deepest_of(const program *p)
     return (int)MIN(MAX((int64_t)p->limits.table_length * PAGE_CELLS, p->limits.rows), 1 << 30);
 }
 
-static void measure_runs(program *p, bool drafts, run_needs *most)
+static bool has_images(const plan *steps)
 {
+    for (int i = 0; i < steps->step_count; i++)
+        if (step_abilities(steps->steps + i) & ABILITY_IMAGES)
+            return true;
+    return false;
+}
+
+static void measure_runs(program *p, int phase, bool drafts, run_needs *most)
+{
+    int corners = has_images(p->plan) ? 8 : 4;
     for (int rows = 1;; rows = MIN(2 * rows, p->limits.rows)) {
-        for (int corner = 0; corner < 4; corner++) {
+        for (int corner = 0; corner < corners; corner++) {
             run_shape shape = {.rows = rows,
                                .wanted = MIN(rows, p->limits.wanted),
                                .spans = corner & 1 ? MIN(rows, p->limits.sequences) : 1,
                                .pick = corner & 2 && p->plan->output_count == 1 ? MAX_PICK : 0,
                                .depth = corner & 2 ? deepest_of(p) : 1,
-                               .drafts = drafts};
+                               .drafts = drafts,
+                               .phase = phase,
+                               .marks = corner & 4 ? ALL_MARKS : 0};
             run_shape_widen(&shape);
             measure_run(p, &shape, most);
         }
@@ -261,14 +273,16 @@ static bool place_run(program *p, error *err)
         if (!program_place(p, table_bytes, "a page table", p->tables + pool, err))
             return false;
     run_needs most = {0};
-    measure_runs(p, false, &most);
+    for (int phase = 0; phase <= p->plan->later_phases; phase++)
+        measure_runs(p, phase, false, &most);
     if (p->plan->draft_steps)
-        measure_runs(p, true, &most);
+        measure_runs(p, 0, true, &most);
     if (most.widest_range > p->owner->traits.most_range_bytes || most.longest_side > MOST_GRID_SIDE)
         return FAIL(err, HEARTH_UNSUPPORTED, "batches of %d rows are too large for this device: try a lower -ub",
                     p->limits.rows);
     p->need.token_dispatches = count_token_dispatches(p);
-    p->need.host_bytes += p->message_bytes + p->reply_bytes + (size_t)p->plan->pool_count * table_bytes;
+    p->need.host_bytes +=
+        program_message_at(p, p->plan->later_phases + 1) + p->reply_bytes + (size_t)p->plan->pool_count * table_bytes;
     return program_place(p, most.scratch_bytes, "a batch of this size", &p->scratch, err);
 }
 

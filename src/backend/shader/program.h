@@ -132,9 +132,10 @@ static inline const expert_layer *program_layer(const program *p, const experts_
     return layer;
 }
 
-static inline int program_input_count(const program *p, bool drafts)
+/* Each phase has a message of its own. */
+static inline size_t program_message_at(const program *p, int phase)
 {
-    return drafts ? 0 : p->plan->input_count;
+    return (size_t)phase * p->message_bytes;
 }
 
 /* layout.c: checks that the device can run the plan, and decides where everything goes. Touches no device memory. */
@@ -148,8 +149,9 @@ size_t embedded_bytes(const step *s, int rows);
 bool program_upload(program *p, progress report, error *err);
 
 /* run.c */
-run_shape program_shape_of(const batch *work);
+run_shape program_shape_of(const batch *work, int phase);
 bool program_run(program *p, const batch *work, results *out, error *err);
+bool program_run_phase(program *p, const batch *work, int phase, error *err); /* alone, for the tuner */
 const float *program_read_output(program *p, int wanted_row, error *err);
 void program_forget_runs(program *p);
 

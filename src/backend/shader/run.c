@@ -3,9 +3,9 @@
 
 #include <string.h>
 
-run_shape program_shape_of(const batch *work)
+run_shape program_shape_of(const batch *work, int phase)
 {
-    run_shape shape = run_shape_of(work, 0);
+    run_shape shape = run_shape_of(work, phase);
     int longest_span = shape.longest_span;
     run_shape_widen(&shape);
     if (shape.rows > EXACT_ROWS)
@@ -37,6 +37,8 @@ static void embed_rows(const embed_step *s, const batch *work, float *out)
     size_t width = (size_t)s->table->inputs;
     float scale = s->scale * (s->table->scales ? s->table->scales[0] : 1);
     for (int r = 0; r < work->row_count; r++, out += width) {
+        if (s->given.id && work->rows[r].given)
+            continue;
         quant_describe(s->table->type)->decode(weight_line(s->table, 0, work->rows[r].token), out, width);
         for (size_t i = 0; scale != 1 && i < width; i++)
             out[i] *= scale;
@@ -45,18 +47,18 @@ static void embed_rows(const embed_step *s, const batch *work, float *out)
 
 static void write_message(program *p, const batch *work, const run_shape *shape, const message_layout *m)
 {
-    uint8_t *message = buffer_data(p->message);
+    uint8_t *message = (uint8_t *)buffer_data(p->message) + program_message_at(p, shape->phase);
     memcpy(message, work->rows, (size_t)work->row_count * sizeof(row));
     memcpy(message + m->spans_at, work->spans, (size_t)work->span_count * sizeof(span));
     if (work->wanted_count)
         memcpy(message + m->wanted_at, work->wanted, (size_t)work->wanted_count * sizeof(int32_t));
-    for (int i = 0; i < program_input_count(p, work->drafts); i++) {
+    for (int i = 0; i < p->plan->input_count; i++) {
         value in = p->plan->inputs[i];
-        size_t count = (size_t)run_shape_rows(shape, p->plan, in) * (size_t)in.width;
+        size_t count = (size_t)run_shape_input_rows(shape, p->plan, i) * (size_t)in.width;
         if (count)
             memcpy(message + m->inputs_at[i], work->inputs[i], count * sizeof(float));
     }
-    step_range steps = plan_steps_run(p->plan, work->drafts);
+    step_range steps = run_shape_steps(shape, p->plan);
     message += m->embedded_at;
     for (const step *s = p->plan->steps + steps.first; s < p->plan->steps + steps.end; s++) {
         if (s->kind == STEP_EMBED)
@@ -120,34 +122,59 @@ static bool add_step_times(const segment *s, double *step_us, error *err)
     return true;
 }
 
-static bool play(program *p, const recorded_run *run, const batch *work, error *err)
+/* Submits the runs one after another, and only then waits. */
+static bool play(program *p, const recorded_run *const *runs, int run_count, double *step_us, error *err)
 {
     size_t count = 0;
-    segment *segments = segments_of(run, &count);
-    if (p->tiers && !tiers_play(p, segments, count, &run->shape, err))
-        return false;
-    for (size_t i = 0; !p->tiers && i < count; i++)
-        list_submit(segments[i].list);
-    for (size_t i = 0; i < count; i++)
-        list_wait(segments[i].list);
-    bool done = device_is_well(p->owner->device, err);
-    for (size_t i = 0; done && work->step_us && i < count; i++)
-        done = add_step_times(segments + i, work->step_us, err);
+    for (int r = 0; r < run_count; r++) {
+        segment *segments = segments_of(runs[r], &count);
+        if (p->tiers && !tiers_play(p, segments, count, &runs[r]->shape, err))
+            return false;
+        for (size_t i = 0; !p->tiers && i < count; i++)
+            list_submit(segments[i].list);
+    }
+    bool done = true;
+    for (int r = 0; r < run_count; r++) {
+        const segment *segments = segments_of(runs[r], &count);
+        for (size_t i = 0; i < count; i++)
+            list_wait(segments[i].list);
+        done = done && device_is_well(p->owner->device, err);
+        for (size_t i = 0; done && step_us && i < count; i++)
+            done = add_step_times(segments + i, step_us, err);
+    }
     return done;
+}
+
+static const recorded_run *prepare(program *p, const batch *work, int phase, error *err)
+{
+    run_shape shape = program_shape_of(work, phase);
+    message_layout message = layout_message(p, &shape);
+    const recorded_run *run = run_for(p, &shape, err);
+    if (run) {
+        update_page_tables(p, work);
+        write_message(p, work, &shape, &message);
+    }
+    return run;
+}
+
+bool program_run_phase(program *p, const batch *work, int phase, error *err)
+{
+    const recorded_run *run = prepare(p, work, phase, err);
+    return run && play(p, &run, 1, work->step_us, err);
 }
 
 bool program_run(program *p, const batch *work, results *out, error *err)
 {
-    run_shape shape = program_shape_of(work);
-    message_layout message = layout_message(p, &shape);
-    const recorded_run *run = run_for(p, &shape, err);
-    if (!run)
-        return false;
-    update_page_tables(p, work);
-    write_message(p, work, &shape, &message);
-    if (!play(p, run, work, err))
+    const recorded_run *runs[MAX_PHASES];
+    int last = p->plan->later_phases;
+    const batch *each = work;
+    for (int phase = 0; phase <= last; phase++, each = each->next)
+        if (!(runs[phase] = prepare(p, each, phase, err)))
+            return false;
+    if (!play(p, runs, last + 1, work->step_us, err))
         return false;
 
+    message_layout message = layout_message(p, &runs[last]->shape);
     const uint8_t *reply = buffer_data(p->reply);
     *out = (results){.candidates = work->pick ? (const void *)reply : NULL};
     for (int i = 0; i < p->plan->output_count && !work->pick; i++)

@@ -3,7 +3,9 @@
 
 #include "backend/shader/shaders/rows_args.h"
 
-static step_dispatch dispatch_embed, dispatch_combine, dispatch_gather;
+#include <float.h>
+
+static step_dispatch dispatch_embed, dispatch_combine, dispatch_adjust, dispatch_gather;
 
 static const struct {
     step_dispatch *dispatch;
@@ -15,6 +17,7 @@ static const struct {
     [STEP_EXPERTS] = {dispatch_experts, check_experts},
 
     [STEP_COMBINE] = {dispatch_combine},
+    [STEP_ADJUST] = {dispatch_adjust},
     [STEP_GATHER] = {dispatch_gather},
     [STEP_ATTEND] = {dispatch_attend, check_attend},
     [STEP_DELTA] = {dispatch_delta, check_delta},
@@ -32,7 +35,7 @@ static const struct {
 /* A route and the experts step after it. */
 static step_dispatch *const dispatch_joined = dispatch_routed_experts;
 
-extern const shader shader_copy, shader_combine, shader_pick;
+extern const shader shader_copy, shader_combine, shader_adjust, shader_pool, shader_given, shader_pick;
 
 enum { ROW_THREADS = 256, PICK_PART = 4096 };
 
@@ -56,11 +59,27 @@ static floats in_host_buffer(buffer *b, size_t at, int rows, int width)
     return (floats){{b, at, (size_t)rows * (size_t)width * sizeof(float)}, 0, width};
 }
 
+static floats in_message(const dispatcher *d, size_t at, int rows, int width)
+{
+    return in_host_buffer(d->program->message, program_message_at(d->program, d->shape.phase) + at, rows, width);
+}
+
+static void dispatch_given(dispatcher *d, const step *s, floats lines)
+{
+    floats given = floats_of(d, s->embed.given), out = floats_of(d, s->out);
+    struct copy_args args = {s->out.width, given.offset, given.pitch, out.pitch};
+    DISPATCH(d, args, &shader_given, .grid = {DIVIDE_UP(args.width, ROW_THREADS), d->rows}, .threads = ROW_THREADS,
+             .reads = {given.range, lines.range, rows_range(d)}, .writes[3] = out.range);
+}
+
 /* The host has decoded the lines, so a table takes no memory on the device. */
 static void dispatch_embed(dispatcher *d, const step *s)
 {
-    floats lines = in_host_buffer(d->program->message, d->recording->embedded_at, d->rows, s->out.width);
-    dispatch_copy(d, floats_of(d, s->out), lines, (range){0}, d->rows, s->out.width);
+    floats lines = in_message(d, d->recording->embedded_at, d->rows, s->out.width);
+    if (s->embed.given.id && d->shape.marks & MARK_GIVEN)
+        dispatch_given(d, s, lines);
+    else
+        dispatch_copy(d, floats_of(d, s->out), lines, (range){0}, d->rows, s->out.width);
     d->recording->embedded_at += embedded_bytes(s, d->rows);
 }
 
@@ -68,7 +87,36 @@ static void dispatch_gather(dispatcher *d, const step *s)
 {
     range wanted = range_part(program_range(d->program, d->program->head), d->recording->message.wanted_at,
                               (size_t)d->rows * sizeof(int32_t));
-    dispatch_copy(d, floats_of(d, s->out), floats_of(d, s->gather.in), wanted, d->rows, s->out.width);
+    const gather_step *g = &s->gather;
+    floats in = floats_of(d, g->in), out = floats_of(d, s->out);
+    struct pool_args args = {g->in.width, in.offset, in.pitch, out.pitch, g->pooled};
+    if (g->pooled)
+        DISPATCH(d, args, &shader_pool, .grid = {DIVIDE_UP(args.width, ROW_THREADS), d->rows}, .threads = ROW_THREADS,
+                 .constants = {g->mean}, .reads = {in.range, wanted}, .writes[2] = out.range);
+    else
+        dispatch_copy(d, out, in, wanted, d->rows, s->out.width);
+}
+
+static void dispatch_adjust(dispatcher *d, const step *s)
+{
+    const adjust_step *a = &s->adjust;
+    floats in = floats_of(d, a->in), add = floats_of(d, a->add), out = floats_of(d, s->out);
+    int width = s->out.width, piece = a->epsilon != 0 ? width : 4 * ROW_THREADS;
+    struct adjust_args args = {in.offset,
+                               in.pitch,
+                               add.offset,
+                               add.pitch,
+                               out.pitch,
+                               width,
+                               piece,
+                               a->epsilon,
+                               MAX(a->least, -FLT_MAX),
+                               MIN(a->most, FLT_MAX)};
+    DISPATCH(d, args, &shader_adjust, .grid = {DIVIDE_UP(width, piece), d->rows}, .threads = ROW_THREADS,
+             .constants = {(a->epsilon != 0) + a->centred, a->gain != NULL, a->bias != NULL, (int)a->curve, a->clamps,
+                           a->add.id != 0},
+             .reads = {in.range, add.range, weight_range(d, a->gain), weight_range(d, a->bias)},
+             .writes[4] = out.range);
 }
 
 static int common_divisor(int a, int b)
@@ -118,19 +166,17 @@ static void read_message(dispatcher *d)
     const program *p = d->program;
     const message_layout *m = &d->recording->message;
     int words = (int)(m->head_bytes / sizeof(float));
-    dispatch_copy(d, (floats){program_range(p, p->head)}, in_host_buffer(p->message, 0, 1, words), (range){0}, 1,
-                  words);
-    for (int i = 0; i < program_input_count(p, d->shape.drafts); i++) {
+    dispatch_copy(d, (floats){program_range(p, p->head)}, in_message(d, 0, 1, words), (range){0}, 1, words);
+    for (int i = 0; i < d->plan->input_count; i++) {
         value in = d->plan->inputs[i];
-        int rows = run_shape_rows(&d->shape, d->plan, in);
-        dispatch_copy(d, floats_of(d, in), in_host_buffer(p->message, m->inputs_at[i], rows, in.width), (range){0},
-                      rows, in.width);
+        int rows = run_shape_input_rows(&d->shape, d->plan, i);
+        dispatch_copy(d, floats_of(d, in), in_message(d, m->inputs_at[i], rows, in.width), (range){0}, rows, in.width);
     }
 }
 
 static void write_reply(dispatcher *d)
 {
-    for (int i = 0; i < d->plan->output_count; i++) {
+    for (int i = 0; i < run_shape_outputs(&d->shape, d->plan); i++) {
         value out = d->plan->outputs[i];
         int rows = run_shape_rows(&d->shape, d->plan, out);
         if (!d->shape.pick)
@@ -151,7 +197,7 @@ static void dispatch_step(dispatcher *d, const step *s)
 
 void steps_record(const program *p, const run_shape *shape, recording *r)
 {
-    step_range steps = plan_steps_run(p->plan, shape->drafts);
+    step_range steps = run_shape_steps(shape, p->plan);
     dispatcher d = {p->plan, &p->limits, &p->owner->traits, *shape, steps.first, .program = p, .recording = r};
     r->message = layout_message(p, shape);
     r->embedded_at = r->message.embedded_at;

@@ -37,6 +37,7 @@ struct tuning_round {
     enum { LISTING, ANNOUNCING, TIMING } stage;
     int candidate;
     int *asked; /* by step: 1 + the open question that it asks, or 0 */
+    int phase;  /* of the plan */
 };
 
 void tuner_open(tuner *t, const device_traits *traits, tuning_mode mode)
@@ -101,7 +102,10 @@ int tuner_answer(tuner *t, const choice *question, int step_index)
 static bool make_batch(const program *p, int rows, arena *memory, batch *work)
 {
     const plan *steps = p->plan;
-    int wanted = MIN(rows <= CROWD_ROWS ? rows : 1, p->limits.wanted), widest = 0, vocabulary = INT32_MAX;
+    int pooled = 0, widest = 0, vocabulary = INT32_MAX;
+    for (const step *s = steps->steps; s < steps->steps + steps->step_count; s++)
+        pooled = s->kind == STEP_GATHER ? MAX(pooled, s->gather.pooled) : pooled;
+    int wanted = MIN(pooled ? rows / pooled : rows <= CROWD_ROWS ? rows : 1, p->limits.wanted);
     for (int i = 0; i < steps->input_count; i++)
         widest = MAX(widest, steps->inputs[i].width);
     for (const step *s = steps->steps; s < steps->steps + steps->step_count; s++)
@@ -117,7 +121,7 @@ static bool make_batch(const program *p, int rows, arena *memory, batch *work)
     uint64_t seed = 1;
     for (int i = 0; i < rows; i++) {
         all[i] = (row){(int32_t)(random_bits(&seed) % (uint64_t)vocabulary), 0, i, i};
-        kept[i] = i;
+        kept[i] = (i + 1) * MAX(pooled, 1) - 1;
     }
     for (size_t i = 0; i < (size_t)rows * (size_t)widest; i++)
         inputs[i] = (float)(random_bits(&seed) % 2001) / 1000 - 1;
@@ -132,9 +136,8 @@ static bool make_batch(const program *p, int rows, arena *memory, batch *work)
 
 static bool run_candidate(tuning_round *round, int number, program *p, const batch *work, error *err)
 {
-    results unused;
     round->candidate = number;
-    bool done = program_run(p, work, &unused, err);
+    bool done = program_run_phase(p, work, round->phase, err);
     program_forget_runs(p);
     return done;
 }
@@ -143,9 +146,8 @@ static bool time_candidate(tuning_round *round, program *p, const batch *work, e
 {
     double least_us[MOST_OPEN] = {0}, all_us = 0;
     for (int repeat = 0; repeat < REPEATS && (repeat < 2 || all_us < ENOUGH_US); repeat++) {
-        results unused;
         memset(work->step_us, 0, (size_t)p->plan->step_count * sizeof(double));
-        if (!program_run(p, work, &unused, err))
+        if (!program_run_phase(p, work, round->phase, err))
             return false;
         double us[1 + MOST_OPEN] = {0};
         for (int i = 0; i < p->plan->step_count; i++) {
@@ -169,17 +171,18 @@ typedef struct tuning_job {
     size_t known_bytes; /* of answers, at its start */
     int64_t deadline_us;
     int *asked;
+    int phase;
 } tuning_job;
 
 /* Until runs of this batch ask nothing new. */
 static bool tune_batch(tuner *t, program *p, const batch *work, const tuning_job *job, error *err)
 {
-    run_shape shape = program_shape_of(work);
+    run_shape shape = program_shape_of(work, job->phase);
     tuning_round round;
     bool done = true;
     t->round = &round;
     do {
-        round = (tuning_round){.stage = LISTING, .asked = job->asked};
+        round = (tuning_round){.stage = LISTING, .asked = job->asked, .phase = job->phase};
         memset(job->asked, 0, (size_t)p->plan->step_count * sizeof(int));
         steps_record(p, &shape, &(recording){.dry_choice = -1});
         if (round.open_count && t->answers.length == job->known_bytes && t->mode == TUNING_LARGE && p->owner->notify)
@@ -221,7 +224,8 @@ bool tuner_tune(tuner *t, program *p, error *err)
     for (size_t i = 0; done && i < COUNT_OF(row_counts); i++) {
         batch work;
         done = (job.asked && make_batch(p, MIN(row_counts[i], most_rows), &memory, &work)) || FAIL_NO_MEMORY(err);
-        done = done && tune_batch(t, p, &work, &job, err);
+        for (job.phase = 0; done && job.phase <= p->plan->later_phases; job.phase++)
+            done = tune_batch(t, p, &work, &job, err);
     }
     arena_free(&memory);
     if (done && t->answers.length > job.known_bytes)

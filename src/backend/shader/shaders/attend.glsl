@@ -83,7 +83,7 @@ void score(run keys, int tile)
 }
 
 /* Leaves each cell's weight in the first slice. */
-void soften(int tile, int index)
+void soften(int tile, ivec2 sight)
 {
     int query = THREAD / LANES, at = query * PITCH + THREAD % LANES;
     float scores[PAGE_CELLS / LANES], best = top;
@@ -93,7 +93,7 @@ void soften(int tile, int index)
             [[unroll]] for (int slice = 0; slice < SLICES; slice++)
                 sum += room[slice * QUERIES * PITCH + at + i * LANES];
         }
-        scores[i] = sees(index, tile * PAGE_CELLS + i * LANES + THREAD % LANES) ? sum * args.scale : 2.0 * NO_SCORE;
+        scores[i] = sees(sight, tile * PAGE_CELLS + i * LANES + THREAD % LANES) ? sum * args.scale : 2.0 * NO_SCORE;
         best = max(best, scores[i]);
     }
     best = team_max(best, LANES);
@@ -240,7 +240,8 @@ void main()
     begin_queries();
     if (!UNIFORM(find_tiles()))
         return;
-    int page = page_of_tile(job.first_tile), index = index_of_query(THREAD / LANES);
+    int page = page_of_tile(job.first_tile);
+    ivec2 sight = sight_of_query(THREAD / LANES);
     load_gates(FIRST_QUERY);
     finish_queries();
     [[unroll]] for (int n = 0; n < EACH; n++)
@@ -258,7 +259,7 @@ void main()
         score(keys, tile);
         if (!EAGER)
             load_four(values, tile, first, raw);
-        soften(tile, index);
+        soften(tile, sight);
         add_values(values, tile, first, raw, later);
     }
     finish();

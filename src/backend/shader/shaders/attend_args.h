@@ -15,6 +15,9 @@
 #define CONSTANT_SUMMARY_CELLS 12
 #define CONSTANT_SUMMARY_BANK 13
 
+#define CONSTANT_AXES 5   /* of the store */
+#define CONSTANT_AHEAD 14 /* of attention */
+
 /* Slots with one number are never needed together. */
 #define SLOT_ROWS 0
 #define SLOT_PAGES 1
@@ -28,6 +31,7 @@
 #define SLOT_V_GAIN 7
 #define SLOT_FREQUENCIES 8
 #define SLOT_SINKS 9
+#define SLOT_AXES 9
 #define SLOT_RESULT 10 /* of the store: the queries */
 #define SLOT_PARTS 11
 

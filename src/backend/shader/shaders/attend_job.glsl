@@ -7,6 +7,7 @@
 #include "cell_reading.glsl"
 
 CONSTANT(9, BY_ROW);
+CONSTANT(CONSTANT_AHEAD, SEES_AHEAD);
 
 READS(SLOT_SPANS, span, spans);
 READS(SLOT_QUERIES, uvec4, queries);
@@ -35,10 +36,13 @@ int head_of_query(int n)
     return (GROUP.y - rows_after_first(n)) * job.sharing + job.first_query + n;
 }
 
-/* Those past the last repeat it. */
-int index_of_query(int n)
+/* The last cell that a query sees, and how far that is past its own. Those past the last query repeat it. */
+ivec2 sight_of_query(int n)
 {
-    return job.first_index + rows_after_first(min(n, job.queries - 1));
+    int later = rows_after_first(min(n, job.queries - 1)), ahead = 0;
+    if (SEES_AHEAD != 0)
+        ahead = rows[job.first_row + later].ahead;
+    return ivec2(job.first_index + later + ahead, ahead);
 }
 
 #ifdef LISTS_CELLS
@@ -49,12 +53,12 @@ void find_cells()
     job.table = rows[job.first_row].sequence * args.table_length;
     job.first_index = rows[job.first_row].index;
     job.low = args.window > 0 ? max(0, job.first_index - args.window + 1) : 0;
-    job.high = index_of_query(job.queries - 1);
+    job.high = sight_of_query(job.queries - 1).x;
 }
 
-bool sees(int index, int cell)
+bool sees(ivec2 sight, int cell)
 {
-    return uint(index - cell) < uint(args.window > 0 ? args.window : 1 << 30);
+    return uint(sight.x - cell) < uint(sight.y + (args.window > 0 ? args.window : 1 << 30));
 }
 
 int page_of_tile(int tile)

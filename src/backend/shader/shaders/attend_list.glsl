@@ -15,7 +15,7 @@ void find_cells()
     job.high = ends.y - 1;
 }
 
-bool sees(int index, int cell)
+bool sees(ivec2 sight, int cell)
 {
     return cell < own_cells || (cell >= summary_start && cell <= job.high);
 }

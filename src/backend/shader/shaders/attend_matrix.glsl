@@ -124,14 +124,14 @@ vec4 own_four(int four)
 }
 
 /* Writes the shares, and each query's fade over its first 16 scores. The total is of the shares as they are rounded. */
-void soften(int tile, int index)
+void soften(int tile, ivec2 sight)
 {
     vec4 scores[2 * RUNS];
     float best = top;
     [[unroll]] for (int four = 0; four < 2 * RUNS; four++) {
         scores[four] = QUERY < QUERIES ? own_four(four) * args.scale : vec4(0.0);
         [[unroll]] for (int i = 0; i < 4; i++) {
-            if (!sees(index, tile * PAGE_CELLS + first_of_four(four) + i))
+            if (!sees(sight, tile * PAGE_CELLS + first_of_four(four) + i))
                 scores[four][i] = 2.0 * NO_SCORE;
             best = max(best, scores[four][i]);
         }
@@ -221,7 +221,8 @@ void main()
     find_queries(QUERIES);
     if (!find_tiles())
         return;
-    int page = page_of_tile(job.first_tile), index = index_of_query(QUERY);
+    int page = page_of_tile(job.first_tile);
+    ivec2 sight = sight_of_query(QUERY);
     for (int i = THREAD; i < QUERIES * QUERY_PITCH; i += THREADS)
         query_lines[i] = query_piece(i / QUERY_PITCH, i % QUERY_PITCH);
     [[unroll]] for (int t = 0; t < VALUE_STAGES * TILES; t++)
@@ -231,7 +232,7 @@ void main()
         page = page_of_tile(tile + 1);
         load_stage(keys, tile, 0);
         score(keys, values, tile);
-        soften(tile, index);
+        soften(tile, sight);
         add_values(values, tile);
     }
     finish();

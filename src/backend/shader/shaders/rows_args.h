@@ -16,6 +16,16 @@ struct combine_args {
     float a_epsilon, b_epsilon, scale;
 };
 
+struct adjust_args {
+    int in_offset, in_pitch, add_offset, add_pitch, out_pitch, width;
+    int piece; /* the columns of one workgroup: all, with a norm */
+    float epsilon, least, most;
+};
+
+struct pool_args {
+    int width, from_offset, from_pitch, to_pitch, count;
+};
+
 struct pick_args {
     int pitch, width;
     int part; /* the columns of one workgroup */

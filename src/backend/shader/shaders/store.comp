@@ -12,6 +12,17 @@ WRITES(SLOT_RESULT, uint, queries);
 
 shared float room[LONGEST];
 
+CONSTANT(CONSTANT_AXES, HAS_AXES);
+READS(SLOT_AXES, float, axes);
+
+int shift_of(int pair)
+{
+    if (HAS_AXES == 0)
+        return 0;
+    return axes[pair] == 1.0 ? rows[GROUP.y].first_shift : axes[pair] == 2.0 ? rows[GROUP.y].second_shift : 0;
+}
+
+#define SHIFT_OF shift_of
 #include "store.glsl"
 
 void main()

@@ -10,6 +10,10 @@ READS(SLOT_K_GAIN, float, k_gain);
 READS(SLOT_V_GAIN, float, v_gain);
 READS(SLOT_FREQUENCIES, float, frequencies);
 
+#ifndef SHIFT_OF
+#define SHIFT_OF(pair) 0
+#endif
+
 const int OF_Q = 0, OF_K = 1, OF_V = 2;
 const int LANE_VALUES = (LONGEST + LINE_LANES - 1) / LINE_LANES;
 
@@ -54,7 +58,7 @@ void make_line(int line, int kind, int position)
     }
     barrier();
     [[dont_unroll]] for (int pair = LINE_LANE; kind != OF_V && pair < args.rope_pairs; pair += LINE_LANES)
-        turn(line, pair, position, pair < LINE_LANES ? first_frequency : frequencies[pair]);
+        turn(line, pair, position + SHIFT_OF(pair), pair < LINE_LANES ? first_frequency : frequencies[pair]);
     barrier();
 }
 
