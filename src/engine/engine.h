@@ -3,6 +3,7 @@
 
 #include "base/thread.h"
 #include "engine/division.h"
+#include "engine/picture_shelf.h"
 #include "engine/scheduler.h"
 #include "model/model.h"
 #include "reply/prompter.h"
@@ -68,6 +69,7 @@ typedef struct vision_parts {
     int least_rows; /* in a step of the text model */
     fingerprint identity;
     encoder *steps;
+    picture_shelf *shelf;
 } vision_parts;
 
 struct hearth_model {

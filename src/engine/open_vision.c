@@ -83,7 +83,8 @@ bool engine_start_vision(hearth_model *m, const hearth_options *o, error *err)
     tower_close(v->network);
     if ((v->network = open_tower(m, o, false, err))) {
         v->identity = engine_identify_tower(v->file, v->path, v->network);
-        v->steps = encoder_open(v->network, v->wish.device, err);
+        v->shelf = picture_shelf_open(v->network, v->identity, err);
+        v->steps = v->shelf ? encoder_open(v->network, v->wish.device, err) : NULL;
     }
     if (!v->steps)
         error_prefix(err, "the image encoder %s", v->path);
@@ -93,6 +94,7 @@ bool engine_start_vision(hearth_model *m, const hearth_options *o, error *err)
 
 void engine_close_vision(hearth_model *m)
 {
+    picture_shelf_close(m->vision.shelf);
     encoder_close(m->vision.steps);
     tower_close(m->vision.network);
     source_close(m->vision.file);
@@ -114,7 +116,7 @@ const hearth_image *hearth_image_open(const hearth_model *m, const void *file, s
                   "--mmproj");
         return NULL;
     }
-    picture *p = picture_open(m->vision.network, m->vision.identity, file ? file : "", file ? length : 0, err);
+    const picture *p = picture_shelf_take(m->vision.shelf, file ? file : "", file ? length : 0, err);
     return p ? &p->shown : NULL;
 }
 
