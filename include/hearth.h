@@ -56,6 +56,7 @@ typedef struct hearth_fetch_options {
     bool offline;      /* uses only what is in the cache */
     hearth_progress *progress;
     void *progress_context;
+    char **projector; /* if given, gets the path of a GGUF model's image projector, or NULL. Free it likewise */
 } hearth_fetch_options;
 
 /* Downloads what the cache lacks. Returns a path for hearth_open, to be freed with hearth_free. */
@@ -343,10 +344,15 @@ typedef struct hearth_chat {
     bool single_call;          /* at most one call in the reply */
     const char *schema;        /* a JSON Schema for the reply's text, after any reasoning */
     bool reasoning_in_text;    /* a reader leaves the reasoning in the text, with its tags */
+    /* One for each part of the type "image" or "image_url" in the messages, in their order. */
+    const hearth_image *const *images;
+    int image_count;
 } hearth_chat;
 
+#define HEARTH_IMAGE_MARKER "<__media__>"
+
 typedef struct hearth_prompt {
-    const char *text; /* followed by a NUL */
+    const char *text; /* followed by a NUL; an image is HEARTH_IMAGE_MARKER */
     size_t length;
     const int32_t *tokens; /* with one BOS, if the model wants it */
     size_t token_count;

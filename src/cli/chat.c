@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 
 #include "base/process.h"
+#include "cli/chat_images.h"
 #include "cli/chat_reply.h"
 #include "cli/input.h"
 #include "cli/line_input.h"
@@ -15,13 +16,30 @@ typedef struct chat {
     settings *settings;
     hearth_model *model;
     json_t *messages;
+    chat_images images;
     size_t kept_messages; /* by /clear: the system message, if there is one */
     bool is_interactive;
 } chat;
 
+/* The images that wait come first. */
+static json_t *make_content(const chat *c, const bytes *text)
+{
+    json_t *string = json_from_bytes(text->data, text->length);
+    if (c->images.sent == c->images.count)
+        return string;
+    json_t *parts = json_pack("[{ss so}]", "type", "text", "text", string);
+    for (int i = c->images.sent; i < c->images.count; i++) {
+        if (json_array_insert_new(parts, 0, json_pack("{ss}", "type", "image"))) {
+            json_decref(parts);
+            return NULL;
+        }
+    }
+    return parts;
+}
+
 static bool add_message(chat *c, const char *role, const bytes *text, error *err)
 {
-    json_t *message = json_pack("{ss so}", "role", role, "content", json_from_bytes(text->data, text->length));
+    json_t *message = json_pack("{ss so}", "role", role, "content", make_content(c, text));
     return !json_array_append_new(c->messages, message) || FAIL_NO_MEMORY(err);
 }
 
@@ -41,6 +59,9 @@ static bool generate(chat *c, const hearth_prompt *prompt, hearth_reader *reader
     hearth_generate_options options = reply_defaults_options(defaults);
     options.prompt = prompt->tokens;
     options.prompt_count = prompt->token_count;
+    options.images = chat_images_items(&c->images);
+    options.image_count = c->images.sent;
+    options.shift &= !options.image_count;
     options.rules = &rules;
     chat_reply reply = {.model = c->model, .reader = reader, .shows_rates = c->is_interactive};
     bool ok = chat_reply_run(&reply, &options, err) && (!reader || add_reply(c, &reply, err));
@@ -61,6 +82,8 @@ static bool answer(chat *c, error *err)
     json_write(&messages, c->messages);
     hearth_chat request = reply_defaults_chat(&c->settings->reply.defaults);
     request.messages = messages.data;
+    request.images = chat_images_items(&c->images);
+    request.image_count = c->images.sent;
     bool ok = !messages.failed || FAIL_NO_MEMORY(err);
     hearth_prompt *prompt = ok ? hearth_chat_prompt(c->model, &request, err) : NULL;
     hearth_reader *reader = prompt ? hearth_reader_open(prompt, err) : NULL;
@@ -69,6 +92,20 @@ static bool answer(chat *c, error *err)
     hearth_free(prompt);
     bytes_free(&messages);
     return ok;
+}
+
+/* If that fails, the conversation is as it was, and the images that waited are dropped. */
+static bool ask(chat *c, const bytes *text, error *err)
+{
+    size_t messages_before = json_array_size(c->messages);
+    int images_before = c->images.sent;
+    bool ok = add_message(c, "user", text, err);
+    c->images.sent = c->images.count;
+    if (ok && answer(c, err))
+        return true;
+    keep_messages(c, messages_before);
+    chat_images_keep(&c->images, images_before);
+    return false;
 }
 
 static bool continue_text(chat *c, const bytes *text, error *err)
@@ -105,8 +142,11 @@ static bool take_turn(chat *c, const bytes *turn, error *err)
     size_t before = json_array_size(c->messages);
     if (!strcmp(turn->data, "/clear")) {
         keep_messages(c, c->kept_messages);
+        chat_images_keep(&c->images, 0);
         return true;
     }
+    if (!strcmp(turn->data, "/image") || !strncmp(turn->data, "/image ", strlen("/image ")))
+        return chat_images_add(&c->images, c->model, turn->data + strlen("/image"), err);
     if (!strcmp(turn->data, "/regen")) {
         if (before == c->kept_messages)
             return FAIL(err, HEARTH_INVALID, "there is no reply to write again");
@@ -118,10 +158,7 @@ static bool take_turn(chat *c, const bytes *turn, error *err)
         json_decref(old);
         return ok;
     }
-    if (add_message(c, "user", turn, err) && answer(c, err))
-        return true;
-    keep_messages(c, before);
-    return false;
+    return ask(c, turn, err);
 }
 
 static bool converse(chat *c, error *err)
@@ -132,6 +169,8 @@ static bool converse(chat *c, error *err)
         return false;
     if (c->is_interactive)
         puts("Ctrl-C stops a reply, /regen writes it again, /clear starts over, and /exit or Ctrl-D leaves.");
+    if (c->is_interactive && hearth_describe(c->model)->image_tokens)
+        puts("/image FILE shows an image with your next message.");
     bytes turn = {0};
     bool ok = true;
     while (ok && read_turn(c, in, &turn)) {
@@ -172,12 +211,18 @@ static bool prepare(chat *c, bytes *prompt, error *err)
     settings *s = c->settings;
     if (!c->messages)
         return FAIL_NO_MEMORY(err);
+    if (s->no_conversation && s->images.count)
+        return FAIL(err, HEARTH_INVALID, "--image needs a conversation, so not -no-cnv");
+    s->shows_images = s->images.count || !(input_has_prompt(s) || s->no_conversation);
     unsigned options = TEXT_PLAIN_NEWLINES | TEXT_TRIM_NEWLINE | (s->no_escape ? 0 : TEXT_ESCAPES);
     if ((input_has_prompt(s) || s->no_conversation) && !input_read_prompt(s, options, prompt, err))
         return false;
     if (!add_system_message(c, options, err) || !reply_flags_complete(&s->reply, &s->memory, err))
         return false;
     c->model = choose_cache_folder(s, err) ? open_model(s, err) : NULL;
+    for (int i = 0; c->model && i < s->images.count; i++)
+        if (!chat_images_add(&c->images, c->model, s->images.items[i], err))
+            return false;
     return c->model && reply_defaults_check(&s->reply.defaults, c->model, err) &&
            (s->no_conversation || hearth_chat_template(c->model, err));
 }
@@ -190,9 +235,10 @@ bool run_chat(settings *s, error *err)
     if (ok && s->no_conversation)
         ok = continue_text(&c, &prompt, err);
     else if (ok && input_has_prompt(s))
-        ok = add_message(&c, "user", &prompt, err) && answer(&c, err);
+        ok = ask(&c, &prompt, err);
     else if (ok)
         ok = converse(&c, err);
+    chat_images_keep(&c.images, 0);
     hearth_close(c.model);
     json_decref(c.messages);
     bytes_free(&prompt);

@@ -78,13 +78,14 @@ static const foreign_family families[] = {
     {"--cors-methods= --cors-headers= --cors-credentials --no-cors-credentials",
      "an allowed origin may use every method and header"},
     {"--delay=", "tests run back to back"},
-    {"--no-mmproj --no-mmproj-auto --mmproj-auto --mmproj-offload --no-mmproj-offload -mmdev= --mmproj-device= "
-     "--image-min-tokens= --image-max-tokens= --mtmd-batch-max-tokens= --video-fps= --video-timestamp-interval= "
-     "--video-ffmpeg-dir= --media-path= --media-allow-private-urls",
-     "Hearth reads only text"},
+    {"-mmdev= --mmproj-device=", "images are encoded on the model's device, or with --no-mmproj-offload on the CPU"},
+    {"--mtmd-batch-max-tokens=", "images are encoded one at a time"},
+    {"--video-fps= --video-timestamp-interval= --video-ffmpeg-dir=", "Hearth reads no video"},
+    {"--media-path= --media-allow-private-urls", "the server takes images only as data URLs"},
 
     {"--control-vector= --control-vector-scaled= --control-vector-layer-range=", "a control vector", ""},
-    {"-mm= --mmproj= -mmu= --mmproj-url= --image= --audio=", "input other than text", ""},
+    {"--audio=", "sound", ""},
+    {"-mmu= --mmproj-url=", "this source of projectors (see --mmproj and -hf)", ""},
     {"--tts-lang= --tts-voice=", "speech", ""},
     {"--rerank --reranking", "ranking text", ""},
     {"-embd", "measuring embeddings", ""},

@@ -131,6 +131,7 @@ bool run_info(settings *s, error *err)
     s->model.load = HEARTH_LOAD_HEADER;
     if (s->model.sequences <= 0)
         s->model.sequences = SERVE_SEQUENCES;
+    s->shows_images = true;
     hearth_model *model = open_model(s, err);
     speed_limits speed;
     bool ok = model && hearth_speed_limit(model, 0, &speed.empty, err) &&

@@ -8,6 +8,7 @@
 #include "cli/input.h"
 #include "cli/setup.h"
 #include "cli/words.h"
+#include "server/model_folder.h"
 #include "server/server.h"
 
 #include <string.h>
@@ -95,6 +96,9 @@ static hearth_model *open_for_server(const char **path, void *context, error *er
             return NULL;
         *path = s->model.path;
     }
+    if (!s->model.path && !s->model.no_vision &&
+        !model_folder_projector(s->serve.model_folder, *path, &s->memory, &s->found_projector, err))
+        return NULL;
     hearth_model *model = open_model_at(s, *path, err);
     if (!model || check_template(s, model, err))
         return model;
@@ -120,6 +124,8 @@ static bool choose_models(settings *s, server_models *models, error *err)
         return FAIL(err, HEARTH_INVALID, "name a model with -m PATH or -hf OWNER/REPO, or a folder with --models-dir");
     if (s->model.cluster && s->serve.most_models != 1)
         log_line(LOG_NOTICE, "on several ranks, one model is loaded at a time");
+    if (s->model.vision_path)
+        return FAIL(err, HEARTH_INVALID, "--mmproj is for one model; with --models-dir, put it in that model's folder");
     if (alias)
         log_line(LOG_NOTICE, "--alias has no effect: the models of --models-dir have their files' names");
     models->folder = folder;
@@ -133,6 +139,7 @@ static server_texts as_texts(text_list list)
 
 static bool read_options(settings *s, server_options *o, error *err)
 {
+    s->shows_images = true;
     if (s->model.sequences <= 0)
         s->model.sequences = SERVE_SEQUENCES;
     if (!read_key_file(s, err) || !reply_flags_complete(&s->reply, &s->memory, err) || !choose_cache_folder(s, err) ||

@@ -25,6 +25,8 @@ typedef struct settings {
     hearth_fetch_options fetch;
     hearth_cluster_options cluster;
     const char *draft_repository;
+    bool shows_images;           /* set by a command that may: only then is an image encoder fetched and loaded */
+    const char *found_projector; /* beside the model, and named by no flag */
     int batch_rows, micro_batch_rows;
     text_list overrides, tensor_overrides;
     const char *template_file;
@@ -34,6 +36,7 @@ typedef struct settings {
     reply_settings reply;
 
     const char *prompt, *prompt_file, *binary_file, *system_prompt, *system_file, *token_file;
+    text_list images;
     bool read_input, no_escape, no_conversation;
 
     struct {

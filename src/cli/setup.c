@@ -12,16 +12,20 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Frees `fetched`. */
+static bool keep_path(settings *s, char *fetched, const char **path, error *err)
+{
+    *path = arena_text(&s->memory, fetched, strlen(fetched));
+    hearth_free(fetched);
+    return *path || FAIL_NO_MEMORY(err);
+}
+
 static bool download(settings *s, hearth_fetch_options wanted, const char **path, error *err)
 {
     wanted.progress = console_progress;
     char *fetched = hearth_fetch(&wanted, err);
     console_end_progress();
-    if (!fetched)
-        return false;
-    *path = arena_text(&s->memory, fetched, strlen(fetched));
-    hearth_free(fetched);
-    return *path || FAIL_NO_MEMORY(err);
+    return fetched && keep_path(s, fetched, path, err);
 }
 
 bool locate_model(settings *s, error *err)
@@ -32,7 +36,11 @@ bool locate_model(settings *s, error *err)
         return FAIL(err, HEARTH_INVALID, "-hff names a file of a repository, so it needs -hf OWNER/REPO");
     if (!s->fetch.name)
         return s->model.path || FAIL(err, HEARTH_INVALID, "name a model with -m PATH or -hf OWNER/REPO");
-    return download(s, s->fetch, &s->model.path, err);
+    char *projector = NULL;
+    hearth_fetch_options wanted = s->fetch;
+    wanted.projector = s->model.no_vision || s->model.vision_path ? NULL : &projector;
+    bool ok = download(s, wanted, &s->model.path, err);
+    return (!projector || keep_path(s, projector, &s->found_projector, err)) && ok;
 }
 
 /* Once, however many models are opened. */
@@ -152,6 +160,11 @@ bool complete_model_options(settings *s, error *err)
         log_line(LOG_NOTICE, "-sm %s is taken for -sm layer: Hearth splits a model only between layers", o->split_mode);
         o->split_mode = "layer";
     }
+    if (o->no_vision && o->vision_path) {
+        log_line(LOG_NOTICE, "--mmproj has no effect beside --no-mmproj");
+        o->vision_path = NULL;
+    }
+    o->no_vision |= !o->vision_path && (!s->shows_images || o->embeddings);
     bool has_both = s->batch_rows && s->micro_batch_rows;
     o->batch_rows = has_both ? MIN(s->batch_rows, s->micro_batch_rows) : MAX(s->batch_rows, s->micro_batch_rows);
     o->cpu_expert_layers = s->cpu_moe ? INT_MAX : o->cpu_expert_layers;
@@ -160,11 +173,33 @@ bool complete_model_options(settings *s, error *err)
     /* Where llama.cpp says -1 for "choose", the library says 0. */
     o->threads = MAX(0, o->threads);
     o->prompt_threads = MAX(0, o->prompt_threads);
+    o->image_least_tokens = MAX(0, o->image_least_tokens);
+    o->image_most_tokens = MAX(0, o->image_most_tokens);
     o->yarn_attention_factor = MAX(0, o->yarn_attention_factor);
     o->yarn_beta_fast = MAX(0, o->yarn_beta_fast);
     o->yarn_beta_slow = MAX(0, o->yarn_beta_slow);
     o->progress = console_progress;
     return true;
+}
+
+/* One that nobody asked for must not keep the model from reading text. */
+static hearth_model *open_with_found_projector(hearth_options options, const char *projector, error *err)
+{
+    error why;
+    options.vision_path = projector;
+    hearth_model *model = hearth_open(&options, &why);
+    if (model || (why.status != HEARTH_UNSUPPORTED && why.status != HEARTH_INVALID)) {
+        if (!model)
+            *err = why;
+        return model;
+    }
+    console_end_progress();
+    options.vision_path = NULL;
+    options.no_vision = true;
+    model = hearth_open(&options, err);
+    if (model)
+        log_line(LOG_NOTICE, "the model will see no images: %s", why.message);
+    return model;
 }
 
 hearth_model *open_model_at(settings *s, const char *path, error *err)
@@ -173,7 +208,8 @@ hearth_model *open_model_at(settings *s, const char *path, error *err)
         return NULL;
     hearth_options options = s->model;
     options.path = path;
-    hearth_model *model = hearth_open(&options, err);
+    hearth_model *model =
+        s->found_projector ? open_with_found_projector(options, s->found_projector, err) : hearth_open(&options, err);
     console_end_progress();
     return model;
 }

@@ -44,7 +44,8 @@ char *hearth_fetch(const hearth_fetch_options *options, hearth_error *err)
                                     .token = known.token,
                                     .offline = known.offline,
                                     .progress = relay_download,
-                                    .context = &known},
+                                    .context = &known,
+                                    .projector = known.projector},
                      err);
 }
 

@@ -11,9 +11,9 @@
 static const char *const default_quants[] = {"Q4_K_M", "Q4_0", "Q8_0"};
 
 static const char *const checkpoint_names[] = {
-    "config.json",        "generation_config.json",       "tokenizer.json",          "tokenizer.model",
-    "added_tokens.json",  "tokenizer_config.json",        "special_tokens_map.json", "chat_template.jinja",
-    "chat_template.json", "model.safetensors.index.json",
+    "config.json",        "generation_config.json",       "tokenizer.json",           "tokenizer.model",
+    "added_tokens.json",  "tokenizer_config.json",        "special_tokens_map.json",  "chat_template.jinja",
+    "chat_template.json", "model.safetensors.index.json", "preprocessor_config.json", "processor_config.json",
 };
 
 /* A file's path as STEM-00001-of-00003.EXTENSION. One that is not split is part 1 of 1. */
@@ -168,4 +168,31 @@ const char *listing_choose(listing *list, const char *quant, const char *file, e
         return want_checkpoint(list, err);
     explain_missing(list, file ? file : quant, err);
     return NULL;
+}
+
+/* Less is better: one in a deeper folder, then by its type, then the plainest name. */
+static size_t rank_projector(const char *path)
+{
+    static const char *const types[] = {"F16", "BF16", "F32", "Q8_0"};
+    enum { LONGEST = 1 << 12 };
+    size_t type = 0, folder_bytes = MIN((size_t)(base_name(path) - path), LONGEST);
+    while (type < COUNT_OF(types) && !names_quant(base_name(path), types[type]))
+        type++;
+    return ((LONGEST - folder_bytes) * (COUNT_OF(types) + 1) + type) * LONGEST + MIN(strlen(path), LONGEST - 1);
+}
+
+const char *listing_choose_projector(listing *list, const char *model)
+{
+    listed_file *best = NULL;
+    for (size_t i = 0; ends_with(model, ".gguf") && i < list->count; i++) {
+        const char *path = list->files[i].path, *name = base_name(path);
+        if (!ends_with(name, ".gguf") || !strstr(name, "mmproj") || strncmp(path, model, (size_t)(name - path)) != 0)
+            continue;
+        size_t rank = rank_projector(path), best_rank = best ? rank_projector(best->path) : SIZE_MAX;
+        if (!best || rank < best_rank || (rank == best_rank && strcmp(path, best->path) < 0))
+            best = &list->files[i];
+    }
+    if (best)
+        best->wanted = true;
+    return best ? best->path : NULL;
 }

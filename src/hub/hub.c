@@ -25,7 +25,7 @@ typedef struct fetch {
     const char *repository, *quant; /* the quant may be NULL */
     const char *home, *folder, *lock_folder;
     http_client *client;
-    const char *result;
+    const char *result, *projector;
     arena texts;
     bool short_of_memory; /* `format` has returned "" in place of a text: check before touching a file */
 } fetch;
@@ -118,8 +118,11 @@ static bool open_client(fetch *f, error *err)
     return f->client != NULL;
 }
 
-static void set_result(fetch *f, const char *commit, const char *chosen)
+/* Also marks the projector, if one is wanted. */
+static void set_result(fetch *f, listing *list, const char *commit, const char *chosen)
 {
+    const char *projector = f->request->projector ? listing_choose_projector(list, chosen) : NULL;
+    f->projector = projector ? format(f, "%s/snapshots/%s/%s", f->folder, commit, projector) : NULL;
     f->result = format(f, "%s/snapshots/%s%s%s", f->folder, commit, *chosen ? "/" : "", chosen);
 }
 
@@ -133,7 +136,7 @@ static bool try_snapshot(const char *commit, void *context)
         listing_scan(&list, format(f, "%s/snapshots/%s", f->folder, commit), NULL))
         chosen = listing_choose(&list, f->quant, f->request->file, NULL);
     if (chosen)
-        set_result(f, commit, chosen);
+        set_result(f, &list, commit, chosen);
     listing_free(&list);
     return !chosen;
 }
@@ -223,6 +226,7 @@ static bool fetch_listed(fetch *f, listing *list, error *err)
     const char *chosen = listing_choose(list, f->quant, f->request->file, err);
     if (!chosen)
         return false;
+    set_result(f, list, list->commit, chosen);
     for (int turn = 0; turn < 2; turn++)
         for (size_t i = 0; i < list->count; i++) {
             const listed_file *file = &list->files[i];
@@ -231,7 +235,6 @@ static bool fetch_listed(fetch *f, listing *list, error *err)
                 return false;
             }
         }
-    set_result(f, list->commit, chosen);
     return record_commit(f, list->commit, err);
 }
 
@@ -263,11 +266,17 @@ static bool fetch_model(fetch *f, error *err)
 char *hub_fetch(const hub_request *request, error *err)
 {
     fetch f = {.request = request};
-    bytes path = {0};
+    bytes path = {0}, projector = {0};
     if (fetch_model(&f, err) && has_memory(&f, err))
         bytes_append_text(&path, f.result);
-    if (path.failed)
+    if (path.data && f.projector)
+        bytes_append_text(&projector, f.projector);
+    if (path.failed || projector.failed) {
         error_set(err, HEARTH_NO_MEMORY, "out of memory");
+        bytes_free(&path);
+    }
+    if (request->projector)
+        *request->projector = projector.data;
     if (!path.data)
         error_prefix(err, "cannot get %s", request->model);
     http_close(f.client);

@@ -17,6 +17,7 @@ typedef struct hub_request {
     bool offline;      /* use the cache alone */
     hub_progress *progress;
     void *context;
+    char **projector; /* if given, gets the path of a GGUF model's image projector, or NULL. The caller frees it */
 } hub_request;
 
 /* Downloads what the cache lacks. Returns a path for source_open: a GGUF file, the first part of a split one, or a

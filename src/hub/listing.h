@@ -35,6 +35,9 @@ bool listing_scan(listing *list, const char *folder, error *err);
  * Returns what to open, a file's path or "" for the whole folder, which lives as long as the list; or NULL. */
 const char *listing_choose(listing *list, const char *quant, const char *file, error *err);
 
+/* Marks and returns the image projector for the GGUF file `model`; or NULL. */
+const char *listing_choose_projector(listing *list, const char *model);
+
 /* Whether a path stays below the folder that it is joined to, on any system. */
 bool is_safe_path(const char *path);
 

@@ -19,6 +19,7 @@ static bool read_variables(chat_request *r, const hearth_chat *chat, error *err)
     if (json_object_set_new(r->variables, "add_generation_prompt", json_boolean(!chat->no_generation_prompt)))
         return FAIL_NO_MEMORY(err);
     return add_array(r->variables, "messages", chat->messages ? chat->messages : "null", err) &&
+           image_marks_put(&r->images, chat, json_object_get(r->variables, "messages"), err) &&
            chat_check_messages(json_object_get(r->variables, "messages"), err) &&
            (!chat->tools || add_array(r->variables, "tools", chat->tools, err));
 }
@@ -99,6 +100,10 @@ bool chat_request_read(chat_request *r, const hearth_chat *chat, error *err)
         return false;
     if (chat->prefill && !chat->no_generation_prompt)
         take_prefill(r);
+    const json_t *parts = json_object_get(r->prefill, "content");
+    for (size_t i = 0; i < json_array_size(parts); i++)
+        if (json_object_get(json_array_get(parts, i), CHAT_JOINS))
+            return FAIL(err, HEARTH_UNSUPPORTED, "the start of a reply cannot hold an image");
     return read_tool_choice(r, chat, err) && (!chat->schema || read_schema(r, chat->schema, err));
 }
 

@@ -119,27 +119,46 @@ static bool render(const prompter *p, const reply_style *style, const json_t *va
     return true;
 }
 
-static bool tokenize(const prompter *p, const bytes *text, const bytes *plain_places, bytes *out, error *err)
+/* Appends the tokens of the text from `start` to `end`. Changes the plain places within it. */
+static bool tokenize_stretch(const prompter *p, const bytes *text, size_t start, size_t end, size_t **plain_at,
+                             const size_t *plain_end, bytes *out, error *err)
 {
-    encode_options options = {.parse_special = true,
-                              .memo = p->memo,
-                              .plain_at = (const size_t *)(void *)plain_places->data,
-                              .plain_count = plain_places->length / sizeof(size_t)};
+    encode_options options = {.parse_special = true, .memo = p->memo, .plain_at = *plain_at};
+    for (; *plain_at != plain_end && **plain_at <= end; options.plain_count++)
+        *(*plain_at)++ -= start;
     int32_t *tokens;
     size_t count;
-    if (text->failed || plain_places->failed)
-        return FAIL_NO_MEMORY(err);
-    if (!tokenizer_encode(p->words, (key_text){text->data, text->length}, options, &tokens, &count, err))
+    if (!tokenizer_encode(p->words, (key_text){text->data + start, end - start}, options, &tokens, &count, err))
         return false;
     tokenizer_info info = tokenizer_describe(p->words);
-    if (info.adds_begin && (!count || tokens[0] != info.begin))
+    if (!start && info.adds_begin && (!count || tokens[0] != info.begin))
         bytes_append(out, &info.begin, sizeof info.begin);
     bytes_append(out, tokens, count * sizeof *tokens);
     free(tokens);
     return true;
 }
 
-/* If a tool's text spells out special tokens, the tokens come from a second rendering that marks them. */
+static bool tokenize(const prompter *p, const image_marks *images, const bytes *text, bytes *plain_places, bytes *out,
+                     error *err)
+{
+    bytes_append_text(plain_places, "");
+    if (text->failed || plain_places->failed)
+        return FAIL_NO_MEMORY(err);
+    size_t *plain_at = (size_t *)(void *)plain_places->data;
+    const size_t *plain_end = plain_at + plain_places->length / sizeof *plain_at;
+    for (size_t start = 0;;) {
+        image_place place = image_marks_find(images, text, start);
+        if (!tokenize_stretch(p, text, start, place.start, &plain_at, plain_end, out, err))
+            return false;
+        if (!place.image)
+            return true;
+        bytes_append(out, place.image->tokens, place.image->token_count * sizeof *place.image->tokens);
+        start = place.end;
+    }
+}
+
+/* The tokens come from a second text, with the frames of the images. If a tool's text spells out special tokens, that
+ * is a second rendering, which marks them. */
 static bool write_prompt(const prompter *p, const reply_style *style, const chat_request *r, prompt_draft *d,
                          error *err)
 {
@@ -150,12 +169,18 @@ static bool write_prompt(const prompter *p, const reply_style *style, const chat
     json_t *marked = shield_request(&guard, r->variables);
     bytes second = {0}, plain_places = {0};
     bool ok = marked || FAIL_NO_MEMORY(err), is_marked = ok && marked != r->variables;
-    if (is_marked && (ok = render(p, style, marked, &second, err))) {
+    if (is_marked)
+        ok = render(p, style, marked, &second, err);
+    else
+        bytes_append(&second, d->text.data, d->text.length);
+    ok = ok && (!second.failed || FAIL_NO_MEMORY(err)) && image_marks_frame(&r->images, &second, err);
+    if (ok && is_marked)
         shield_remove_marks(&guard, &second, &plain_places);
+    if (ok)
         opening_write(&second, style, r, &d->setup);
-    }
     opening_write(&d->text, style, r, &d->setup);
-    ok = ok && tokenize(p, is_marked ? &second : &d->text, &plain_places, &d->tokens, err);
+    image_marks_publish(&r->images, &d->text);
+    ok = ok && tokenize(p, &r->images, &second, &plain_places, &d->tokens, err);
     json_decref(marked);
     bytes_free(&second);
     bytes_free(&plain_places);

@@ -21,7 +21,7 @@ static json_t *describe_piece(const service *s, int32_t token)
 static json_t *describe_props(const service *s)
 {
     const char *template = hearth_chat_template(s->model, NULL);
-    return json_pack("{s{so si} si so so so so so s{sb sb} sb sb sb sb sb ss+}",
+    return json_pack("{s{so si} si so so so so so s{sb sb} ss sb sb sb sb sb ss+}",
                      "default_generation_settings", "params", api_describe_defaults(s), "n_ctx", s->info->context,
                      "total_slots", s->info->sequences,
                      "model_alias", describe_text(s->name),
@@ -29,7 +29,8 @@ static json_t *describe_props(const service *s)
                      "chat_template", describe_text(template ? template : ""),
                      "bos_token", describe_piece(s, s->info->begin_token),
                      "eos_token", describe_piece(s, s->info->end_token),
-                     "modalities", "vision", false, "audio", false,
+                     "modalities", "vision", s->info->image_tokens > 0, "audio", false,
+                     "media_marker", HEARTH_IMAGE_MARKER,
                      "endpoint_slots", !s->options.no_slots,
                      "endpoint_props", false,
                      "endpoint_metrics", true,

@@ -97,3 +97,26 @@ bool model_folder_list(const char *folder, arena *memory, found_model **first, e
     *first = s.first;
     return !s.failed || FAIL_NO_MEMORY(err);
 }
+
+static bool visit_projector(const char *name, void *context)
+{
+    search *s = context;
+    if (*name == '.' || !strstr(name, "mmproj") || !ends_like(name, strlen(name), ".gguf"))
+        return true;
+    char *path = file_join(s->folder, name, NULL);
+    s->failed |= !path;
+    if (path)
+        add(s, name, strlen(name), path);
+    free(path);
+    return !s->failed;
+}
+
+bool model_folder_projector(const char *folder, const char *model_path, arena *memory, const char **path, error *err)
+{
+    size_t length = (size_t)(file_name_of(model_path) - model_path);
+    search s = {.folder = arena_text(memory, model_path, length - (length > 1)), .memory = memory};
+    if (s.folder && !file_is_same(s.folder, folder))
+        shared_file_list(s.folder, visit_projector, &s);
+    *path = s.first ? s.first->path : NULL;
+    return (s.folder && !s.failed) || FAIL_NO_MEMORY(err);
+}

@@ -28,13 +28,16 @@ bool route_props(exchange *x, error *err)
 static json_t *list_item(const service *s)
 {
     json_t *facts = catalog_describe(s);
+    const json_t *modalities = json_object_get(json_object_get(facts, "props"), "modalities");
+    bool sees = json_is_true(json_object_get(modalities, "vision"));
     /* clang-format off */
-    json_t *item = json_pack("{so ss sI ss s{s[s] s[s]} so* sO sO?}",
+    json_t *item = json_pack("{so ss sI ss s{s[ss*] s[s]} so* sO sO?}",
                              "id", describe_text(s->name),
                              "object", "model",
                              "created", (json_int_t)s->started,
                              "owned_by", "hearth",
-                             "architecture", "input_modalities", "text", "output_modalities", "text",
+                             "architecture", "input_modalities", "text", sees ? "image" : NULL,
+                                             "output_modalities", "text",
                              "path", s->options.models.folder ? describe_text(s->path) : NULL,
                              "status", json_object_get(facts, "status"),
                              "meta", json_object_get(facts, "meta"));

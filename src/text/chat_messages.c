@@ -12,7 +12,7 @@ static bool check_content(const json_t *content, error *err)
         const json_t *part = json_array_get(content, i);
         const char *type = json_string_value(json_object_get(part, "type"));
         if (type && strcmp(type, "text") != 0)
-            return FAIL(err, HEARTH_UNSUPPORTED, "content of type \"%s\" is not supported, only text", type);
+            return FAIL(err, HEARTH_UNSUPPORTED, "content of type \"%s\" is not supported", type);
         if (!json_is_string(json_object_get(part, "text")))
             return FAIL(err, HEARTH_INVALID, "a part of \"content\" has no \"text\" string");
     }
@@ -60,8 +60,9 @@ void chat_append_content(bytes *out, const json_t *message)
     const json_t *content = json_object_get(message, "content");
     bytes_append(out, json_string_value(content), json_string_length(content));
     for (size_t i = 0; i < json_array_size(content); i++) {
-        const json_t *text = json_object_get(json_array_get(content, i), "text");
-        bytes_append_text(out, i ? "\n" : "");
+        const json_t *part = json_array_get(content, i), *text = json_object_get(part, "text");
+        if (i && !json_object_get(part, CHAT_JOINS) && !json_object_get(json_array_get(content, i - 1), CHAT_JOINS))
+            bytes_append_text(out, "\n");
         bytes_append(out, json_string_value(text), json_string_length(text));
     }
 }

@@ -30,6 +30,9 @@ typedef enum chat_mending {
     MEND_NO_SYSTEM, /* the system message is user text too */
 } chat_mending;
 
+/* Parts of content are joined by line breaks, but not beside one that has this key. */
+#define CHAT_JOINS "joins_neighbours"
+
 /* The other calls need messages that passed. */
 bool chat_check_messages(const json_t *messages, error *err);
 

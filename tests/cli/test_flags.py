@@ -32,7 +32,8 @@ def test_help_and_version(hearth):
 def test_the_manual_has_every_flag_and_variable():
     table = "".join((ROOT / "src/cli" / name).read_text() for name in ("flag_table.c", "reply_flags.c"))
     manual = "".join(
-        (ROOT / "docs" / name).read_text() for name in ("commands.md", "api.md", "drafts.md", "experts.md", "stages.md")
+        (ROOT / "docs" / name).read_text()
+        for name in ("commands.md", "api.md", "drafts.md", "experts.md", "images.md", "stages.md")
     )
     names = [name for names in re.findall(r'^    \{"(-[^"]+)"', table, re.MULTILINE) for name in names.split()[:2]]
     names += re.findall(r'"LLAMA_(?:ARG_)?(\w+)"', table)

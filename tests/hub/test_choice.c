@@ -71,6 +71,22 @@ static void a_checkpoint_is_its_own_files(void **state)
     check(checkpoint + 1, NULL, NULL, "no GGUF model, nor config.json");
 }
 
+static void a_projector_is_the_nearest_and_plainest(void **state)
+{
+    (void)state;
+    static const char *const paths[] = {"mmproj-BF16.gguf", "mmproj-M-f16.gguf", "mmproj-F16.gguf", "mmproj-F32.gguf",
+                                        "b/M.mmproj-Q8_0.gguf"};
+    listing list = {0};
+    assert_null(listing_choose_projector(&list, "M.gguf"));
+    for (size_t i = 0; i < COUNT_OF(paths); i++)
+        assert_true(listing_add(&list, (listed_file){.path = paths[i]}, NULL));
+    assert_string_equal(listing_choose_projector(&list, "M.gguf"), "mmproj-F16.gguf");
+    assert_string_equal(listing_choose_projector(&list, "Q8_0/M.gguf"), "mmproj-F16.gguf");
+    assert_string_equal(listing_choose_projector(&list, "b/M.gguf"), "b/M.mmproj-Q8_0.gguf");
+    assert_null(listing_choose_projector(&list, ""));
+    listing_free(&list);
+}
+
 static void paths_stay_inside(void **state)
 {
     (void)state;
@@ -105,8 +121,11 @@ static void sums_are_the_standard_ones(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_quant_finds_its_file),        cmocka_unit_test(a_split_file_needs_every_part),
-        cmocka_unit_test(a_checkpoint_is_its_own_files), cmocka_unit_test(paths_stay_inside),
+        cmocka_unit_test(a_quant_finds_its_file),
+        cmocka_unit_test(a_split_file_needs_every_part),
+        cmocka_unit_test(a_checkpoint_is_its_own_files),
+        cmocka_unit_test(paths_stay_inside),
+        cmocka_unit_test(a_projector_is_the_nearest_and_plainest),
         cmocka_unit_test(sums_are_the_standard_ones),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

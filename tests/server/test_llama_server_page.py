@@ -41,7 +41,10 @@ def test_supported_flags_are_in_the_tables_for_serve():
     assert len(flags("supported")) > 100
     rows = re.findall(r'^    \{"(-[^"]+)", (?:"[^"]+"|[A-Z_]+),\s+([A-Z |]+),', OWN_FLAGS, re.M)
     served = {
-        name for names, by in rows if re.search("SERVE|GENERATES|DRAFTS|RUNS|OPENS|ALL", by) for name in names.split()
+        name
+        for names, by in rows
+        if re.search("SERVE|GENERATES|DRAFTS|SEES|RUNS|OPENS|ALL", by)
+        for name in names.split()
     }
     assert set(flags("supported")) - served == set()
 

@@ -15,6 +15,12 @@ static bool check_content(const json_t *content, error *err)
         return FAIL(err, HEARTH_INVALID, "'content' must be a string or an array of parts");
     for (size_t i = 0; i < json_array_size(content); i++) {
         const json_t *part = json_array_get(content, i), *type = field_get(part, "type");
+        if (value_is_text(type, "image_url")) {
+            const json_t *image = field_get(part, "image_url");
+            if (!json_is_string(image) && !json_is_string(field_get(image, "url")))
+                return FAIL(err, HEARTH_INVALID, "'image_url' must be an object with a string 'url'");
+            continue;
+        }
         if (json_is_string(type) && !value_is_text(type, "text"))
             return FAIL(err, HEARTH_UNSUPPORTED, "'content' of type '%.40s' is not supported", json_string_value(type));
         if (!json_is_string(field_get(part, "text")))

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "server/api/fields.h"
+#include "server/api/prompt_images.h"
 #include "text/json.h"
 
 #include <string.h>
@@ -119,13 +120,16 @@ static bool render(exchange *x, const conversation *c, prompt *out, error *err)
     const generation *g = c->generation;
     hearth_chat chat = reply_defaults_chat(&g->settings);
     if (!check_tool_choice(c, err) || !read_prefill(c, &chat, err) || !keep_variables(x, c, &chat.variables, err) ||
-        (chat.prefill && g->echo && !keep_echoes(x, last_message(c), out, err)))
+        (chat.prefill && g->echo && !keep_echoes(x, last_message(c), out, err)) ||
+        !prompt_take_images(x, c->messages, out, err))
         return false;
     bytes messages = {0}, tools = {0};
     json_write(&messages, c->messages);
     if (json_array_size(c->tools))
         json_write(&tools, c->tools);
     chat.messages = messages.data;
+    chat.images = prompt_images(out);
+    chat.image_count = prompt_image_count(out);
     chat.tools = tools.data;
     chat.tool_choice = c->tool_choice;
     chat.tool_name = c->tool_name;

@@ -71,6 +71,8 @@ static bool write_entry(embedding *e, const prompt *p, int index, error *err)
 {
     const service *s = e->exchange->service;
     bytes *out = &e->exchange->reply;
+    if (prompt_image_count(p))
+        return FAIL(err, HEARTH_UNSUPPORTED, "embedding an image is not supported");
     hearth_embed_options options = {sizeof options, prompt_tokens(p), prompt_count(p), is_cancelled, e};
     float *values = is_cancelled(e) ? NULL : hearth_embed(s->model, &options, err);
     if (e->left.status != HEARTH_OK && !values)

@@ -9,12 +9,23 @@ static json_t *take_string(bytes *text)
     return string;
 }
 
+static void end_text_part(history *h)
+{
+    if (h->text.length || h->text.failed)
+        h->failed |=
+            json_array_append_new(h->parts, json_pack("{ss so}", "type", "text", "text", take_string(&h->text))) != 0;
+    bytes_free(&h->text);
+}
+
 void history_end_message(history *h)
 {
     if (!h->role)
         return;
-    json_t *message = json_pack("{ss so so* so*}", "role", h->role, "content", take_string(&h->text), "tool_calls",
-                                h->calls, "tool_call_id", h->call_id);
+    if (h->parts)
+        end_text_part(h);
+    json_t *content = h->parts ? h->parts : take_string(&h->text);
+    json_t *message = json_pack("{ss so so* so*}", "role", h->role, "content", content, "tool_calls", h->calls,
+                                "tool_call_id", h->call_id);
     if (h->reasoning.length || h->reasoning.failed)
         h->failed |= json_object_set_new(message, "reasoning_content", take_string(&h->reasoning)) != 0;
     h->failed |= json_array_append_new(h->messages, message) != 0;
@@ -39,6 +50,15 @@ void history_add_text(history *h, const char *role, const json_t *text)
 {
     turn_to(h, role);
     add_line(&h->text, text);
+}
+
+void history_add_image(history *h, const char *role, json_t *data, bool is_url)
+{
+    turn_to(h, role);
+    h->parts = h->parts ? h->parts : json_array();
+    end_text_part(h);
+    json_t *part = json_pack("{ss sO}", "type", is_url ? "image_url" : "image", is_url ? "image_url" : "data", data);
+    h->failed |= json_array_append_new(h->parts, part) != 0;
 }
 
 void history_add_reasoning(history *h, const json_t *text)

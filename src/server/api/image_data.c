@@ -20,8 +20,7 @@ static bool read_base64(const char *text, size_t length, bytes *out, error *err)
     int8_t values[256];
     for (int c = 0; c < 256; c++)
         values[c] = (int8_t)digit_value((char)c);
-    bytes_append(out, text, length); /* as room for the result, which is shorter */
-    if (out->failed)
+    if (!bytes_extend(out, length / 4 * 3 + 3))
         return FAIL_NO_MEMORY(err);
     size_t count = 0;
     uint32_t bits = 0;

@@ -65,6 +65,9 @@ static hearth_request *submit(job *j, const choice *c, error *err)
     hearth_generate_options o = reply_defaults_options(&g->settings);
     o.prompt = prompt_tokens(c->prompt);
     o.prompt_count = prompt_count(c->prompt);
+    o.images = prompt_images(c->prompt);
+    o.image_count = prompt_image_count(c->prompt);
+    o.shift &= !o.image_count;
     o.sampling = &sampling;
     o.rules = &j->rules;
     o.chances = g->chances;

@@ -19,6 +19,21 @@ static bool read_text(history *h, const char *role, const json_t *piece, error *
     return true;
 }
 
+static bool read_image(history *h, const char *role, const json_t *piece, error *err)
+{
+    json_t *source, *data;
+    if (!field_required(piece, "source", JSON_OBJECT, &source, err))
+        return false;
+    const char *type = "base64";
+    if (!field_choice(source, "type", "base64|url", &type, err))
+        return field_within("source", err);
+    bool is_url = !strcmp(type, "url");
+    if (!field_required(source, is_url ? "url" : "data", JSON_STRING, &data, err))
+        return field_within("source", err);
+    history_add_image(h, role, data, is_url);
+    return true;
+}
+
 static bool read_call(history *h, const json_t *piece, error *err)
 {
     json_t *id, *name, *input;
@@ -46,6 +61,8 @@ static bool read_block(history *h, const char *role, const json_t *piece, error 
     bool is_reply = !strcmp(role, "assistant");
     if (value_is_text(type, "text"))
         return read_text(h, role, piece, err);
+    if (value_is_text(type, "image"))
+        return read_image(h, role, piece, err);
     if (value_is_text(type, "tool_result") && !strcmp(role, "user"))
         return read_result(h, piece, err);
     if (value_is_text(type, "tool_use") && is_reply)

@@ -3,11 +3,15 @@
 #include "base/common.h"
 #include "server/api/errors.h"
 #include "server/api/fields.h"
+#include "server/api/prompt_images.h"
 
 #include <string.h>
 
 void prompt_free(prompt *p)
 {
+    for (int i = 0; i < prompt_image_count(p); i++)
+        hearth_image_close(prompt_images(p)[i]);
+    bytes_free(&p->images);
     bytes_free(&p->tokens);
     hearth_free(p->rendered);
     *p = (prompt){0};
@@ -75,18 +79,64 @@ static bool is_list_of_prompts(const json_t *value)
     return json_array_size(value);
 }
 
-/* llama-server has two forms of object for a prompt that may hold images. */
+/* As strstr, in a text that may hold NULs and is followed by one. */
+static const char *find_marker(const char *text, const char *end)
+{
+    for (; text < end; text += strlen(text) + 1) {
+        const char *found = strstr(text, HEARTH_IMAGE_MARKER);
+        if (found)
+            return found;
+    }
+    return NULL;
+}
+
+/* Each marker in the string stands for the next of `files`. */
+static bool read_with_images(exchange *x, const json_t *string, const json_t *files, unsigned flags, prompt *out,
+                             error *err)
+{
+    const char *text = json_string_value(string), *end = text + json_string_length(string);
+    size_t markers = 0;
+    for (const char *at = text; (at = find_marker(at, end)); at++)
+        markers++;
+    if (markers != json_array_size(files))
+        return FAIL(err, HEARTH_INVALID, "'multimodal_data' has %zu images, but 'prompt_string' has %zu of %s",
+                    json_array_size(files), markers, HEARTH_IMAGE_MARKER);
+    bytes stretch = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i <= markers; i++, flags &= ~(unsigned)HEARTH_ADD_SPECIAL) {
+        if (i < markers && !(ok = prompt_add_image(x, json_array_get(files, i), false, out, err)))
+            break;
+        const hearth_image *image = i < markers ? prompt_images(out)[i] : NULL;
+        const char *stop = image ? find_marker(text, end) : end;
+        bytes_append(&stretch, text, (size_t)(stop - text));
+        bytes_append_text(&stretch, image ? image->opening : "");
+        ok = stretch.failed ? FAIL_NO_MEMORY(err)
+                            : append_text(x->service, stretch.data, stretch.length, flags, out, err);
+        if (!image)
+            break;
+        bytes_append(&out->tokens, image->tokens, image->token_count * sizeof *image->tokens);
+        bytes_truncate(&stretch, 0);
+        bytes_append_text(&stretch, image->closing);
+        text = stop + strlen(HEARTH_IMAGE_MARKER);
+    }
+    bytes_free(&stretch);
+    return ok && (!out->tokens.failed || FAIL_NO_MEMORY(err));
+}
+
+/* llama-server has two forms of object for a prompt that may hold images. The one with `content` is refused. */
 static bool read_one(exchange *x, const json_t *value, const char *name, prompt *out, error *err)
 {
     const unsigned flags = HEARTH_ADD_SPECIAL | HEARTH_PARSE_SPECIAL;
+    json_t *text, *files = NULL;
     if (json_is_object(value)) {
-        json_t *text;
-        if (!field_refuse(value, "multimodal_data", err) || !field_refuse(value, "content", err) ||
+        if (!field_refuse(value, "content", err) || !field_of_type(value, "multimodal_data", JSON_ARRAY, &files, err) ||
             !field_required(value, "prompt_string", JSON_STRING, &text, err))
             return field_within(name, err);
         value = text;
     }
-    return prompt_check_size(x, value, err) && prompt_from_value(x->service, value, name, flags, out, err) &&
+    return prompt_check_size(x, value, err) &&
+           (json_array_size(files) ? read_with_images(x, value, files, flags, out, err)
+                                   : prompt_from_value(x->service, value, name, flags, out, err)) &&
            (prompt_count(out) || FAIL(err, HEARTH_INVALID, "'%s' is empty", name)) &&
            (prompt_count(out) <= (size_t)x->service->info->context || refuse_length(x, prompt_count(out), true, err));
 }

@@ -5,7 +5,9 @@
 
 /* A zeroed one is empty. */
 typedef struct prompt {
-    bytes tokens;            /* of int32_t */
+    bytes tokens; /* of int32_t */
+    bytes images; /* of const hearth_image *, whose tokens are among those */
+    size_t image_tokens;
     hearth_prompt *rendered; /* of a chat or an infill */
     hearth_part echoes[2];   /* what the reply starts with, if they have a length; they live as long as the exchange */
 } prompt;
@@ -25,6 +27,16 @@ static inline size_t prompt_count(const prompt *p)
     return p->tokens.length / sizeof(int32_t);
 }
 
+static inline const hearth_image *const *prompt_images(const prompt *p)
+{
+    return (const hearth_image *const *)p->images.data;
+}
+
+static inline int prompt_image_count(const prompt *p)
+{
+    return (int)(p->images.length / sizeof(const hearth_image *));
+}
+
 /* Both leave empty prompts. Call them after a failure too. */
 void prompt_free(prompt *p);
 void prompts_free(prompt_list *list);
@@ -37,7 +49,8 @@ bool prompt_adopt(hearth_prompt *rendered, prompt *out, error *err);
 bool prompt_from_value(const service *s, const json_t *value, const char *name, unsigned flags, prompt *out,
                        error *err);
 
-/* The field is such a value or a list of them. Each comes to at least one token, and fits the context. */
+/* The field is such a value, an object with images, or a list of them. Each comes to at least one token, and fits the
+ * context. */
 bool prompts_read(exchange *x, const char *name, size_t most, prompt_list *out, error *err);
 
 /* A list of empty prompts. */
@@ -47,5 +60,5 @@ bool prompts_start(exchange *x, size_t count, prompt_list *out, error *err);
  * time in proportion to the context, where tokenizing all of it could take many seconds. */
 bool prompt_check_size(exchange *x, const json_t *value, error *err);
 
-/* Appends the tokens' bytes. */
+/* Appends the tokens' bytes. Those of images have none. */
 void prompt_spell(const hearth_model *model, const prompt *p, bytes *out);

@@ -23,7 +23,7 @@ static bool recall(exchange *x, const char *id, size_t *recalled_bytes, json_t *
     return ok;
 }
 
-static bool read_texts(history *h, const char *role, const json_t *item, const char *name, error *err)
+static bool read_parts(history *h, const char *role, const json_t *item, const char *name, error *err)
 {
     const json_t *content = field_get(item, name);
     if (!json_is_string(content) && !json_is_array(content))
@@ -35,6 +35,12 @@ static bool read_texts(history *h, const char *role, const json_t *item, const c
         json_t *text;
         if (!field_text(part, "type", &type, err))
             return field_within_item(name, i, err);
+        if (!strcmp(type, "input_image")) {
+            if (!field_refuse(part, "file_id", err) || !field_required(part, "image_url", JSON_STRING, &text, err))
+                return field_within_item(name, i, err);
+            history_add_image(h, role, text, true);
+            continue;
+        }
         bool is_refusal = !strcmp(type, "refusal");
         if (!is_refusal && !field_choice(part, "type", "input_text|output_text|text", &type, NULL))
             return FAIL(err, HEARTH_UNSUPPORTED, "'%s' of type '%.40s' is not supported", name, type);
@@ -55,7 +61,7 @@ static bool read_message(history *h, const json_t *item, error *err)
         return FAIL(err, HEARTH_INVALID, "a message must be an object with a 'role'");
     if (strcmp(role, "assistant") != 0)
         history_end_message(h);
-    return read_texts(h, role, item, "content", err);
+    return read_parts(h, role, item, "content", err);
 }
 
 static bool read_reasoning_item(history *h, const json_t *item, error *err)
@@ -89,7 +95,7 @@ static bool read_item(history *h, const json_t *item, error *err)
         return false;
     if (!is_call) {
         history_start_result(h, id);
-        return read_texts(h, "tool", item, "output", err);
+        return read_parts(h, "tool", item, "output", err);
     }
     if (!field_required(item, "name", JSON_STRING, &name, err) ||
         !field_required(item, "arguments", JSON_STRING, &arguments, err))
