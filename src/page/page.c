@@ -6,7 +6,7 @@
 
 #include "page_files.inc" /* `files`, written by embed.cmake */
 
-const char page_policy[] = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+const char page_policy[] = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
                            "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
                            "require-trusted-types-for 'script'";
 

@@ -53,7 +53,8 @@ class Handler(BaseHTTPRequestHandler):
         elif path == "/v1/models":
             self.answer(*self.server.models)
         elif path.startswith("/props"):
-            self.answer(200, {"default_generation_settings": {"n_ctx": 4096, "params": {"temperature": 0.8}}})
+            settings = {"n_ctx": 4096, "params": {"temperature": 0.8}}
+            self.answer(200, {"default_generation_settings": settings, "modalities": {"vision": self.server.sees}})
         else:
             response, body = self.server.origin.fetch(path)
             self.answer(response.status, body, response.getheaders())
@@ -88,6 +89,7 @@ class Scripted(ThreadingHTTPServer):
     def reset(self):
         self.replies, self.requests, self.paths = [], [], []
         self.models = 200, {"data": [{"id": "scripted"}]}
+        self.sees = False
         self.hung_up = threading.Event()
 
     def sent(self) -> list[tuple[str, str]]:

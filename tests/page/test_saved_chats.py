@@ -77,7 +77,7 @@ def test_two_tabs_follow_each_other_and_keep_both_sides_of_a_clash(tab, script):
 
 def test_unreadable_records_are_reported_kept_and_exported(tab):
     good, damaged, newer = chat_file(good=["a"], damaged=["b"], newer=["c"])["chats"]
-    records = [damaged | {"messages": "b"}, good, newer | {"version": 2}]
+    records = [damaged | {"messages": "b"}, good, newer | {"version": 3}]
     put = "async (all) => { for (const one of all) await (await import('./database.js')).write(one, () => true) }"
     tab.page.evaluate(put, records)
     tab.reload()

@@ -11,13 +11,20 @@ const TITLE_LENGTH = 60;
  *   "grow"        the reply has more text, or its prompt has been read further
  *   "replied"     the reply has ended, well or not
  *   "edit"        an editor has opened or closed
+ *   "attach"      the draft's images have changed
  *   "discard"     messages were taken out, which `undo` takes back */
 export const chatEvents = new EventTarget();
 
 const titleFor = (text) => [...text.trim().slice(0, 1000).replace(/\s+/g, " ")].slice(0, TITLE_LENGTH).join("");
 const lengthOf = (message) => message.content.length + message.reasoning.length;
 
-function toRequest({ role, content, reasoning }) {
+function toParts(text, images) {
+  const parts = images.map((url) => ({ type: "image_url", image_url: { url } }));
+  return text ? [...parts, { type: "text", text }] : parts;
+}
+
+function toRequest({ role, content: text, images, reasoning }) {
+  const content = images ? toParts(text, images) : text;
   return reasoning ? { role, content, reasoning_content: reasoning } : { role, content };
 }
 
@@ -45,6 +52,8 @@ export class Chat {
   messages = []; // replaced at each change; only the message being written changes in place
 
   draft = "";
+  draftImages = []; // data URLs; replaced at each change
+  readingImages = 0; // sets of files on their way there
   editing = null; // { message, text }
   reply = null; // { message, before, progress, earlierTokens, controller } while one is written
   failure = null; // { text, retry } if the last one failed
@@ -92,6 +101,16 @@ export class Chat {
     if (this.canUndo) this.#setMessages(this.#beforeDiscard);
   }
 
+  setDraftImages(images) {
+    this.draftImages = images;
+    this.#emit("attach");
+  }
+
+  setReadingImages(change) {
+    this.readingImages += change;
+    this.#emit("attach");
+  }
+
   /** Opens a message's editor, or with null closes it. */
   edit(message) {
     this.editing = message && { message, text: message.content };
@@ -109,9 +128,12 @@ export class Chat {
 
   // The calls that ask for a reply take `options`, a function that gives the request's other fields.
 
+  /** The draft's images go with it. */
   send(content, options) {
-    this.title ||= titleFor(content);
-    this.#setMessages([...this.messages, makeMessage({ role: "user", content })]);
+    const message = makeMessage({ role: "user", content, images: this.draftImages });
+    this.draftImages = [];
+    this.title ||= titleFor(content) || "An image";
+    this.#setMessages([...this.messages, message]);
     this.continue(options);
   }
 

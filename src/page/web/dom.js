@@ -11,6 +11,7 @@ const ICONS = {
   down: "M12 5v14M6 13l6 6 6-6",
   edit: "M4 20l1-5L16 4l4 4L9 19zM13.5 6.5l4 4",
   experts: "M5 5h5v5H5zM14 5h5v5h-5zM5 14h5v5H5zM14 14h5v5h-5z",
+  image: "M6 5h12a2 2 0 0 1 2 2v10a2 2 0 0 1-2 2H6a2 2 0 0 1-2-2V7a2 2 0 0 1 2-2zM4 16l5-5 8 8M15.5 9.5h.01",
   regenerate: "M20 12a8 8 0 1 1-2.6-5.9L20 8.5M20 4v4.5h-4.5",
   search: "M11 5a6 6 0 1 0 .01 0M15.5 15.5L20 20",
   send: "M12 19V5M6 11l6-6 6 6",

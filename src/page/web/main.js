@@ -1,5 +1,6 @@
 // Joins the parts: which chat is open, the message box, and the keys.
 
+import { showAttachments } from "./attachments.js";
 import { Chat, chatEvents } from "./chat.js";
 import { byId, fitHeight, icon, isComposing, isTouchScreen, restFocus } from "./dom.js";
 import "./experts.js";
@@ -27,9 +28,13 @@ function showContext() {
   Object.assign(byId("context-meter"), { max: size || 1, high: size * 0.9, value: used });
 }
 
+const hasDraft = () => box.value.trim() !== "" || chat.draftImages.length > 0;
+const canSend = () => hasDraft() && !chat.readingImages;
+
 function showComposer() {
+  showAttachments(chat);
   byId("send").hidden = chat.reply !== null;
-  byId("send").disabled = !box.value.trim();
+  byId("send").disabled = !canSend();
   byId("stop").hidden = chat.reply === null;
   fitHeight(box);
 }
@@ -64,7 +69,7 @@ function openAddress() {
 
 function send() {
   const text = box.value;
-  if (chat.reply || !text.trim()) return;
+  if (chat.reply || !canSend()) return;
   box.value = chat.draft = "";
   if (chat === blank) {
     blank = new Chat();
@@ -84,6 +89,7 @@ chatEvents.addEventListener("change", ({ detail }) => {
   if (detail === chat) show();
 });
 onChat("edit", show);
+onChat("attach", showComposer);
 onChat("grow", () => showGrowth(showContext));
 onChat("discard", () => notify("discard", "Earlier text was removed.", { actions: { Undo: () => chat.undo() } }));
 onChat("replied", () => {
@@ -138,6 +144,6 @@ addEventListener("keydown", (event) => {
   if (event.key === "Escape" && !isTaken && !uncover()) chat.stop();
 });
 addEventListener("beforeunload", (event) => {
-  if (library.hasUnsaved() || chat.editing || chat.draft.trim()) event.preventDefault();
+  if (library.hasUnsaved() || chat.editing || hasDraft()) event.preventDefault();
 });
 connect();

@@ -2,6 +2,7 @@
 
 import { copy } from "./clipboard.js";
 import { element, fitHeight, iconButton, isComposing, restFocus, textButton } from "./dom.js";
+import { thumbnails } from "./images.js";
 import { MarkdownView } from "./markdown.js";
 
 function describeReply({ rate, tokens, finish }) {
@@ -52,6 +53,7 @@ export class MessageView {
     this.node = element("article", { className: message.role }, [
       element("h2", { className: "unseen" }, [isReply ? "The model" : "You"]),
       isReply && this.#fold,
+      message.images && element("ul", { className: "images" }, thumbnails(message.images)),
       this.#content.node,
       this.#footer,
     ]);

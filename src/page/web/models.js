@@ -7,7 +7,7 @@ import { fetchModelNames, fetchProperties } from "./server.js";
 
 const LOADING_POLL_MS = 1000;
 const picker = byId("model-picker");
-const UNKNOWN = { defaults: {}, contextSize: 0, hasTiers: false };
+const UNKNOWN = { defaults: {}, contextSize: 0, hasTiers: false, sees: undefined };
 
 /** Sends "change" when `properties` has. */
 export const modelEvents = new EventTarget();

@@ -42,11 +42,16 @@ export async function fetchModelNames() {
   return Array.isArray(data) ? data.map((model) => String(model.id)) : [];
 }
 
-/** The samplers' defaults and the context's size, for the named model or the only one. Never loads a model. */
+/** The samplers' defaults and what the named model, or the only one, can do. Never loads a model. */
 export async function fetchProperties(model) {
   const query = model ? `?model=${encodeURIComponent(model)}&autoload=false` : "";
-  const { default_generation_settings: settings, endpoint_experts } = await get(`props${query}`);
-  return { defaults: settings?.params ?? {}, contextSize: settings?.n_ctx ?? 0, hasTiers: endpoint_experts === true };
+  const { default_generation_settings: settings, endpoint_experts, modalities } = await get(`props${query}`);
+  return {
+    defaults: settings?.params ?? {},
+    contextSize: settings?.n_ctx ?? 0,
+    hasTiers: endpoint_experts === true,
+    sees: modalities?.vision === true,
+  };
 }
 
 /** The tiers and the map of experts, as docs/server.md has them. */
