@@ -16,7 +16,7 @@ TOKENIZER = {"model": MODEL, "pre_tokenizer": BYTE_LEVEL, "added_tokens": ADDED}
 
 
 def test_keys(hearth, tmp_path):
-    settings = {"eos_token": {"content": "<end>"}, "chat_template": "older"}
+    settings = {"eos_token": {"content": "<end>"}, "chat_template": "older", "model_max_length": int(1e30)}
     folder = write_checkpoint(
         tmp_path / "m", 7, tokenizer=TOKENIZER, tokenizer_config=settings, generation_config={"eos_token_id": [3, 4]}
     )
