@@ -45,6 +45,9 @@ foreach(folder base quant format media text grammar reply plan model backend exp
     endif()
 endforeach()
 
+add_executable(control_loop examples/control_loop.c)
+target_link_libraries(control_loop PRIVATE hearth_engine)
+
 if(WIN32)
     include(tools/windows/zip.cmake)
 endif()

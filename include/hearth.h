@@ -200,6 +200,16 @@ typedef struct hearth_memory {
     uint64_t vision_bytes; /* the image encoder, with its buffers */
 } hearth_memory;
 
+/* What a robot policy takes and gives. */
+typedef struct hearth_policy_info {
+    const char *const *cameras; /* their names, in the order of the views */
+    int camera_count;
+    int image_side;                /* views are scaled to fit a square of this many pixels along */
+    int state_size, action_size;   /* a policy whose file names no robot also takes a shorter state */
+    int chunk_length;              /* actions from one observation */
+    int noise_size, denoise_steps; /* each action starts as this many values of noise */
+} hearth_policy_info;
+
 typedef struct hearth_info {
     const char *name, *architecture;
     const char *weight_type; /* the one that holds the most bytes */
@@ -223,6 +233,8 @@ typedef struct hearth_info {
     uint64_t tiered_bytes;       /* their routed experts, in the file */
     int shares;                  /* the devices that it is split among, which can work at once; else 1 */
     int image_tokens;            /* the most that one image takes; 0 if the model sees none */
+    /* NULL unless the model is a robot policy. That serves hearth_act, and generates no text. */
+    const hearth_policy_info *policy;
 } hearth_info;
 
 const hearth_info *hearth_describe(const hearth_model *model);
@@ -533,6 +545,41 @@ typedef struct hearth_embed_options {
 /* `width` values, not normalized; with the pooling "none", that many for each token. Free them with hearth_free. */
 float *hearth_embed(hearth_model *model, const hearth_embed_options *options, hearth_error *err);
 
+/* ---- Robot policies: docs/policy.md ---- */
+
+/* Whether hearth_open would find a policy there. False also for a path that it cannot read. */
+bool hearth_is_policy(const char *path);
+
+typedef struct hearth_view {
+    const void *data; /* rows from the top, of three bytes R, G, B for each pixel; NULL if the camera is absent */
+    size_t length;
+    int width, height; /* both 0 if `data` is a JPEG or PNG file instead */
+} hearth_view;
+
+typedef struct hearth_observation {
+    size_t size;
+    const hearth_view *views; /* for the first cameras, at any resolution; at least one is not absent */
+    int view_count;
+    const char *instruction;
+    const float *state; /* in the robot's units */
+    int state_count;
+    uint32_t seed;      /* of the noise, or HEARTH_RANDOM_SEED */
+    const float *noise; /* in place of that: chunk_length times noise_size values */
+    bool profile;       /* times the phases and adds each step's time to the profile, which slows the run */
+} hearth_observation;
+
+typedef struct hearth_actions {
+    const float *values; /* `count` actions, one after another, in the robot's units; all finite */
+    int count, action_size;
+    uint32_t seed;
+    int prefix_tokens;                       /* of the views and the prompt */
+    int64_t prepare_us, run_us;              /* on the host; on the device. Waiting for another call is in neither */
+    double vision_us, prefix_us, denoise_us; /* with `profile` */
+} hearth_actions;
+
+/* One chunk. Nothing carries over between calls, which take turns. Free the result with hearth_free. */
+hearth_actions *hearth_act(hearth_model *model, const hearth_observation *observation, hearth_error *err);
+
 /* ---- Saved conversations: the last one that ran on a sequence. These calls wait until its request has ended. ---- */
 
 typedef struct hearth_saved {
@@ -595,6 +642,7 @@ typedef struct hearth_step {
     uint64_t weight_bytes; /* that one row reads */
     uint64_t cache_bytes;  /* likewise, at the end of sequence 0 */
     double total_us;       /* over the profiled runs since hearth_profile_reset */
+    const char *phase;     /* of a policy: "vision", "prefix" or "denoise"; else NULL */
 } hearth_step;
 
 /* The steps in order; NULL past the last. Valid until the next call. */

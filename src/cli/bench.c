@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { WARM_UP_STEPS = 4, MOST_TESTS = 4096 };
+enum { REPETITIONS = 5, WARM_UP_STEPS = 4, MOST_TESTS = 4096 };
 
 typedef struct bench {
     settings *settings;
@@ -110,7 +110,7 @@ static bool open_bench(bench *b, error *err)
         return false;
     if (b->settings->token_file && !(b->given = input_read_tokens(b->settings, &b->given_count, err)))
         return false;
-    b->model = open_model(b->settings, err);
+    b->model = open_model_at(b->settings, b->settings->model.path, err);
     if (!b->model)
         return false;
     b->info = hearth_describe(b->model);
@@ -341,6 +341,13 @@ static bool run_tests(bench *b, error *err)
 
 bool run_bench(settings *s, error *err)
 {
+    if (!complete_model_options(s, err) || !locate_model(s, err))
+        return false;
+    if (hearth_is_policy(s->model.path))
+        return bench_policy(s, err);
+    if (s->bench.views)
+        log_line(LOG_NOTICE, "--views has no effect: the model is not a robot policy");
+    s->bench.repetitions = s->bench.repetitions ? s->bench.repetitions : REPETITIONS;
     bench b = {.settings = s};
     bool ok = open_bench(&b, err) && run_tests(&b, err);
     hearth_close(b.model);

@@ -33,3 +33,6 @@ bool bench_report(const settings *s, const hearth_model *model, const bench_resu
 
 /* After the last result, with all of them. */
 void bench_report_end(const settings *s, const bench_result *results, int count);
+
+/* All of the command for a robot policy, whose path is known. */
+bool bench_policy(settings *s, error *err);

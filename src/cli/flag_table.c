@@ -206,6 +206,7 @@ static const flag test_flags[] = {
      add_numbers, AT(bench.drafts), 0, 15},
     {"-r --repetitions", "N", BENCH, NULL, "of each test (5)", set_int, AT(bench.repetitions), 1, 10000},
     {"--tokens", "FILE", BENCH, NULL, "token ids to feed in turn, in place of random ones", set_text, AT(token_file)},
+    {"--views", "N", BENCH, NULL, "cameras that a robot policy sees (2)", set_int, AT(bench.views), 1, 16},
     {"--profile", NULL, BENCH, NULL, "show where each test's time goes", set_switch, AT(bench.profile)},
     {"--no-warmup", NULL, BENCH, NULL, NULL, set_switch, AT(bench.no_warmup)},
     {"--progress", NULL, BENCH, NULL, NULL, set_switch, AT(bench.progress)},
@@ -254,7 +255,6 @@ void flags_set_defaults(settings *s)
         .model.size = sizeof s->model,
         .fetch.size = sizeof s->fetch,
         .selftest.seed = 1,
-        .bench.repetitions = 5,
         .serve = {.host = "127.0.0.1", .port = 8080, .prefix = "", .timeout_seconds = 600, .most_models = 4},
     };
     reply_flags_set_defaults(&s->reply);

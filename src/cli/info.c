@@ -3,6 +3,7 @@
 #include "base/common.h"
 #include "cli/console.h"
 #include "cli/setup.h"
+#include "server/describe.h"
 #include "text/json.h"
 
 #include <stdio.h>
@@ -126,6 +127,30 @@ static json_t *describe(const hearth_model *model, const char *name, const speed
                      "conversation_bytes", (json_int_t)info->conversation_bytes, "tiers", tiers, "speed_limit", limits);
 }
 
+static bool print_policy(const hearth_model *model, output_format format, error *err)
+{
+    const hearth_info *info = hearth_describe(model);
+    const hearth_policy_info *policy = info->policy;
+    if (format == FORMAT_JSON)
+        return console_print_json(json_pack("{ss ss sI sI so sb so}", "architecture", info->architecture, "weight_type",
+                                            info->weight_type, "parameters", (json_int_t)info->parameters, "file_bytes",
+                                            (json_int_t)info->file_bytes, "policy", describe_policy(policy), "fits",
+                                            info->fits, "devices", describe_memory(model)),
+                                  err);
+    printf("family     %s, a robot policy\nsize       %s parameters, %s, mostly %s\ncameras   ", info->architecture,
+           describe_parameters(info->parameters).text, describe_bytes((double)info->file_bytes).text,
+           info->weight_type);
+    for (int i = 0; i < policy->camera_count; i++) {
+        putchar(' ');
+        console_print_text(stdout, policy->cameras[i], strlen(policy->cameras[i]));
+    }
+    printf(", each seen at %d pixels square\nstate      %d values\nchunk      %d actions of %d values, in %d steps\n",
+           policy->image_side, policy->state_size, policy->chunk_length, policy->action_size, policy->denoise_steps);
+    print_memory(hearth_memory_at(model, 0));
+    printf("\nfits       %s\n", info->fits ? "yes" : "no; `hearth convert` makes a smaller file");
+    return true;
+}
+
 bool run_info(settings *s, error *err)
 {
     s->model.load = HEARTH_LOAD_HEADER;
@@ -133,6 +158,11 @@ bool run_info(settings *s, error *err)
         s->model.sequences = SERVE_SEQUENCES;
     s->shows_images = true;
     hearth_model *model = open_model(s, err);
+    if (model && hearth_describe(model)->policy) {
+        bool printed = print_policy(model, s->format, err);
+        hearth_close(model);
+        return printed;
+    }
     speed_limits speed;
     bool ok = model && hearth_speed_limit(model, 0, &speed.empty, err) &&
               hearth_speed_limit(model, hearth_describe(model)->context, &speed.full, err);

@@ -80,7 +80,7 @@ static bool read_address(settings *s, server_options *o, error *err)
 /* A broken template from a flag is an error. One from the file spoils only the chat routes. */
 static bool check_template(const settings *s, const hearth_model *model, error *err)
 {
-    if (hearth_chat_template(model, err))
+    if (hearth_describe(model)->policy || hearth_chat_template(model, err))
         return true;
     if (!s->model.chat_template)
         log_line(LOG_NOTICE, "chat requests will fail without --chat-template-file: %s", err->message);
@@ -170,7 +170,9 @@ static bool serve_until_stopped(const settings *s, server *http, error *err)
         interrupt_wait(LOADING_CHECK_US);
     if (state == SERVER_FAILED)
         return false;
-    if (state == SERVER_READY && s->model.cache_folder && !s->model.embeddings)
+    bool keeps_none =
+        state != SERVER_READY || s->model.embeddings || (s->model.path && hearth_is_policy(s->model.path));
+    if (s->model.cache_folder && !keeps_none)
         log_line(LOG_INFO, "conversations are kept in %s, unless --no-cache-disk is given", s->model.cache_folder);
     if (state == SERVER_READY)
         log_line(LOG_INFO, "listening on %s", server_url(http));

@@ -48,7 +48,7 @@ typedef struct settings {
     } selftest;
     struct {
         number_list prompts, replies, pairs, depths, sequences, drafts;
-        int repetitions;
+        int repetitions, views;
         bool profile, no_warmup, progress;
     } bench;
     struct {

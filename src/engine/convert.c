@@ -9,7 +9,7 @@
 #include "engine/convert_trellis.h"
 #include "engine/sized.h"
 #include "format/gguf.h"
-#include "model/model.h"
+#include "model/pi05.h"
 
 #include <float.h>
 #include <math.h>
@@ -215,11 +215,13 @@ static bool write_tensor(converter *c, const source_tensor *tensor, error *err)
 
 static bool check_model(converter *c, source *file, error *err)
 {
-    model *m =
-        model_open(file, &(model_options){.key_type = QUANT_F16, .value_type = QUANT_F16, .shapes_only = true}, err);
-    bool ok = m != NULL;
+    model_options shapes = {.key_type = QUANT_F16, .value_type = QUANT_F16, .shapes_only = true};
+    pi05 *policy = pi05_is_in(file) ? pi05_open(file, &shapes, false, err) : NULL;
+    model *m = pi05_is_in(file) ? NULL : model_open(file, &shapes, err);
+    bool ok = m || policy;
     if (!ok)
         error_prefix(err, "%s", c->options.input);
+    pi05_close(policy);
     model_close(m);
     return ok;
 }

@@ -2,6 +2,7 @@
 
 #include "base/bytes.h"
 #include "base/log.h"
+#include "format/policy_keys.h"
 #include "format/trellis_keys.h"
 #include "quant/trellis.h"
 
@@ -100,7 +101,8 @@ enum { MAX_LAYERS = 1024 };
 typedef struct survey {
     const convert_mix *mix;
     int layers, heads_per_kv, experts;
-    bool has_channel_decays;           /* as in GLM-5.3, whose narrow matrices llama-quantize spares */
+    bool has_channel_decays; /* as in GLM-5.3, whose narrow matrices llama-quantize spares */
+    bool is_policy;
     bool tied;                         /* the embedding is also the output matrix */
     int values_before[MAX_LAYERS + 1]; /* how many value matrices the layers before this one have */
 } survey;
@@ -144,6 +146,7 @@ static void survey_model(survey *s, const source *input)
     s->layers = model_count(input, "block_count");
     s->experts = model_count(input, "expert_count");
     s->has_channel_decays = model_count(input, "kda.head_dim") > 0;
+    s->is_policy = model_count(input, POLICY_CHUNK_KEY) > 0;
     s->tied = !source_find_tensor(input, "output.weight");
     for (size_t i = 0; i < source_tensor_count(input); i++)
         s->values_before[layer_of(source_tensor_at(input, i)) + 1] += makes_values(source_tensor_at(input, i));
@@ -257,6 +260,13 @@ static bool is_spared(const survey *s, const source_tensor *tensor)
     return has(tensor, "_fn.weight") || has(tensor, "_compressor_ape.");
 }
 
+/* The rest of a policy keeps 16 bits: its tower has widths that blocks do not fit, its modulation is read only while
+ * loading, and the small outer matrices touch every action directly. */
+static bool is_of_policy_layers(const source_tensor *tensor)
+{
+    return has(tensor, "token_embd.") || (strncmp(tensor->name, "blk.", 4) == 0 && !has(tensor, "_mod."));
+}
+
 typedef struct tally {
     size_t narrowed, requantized;
 } tally;
@@ -269,6 +279,8 @@ static quant_type choose_type(const survey *s, const source_tensor *tensor, tall
         return QUANT_F32;
     if (is_float(s->mix->base))
         return s->mix->base;
+    if (s->is_policy && !is_of_policy_layers(tensor))
+        return QUANT_F16;
     /* Models are trained in the four-bit floats, so no other type can do better than to keep them. */
     if (tensor->type == QUANT_MXFP4 || tensor->type == QUANT_NVFP4 || has(tensor, "per_layer_model_proj."))
         return tensor->type;

@@ -1,6 +1,7 @@
 /* What a model is. */
 #include "engine/engine.h"
 #include "engine/infill.h"
+#include "engine/policy.h"
 
 static const char *text_key(const source *file, const char *name)
 {
@@ -49,6 +50,8 @@ const hearth_info *hearth_describe(const hearth_model *m)
 
 const hearth_memory *hearth_memory_at(const hearth_model *m, int index)
 {
+    if (m->policy)
+        return index == 0 ? &m->policy->use : NULL;
     if (index >= m->where.use_count)
         return division_remote_memory(m->shares, index - m->where.use_count);
     return index >= 0 ? &m->where.uses[index] : NULL;

@@ -72,6 +72,8 @@ typedef struct vision_parts {
     picture_shelf *shelf;
 } vision_parts;
 
+typedef struct policy policy;
+
 struct hearth_model {
     hearth_load load;
     hearth_info info;
@@ -83,6 +85,8 @@ struct hearth_model {
     int end_count;
     _Atomic(lexicon *) lexicon; /* built for the first grammar */
     lazy_template *chat;
+
+    policy *policy; /* for a robot policy, which of what follows has only `device` */
 
     /* Unless only the vocabulary was asked for. */
     model *network;
@@ -139,6 +143,19 @@ bool engine_compare_weights(hearth_model *m, const hearth_options *options, cons
 /* For another rank, over `compiled`. */
 lane_set *engine_open_lanes(hearth_model *m, error *err);
 
+/* Passes the progress of loading on to the caller of hearth_open. */
+typedef struct load_meter {
+    const hearth_options *options;
+    uint64_t done_bytes, total_bytes;
+} load_meter;
+
+void engine_advance_meter(void *context, size_t more_bytes);
+
+/* The rest of hearth_open, for a file that holds a robot policy. */
+bool engine_holds_policy(const source *file);
+bool engine_open_policy(hearth_model *m, const hearth_options *options, model_options settings, error *err);
+void engine_close_policy(hearth_model *m);
+
 /* Applies one --override-kv. */
 bool engine_override_key(source *file, const char *override, error *err);
 
@@ -162,7 +179,7 @@ bool engine_check_scales(const hearth_model *m, const float *scales, error *err)
 /* Settles the pooling, from the options or else the file. */
 bool engine_choose_pooling(hearth_model *m, const hearth_options *options, error *err);
 
-/* False, with a message, unless the model was opened with HEARTH_LOAD_ALL. */
+/* False, with a message, unless this is a language model that was opened with HEARTH_LOAD_ALL. */
 bool engine_has_weights(const hearth_model *m, error *err);
 
 /* The same, and false also for a model that gives embeddings in place of logits. */

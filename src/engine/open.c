@@ -229,12 +229,7 @@ static bool read_weights(hearth_model *m, const hearth_options *o, model_options
     return placement_arrange(&wish, choice, &m->where, err);
 }
 
-typedef struct load_meter {
-    const hearth_options *options;
-    uint64_t done_bytes, total_bytes;
-} load_meter;
-
-static void advance_meter(void *context, size_t more_bytes)
+void engine_advance_meter(void *context, size_t more_bytes)
 {
     load_meter *meter = context;
     meter->done_bytes = MIN(meter->done_bytes + more_bytes, meter->total_bytes);
@@ -267,13 +262,13 @@ static bool compile(hearth_model *m, const hearth_options *o, fingerprint conten
         engine_release_others(m);
     if (!engine_open_tiers(m, o, content, err))
         return false;
-    progress report = {.advance = advance_meter, .context = &meter};
+    progress report = {.advance = engine_advance_meter, .context = &meter};
     if (cluster_rank(m->ranks))
         return stages_compile(where, m->compiled, report, err) && (m->own_lanes = engine_open_lanes(m, err));
     runner_scaling scaling = {(const void *)m->network->scale_columns.data, m->adapter_scales};
     m->steps = runner_open(where, scaling, m->ranks, report, err);
     if (m->steps && meter.done_bytes < meter.total_bytes)
-        advance_meter(&meter, meter.total_bytes);
+        engine_advance_meter(&meter, meter.total_bytes);
     return m->steps != NULL;
 }
 
@@ -325,6 +320,8 @@ static bool load(hearth_model *m, const hearth_options *o, error *err)
     for (int i = 0; i < o->override_count; i++)
         if (!engine_override_key(m->file, o->overrides[i], err))
             return false;
+    if (o->load != HEARTH_LOAD_VOCABULARY && engine_holds_policy(m->file))
+        return engine_open_policy(m, o, shapes, err);
     if (o->load != HEARTH_LOAD_VOCABULARY && !read_shapes(m, o, &shapes, err))
         return false;
     if (!engine_open_text(m, o->chat_template, err))
@@ -440,6 +437,7 @@ void hearth_close(hearth_model *m)
     if (!m)
         return;
     scheduler_close(m->requests);
+    engine_close_policy(m);
     engine_close_drafts(m);
     memory_close(m->conversations);
     runner_close(m->steps);
@@ -464,6 +462,8 @@ void hearth_close(hearth_model *m)
 
 bool engine_has_weights(const hearth_model *m, error *err)
 {
+    if (m->policy)
+        return FAIL(err, HEARTH_UNSUPPORTED, "the model is a robot policy: it gives actions, and no text");
     return m->load == HEARTH_LOAD_ALL || FAIL(err, HEARTH_INVALID, "the model was opened without its weights");
 }
 

@@ -1,5 +1,5 @@
 /* Where the time goes: the bytes that a token reads, the limit that bandwidth sets, and the profile. */
-#include "engine/engine.h"
+#include "engine/policy.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -75,6 +75,8 @@ bool hearth_speed_limit(hearth_model *m, int depth, hearth_speed *speed, hearth_
 {
     if (m->load == HEARTH_LOAD_VOCABULARY)
         return FAIL(err, HEARTH_INVALID, "the model was opened for its vocabulary alone");
+    if (m->policy)
+        return engine_has_weights(m, err);
     if (depth < 0)
         return FAIL(err, HEARTH_INVALID, "the depth must not be negative");
     if (m->requests) {
@@ -112,8 +114,36 @@ static void describe_shape(const step *s, char *text, size_t capacity)
     }
 }
 
+static hearth_step describe_step(hearth_model *m, const step *s)
+{
+    const weight *largest = largest_weight(s);
+    describe_shape(s, m->step_shape, sizeof m->step_shape);
+    return (hearth_step){.name = step_name(s->kind),
+                         .weight = largest ? largest->name : "",
+                         .shape = m->step_shape,
+                         .layer = s->layer,
+                         .weight_bytes = step_weight_bytes(s)};
+}
+
+static const hearth_step *policy_step_at(hearth_model *m, int index)
+{
+    const policy *p = m->policy;
+    const plan *all = p->network->network.plan;
+    if (!p->lock || index < 0 || index >= all->step_count)
+        return NULL;
+    monitor_lock(p->lock);
+    m->step = describe_step(m, &all->steps[index]);
+    m->step.device = m->info.device;
+    m->step.total_us = p->step_us[index];
+    m->step.phase = policy_phase_names[all->values[all->steps[index].out.id].phase];
+    monitor_unlock(p->lock);
+    return &m->step;
+}
+
 const hearth_step *hearth_profile_at(hearth_model *m, int index)
 {
+    if (m->policy)
+        return policy_step_at(m, index);
     const placement *where = &m->where;
     if (!m->requests || index < 0 || index >= plan_steps_run(where->whole, false).end)
         return NULL;
@@ -121,25 +151,19 @@ const hearth_step *hearth_profile_at(hearth_model *m, int index)
     while (part->first_step > index)
         part--;
     const step *s = &where->whole->steps[index];
-    const weight *largest = largest_weight(s);
     scheduler_pause(m->requests);
-    describe_shape(s, m->step_shape, sizeof m->step_shape);
-    m->step = (hearth_step){
-        .name = step_name(s->kind),
-        .weight = largest ? largest->name : "",
-        .shape = m->step_shape,
-        .device = part->device->device.name,
-        .layer = s->layer,
-        .weight_bytes = step_weight_bytes(s),
-        .cache_bytes = step_cache_bytes(s, state_length(runner_state(m->steps), 0)),
-        .total_us = m->step_us[index],
-    };
+    m->step = describe_step(m, s);
+    m->step.device = part->device->device.name;
+    m->step.cache_bytes = step_cache_bytes(s, state_length(runner_state(m->steps), 0));
+    m->step.total_us = m->step_us[index];
     scheduler_resume(m->requests);
     return &m->step;
 }
 
 void hearth_profile_reset(hearth_model *m)
 {
+    if (m->policy && m->policy->lock)
+        memset(m->policy->step_us, 0, (size_t)m->policy->network->network.plan->step_count * sizeof(double));
     if (m->requests)
         memset(m->step_us, 0, (size_t)m->where.whole->step_count * sizeof *m->step_us);
 }

@@ -99,7 +99,7 @@ const char *hearth_piece(const hearth_model *m, int32_t token, size_t *length)
 
 static const prompter *prompter_of(const hearth_model *m, error *err)
 {
-    if (!need_tokenizer(m, err))
+    if (!need_tokenizer(m, err) || (m->policy && !engine_has_weights(m, err)))
         return NULL;
     monitor_lock(m->chat->lock);
     if (!m->chat->open)

@@ -1,7 +1,7 @@
 #include "format/checkpoint.h"
 
 #include "base/file.h"
-#include "format/checkpoint_parts.h"
+#include "format/checkpoint_pi05.h"
 #include "format/checkpoint_vocab.h"
 
 #include <stdlib.h>
@@ -139,6 +139,10 @@ bool checkpoint_open_tensors(checkpoint *c, const char *folder)
 
 static bool fill(checkpoint *c, const char *folder, json_t *whole)
 {
+    if (checkpoint_is_policy(whole)) {
+        c->config = json_incref(whole);
+        return checkpoint_open_tensors(c, folder) && checkpoint_add_pi05(c, folder);
+    }
     choose_family(c, whole);
     if (!c->failed)
         refuse_what_differs(c, whole);

@@ -221,6 +221,16 @@ safetensors *safetensors_open(const char *folder, error *err)
     return NULL;
 }
 
+safetensors *safetensors_open_file(const char *folder, const char *name, error *err)
+{
+    safetensors *s = calloc(1, sizeof *s);
+    if (s ? add_shard(s, folder, name, err) && (!safetensors_count(s) || sort_tensors(s, folder, err))
+          : FAIL_NO_MEMORY(err))
+        return s;
+    safetensors_close(s);
+    return NULL;
+}
+
 void safetensors_close(safetensors *s)
 {
     if (!s)

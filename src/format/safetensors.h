@@ -23,6 +23,7 @@ typedef struct safetensor {
  * `ngram_embedding.safetensors`. Reads headers only, and checks that every tensor lies within its file and is as large
  * as its shape says. */
 safetensors *safetensors_open(const char *folder, error *err);
+safetensors *safetensors_open_file(const char *folder, const char *name, error *err); /* that one alone */
 void safetensors_close(safetensors *s);
 
 /* Tensors are sorted by name, and live until safetensors_close. */

@@ -123,12 +123,13 @@ void patch_begin_attention(patch_stack *s, int cache_heads)
     }
     s->padded_head = ROUND_UP(s->head_size, s->heads % 2 ? INPUT_MULTIPLE : HEAD_MULTIPLE);
     s->attend = (attend_step){.heads = s->heads, .scale = 1 / sqrtf((float)s->head_size), .sees_ahead = true};
+    quant_type cells = s->has_wide_cache ? QUANT_F32 : QUANT_F16;
     s->attend.cache = plan_cache(s->l->plan, &(cache){.kind = CACHE_PAGED,
                                                       .heads = cache_heads,
                                                       .key_size = s->padded_head,
                                                       .value_size = s->padded_head,
-                                                      .key_type = QUANT_F16,
-                                                      .value_type = QUANT_F16,
+                                                      .key_type = cells,
+                                                      .value_type = cells,
                                                       .rewritten = true});
 }
 

@@ -28,8 +28,9 @@ typedef struct patch_stack {
     loader *l;
     int width, heads, head_size;
     float epsilon;
-    bool makes_halves; /* float matrices become F16 */
-    int layer;         /* inside one, names lack "v.blk.N."; -1 outside */
+    bool makes_halves;   /* float matrices become F16 */
+    bool has_wide_cache; /* F32, not F16 */
+    int layer;           /* inside one, names lack "v.blk.N."; -1 outside */
     int padded_head;
     attend_step attend; /* all but its values and norms */
 } patch_stack;

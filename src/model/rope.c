@@ -157,11 +157,16 @@ rope rope_load_unscaled(loader *l, const rope_style *style)
     return (rope){.frequencies = frequency_table(l, &o, style, NULL), .adjacent = pairs_are_adjacent(l, style)};
 }
 
+rope rope_make_plain(loader *l, int size, float base)
+{
+    rope_options o = {.scaling = ROPE_NONE, .base = base, .factor = 1};
+    return (rope){.frequencies = frequency_table(l, &o, &(rope_style){.size = size}, NULL)};
+}
+
 rope rope_load_windowed(loader *l, int size)
 {
-    rope_options o = {.scaling = ROPE_NONE, .base = load_number(l, "rope.freq_base_swa", 10000), .factor = 1};
-    rope_style style = {.size = load_count_or(l, "rope.dimension_count_swa", size, MAX_HEAD_SIZE)};
-    return (rope){.frequencies = frequency_table(l, &o, &style, NULL)};
+    float base = load_number(l, "rope.freq_base_swa", 10000);
+    return rope_make_plain(l, load_count_or(l, "rope.dimension_count_swa", size, MAX_HEAD_SIZE), base);
 }
 
 const weight *rope_load_axes(loader *l, const rope *r)

@@ -15,6 +15,9 @@ typedef struct rope_style {
 /* Call once, before the layers. Lengthens the model's trained_context if the caller asked for scaling. */
 rope rope_load(loader *l, const rope_style *style);
 
+/* Turns a whole head, with no scaling and whatever the file says. */
+rope rope_make_plain(loader *l, int size, float base);
+
 /* For window layers that have a base of their own. Their distances stay short, so they are never scaled. */
 rope rope_load_windowed(loader *l, int size);
 

@@ -9,7 +9,8 @@
 typedef struct siglip {
     int heads;
     float epsilon;
-    bool makes_halves; /* float matrices become F16 as they load */
+    bool makes_halves;   /* float matrices become F16 as they load */
+    bool has_wide_cache; /* F32, not F16 */
 
     /* Read from the tensors' shapes. */
     int layers, width;
@@ -22,3 +23,4 @@ value siglip_build(loader *l, siglip *tower);
 
 /* Makes the input's side * side rows from a square of side * patch pixels, three bytes each. */
 void siglip_patches(const siglip *tower, const uint8_t *rgb, float *rows);
+void siglip_float_patches(const siglip *tower, const float *rgb, float *rows); /* each from 0 to 255 */

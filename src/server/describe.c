@@ -18,10 +18,25 @@ static json_t *describe_piece(const service *s, int32_t token)
 }
 
 /* clang-format off */
+json_t *describe_policy(const hearth_policy_info *policy)
+{
+    json_t *cameras = json_array();
+    for (int i = 0; i < policy->camera_count; i++)
+        json_array_append_new(cameras, describe_text(policy->cameras[i]));
+    return json_pack("{so si si si si si si}",
+                     "cameras", cameras,
+                     "image_side", policy->image_side,
+                     "state_size", policy->state_size,
+                     "action_size", policy->action_size,
+                     "chunk_length", policy->chunk_length,
+                     "noise_size", policy->noise_size,
+                     "denoise_steps", policy->denoise_steps);
+}
+
 static json_t *describe_props(const service *s)
 {
     const char *template = hearth_chat_template(s->model, NULL);
-    return json_pack("{s{so si} si so so so so so s{sb sb} ss sb sb sb sb sb ss+}",
+    return json_pack("{s{so si} si so so so so so s{sb sb} ss sb sb sb sb sb so* ss+}",
                      "default_generation_settings", "params", api_describe_defaults(s), "n_ctx", s->info->context,
                      "total_slots", s->info->sequences,
                      "model_alias", describe_text(s->name),
@@ -36,6 +51,7 @@ static json_t *describe_props(const service *s)
                      "endpoint_metrics", true,
                      "endpoint_experts", s->info->tiered_layers > 0,
                      "webui", !s->options.no_page,
+                     "policy", s->info->policy ? describe_policy(s->info->policy) : NULL,
                      "build_info", "hearth-", hearth_version());
 }
 

@@ -12,3 +12,6 @@ json_t *describe_router(const service *front);
 
 /* A string from a name or a path, whatever its bytes. */
 json_t *describe_text(const char *text);
+
+/* What a client of a robot policy has to know. */
+json_t *describe_policy(const hearth_policy_info *policy);

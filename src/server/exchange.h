@@ -68,6 +68,7 @@ typedef struct route {
     bool needs_model;    /* loads or wakes the one that the request names, and holds it */
     error_shape errors;  /* of every refusal on this path */
     bool takes_any_body; /* any JSON value, or none */
+    bool suits_policy;   /* the other routes that need a model refuse a robot policy */
 } route;
 
 /* A parameter of the URL, decoded; "" if it has no value, NULL if it is absent. */

@@ -278,7 +278,7 @@ static void run_route(call *c)
     watch_for_silence(c, false);
     bool has_body = !strcmp(c->route->method, "POST");
     c->is_refused = (has_body && !parse_body(c, &c->failure)) ||
-                    (c->route->needs_model && !exchange_hold_model(&c->exchange, &c->failure)) ||
+                    (c->route->needs_model && !exchange_hold_model(&c->exchange, c->route, &c->failure)) ||
                     !c->route->handle(&c->exchange, &c->failure);
     watch_for_silence(c, true);
     json_decref(c->request);

@@ -73,13 +73,15 @@ static bool may_load(const exchange *x)
     return !models->folder || exchange_query_is_on(x, "autoload", !models->no_autoload);
 }
 
-bool exchange_hold_model(exchange *x, error *err)
+bool exchange_hold_model(exchange *x, const route *r, error *err)
 {
     const service *s = exchange_find_model(x, err);
     if (!s || !catalog_hold(s, may_load(x), x, err))
         return false;
     x->service = s;
     x->holds_model = true;
+    if (s->info->policy && !r->suits_policy)
+        return FAIL(err, HEARTH_UNSUPPORTED, "%s is a robot policy, which answers only POST /v1/actions", s->name);
     if (!s->options.adapter_count)
         return true;
     float *scales = arena_alloc(&x->memory, (size_t)s->options.adapter_count, sizeof *scales);

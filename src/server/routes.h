@@ -10,7 +10,7 @@ const route *routes_find(const char *method, const char *path);
 const service *exchange_find_model(exchange *x, error *err);
 
 /* Makes that model the exchange's service, loaded, until exchange_close. */
-bool exchange_hold_model(exchange *x, error *err);
+bool exchange_hold_model(exchange *x, const route *r, error *err);
 
 /* catalog_describe of that model, with `props`: one that has never been loaded is loaded for it. */
 json_t *exchange_describe_model(exchange *x, const service *s, error *err);

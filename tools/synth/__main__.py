@@ -6,6 +6,7 @@ from pathlib import Path
 
 from . import PRESETS, TYPES, build, wandering_tokens, write
 from . import __doc__ as description
+from .policy import POLICIES, write_policy
 from .presets import DEFAULT_SEED, DEFAULT_SKEW
 
 MOST_LAYERS = 256
@@ -13,8 +14,9 @@ MOST_LAYERS = 256
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.synth", description=description)
-    parser.add_argument("preset", choices=PRESETS, metavar="PRESET", help=", ".join(PRESETS))
-    parser.add_argument("out", type=Path, metavar="OUT", help="the file to write")
+    names = [*PRESETS, *POLICIES]
+    parser.add_argument("preset", choices=names, metavar="PRESET", help=", ".join(names))
+    parser.add_argument("out", type=Path, metavar="OUT", help="the file to write; for a robot policy, the folder")
     parser.add_argument("--seed", type=int, default=DEFAULT_SEED, help="one seed gives one file (default %(default)s)")
     parser.add_argument(
         "--type",
@@ -43,6 +45,16 @@ def main() -> None:
         parser.error(f"--layers must be from 1 to {MOST_LAYERS}")
     if args.seed < 0 or not 0 <= args.skew <= 10:
         parser.error("--seed must not be negative, and --skew must be from 0 to 10")
+
+    if args.preset in POLICIES:
+        if args.type or args.topics or args.mtp or args.layers or args.skew != DEFAULT_SKEW:
+            parser.error("a robot policy takes only --seed; `hearth convert` changes its type")
+        try:
+            write_policy(POLICIES[args.preset], args.out, args.seed)
+        except OSError as error:
+            sys.exit(f"cannot write {args.out}: {error.strerror}")
+        print(f"{args.preset}: {(args.out / 'model.safetensors').stat().st_size / 2**30:.2f} GiB")
+        return
 
     if args.out.exists() and not args.out.is_file():
         parser.error(f"{args.out} is not a regular file")

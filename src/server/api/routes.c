@@ -23,6 +23,7 @@ const route api_routes[] = {
     {"POST", "/tokenize", route_tokenize, .needs_model = true},
     {"POST", "/detokenize", route_detokenize, .needs_model = true},
     {"POST", "/apply-template", route_apply_template, .needs_model = true},
+    {"POST", "/v1/actions", route_actions, .needs_model = true, .suits_policy = true},
     {NULL},
 };
 

@@ -18,6 +18,7 @@ route_handler route_chat, route_chat_count, route_apply_template; /* chat.c */
 route_handler route_responses, route_responses_count;             /* responses.c */
 route_handler route_messages, route_messages_count;               /* messages.c */
 route_handler route_embeddings, route_openai_embeddings;          /* embeddings.c */
+route_handler route_actions;                                      /* actions.c */
 
 conversation_reader messages_read, responses_read; /* messages_request.c, responses_request.c */
 
