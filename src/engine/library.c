@@ -26,14 +26,6 @@ void hearth_log(hearth_log_level least, hearth_log_sink *sink, void *context)
     log_configure((log_level)least, sink, context);
 }
 
-static bool relay_download(const char *file, int64_t done_bytes, int64_t total_bytes, void *context)
-{
-    const hearth_fetch_options *options = context;
-    if (options->progress)
-        options->progress(file, (uint64_t)done_bytes, (uint64_t)MAX(total_bytes, 0), options->progress_context);
-    return true;
-}
-
 char *hearth_fetch(const hearth_fetch_options *options, hearth_error *err)
 {
     hearth_fetch_options known = {0};
@@ -43,8 +35,8 @@ char *hearth_fetch(const hearth_fetch_options *options, hearth_error *err)
                                     .file = known.file,
                                     .token = known.token,
                                     .offline = known.offline,
-                                    .progress = relay_download,
-                                    .context = &known,
+                                    .progress = known.progress,
+                                    .context = known.progress_context,
                                     .projector = known.projector},
                      err);
 }

@@ -1,13 +1,15 @@
 #include "hub/download.h"
 
+#include "base/common.h"
 #include "base/log.h"
 #include "base/shared_file.h"
-#include "base/thread.h"
 
 #include <stdio.h>
 #include <string.h>
 
-enum { FRUITLESS_TRIES = 4, FIRST_PAUSE_US = 250000 };
+/* The hub's file servers may answer 400 to a request for more than 50 GB, so such a file is asked for in pieces. */
+#define WHOLE_BYTES_LIMIT 50000000000
+enum { PIECE_BYTES = 1 << 30 };
 
 typedef struct download {
     const download_job *job;
@@ -36,14 +38,14 @@ static bool start_over(download *d, error *err)
     return shared_file_clear(d->partial, err);
 }
 
-static bool advance(download *d, const void *data, size_t length, error *err)
+static void advance(download *d, const void *data, size_t length)
 {
     digest_add(&d->sum, data, length);
     d->done_bytes += (int64_t)length;
     const hub_request *request = d->job->request;
     const listed_file *file = d->job->file;
-    return !request->progress || request->progress(file->path, d->done_bytes, file->bytes, request->context) ||
-           FAIL(err, HEARTH_IO, "the download was stopped");
+    if (request->progress)
+        request->progress(file->path, (uint64_t)d->done_bytes, (uint64_t)file->bytes, request->context);
 }
 
 static bool take_up_partial(download *d, error *err)
@@ -59,8 +61,7 @@ static bool take_up_partial(download *d, error *err)
         if (!count)
             return true;
         d->resumed = true;
-        if (!advance(d, chunk, count, err))
-            return false;
+        advance(d, chunk, count);
     }
 }
 
@@ -75,18 +76,10 @@ static bool receive(http_get *get, const char *data, size_t length, error *err)
                       (long long)d->job->file->bytes);
         return false;
     }
-    return shared_file_append(d->partial, data, length, err) && advance(d, data, length, err);
-}
-
-static void pause_us(int64_t duration_us)
-{
-    monitor *alarm = monitor_open(NULL);
-    if (!alarm)
-        return;
-    monitor_lock(alarm);
-    monitor_wait(alarm, duration_us);
-    monitor_unlock(alarm);
-    monitor_close(alarm);
+    if (!shared_file_append(d->partial, data, length, err))
+        return false;
+    advance(d, data, length);
+    return true;
 }
 
 /* Goes on through broken connections for as long as they get further. */
@@ -97,17 +90,17 @@ static bool fetch_rest(download *d, http_client *client, error *err)
     for (int fruitless = 0; d->done_bytes < file->bytes;) {
         d->resumed = d->done_bytes > 0;
         http_get get = {.path = d->job->address, .from_byte = d->done_bytes, .receive = receive, .context = d};
+        if (file->bytes > WHOLE_BYTES_LIMIT)
+            get.end_byte = d->done_bytes + MIN(PIECE_BYTES, file->bytes - d->done_bytes);
         error why = {HEARTH_IO, "the hub sent fewer bytes than it listed"};
         bool ok = http_run(client, &get, &why);
         fruitless = d->done_bytes > furthest ? 0 : fruitless + 1;
         furthest = d->done_bytes > furthest ? d->done_bytes : furthest;
         if (!ok && !get.worth_retrying)
             return FAIL(err, why.status, "%s", why.message);
-        if (fruitless == FRUITLESS_TRIES)
+        if (fruitless && !http_pause(&get, fruitless, &why))
             return FAIL(err, why.status, "%s; run this again to go on from byte %lld", why.message,
                         (long long)d->done_bytes);
-        if (fruitless)
-            pause_us((int64_t)FIRST_PAUSE_US << (fruitless - 1));
     }
     return true;
 }

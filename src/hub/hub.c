@@ -13,6 +13,7 @@
 #include "base/shared_file.h"
 #include "hub/download.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -65,21 +66,34 @@ static const char *path_variable(fetch *f, const char *name, const char *otherwi
     return path[0] == '~' && strspn(path + 1, FILE_SEPARATORS) ? format(f, "%s%s", home ? home : ".", path + 1) : path;
 }
 
+/* As huggingface_hub reads a switch. */
+static bool is_on(const char *value)
+{
+    char word[8] = "";
+    for (size_t i = 0; i < sizeof word - 1 && value[i]; i++)
+        word[i] = (char)tolower((uint8_t)value[i]);
+    return !strcmp(word, "1") || !strcmp(word, "on") || !strcmp(word, "yes") || !strcmp(word, "true");
+}
+
 static bool is_offline(const hub_request *request)
 {
-    const char *value = variable("HF_HUB_OFFLINE", "0");
-    return request->offline || strchr("1tTyY", value[0]) || strcmp(value, "on") == 0 || strcmp(value, "ON") == 0;
+    return request->offline || is_on(variable("HF_HUB_OFFLINE", variable("TRANSFORMERS_OFFLINE", "")));
+}
+
+/* Without the white space around it; NULL if nothing is left. */
+static const char *trim(fetch *f, const char *text)
+{
+    const char *start = text + strspn(text, " \t\r\n"), *end = start + strlen(start);
+    while (end > start && strchr(" \t\r\n", end[-1]))
+        end--;
+    return end > start ? format(f, "%.*s", (int)(end - start), start) : NULL;
 }
 
 /* A file's text without white space around it, or NULL. */
 static const char *read_word(fetch *f, const char *path)
 {
     bytes content = {0};
-    const char *word = NULL;
-    if (file_read_text(path, 4096, &content, NULL)) {
-        const char *start = content.data + strspn(content.data, " \t\r\n");
-        word = *start ? format(f, "%.*s", (int)strcspn(start, " \t\r\n"), start) : NULL;
-    }
+    const char *word = file_read_text(path, 4096, &content, NULL) ? trim(f, content.data) : NULL;
     bytes_free(&content);
     return word;
 }
@@ -104,6 +118,15 @@ static bool read_name(fetch *f, error *err)
     return has_memory(f, err);
 }
 
+static const char *find_token(fetch *f)
+{
+    const char *token = f->request->token ? trim(f, f->request->token) : NULL;
+    if (token || is_on(variable("HF_HUB_DISABLE_IMPLICIT_TOKEN", "")))
+        return token;
+    token = trim(f, variable("HF_TOKEN", variable("HUGGING_FACE_HUB_TOKEN", "")));
+    return token ? token : read_word(f, path_variable(f, "HF_TOKEN_PATH", format(f, "%s/token", f->home)));
+}
+
 static bool open_client(fetch *f, error *err)
 {
     const char *endpoint = variable("HF_ENDPOINT", "https://huggingface.co");
@@ -111,9 +134,7 @@ static bool open_client(fetch *f, error *err)
     while (length && endpoint[length - 1] == '/')
         length--;
     endpoint = format(f, "%.*s", (int)length, endpoint);
-    const char *token = f->request->token && *f->request->token ? f->request->token : variable("HF_TOKEN", NULL);
-    if (!token)
-        token = read_word(f, path_variable(f, "HF_TOKEN_PATH", format(f, "%s/token", f->home)));
+    const char *token = find_token(f);
     f->client = has_memory(f, err) ? http_open(endpoint, token, err) : NULL;
     return f->client != NULL;
 }
@@ -144,6 +165,7 @@ static bool try_snapshot(const char *commit, void *context)
 /* The newest commit may have been fetched for another file, so older ones count too. */
 static bool find_cached(fetch *f)
 {
+    f->result = NULL;
     if (try_snapshot(read_word(f, format(f, "%s/refs/main", f->folder)), f))
         shared_file_list(format(f, "%s/snapshots", f->folder), try_snapshot, f);
     return f->result != NULL;
@@ -238,20 +260,20 @@ static bool fetch_listed(fetch *f, listing *list, error *err)
     return record_commit(f, list->commit, err);
 }
 
+/* A gated model may be listed to anyone, and refused only after that. Whoever has a copy is not kept waiting. */
 static bool fetch_online(fetch *f, error *err)
 {
     listing list = {0};
     error why = {0};
-    bool ok = true;
-    if (listing_fetch(&list, f->client, f->repository, &why))
-        ok = fetch_listed(f, &list, err);
-    else if (find_cached(f))
-        log_line(LOG_NOTICE, "using the cached copy of %s without checking for a newer one: %s", f->repository,
-                 why.message);
-    else
-        ok = FAIL(err, why.status, "%s", why.message);
+    bool was_cached = find_cached(f);
+    bool ok = listing_fetch(&list, f->client, f->repository, !was_cached, &why) && fetch_listed(f, &list, &why);
     listing_free(&list);
-    return ok;
+    if (ok)
+        return true;
+    if (!was_cached || why.status != HEARTH_IO || !find_cached(f))
+        return FAIL(err, why.status, "%s", why.message);
+    log_line(LOG_NOTICE, "using the cached copy of %s, which may not be the newest: %s", f->repository, why.message);
+    return true;
 }
 
 static bool fetch_model(fetch *f, error *err)

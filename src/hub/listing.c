@@ -65,12 +65,31 @@ static bool collect(http_get *get, const char *data, size_t length, error *err)
     return !body->failed || FAIL_NO_MEMORY(err);
 }
 
+typedef struct inquiry {
+    http_client *client;
+    const char *repository;
+    bool retries;
+} inquiry;
+
+/* A hub that never answered is not asked again: the machine is most likely offline. */
+static bool get_body(const inquiry *q, http_get *get, error *err)
+{
+    for (int failures = 1;; failures++) {
+        error why = {0};
+        if (http_run(q->client, get, &why))
+            return true;
+        if (!q->retries || !get->worth_retrying || !get->status || !http_pause(get, failures, &why))
+            return FAIL(err, why.status, "%s", why.message);
+        bytes_free(get->context);
+    }
+}
+
 /* Frees `path`. */
-static json_t *get_json(http_client *client, bytes *path, http_get *get, error *err)
+static json_t *get_json(const inquiry *q, bytes *path, http_get *get, error *err)
 {
     bytes body = {0};
     *get = (http_get){.path = path->data, .receive = collect, .context = &body};
-    bool ok = path->failed ? FAIL_NO_MEMORY(err) : http_run(client, get, err);
+    bool ok = path->failed ? FAIL_NO_MEMORY(err) : get_body(q, get, err);
     json_t *answer = ok && body.data ? json_loadb(body.data, body.length, 0, NULL) : NULL;
     if (ok && !answer)
         error_set(err, HEARTH_IO, "the hub's answer is not JSON; is a proxy or a log-in page in the way?");
@@ -80,12 +99,12 @@ static json_t *get_json(http_client *client, bytes *path, http_get *get, error *
     return answer;
 }
 
-static bool fetch_commit(listing *list, http_client *client, const char *repository, error *err)
+static bool fetch_commit(listing *list, const inquiry *q, error *err)
 {
     bytes path = {0};
-    bytes_format(&path, "/api/models/%s/revision/main", repository);
+    bytes_format(&path, "/api/models/%s/revision/main", q->repository);
     http_get get;
-    json_t *answer = get_json(client, &path, &get, err);
+    json_t *answer = get_json(q, &path, &get, err);
     const char *commit = json_string_value(json_object_get(answer, "sha"));
     bool ok = is_hexadecimal(commit, DIGEST_SHA1_DIGITS);
     if (ok)
@@ -114,19 +133,18 @@ static bool add_page(listing *list, const json_t *page, error *err)
     return true;
 }
 
-static bool fetch_tree(listing *list, http_client *client, const char *repository, const char *revision,
-                       bool *is_unknown, error *err)
+static bool fetch_tree(listing *list, const inquiry *q, const char *revision, bool *is_unknown, error *err)
 {
     http_get get = {.next_query = "?recursive=true"};
     for (int pages = 0; *get.next_query; pages++) {
         if (pages == PAGE_LIMIT)
             return FAIL(err, HEARTH_IO, "the list of files is over the limit of %d pages", PAGE_LIMIT);
         bytes path = {0};
-        bytes_format(&path, "/api/models/%s/tree/%s%s", repository, revision, get.next_query);
-        json_t *page = get_json(client, &path, &get, err);
+        bytes_format(&path, "/api/models/%s/tree/%s%s", q->repository, revision, get.next_query);
+        json_t *page = get_json(q, &path, &get, err);
         bool ok = page && add_page(list, page, err);
         json_decref(page);
-        *is_unknown = !pages && get.not_found;
+        *is_unknown = !pages && get.status == 404;
         if (!ok)
             return false;
     }
@@ -134,12 +152,12 @@ static bool fetch_tree(listing *list, http_client *client, const char *repositor
 }
 
 /* Some mirrors list only branches. Should the branch move meanwhile, a download fails its checksum. */
-bool listing_fetch(listing *list, http_client *client, const char *repository, error *err)
+bool listing_fetch(listing *list, http_client *client, const char *repository, bool retries, error *err)
 {
+    inquiry q = {client, repository, retries};
     bool is_unknown = false;
-    return fetch_commit(list, client, repository, err) &&
-           (fetch_tree(list, client, repository, list->commit, &is_unknown, err) ||
-            (is_unknown && fetch_tree(list, client, repository, "main", &is_unknown, err)));
+    return fetch_commit(list, &q, err) && (fetch_tree(list, &q, list->commit, &is_unknown, err) ||
+                                           (is_unknown && fetch_tree(list, &q, "main", &is_unknown, err)));
 }
 
 typedef struct scan {

@@ -25,8 +25,8 @@ void listing_free(listing *list);
 /* Copies the texts. */
 bool listing_add(listing *list, listed_file file, error *err);
 
-/* Asks the hub for the main branch. */
-bool listing_fetch(listing *list, http_client *client, const char *repository, error *err);
+/* Asks the hub for the main branch. With `retries`, a hub that is busy or failing is waited for. */
+bool listing_fetch(listing *list, http_client *client, const char *repository, bool retries, error *err);
 
 /* Adds the files below a folder of the cache. */
 bool listing_scan(listing *list, const char *folder, error *err);

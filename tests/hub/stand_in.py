@@ -10,6 +10,7 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 REPOSITORY = "owner/model"
 PAGE_ENTRIES = 2
+MOST_BYTES_AT_ONCE = 50 * 10**9
 
 
 @dataclass
@@ -17,6 +18,7 @@ class Seen:
     target: str
     token: str | None
     first_byte: int
+    last_byte: int | None
 
 
 def checksum(path: str, data: bytes) -> str:
@@ -37,6 +39,9 @@ class Hub(ThreadingHTTPServer):
         self.seen: list[Seen] = []
         self.listed: dict[str, object] = {}  # replaces these fields in every entry of the listing
         self.faults: list[str | int] = []  # one for each download: "cut", "damage", "grow", "no range" or a status
+        self.list_faults: list[int | None] = []  # a status, or none, for each request that is no download
+        self.fault_headers: dict[str, object] = {"Retry-After": 0}  # of a fault with a status, and of a refusal
+        self.link = '<{}>; rel="next"'
         self.redirect: str | None = None  # where downloads are sent
         self.refusal: int | None = None  # the status for every request
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -71,10 +76,11 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         hub, url = self.server, urlsplit(self.path)
-        first_byte = int(self.headers.get("Range", "bytes=0-")[6:-1])
-        hub.seen.append(Seen(self.path, self.headers.get("Authorization"), first_byte))
-        if hub.refusal:
-            self.reply(hub.refusal, b"no")
+        first, last = self.headers.get("Range", "bytes=0-")[6:].split("-")
+        seen = Seen(self.path, self.headers.get("Authorization"), int(first), int(last) if last else None)
+        hub.seen.append(seen)
+        if status := hub.refusal or (hub.list_faults and "/resolve/" not in url.path and hub.list_faults.pop(0)):
+            self.reply(status, b"no", hub.fault_headers)
         elif url.path == f"/api/models/{REPOSITORY}/revision/main":
             self.reply(200, json.dumps({"sha": hub.commit}).encode())
         elif url.path == f"/api/models/{REPOSITORY}/tree/{hub.commit if hub.lists_commits else 'main'}":
@@ -83,22 +89,24 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(404, b"no")
         elif hub.redirect:
             self.reply(302, b"moved", {"Location": hub.redirect + url.path})
+        elif (seen.last_byte or hub.listed.get("size", 0)) - seen.first_byte > MOST_BYTES_AT_ONCE:
+            self.reply(400, b"no")
         else:
-            self.send_file(unquote(url.path.split("/", 5)[5]), first_byte)
+            self.send_file(unquote(url.path.split("/", 5)[5]), seen.first_byte)
 
     do_HEAD = do_GET
 
     def send_page(self, start: int) -> None:
         hub, end = self.server, start + PAGE_ENTRIES
         following = f"{hub.address}{quote(urlsplit(self.path).path)}?recursive=true&cursor={end}"
-        link = {"Link": f'<{following}>; rel="next"'} if end < len(hub.files) else {}
+        link = {"Link": hub.link.format(following)} if end < len(hub.files) else {}
         self.reply(200, json.dumps([hub.entry(path) for path in list(hub.files)[start:end]]).encode(), link)
 
     def send_file(self, path: str, first_byte: int) -> None:
         hub = self.server
         fault, data = hub.faults.pop(0) if hub.faults else "", hub.files[path]
         if isinstance(fault, int):
-            self.reply(fault, b"no")
+            self.reply(fault, b"no", hub.fault_headers)
             return
         first_byte = 0 if fault == "no range" else first_byte
         body = data[first_byte:]

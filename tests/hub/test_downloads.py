@@ -33,7 +33,7 @@ def hub(model, cache, monkeypatch):
     server = Hub()
     server.files = {"README.md": b"hello", "mmproj-Q4_K_M.gguf": b"eyes", "other-Q8_0.gguf": b"other", NAME: model}
     for name in list(os.environ):
-        if name.upper().startswith(("HF_", "HUGGINGFACE_")) or name.lower().endswith("_proxy"):
+        if name.upper().startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HF_HOME", str(cache.parent))
     monkeypatch.setenv("HF_ENDPOINT", server.address + "/")
@@ -112,7 +112,7 @@ def test_broken_connection_goes_on(fetch, hub, blob, model):
 
 
 def test_next_run_resumes(fetch, hub, blob, model):
-    hub.faults = ["cut", 503, 503, 503, 503]
+    hub.faults = ["cut", 408, 429, 500, 502, 503, 504]
     assert f"go on from byte {len(model) // 2}" in refusal(fetch(check=False))
     assert not blob.exists()
     assert "not in the cache" in refusal(fetch("--offline", check=False))
@@ -120,6 +120,63 @@ def test_next_run_resumes(fetch, hub, blob, model):
     fetch()
     assert [seen.first_byte for seen in hub.downloads()] == [len(model) // 2]
     assert blob.read_bytes() == model
+
+
+def test_a_file_over_50_gb_is_asked_for_in_pieces(fetch, hub, model):
+    hub.listed, hub.faults = {"size": 60 * 10**9}, ["", 404]  # the first piece is short, which saves the rest
+    assert "HTTP 404" in refusal(fetch(check=False))
+    pieces = [(seen.first_byte, seen.last_byte) for seen in hub.downloads()]
+    assert pieces == [(0, 2**30 - 1), (len(model), len(model) + 2**30 - 1)]
+
+
+def test_a_busy_hub_is_waited_for_unless_there_is_a_copy(fetch, hub, blob, model):
+    hub.list_faults = [429, None, 502, None, 408]
+    assert fetch().stderr.count("trying again") == 3
+    assert blob.read_bytes() == model
+    hub.list_faults = [429]
+    hub.seen.clear()
+    assert "cached copy" in fetch().stderr
+    assert len(hub.seen) == 1
+
+
+@pytest.mark.parametrize("faults", ["faults", "list_faults"])
+@pytest.mark.parametrize(
+    ("headers", "wait"),
+    [
+        ({"ratelimit": '"api";r=0;t=3599', "Retry-After": 0}, "3600 s"),
+        ({"RateLimit": '"resolvers"; r=5; t=1', "Retry-After": 7200}, "7200 s"),
+        ({"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}, ""),
+    ],
+)
+def test_a_wait_that_is_too_long_is_named_and_not_cut_short(fetch, hub, faults, headers, wait):
+    setattr(hub, faults, [429])
+    hub.fault_headers = headers
+    assert f"(too many requests) and asks for a wait of {wait}" in refusal(fetch(check=False))
+
+
+@pytest.mark.bad_input
+def test_no_page_of_a_listing_is_lost(fetch, hub, blob):
+    hub.link = "<{}&" + "a" * 5000 + '>; rel="next"'
+    assert "next page" in refusal(fetch(check=False))
+    hub.link = '<{0}0>; rel="last", <{0}>;rel=next'
+    fetch()
+    assert blob.exists()
+
+
+def test_a_refusal_has_the_hub_s_reason(fetch, hub):
+    hub.faults, hub.fault_headers = [403], {"X-Error-Code": "GatedRepo", "X-Error-Message": "Awaiting a review."}
+    said = refusal(fetch("-hft", "hf_test", check=False))
+    assert "accept its terms on the hub, with this token's account; it says: Awaiting a review." in said
+    hub.refusal, hub.fault_headers = 401, {}
+    assert "the token is not valid" in refusal(fetch("-hft", "hf_test", check=False))
+
+
+def test_a_gated_model_in_the_cache_needs_no_token(fetch, hub, model):
+    fetch()
+    hub.listed = {"lfs": {"oid": "*" * 64}}
+    assert "cached copy" in fetch().stderr
+    hub.listed, hub.commit, hub.files[NAME], hub.faults = {}, "d" * 40, model + b"newer", [401]
+    assert "cached copy" in fetch().stderr
 
 
 def test_server_that_ignores_ranges(fetch, hub, blob, model):
@@ -150,6 +207,7 @@ def test_offline(fetch, hub):
     hub.seen.clear()
     fetch("--offline")
     fetch(env={"HF_HUB_OFFLINE": "1"})
+    fetch(env={"TRANSFORMERS_OFFLINE": "On"})
     assert "not in the cache" in refusal(fetch("--offline", name=REPOSITORY + ":Q8_0", check=False))
     assert hub.seen == []
     hub.refusal = 503
@@ -165,6 +223,20 @@ def test_token_stays_with_the_hub(fetch, hub, other_host, cache):
     (cache.parent / "token").write_text("hf_saved\r\n")
     fetch()
     assert hub.seen[-1].token == "Bearer hf_saved"
+
+
+@pytest.mark.parametrize(
+    ("variables", "flags", "sent"),
+    [
+        ({"HF_TOKEN": " hf_new\n", "HUGGING_FACE_HUB_TOKEN": "hf_old"}, [], "Bearer hf_new"),
+        ({"HUGGING_FACE_HUB_TOKEN": "hf_old"}, [], "Bearer hf_old"),
+        ({"HF_TOKEN": "hf_new", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}, [], None),
+        ({"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}, ["-hft", "hf_flag"], "Bearer hf_flag"),
+    ],
+)
+def test_which_token_is_sent(fetch, hub, variables, flags, sent):
+    fetch(*flags, env=variables)
+    assert {seen.token for seen in hub.seen} == {sent}
 
 
 def test_proxy(fetch, hub, other_host):
