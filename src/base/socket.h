@@ -18,5 +18,8 @@ typedef struct listener {
 bool socket_listen(const char *host, int port, int connections, listener *out, error *err);
 void socket_close(socket_handle socket);
 
+/* Ends the connection in both directions. The socket stays open, for the thread that uses it to close. */
+void socket_cut(socket_handle socket);
+
 /* Whether the other side has closed or reset the connection. Does not wait and reads nothing. */
 bool socket_peer_left(socket_handle socket);

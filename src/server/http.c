@@ -8,6 +8,7 @@
 #include "page/page.h"
 #include "server/access.h"
 #include "server/api/api.h"
+#include "server/connections.h"
 #include "server/routes.h"
 #include "text/json.h"
 
@@ -18,8 +19,6 @@
 
 enum {
     BODY_LIMIT_BYTES = 64 << 20,
-    CONNECTION_LIMIT = 1024,
-    REFUSED_CONNECTIONS = 64,    /* past the limit, this many are told why; the rest are closed */
     CONNECTION_BYTES = 64 << 10, /* holds a request's headers, and one piece of its body or reply */
     STREAM_BLOCK_BYTES = 16 << 10,
     STOP_GRACE_US = 1000000,
@@ -29,7 +28,7 @@ struct server {
     service front; /* for the routes that need no model */
     listener listener;
     struct MHD_Daemon *daemon;
-    atomic_int connections; /* within the limit */
+    connections *connections;
     monitor *lock;
     int running; /* calls that have reached their route; under `lock` */
     char url[600];
@@ -39,7 +38,8 @@ struct server {
 typedef struct call {
     exchange exchange; /* first, so that an exchange leads to its call */
     server *server;
-    struct MHD_Connection *connection;
+    struct MHD_Connection *link;
+    connection *connection;
     const route *route; /* NULL for the page, a preflight or a refusal */
     const page_file *page;
     const char *origin; /* if it is allowed */
@@ -49,12 +49,12 @@ typedef struct call {
     uint64_t received_bytes;
     json_t *request;
     bool is_running, stream_has_ended;
-    size_t sent_bytes; /* of the stream's part in `exchange.reply` */
+    size_t sent_bytes; /* of the part in `exchange.reply` */
 } call;
 
 static const char *header(const call *c, const char *name)
 {
-    return MHD_lookup_connection_value(c->connection, MHD_HEADER_KIND, name);
+    return MHD_lookup_connection_value(c->link, MHD_HEADER_KIND, name);
 }
 
 static bool refuse(call *c, int status)
@@ -67,29 +67,26 @@ static bool refuse(call *c, int status)
 const char *exchange_query(const exchange *x, const char *name)
 {
     const char *value = NULL;
-    if (!MHD_lookup_connection_value_n(((const call *)x)->connection, MHD_GET_ARGUMENT_KIND, name, strlen(name), &value,
+    if (!MHD_lookup_connection_value_n(((const call *)x)->link, MHD_GET_ARGUMENT_KIND, name, strlen(name), &value,
                                        NULL))
         return NULL;
     return value ? value : "";
 }
 
-/* A connection within the limit has the server as its context. */
-static void on_connection(void *context, struct MHD_Connection *connection, void **counted,
-                          enum MHD_ConnectionNotificationCode what)
+static socket_handle socket_of(struct MHD_Connection *link)
 {
-    (void)connection;
-    server *s = context;
-    if (what == MHD_CONNECTION_NOTIFY_STARTED && s->connections < CONNECTION_LIMIT) {
-        s->connections++;
-        *counted = s;
-    } else if (what == MHD_CONNECTION_NOTIFY_CLOSED && *counted) {
-        s->connections--;
-    }
+    return (socket_handle)MHD_get_connection_info(link, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
 }
 
-static bool is_within_limit(const call *c)
+/* The library closes the socket only after it has told of the connection's end. */
+static void on_connection(void *context, struct MHD_Connection *link, void **state,
+                          enum MHD_ConnectionNotificationCode what)
 {
-    return MHD_get_connection_info(c->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    server *s = context;
+    if (what == MHD_CONNECTION_NOTIFY_CLOSED)
+        connection_remove(*state);
+    else if (!(*state = connection_add(s->connections, socket_of(link))))
+        socket_cut(socket_of(link));
 }
 
 static bool admit_to_route(call *c, const route *r, const char *method, const char *path)
@@ -118,7 +115,7 @@ static bool admit(call *c, const char *method, const char *path)
     const char *inner = strncmp(path, options->prefix, prefix_length) ? NULL : path + prefix_length;
     const route *r = inner ? routes_find(method, inner) : NULL;
     c->exchange.errors = r ? r->errors : ERRORS_OPENAI;
-    if (!is_within_limit(c)) {
+    if (!connection_is_within_limit(c->connection)) {
         error_set(&c->failure, HEARTH_BUSY, "%d connections are open, which is the limit; try again", CONNECTION_LIMIT);
         return refuse(c, MHD_HTTP_TOO_MANY_REQUESTS);
     }
@@ -150,29 +147,25 @@ static void refuse_size(call *c)
     bytes_free(&c->body);
 }
 
-/* The library would count a wait for the model as the client's silence. Setting the limit again restarts its clock. */
-static void watch_for_silence(const call *c, bool on)
-{
-    unsigned seconds = on ? (unsigned)c->server->front.options.timeout_seconds : 0;
-    MHD_set_connection_option(c->connection, MHD_CONNECTION_OPTION_TIMEOUT, seconds);
-}
-
-static ssize_t read_stream(void *context, uint64_t position, char *buffer, size_t capacity)
+/* Also for a whole reply that is long: being asked for more is the only sign that the client reads. */
+static ssize_t read_reply(void *context, uint64_t position, char *buffer, size_t capacity)
 {
     (void)position;
     call *c = context;
     bytes *part = &c->exchange.reply;
     while (c->sent_bytes == part->length) {
-        if (c->stream_has_ended)
+        if (c->stream_has_ended) {
+            connection_await_client(c->connection);
             return MHD_CONTENT_READER_END_OF_STREAM;
+        }
         bytes_truncate(part, 0);
         c->sent_bytes = 0;
-        watch_for_silence(c, false);
+        connection_await_server(c->connection);
         c->stream_has_ended = !c->exchange.stream.produce(&c->exchange, part);
-        watch_for_silence(c, true);
         if (part->failed)
             return MHD_CONTENT_READER_END_WITH_ERROR;
     }
+    connection_await_client(c->connection);
     size_t count = MIN(capacity, part->length - c->sent_bytes);
     memcpy(buffer, part->data + c->sent_bytes, count);
     c->sent_bytes += count;
@@ -196,7 +189,7 @@ static void add_headers(const call *c, struct MHD_Response *response, int status
     add_header(response, "Access-Control-Allow-Origin", c->origin);
     if (c->page)
         add_header(response, "Content-Security-Policy", page_policy);
-    if (!is_within_limit(c))
+    if (!connection_is_within_limit(c->connection))
         add_header(response, "Connection", "close");
     if (c->exchange.stream.produce)
         add_header(response, "X-Accel-Buffering", "no"); /* for nginx */
@@ -232,14 +225,16 @@ static enum MHD_Result send_reply(call *c)
              c->route ? c->route->path : "request", status);
     if (x->reply.failed)
         return MHD_NO;
+    c->stream_has_ended = !x->stream.produce || c->is_refused;
+    uint64_t size = c->stream_has_ended ? x->reply.length : MHD_SIZE_UNKNOWN;
     struct MHD_Response *response =
-        x->stream.produce && !c->is_refused
-            ? MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES, read_stream, c, NULL)
+        size > STREAM_BLOCK_BYTES
+            ? MHD_create_response_from_callback(size, STREAM_BLOCK_BYTES, read_reply, c, NULL)
             : MHD_create_response_from_buffer(x->reply.length, x->reply.data, MHD_RESPMEM_PERSISTENT);
     if (!response)
         return MHD_NO;
     add_headers(c, response, status);
-    enum MHD_Result result = MHD_queue_response(c->connection, (unsigned)status, response);
+    enum MHD_Result result = MHD_queue_response(c->link, (unsigned)status, response);
     MHD_destroy_response(response);
     return result;
 }
@@ -275,22 +270,19 @@ static void run_route(call *c)
 {
     c->is_running = true;
     count_running(c->server, 1);
-    watch_for_silence(c, false);
+    connection_await_server(c->connection);
     bool has_body = !strcmp(c->route->method, "POST");
     c->is_refused = (has_body && !parse_body(c, &c->failure)) ||
                     (c->route->needs_model && !exchange_hold_model(&c->exchange, c->route, &c->failure)) ||
                     !c->route->handle(&c->exchange, &c->failure);
-    watch_for_silence(c, true);
+    connection_await_client(c->connection);
     json_decref(c->request);
     c->exchange.request = c->request = NULL;
 }
 
 static enum MHD_Result begin_call(call *c, const char *method, const char *path)
 {
-    const union MHD_ConnectionInfo *info = MHD_get_connection_info(c->connection, MHD_CONNECTION_INFO_CONNECTION_FD);
-    if (!info)
-        return MHD_NO;
-    c->exchange = (exchange){.service = &c->server->front, .socket = (socket_handle)info->connect_fd};
+    c->exchange = (exchange){.service = &c->server->front, .socket = socket_of(c->link)};
     admit(c, strcmp(method, "HEAD") ? method : "GET", path);
     const char *length = header(c, "Content-Length");
     if (!length || strtoull(length, NULL, 10) <= BODY_LIMIT_BYTES)
@@ -311,18 +303,22 @@ static enum MHD_Result take_body(call *c, const char *data, size_t length)
 }
 
 /* Called with the headers, then with each piece of the body, then once more. */
-static enum MHD_Result on_request(void *context, struct MHD_Connection *connection, const char *path,
-                                  const char *method, const char *version, const char *data, size_t *length,
-                                  void **state)
+static enum MHD_Result on_request(void *context, struct MHD_Connection *link, const char *path, const char *method,
+                                  const char *version, const char *data, size_t *length, void **state)
 {
     (void)version;
+    connection *from = MHD_get_connection_info(link, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    if (!from)
+        return MHD_NO;
+    connection_await_client(from);
     call *c = *state;
     if (!c) {
         *state = c = calloc(1, sizeof *c);
         if (!c)
             return MHD_NO;
         c->server = context;
-        c->connection = connection;
+        c->link = link;
+        c->connection = from;
         return begin_call(c, method, path);
     }
     if (*length) {
@@ -335,15 +331,16 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
     return send_reply(c);
 }
 
-static void on_request_end(void *context, struct MHD_Connection *connection, void **state,
+static void on_request_end(void *context, struct MHD_Connection *link, void **state,
                            enum MHD_RequestTerminationCode why)
 {
-    (void)connection;
+    (void)link;
     (void)why;
     call *c = *state;
     if (!c)
         return;
     exchange_close(&c->exchange);
+    connection_await_client(c->connection);
     if (c->is_running)
         count_running(context, -1);
     bytes_free(&c->body);
@@ -367,7 +364,6 @@ static bool start_daemon(server *s, error *err)
                                  MHD_OPTION_NOTIFY_CONNECTION, on_connection, s,
                                  MHD_OPTION_NOTIFY_COMPLETED, on_request_end, s,
                                  MHD_OPTION_CONNECTION_LIMIT, (unsigned)(CONNECTION_LIMIT + REFUSED_CONNECTIONS),
-                                 MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)o->timeout_seconds,
                                  MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_BYTES,
                                  MHD_OPTION_THREAD_STACK_SIZE, thread_stack_to_ask(),
                                  MHD_OPTION_ARRAY, o->tls_key ? tls : tls + COUNT_OF(tls) - 1,
@@ -389,10 +385,10 @@ static bool start(server *s, error *err)
     if (!socket_listen(o->host, o->port, CONNECTION_LIMIT + REFUSED_CONNECTIONS, &s->listener, err))
         return false;
     s->front.catalog = catalog_open(&s->front, err);
-    if (!s->front.catalog || !start_daemon(s, err)) {
+    if (!s->front.catalog)
         socket_close(s->listener.socket);
+    if (!s->front.catalog || !start_daemon(s, err)) /* the library closes the socket after most of its failures too */
         return false;
-    }
     snprintf(s->url, sizeof s->url, strchr(o->host, ':') ? "%s://[%s]:%d%s" : "%s://%s:%d%s",
              o->tls_key ? "https" : "http", o->host, s->listener.port, o->prefix);
     if (!s->listener.is_loopback && !o->keys.count)
@@ -402,6 +398,7 @@ static bool start(server *s, error *err)
 
 static void free_server(server *s)
 {
+    connections_close(s->connections);
     api_close(s->front.api);
     monitor_close(s->lock);
     free(s);
@@ -418,7 +415,8 @@ server *server_open(const server_options *options, error *err)
     s->front.started = time(NULL);
     s->lock = monitor_open(err);
     s->front.api = s->lock ? api_open(err) : NULL;
-    if (s->front.api && start(s, err))
+    s->connections = s->front.api ? connections_open(options->timeout_seconds, err) : NULL;
+    if (s->connections && start(s, err))
         return s;
     if (s->daemon)
         MHD_stop_daemon(s->daemon);

@@ -4,6 +4,7 @@ import contextlib
 import resource
 import select
 import signal
+import socket
 
 import pytest
 from support.serving import PATIENCE, events, force, wait_until
@@ -39,6 +40,32 @@ def test_a_long_wait_for_the_model_is_not_an_idle_client(start):
                 assert clock.getresponse().read(6) == b":\n\n:\n\n"
             running.close()
             assert b'"content":"A"' in waiting.getresponse().read()
+
+
+def test_a_silent_client_is_closed(start):
+    whole = b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    half = b"POST /completion HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{"
+    with start("-c", 256, "--timeout", 1) as server, contextlib.ExitStack() as stack:
+        answers = []
+        for sent in (b"", whole[:20], half, whole):
+            link = stack.enter_context(socket.create_connection(("127.0.0.1", server.port), PATIENCE))
+            link.sendall(sent)
+            answers.append(stack.enter_context(link.makefile("rb")))
+        assert [answer.read()[-15:] for answer in answers] == [b"", b"", b"", b'{"status":"ok"}']
+
+
+def test_a_client_that_does_not_read_loses_its_slot(start):
+    with start(*ONE_AT_A_TIME, "--timeout", 1) as server, server.hold_slot(n_probs=1000):
+        assert server.json("/completion", {"prompt": "x"} | force(65))["content"] == "A"
+
+
+def test_a_body_is_asked_for_and_may_come_in_chunks(server):
+    with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as link, link.makefile("rb") as answer:
+        headers = "Host: localhost", "Connection: close", "Expect: 100-continue", "Transfer-Encoding: chunked"
+        link.sendall("\r\n".join(["POST /detokenize HTTP/1.1", *headers, "", ""]).encode())
+        assert answer.readline() == b"HTTP/1.1 100 Continue\r\n"
+        link.sendall(b'5\r\n{"tok\r\na\r\nens":[65]}\r\n0\r\n\r\n')
+        assert answer.read().endswith(b'{"content":"A"}')
 
 
 def test_requests_past_the_queue_s_limit_are_refused(start):

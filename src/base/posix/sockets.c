@@ -36,6 +36,11 @@ void socket_close(socket_handle socket)
     close((int)socket);
 }
 
+void socket_cut(socket_handle socket)
+{
+    shutdown((int)socket, SHUT_RDWR);
+}
+
 bool socket_peer_left(socket_handle socket)
 {
     struct pollfd watch = {.fd = (int)socket, .events = POLLRDHUP};

@@ -26,6 +26,11 @@ void socket_close(socket_handle socket)
     closesocket((SOCKET)socket);
 }
 
+void socket_cut(socket_handle socket)
+{
+    shutdown((SOCKET)socket, SD_BOTH);
+}
+
 bool socket_peer_left(socket_handle socket)
 {
     WSAPOLLFD watch = {.fd = (SOCKET)socket, .events = POLLRDNORM};
