@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(hearth VERSION 0.1.0 LANGUAGES C)
 
-option(HEARTH_TESTS "Build the tests" ON)
+option(HEARTH_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(HEARTH_WERROR "Treat warnings as errors" OFF)
 option(HEARTH_CUDA "Build the CUDA backend" OFF)
 option(HEARTH_HIP "Build the HIP backend, for AMD GPUs" OFF)
@@ -12,8 +12,13 @@ option(HEARTH_GPU_EMULATOR "Test the GPU kernels on an emulator (x86-64; takes m
 option(HEARTH_SELFTEST_ONLY "Build nothing but the backends' selftest, which needs no libraries" OFF)
 set(HEARTH_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 
-if(NOT CMAKE_BUILD_TYPE)
-    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+if(PROJECT_IS_TOP_LEVEL)
+    if(NOT CMAKE_BUILD_TYPE)
+        set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+    endif()
+    set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+else()
+    add_compile_options($<$<CONFIG:>:-O2>) # the build type is the other project's, and often left empty
 endif()
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)
@@ -21,7 +26,6 @@ set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_FLAGS_RELEASE "-O2") # assertions stay on: they guard the engine's own invariants
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
@@ -40,16 +44,25 @@ endif()
 
 # In dependency order: a folder includes only those before it.
 foreach(folder base quant format media text grammar reply plan model backend experts state sample draft hub cluster engine page server cli)
-    if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
+    if(PROJECT_IS_TOP_LEVEL OR NOT folder MATCHES "^(page|server|cli)$")
         add_subdirectory(src/${folder})
     endif()
 endforeach()
 
-add_executable(control_loop examples/control_loop.c)
-target_link_libraries(control_loop PRIVATE hearth_engine)
+include(cmake/library.cmake)
+if(NOT PROJECT_IS_TOP_LEVEL)
+    return()
+endif()
+
+foreach(example chat control_loop)
+    add_executable(${example} examples/${example}.c)
+    target_link_libraries(${example} PRIVATE hearth::hearth hearth_options m)
+endforeach()
 
 if(WIN32)
     include(tools/windows/zip.cmake)
+else()
+    include(packaging/install.cmake)
 endif()
 
 if(HEARTH_TESTS)

@@ -3,8 +3,9 @@
  * Failure.    A call that can fail returns false or NULL and fills `err`, which may be NULL.
  * Ownership.  Arguments are read or copied before a call returns; a callback's context stays the caller's. A result
  *             that is `const` belongs to the library. Each close, and hearth_free, accepts NULL.
- * Growth.     A struct that starts with `size` may gain fields: set `size` to its sizeof. A field left zero asks for
- *             the default. Structs that the library hands out by pointer may gain fields too; the others never will.
+ * Growth.     A struct that starts with `size` may gain fields: set `size` to its sizeof, also in a copy. A field left
+ *             zero asks for the default. Structs that the library hands out by pointer may gain fields too, and enums
+ *             values. The others keep their size: new fields take the place of `reserved`, which is zero until then.
  * Threads.    Any thread may make any call, but one thread at a time may wait on a request or use a model's rows. */
 #ifndef HEARTH_H
 #define HEARTH_H
@@ -15,6 +16,9 @@
 
 #ifdef __cplusplus
 extern "C" {
+#endif
+#if defined(__GNUC__) && !defined(_WIN32)
+#pragma GCC visibility push(default)
 #endif
 
 typedef enum hearth_status {
@@ -81,6 +85,7 @@ typedef struct hearth_device {
     char description[128];
     uint64_t total_bytes, free_bytes;
     bool is_gpu;
+    uint64_t reserved[8];
 } hearth_device;
 
 /* Describes up to `capacity` devices, best first, and returns how many. A card that two backends reach has a name in
@@ -247,6 +252,7 @@ typedef struct hearth_speed {
     uint64_t token_bytes;     /* weights and cache that one token reads */
     double bytes_per_second;  /* measured; of two devices, their mean weighted by time */
     double tokens_per_second; /* the one over the other */
+    uint64_t reserved[4];
 } hearth_speed;
 
 /* The limit with `depth` tokens in the cache. The first call measures the devices, which takes a moment. */
@@ -285,6 +291,7 @@ typedef struct hearth_expert_counts {
     uint64_t file_bytes, file_us;           /* read from the file, and the time during which a read was under way */
     uint64_t held_bytes[HEARTH_TIER_COUNT]; /* not a sum: now. Of the file, what is nowhere else */
     uint64_t room_bytes[HEARTH_TIER_COUNT]; /* likewise */
+    uint64_t reserved[8];
 } hearth_expert_counts;
 
 /* The sums less those of `since`, which may be NULL. All is zero without tiers. */
@@ -585,6 +592,7 @@ hearth_actions *hearth_act(hearth_model *model, const hearth_observation *observ
 typedef struct hearth_saved {
     int tokens;
     uint64_t bytes;
+    uint64_t reserved[4];
 } hearth_saved;
 
 /* The file appears only when it is whole, and includes the points to go back to. */
@@ -624,6 +632,7 @@ typedef struct hearth_batch {
 typedef struct hearth_output {
     const float *logits; /* `vocabulary` for each row, or NULL */
     const int32_t *best; /* with best_only */
+    uint64_t reserved[4];
 } hearth_output;
 
 /* Appends each span's tokens to its sequence, in one step. Fails if a best token's logit is NaN. */
@@ -649,6 +658,9 @@ typedef struct hearth_step {
 const hearth_step *hearth_profile_at(hearth_model *model, int index);
 void hearth_profile_reset(hearth_model *model);
 
+#if defined(__GNUC__) && !defined(_WIN32)
+#pragma GCC visibility pop
+#endif
 #ifdef __cplusplus
 }
 #endif

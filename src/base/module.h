@@ -13,7 +13,8 @@
 #define MODULE_EXPORT __attribute__((visibility("default")))
 #endif
 
-/* The folder of the running executable, without a final slash. */
+/* Without a final slash: the folder of the program or library that this code is linked into, after links are followed.
+ * An installed libhearth has its modules in the folder `hearth` beside it. */
 bool module_folder(char *folder, size_t capacity, error *err);
 
 /* Loads a library for the rest of the process, and returns the address of one of its symbols. */

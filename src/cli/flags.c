@@ -19,12 +19,7 @@ typedef struct parser {
     const char *attached;         /* its value, if it came as --name=value */
 } parser;
 
-/* Every flag of the given commands in turn, from a zeroed walk. */
-typedef struct flag_walk {
-    size_t group, index;
-} flag_walk;
-
-static const flag *next_flag(flag_walk *walk, unsigned commands)
+const flag *flags_next(flag_walk *walk, unsigned commands)
 {
     for (; flag_groups[walk->group]; walk->group++, walk->index = 0) {
         const flag_group *group = flag_groups[walk->group];
@@ -35,10 +30,10 @@ static const flag *next_flag(flag_walk *walk, unsigned commands)
     return NULL;
 }
 
-static const flag *find_flag(const char *name, unsigned commands)
+const flag *flags_find(const char *name, unsigned commands)
 {
     flag_walk walk = {0};
-    for (const flag *f; (f = next_flag(&walk, commands));)
+    for (const flag *f; (f = flags_next(&walk, commands));)
         if (words_find(f->names, name) >= 0)
             return f;
     return NULL;
@@ -95,7 +90,7 @@ static bool refuse_unknown(const parser *p, error *err)
     suggestion s = {.typed = p->name};
     flag_walk walk = {0};
     word name;
-    for (const flag *f; (f = next_flag(&walk, p->command->bit));)
+    for (const flag *f; (f = flags_next(&walk, p->command->bit));)
         for (const char *rest = f->names; words_next(&rest, " ", &name);)
             suggestion_offer(&s, name);
     foreign_flags_suggest(&s);
@@ -113,13 +108,13 @@ static bool parse_flag(parser *p, const char *text, error *err)
     for (char *c = p->name; (c = strchr(c, '_'));) /* llama.cpp reads --top_k too */
         *c = '-';
 
-    const flag *f = find_flag(p->name, p->command->bit);
+    const flag *f = flags_find(p->name, p->command->bit);
     if (f)
         return parse_own(p, f, err);
     foreign_flag foreign;
     if (foreign_flag_find(p->name, &foreign))
         return parse_foreign(p, foreign, err);
-    f = find_flag(p->name, ~0u);
+    f = flags_find(p->name, ~0u);
     return f ? skip_misplaced(p, f, err) : refuse_unknown(p, err);
 }
 
@@ -143,7 +138,7 @@ static bool parse_variables(parser *p, error *err)
 {
     bool model_is_given = p->settings->model.path || p->settings->fetch.name;
     flag_walk walk = {0};
-    for (const flag *f; (f = next_flag(&walk, p->command->bit));) {
+    for (const flag *f; (f = flags_next(&walk, p->command->bit));) {
         const char *value = f->variable ? environment_get(f->variable) : NULL;
         if (!value || !*value || p->given[f->offset] || (model_is_given && names_model(f)))
             continue;
@@ -195,7 +190,7 @@ void flags_print_help(const command *c)
     printf("Usage: hearth %s %s\n%s.\n", c->name, c->usage, c->summary);
     flag_walk walk = {0};
     const char *title = NULL;
-    for (const flag *f; (f = next_flag(&walk, c->bit));) {
+    for (const flag *f; (f = flags_next(&walk, c->bit));) {
         if (!f->help)
             continue;
         if (title != flag_groups[walk.group]->title) {

@@ -31,6 +31,14 @@ typedef struct flag_group {
 
 extern const flag_group *const flag_groups[]; /* ends with NULL */
 
+typedef struct flag_walk {
+    size_t group, index;
+} flag_walk;
+
+/* Every flag of the given commands in turn, from a zeroed walk; then NULL. */
+const flag *flags_next(flag_walk *walk, unsigned commands);
+const flag *flags_find(const char *name, unsigned commands);
+
 void flags_set_defaults(settings *s);
 bool flags_parse(const command *c, int count, char **words, settings *s, error *err);
 void flags_print_help(const command *c);

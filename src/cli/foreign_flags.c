@@ -104,7 +104,7 @@ static const foreign_family families[] = {
      "--gpt-oss-20b-default --gpt-oss-120b-default --vision-gemma-4b-default --vision-gemma-12b-default",
      "this source of models (see -m and -hf)", ""},
     {"-cl --cache-list", "listing the downloaded models", ""},
-    {"--completion-bash", "completion for the shell", ""},
+    {"--completion-bash", "printing the script for completion (docs/install.md says where it is)", ""},
     {"--rpc= -rpc=", "llama.cpp's RPC (for several machines, run `mpirun -H a,b,c hearth serve -m FILE`)", ""},
     {"--in-prefix= --in-suffix= --in-prefix-bos -mli --multiline-input", "this way to shape the input", ""},
     {"--ppl-stride= --ppl-output-type=", "strided perplexity", "0"},

@@ -1,7 +1,9 @@
 #include "base/common.h"
 #include "base/process.h"
+#include "cli/completion.h"
 #include "cli/console.h"
 #include "cli/flags.h"
+#include "cli/manual.h"
 #include "cli/words.h"
 
 #include <errno.h>
@@ -81,6 +83,10 @@ static int run(int argc, char **argv, settings *s, error *err)
         print_overview(stdout);
     else if (!strcmp(argv[1], "--version"))
         print_version();
+    else if (!strcmp(argv[1], "--manual"))
+        manual_print(commands, COUNT_OF(commands));
+    else if (!strcmp(argv[1], "--complete"))
+        completion_print(commands, COUNT_OF(commands), argv + 2, argc - 2);
     else
         return run_command(argv[1], argc - 2, argv + 2, s, err);
     return EXIT_DONE;

@@ -1,2 +1,2 @@
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 hearth_module(format hearth_quant PkgConfig::JANSSON)

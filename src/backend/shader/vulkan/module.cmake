@@ -24,4 +24,6 @@ target_compile_definitions(hearth-vulkan PRIVATE BUILT_FEATURES=${built_features
     VULKAN_LOADER="$<IF:$<PLATFORM_ID:Windows>,vulkan-1.dll,libvulkan.so.1>")
 target_link_libraries(hearth-vulkan PRIVATE hearth_shader)
 
-include(${PROJECT_SOURCE_DIR}/tools/radeon/radeon.cmake)
+if(PROJECT_IS_TOP_LEVEL)
+    include(${PROJECT_SOURCE_DIR}/tools/radeon/radeon.cmake)
+endif()
