@@ -22,6 +22,14 @@ foreach(test ${tests})
     add_test(NAME ${name} COMMAND test_${name})
 endforeach()
 
+if(NOT WIN32) # the linker drops the parts of the tuner that need a device
+    set(shader ${PROJECT_SOURCE_DIR}/src/backend/shader)
+    pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
+    target_sources(test_backend_tuning_file_posix PRIVATE ${shader}/store.c ${shader}/tuner.c)
+    target_compile_options(test_backend_tuning_file_posix PRIVATE -ffunction-sections)
+    target_link_libraries(test_backend_tuning_file_posix PRIVATE PkgConfig::XXHASH -Wl,--gc-sections)
+endif()
+
 add_executable(render_templates templates/render.c)
 set_target_properties(render_templates PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(render_templates PRIVATE hearth_text)

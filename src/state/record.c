@@ -46,7 +46,8 @@ bool record_check_head(const record *r, fingerprint model, error *err)
     if (!fingerprint_equal(r->head_sum, sum_head(r)) || r->start < 0 || r->cells < 0 || r->cells > PAGE_CELLS)
         return FAIL(err, HEARTH_INVALID, "is damaged");
     return fingerprint_equal(r->model, model) ||
-           FAIL(err, HEARTH_INVALID, "was saved with other weights, adapters, cache types or RoPE settings");
+           FAIL(err, HEARTH_INVALID,
+                "was saved with other weights, adapters, cache types, RoPE settings or MTP drafts");
 }
 
 bool record_check_body(const record *r, const void *body, error *err)

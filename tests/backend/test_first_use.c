@@ -77,6 +77,23 @@ static void a_pass_holds_until_the_device_driver_or_build_changes(void **state)
     assert_string_equal(err.message, "unplugged");
 }
 
+/* A record holds for one release, so the kept one has @ in place of that. */
+static void a_record_of_version_1_still_holds(void **state)
+{
+    (void)state;
+    begin("cache");
+    bytes kept = {0};
+    assert_true(file_read(TESTS_DIR "/compatibility/files/checked.txt", 1024, &kept, NULL));
+    char text[1024];
+    int release_at = (int)strcspn(kept.data, "@");
+    snprintf(text, sizeof text, "%.*s" HEARTH_VERSION "%s", release_at, kept.data, kept.data + release_at + 1);
+    assert_true(file_make_folders("cache/hearth/checked", NULL));
+    assert_true(file_write("cache/hearth/checked/f0940cf77f1ef8d4.txt", text, strlen(text), NULL));
+    card.is_missing = true;
+    assert_true(check(&usual, NULL, NULL));
+    bytes_free(&kept);
+}
+
 static void wrong_results_are_an_error_that_is_not_remembered(void **state)
 {
     (void)state;
@@ -118,6 +135,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(a_pass_holds_until_the_device_driver_or_build_changes),
+        scratch_test(a_record_of_version_1_still_holds),
         scratch_test(wrong_results_are_an_error_that_is_not_remembered),
         scratch_test(a_cache_that_cannot_be_written_costs_only_time),
         cmocka_unit_test(each_part_of_the_sample_names_a_case),

@@ -351,6 +351,18 @@ static void a_stored_tuner_starts_warm_and_a_spoilt_file_is_passed_over(void **u
     bytes_free(&content);
 }
 
+static void version_2_still_opens(void **unused)
+{
+    (void)unused;
+    const char *path = TESTS_DIR "/compatibility/files/drafts";
+    world w = {0.3, .acceptance = 0.4, .replies = 1};
+    tuner t;
+    tuner_start(&t, (tuner_settings){.most = MAX_DRAFT});
+    assert_true(is_loaded(path, (fingerprint){1, 2}));
+    assert_true(store_load(path, (fingerprint){1, 2}, &t, NULL));
+    assert_at_least(best_fixed_pace(&w) / play(&w, &t, 20), 0.95, &w);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -363,6 +375,7 @@ int main(void)
         cmocka_unit_test(the_limits_of_a_draft_hold),
         cmocka_unit_test(prose_does_not_pay_for_the_odds_of_code),
         scratch_test(a_stored_tuner_starts_warm_and_a_spoilt_file_is_passed_over),
+        cmocka_unit_test(version_2_still_opens),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

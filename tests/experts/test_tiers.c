@@ -317,6 +317,20 @@ static void a_profile_warms_the_next_start_unless_it_is_damaged(void **state)
     toy_free(&r.model);
 }
 
+static void a_profile_of_version_1_still_opens(void **state)
+{
+    (void)state;
+    rig r;
+    make_model(&r, (toy_shape){LAYERS, EXPERTS, USED, .alike = true});
+    r.topic = 7;
+    bytes kept = {0};
+    assert_true(file_read(TESTS_DIR "/compatibility/files/experts", 1 << 20, &kept, NULL));
+    assert_true(file_write("profile", kept.data, kept.length, NULL));
+    assert_true(starts_warm(&r, ""));
+    bytes_free(&kept);
+    toy_free(&r.model);
+}
+
 int main(void)
 {
     log_configure(LOG_NOTICE, keep_notice, NULL);
@@ -327,6 +341,7 @@ int main(void)
         scratch_test(prompts_leave_what_replies_use),
         scratch_test(a_file_that_is_cut_or_replaced_fails_the_start),
         scratch_test(a_profile_warms_the_next_start_unless_it_is_damaged),
+        scratch_test(a_profile_of_version_1_still_opens),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,6 +6,7 @@ import threading
 
 import pytest
 from scripted import delta, says
+from support.promises import FOLDER
 from tab import chat_file, expect
 
 pytestmark = pytest.mark.slow
@@ -53,6 +54,34 @@ def test_an_export_comes_back_whole_and_an_import_replaces_nothing(visit, tab, s
         tab.upload(bad)
         expect(tab.notices.get_by_role("alert")).to_contain_text(words)
     assert contents(tab.export()) == {"Hi": ["Hi", "Ça va 🔥"], "Same id": []}
+
+
+KEEP_AS_VERSION_1_DID = """({ chats, preferences }) => new Promise((resolve) => {
+    for (const [name, text] of Object.entries(preferences)) localStorage.setItem(name, text);
+    indexedDB.open("hearth").onsuccess = ({ target }) => {
+        const writing = target.result.transaction("chats", "readwrite");
+        for (const chat of chats) writing.objectStore("chats").put(chat);
+        writing.oncomplete = resolve;
+    };
+})"""
+
+
+def test_what_an_earlier_page_kept_opens_whole(visit, tab, script):
+    def by_title(chats: list[dict]) -> dict:
+        return {chat["title"]: chat | {"id": "", "revision": 0} for chat in chats}  # an import renews those two
+
+    file, preferences = (json.loads((FOLDER / "files" / name).read_text()) for name in ("chats.json", "page.json"))
+    tab.upload(file)
+    expect(tab.notices).to_contain_text("Imported 2 chats.")
+    other = visit(script.url)
+    other.page.evaluate(KEEP_AS_VERSION_1_DID, {"chats": file["chats"], "preferences": preferences})
+    for each in (tab, other):
+        each.reload()
+        expect(each.titles).to_have_count(2)
+        assert by_title(each.export()["chats"]) == by_title(file["chats"])
+    other.press("Settings")
+    for label, value in {"Theme": "dark", "System prompt": "Be brief.", "Temperature": "0.25"}.items():
+        expect(other.page.get_by_label(label, exact=True)).to_have_value(value)
 
 
 def test_two_tabs_follow_each_other_and_keep_both_sides_of_a_clash(tab, script):

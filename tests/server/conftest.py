@@ -1,6 +1,9 @@
 import functools
 
+import gguf
+import numpy as np
 import pytest
+from oracle import gguf_files
 from support.serving import serve
 
 
@@ -15,3 +18,15 @@ def server(start):
     """A server that the tests share."""
     with start("-c", 1024, "--alias", "tiny") as shared:
         yield shared
+
+
+@pytest.fixture(scope="session")
+def adapter(tmp_path_factory):
+    """One for tiny-llama, strong enough to change the reply."""
+    path, rng = tmp_path_factory.mktemp("lora") / "one, two: é.gguf", np.random.default_rng(1)
+    texts = {"general.architecture": "llama", "general.type": "adapter", "adapter.type": "lora"}
+    keys = {name: (text, gguf.GGUFValueType.STRING) for name, text in texts.items()}
+    shapes = {"blk.1.attn_output.weight.lora_a": (4, 256), "blk.1.attn_output.weight.lora_b": (256, 4)}
+    tensors = {name: rng.standard_normal(shape, "f4") for name, shape in shapes.items()}
+    gguf_files.write(path, keys | {"adapter.lora.alpha": (4.0, gguf.GGUFValueType.FLOAT32)}, tensors)
+    return path

@@ -1,23 +1,8 @@
 """--lora and /lora-adapters."""
 
-import gguf
-import numpy as np
 import pytest
-from oracle import gguf_files
 
 ASK = {"prompt": "hello", "n_predict": 12, "temperature": 0, "ignore_eos": True, "return_tokens": True}
-
-
-@pytest.fixture(scope="module")
-def adapter(tmp_path_factory):
-    """One for tiny-llama, strong enough to change the reply."""
-    path, rng = tmp_path_factory.mktemp("lora") / "one, two: é.gguf", np.random.default_rng(1)
-    texts = {"general.architecture": "llama", "general.type": "adapter", "adapter.type": "lora"}
-    keys = {name: (text, gguf.GGUFValueType.STRING) for name, text in texts.items()}
-    shapes = {"blk.1.attn_output.weight.lora_a": (4, 256), "blk.1.attn_output.weight.lora_b": (256, 4)}
-    tensors = {name: rng.standard_normal(shape, "f4") for name, shape in shapes.items()}
-    gguf_files.write(path, keys | {"adapter.lora.alpha": (4.0, gguf.GGUFValueType.FLOAT32)}, tensors)
-    return path
 
 
 def scales(server) -> list[float]:
