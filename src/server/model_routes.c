@@ -25,17 +25,23 @@ bool route_props(exchange *x, error *err)
     return ok;
 }
 
+/* With the fields of both OpenAI and Anthropic, whose clients ask at the same address. */
 static json_t *list_item(const service *s)
 {
     json_t *facts = catalog_describe(s);
     const json_t *modalities = json_object_get(json_object_get(facts, "props"), "modalities");
     bool sees = json_is_true(json_object_get(modalities, "vision"));
     /* clang-format off */
-    json_t *item = json_pack("{so ss sI ss s{s[ss*] s[s]} so* sO sO?}",
+    json_t *item = json_pack("{so ss sI ss ss so ss ss sO? s{s[ss*] s[s]} so* sO sO?}",
                              "id", describe_text(s->name),
                              "object", "model",
                              "created", (json_int_t)s->started,
                              "owned_by", "hearth",
+                             "type", "model",
+                             "display_name", describe_text(s->name),
+                             "created_at", "1970-01-01T00:00:00Z", /* Anthropic's "unknown" */
+                             "lifecycle", "active",
+                             "max_input_tokens", json_object_get(json_object_get(facts, "meta"), "n_ctx"),
                              "architecture", "input_modalities", "text", sees ? "image" : NULL,
                                              "output_modalities", "text",
                              "path", s->options.models.folder ? describe_text(s->path) : NULL,

@@ -4,7 +4,8 @@ import contextlib
 
 import openai
 import pytest
-from support.clients import openai_client
+from anthropic.types import ModelInfo
+from support.clients import anthropic_client, openai_client
 
 
 def test_status_routes(server):
@@ -25,6 +26,12 @@ def test_openai_client_lists_models(server):
         assert client.models.retrieve("tiny").meta["n_vocab"] == 2048
         with pytest.raises(openai.NotFoundError):
             client.models.retrieve("other")
+
+
+def test_anthropic_client_lists_models(server):
+    with anthropic_client(server) as client:
+        assert [(model.display_name, model.max_input_tokens) for model in client.models.list()] == [("tiny", 1024)]
+    assert ModelInfo.model_validate(server.json("/v1/models/tiny")).id == "tiny"
 
 
 @pytest.mark.bad_input

@@ -64,11 +64,18 @@ static bool read_tools(conversation *c, error *err)
     return !tools || !json_array_extend(c->tools, tools) || FAIL_NO_MEMORY(err);
 }
 
+static json_t *name_of(const json_t *tool)
+{
+    return json_incref(field_get(field_get(tool, "function"), "name"));
+}
+
 static bool read_tool_choice(conversation *c, error *err)
 {
     const json_t *given = field_get(c->fields, "tool_choice");
     if (!json_is_object(given))
         return field_choice(c->fields, "tool_choice", "auto|none|required", &c->tool_choice, err);
+    if (value_is_text(field_get(given, "type"), "allowed_tools"))
+        return conversation_allow_tools(c, field_get(given, "allowed_tools"), name_of, err);
     return (field_text(field_get(given, "function"), "name", &c->tool_name, NULL) && c->tool_name) ||
            FAIL(err, HEARTH_INVALID, "'tool_choice' as an object must have a 'function' with a 'name'");
 }

@@ -20,11 +20,9 @@ static bool add_flat_tool(conversation *c, const json_t *tool, const char *schem
     return !json_array_append_new(c->tools, wrapped) || FAIL_NO_MEMORY(err);
 }
 
-bool conversation_read_flat_tools(conversation *c, const char *function_type, const char *schema_field, error *err)
+bool conversation_read_flat_tools(conversation *c, const json_t *list, const char *function_type,
+                                  const char *schema_field, error *err)
 {
-    json_t *list = NULL;
-    if (!field_of_type(c->fields, "tools", JSON_ARRAY, &list, err))
-        return false;
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *tool = json_array_get(list, i);
         const char *type = function_type;
@@ -61,6 +59,30 @@ static bool has_tool(const json_t *tools, const char *name)
         if (value_is_text(field_get(field_get(json_array_get(tools, i), "function"), "name"), name))
             return true;
     return false;
+}
+
+bool conversation_allow_tools(conversation *c, const json_t *given, json_t *(*name_of)(const json_t *item), error *err)
+{
+    json_t *list;
+    if (!field_choice(given, "mode", "auto|required", &c->tool_choice, err) ||
+        !field_required(given, "tools", JSON_ARRAY, &list, err))
+        return field_within("tool_choice", err);
+    json_t *allowed = json_object(), *kept = json_array();
+    bool ok = allowed && kept;
+    for (size_t i = 0; ok && i < json_array_size(list); i++) {
+        json_t *name = name_of(json_array_get(list, i));
+        ok = !json_is_string(name) || !json_object_set_nocheck(allowed, json_string_value(name), json_true());
+        json_decref(name);
+    }
+    for (size_t i = 0; ok && i < json_array_size(c->tools); i++) {
+        json_t *tool = json_array_get(c->tools, i);
+        if (json_object_get(allowed, json_string_value(field_get(field_get(tool, "function"), "name"))))
+            ok = !json_array_append(kept, tool);
+    }
+    json_decref(allowed);
+    json_decref(c->tools);
+    c->tools = kept;
+    return ok || FAIL_NO_MEMORY(err);
 }
 
 static bool check_tool_choice(const conversation *c, error *err)

@@ -24,7 +24,12 @@ bool conversation_prepare(job *j, conversation_reader *read, bool generates, err
 /* Replies with the length of the prompt, after the fields that `head` has. */
 bool conversation_count(exchange *x, conversation_reader *read, const char *head, error *err);
 
-/* Reads `tools` where a function's name, description and schema lie side by side. A tool whose type is not
+/* Keeps only the tools that the list `tools` of `given` names, and takes its `mode` as the tool choice. `name_of`
+ * makes the name of an item of that list, or NULL. */
+bool conversation_allow_tools(conversation *c, const json_t *given, json_t *(*name_of)(const json_t *item), error *err);
+
+/* Reads tools where a function's name, description and schema lie side by side. A tool whose type is not
  * `function_type` would run on the provider's side. It is left out with a line in the log: agents send those unasked.
  */
-bool conversation_read_flat_tools(conversation *c, const char *function_type, const char *schema_field, error *err);
+bool conversation_read_flat_tools(conversation *c, const json_t *list, const char *function_type,
+                                  const char *schema_field, error *err);

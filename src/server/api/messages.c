@@ -43,9 +43,10 @@ static void write_stop(const job *j, const choice *c, bytes *out)
         return;
     }
     bytes_format(out, "\"stop_reason\":\"%s\",\"stop_sequence\":null",
-                 choice_was_cut(c) ? "max_tokens"
-                 : c->calls        ? "tool_use"
-                                   : "end_turn");
+                 c->latest.finish == HEARTH_FINISH_CONTEXT ? "model_context_window_exceeded"
+                 : choice_was_cut(c)                       ? "max_tokens"
+                 : c->calls                                ? "tool_use"
+                                                           : "end_turn");
 }
 
 /* With the first `length` bytes of its text. The input of a call that was cut off is empty. */

@@ -129,13 +129,14 @@ static bool read_tool_choice(conversation *c, error *err)
            field_within("tool_choice", err);
 }
 
+/* The API counts "between_tools" as thinking that is turned off. */
 static bool read_thinking(conversation *c, error *err)
 {
     json_t *given = NULL;
     const char *type = NULL;
     if (!field_of_type(c->fields, "thinking", JSON_OBJECT, &given, err))
         return false;
-    if (!field_choice(given, "type", "enabled|disabled|adaptive", &type, err) ||
+    if (!field_choice(given, "type", "enabled|disabled|adaptive|between_tools", &type, err) ||
         !field_int(given, "budget_tokens", 0, &c->generation->settings.reasoning_budget, err))
         return field_within("thinking", err);
     if (type && strcmp(type, "adaptive") != 0)
@@ -163,8 +164,10 @@ static bool read_output(exchange *x, conversation *c, error *err)
 bool messages_read(exchange *x, conversation *c, error *err)
 {
     history h = {.messages = c->messages};
+    json_t *tools = NULL;
     bool ok = read_history(&h, c->fields, err);
     return history_finish(&h, err) && ok && field_refuse(c->fields, "mcp_servers", err) &&
-           conversation_read_flat_tools(c, "custom", "input_schema", err) && read_tool_choice(c, err) &&
+           field_of_type(c->fields, "tools", JSON_ARRAY, &tools, err) &&
+           conversation_read_flat_tools(c, tools, "custom", "input_schema", err) && read_tool_choice(c, err) &&
            read_thinking(c, err) && read_output(x, c, err);
 }

@@ -46,10 +46,19 @@ static void write_part(const job *j, const block *b, bool is_done, bytes *out)
     bytes_append_text(out, "}");
 }
 
-static void write_name(const block *b, bytes *out)
+static void write_name(const job *j, const block *b, bytes *out)
 {
+    const response *r = j->context;
+    const char *name = b->name;
+    for (size_t i = 0; i < r->grouped_count && name == b->name; i++) {
+        if (strcmp(r->grouped[i].shown, b->name) != 0)
+            continue;
+        bytes_append_text(out, ",\"namespace\":");
+        json_write_string(out, r->grouped[i].shown, r->grouped[i].namespace_bytes);
+        name += r->grouped[i].namespace_bytes + strlen(NAMESPACE_END);
+    }
     bytes_append_text(out, ",\"name\":");
-    json_write_string(out, b->name, strlen(b->name));
+    json_write_string(out, name, strlen(name));
 }
 
 static void write_item(const job *j, const block *b, bool is_done, bytes *out)
@@ -63,7 +72,7 @@ static void write_item(const job *j, const block *b, bool is_done, bytes *out)
     if (b->kind == HEARTH_PART_CALL) {
         bytes_append_text(out, "\"type\":\"function_call\",\"call_id\":");
         json_write_string(out, b->call_id, strlen(b->call_id));
-        write_name(b, out);
+        write_name(j, b, out);
         write_text(j, b, is_done, out);
         bytes_append_text(out, "}");
         return;
@@ -133,7 +142,8 @@ static void write_whole(job *j, bytes *out)
         write_item(j, choice_block(c, i), true, out);
     }
     bytes_append_text(out, "]");
-    bytes_format(out, ",\"completed_at\":%lld", (long long)time(NULL));
+    if (!choice_was_cut(c))
+        bytes_format(out, ",\"completed_at\":%lld", (long long)time(NULL));
     write_usage(c, out);
     figures_write_timings(&c->latest, out);
     bytes_append_text(out, "}");
@@ -226,7 +236,7 @@ static void write_block_end(job *j, choice *c, const block *b, bytes *out)
     (void)c;
     open_content_event(j, kinds[b->kind].done_event, b, out);
     if (b->kind == HEARTH_PART_CALL)
-        write_name(b, out);
+        write_name(j, b, out);
     write_text(j, b, true, out);
     close_event(out);
     write_part_event(j, b, true, out);

@@ -6,6 +6,8 @@
 
 #include <string.h>
 
+enum { MOST_NAMESPACE_BYTES = 256 }; /* it is repeated for each member */
+
 /* Appends the stored items of a response, or one stored item. */
 static bool recall(exchange *x, const char *id, size_t *recalled_bytes, json_t *items, error *err)
 {
@@ -78,6 +80,25 @@ static bool read_reasoning_item(history *h, const json_t *item, error *err)
     return true;
 }
 
+/* The name that the model sees, for a function in the namespace that may be given. NULL without a string `name`. */
+static json_t *shown_name(const json_t *namespace, json_t *name)
+{
+    if (!json_is_string(name))
+        return NULL;
+    if (!json_string_length(namespace))
+        return json_incref(name);
+    bytes text = {0};
+    bytes_format(&text, "%s" NAMESPACE_END "%s", json_string_value(namespace), json_string_value(name));
+    json_t *shown = text.failed ? NULL : json_stringn_nocheck(text.data, text.length);
+    bytes_free(&text);
+    return shown;
+}
+
+static json_t *name_of(const json_t *item)
+{
+    return shown_name(field_get(item, "namespace"), field_get(item, "name"));
+}
+
 static bool read_item(history *h, const json_t *item, error *err)
 {
     const char *type = "message";
@@ -100,7 +121,11 @@ static bool read_item(history *h, const json_t *item, error *err)
     if (!field_required(item, "name", JSON_STRING, &name, err) ||
         !field_required(item, "arguments", JSON_STRING, &arguments, err))
         return false;
-    history_add_call(h, id, name, arguments);
+    json_t *shown = name_of(item);
+    if (!shown)
+        return FAIL_NO_MEMORY(err);
+    history_add_call(h, id, shown, arguments);
+    json_decref(shown);
     return true;
 }
 
@@ -116,7 +141,8 @@ static bool read_new_items(history *h, const json_t *items, size_t *done, error 
 static bool add_item(exchange *x, json_t *item, size_t *recalled_bytes, json_t *items, error *err)
 {
     const char *id = "";
-    if (value_is_text(field_get(item, "type"), "item_reference"))
+    const json_t *type = field_get(item, "type");
+    if (type ? value_is_text(type, "item_reference") : field_get(item, "id") && !field_get(item, "role"))
         return field_text(item, "id", &id, err) && recall(x, id, recalled_bytes, items, err);
     return !json_array_append(items, item) || FAIL_NO_MEMORY(err);
 }
@@ -157,11 +183,64 @@ static bool read_history(exchange *x, conversation *c, response *r, error *err)
     return ok;
 }
 
+/* Appends a copy of the member under its shown name. */
+static bool ungroup(exchange *x, const json_t *namespace, json_t *member, response *r, json_t *flat, error *err)
+{
+    json_t *name;
+    if (!field_required(member, "name", JSON_STRING, &name, err))
+        return false;
+    json_t *copy = json_copy(member);
+    if (json_array_append_new(flat, copy) || json_object_set_new(copy, "name", shown_name(namespace, name)))
+        return FAIL_NO_MEMORY(err);
+    grouped_function *f = r->grouped + r->grouped_count++;
+    f->namespace_bytes = strlen(json_string_value(namespace));
+    return field_copy(copy, "name", &x->memory, &f->shown, err);
+}
+
+/* The members of a namespace run on the client's side too, so they join the other tools. */
+static bool ungroup_tools(exchange *x, const json_t *tools, response *r, json_t *flat, error *err)
+{
+    size_t most = 0;
+    for (size_t i = 0; i < json_array_size(tools); i++)
+        most += json_array_size(field_get(json_array_get(tools, i), "tools"));
+    if (!flat || !(r->grouped = arena_alloc(&x->memory, most + 1, sizeof *r->grouped)))
+        return FAIL_NO_MEMORY(err);
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        json_t *tool = json_array_get(tools, i), *members, *name = field_get(tool, "name");
+        if (!value_is_text(field_get(tool, "type"), "namespace")) {
+            if (json_array_append(flat, tool))
+                return FAIL_NO_MEMORY(err);
+            continue;
+        }
+        const char *text = "";
+        bool ok = field_text(tool, "name", &text, err) &&
+                  ((*text && strlen(text) <= MOST_NAMESPACE_BYTES) ||
+                   FAIL(err, HEARTH_INVALID, "'name' must be a string of 1 to %d bytes", MOST_NAMESPACE_BYTES)) &&
+                  field_required(tool, "tools", JSON_ARRAY, &members, err);
+        for (size_t m = 0; ok && m < json_array_size(members); m++)
+            ok = ungroup(x, name, json_array_get(members, m), r, flat, err) || field_within_item("tools", m, err);
+        if (!ok)
+            return field_within_item("tools", i, err);
+    }
+    return true;
+}
+
+static bool read_tools(exchange *x, conversation *c, response *r, error *err)
+{
+    json_t *tools = NULL, *flat = json_array();
+    bool ok = field_of_type(c->fields, "tools", JSON_ARRAY, &tools, err) && ungroup_tools(x, tools, r, flat, err) &&
+              conversation_read_flat_tools(c, flat, "function", "parameters", err);
+    json_decref(flat);
+    return ok;
+}
+
 static bool read_tool_choice(conversation *c, error *err)
 {
     const json_t *given = field_get(c->fields, "tool_choice");
     if (!json_is_object(given))
         return field_choice(c->fields, "tool_choice", "auto|none|required", &c->tool_choice, err);
+    if (value_is_text(field_get(given, "type"), "allowed_tools"))
+        return conversation_allow_tools(c, given, name_of, err);
     return (field_text(given, "name", &c->tool_name, NULL) && c->tool_name) ||
            FAIL(err, HEARTH_INVALID, "'tool_choice' as an object must have the 'name' of a function");
 }
@@ -215,6 +294,6 @@ bool responses_read(exchange *x, conversation *c, error *err)
     return (r || FAIL_NO_MEMORY(err)) && field_refuse(c->fields, "background", err) &&
            field_refuse(c->fields, "conversation", err) &&
            (!json_is_object(field_get(c->fields, "prompt")) || field_refuse(c->fields, "prompt", err)) &&
-           read_history(x, c, r, err) && conversation_read_flat_tools(c, "function", "parameters", err) &&
-           read_tool_choice(c, err) && read_output(x, c, err) && keep_settings(x, c, r, err);
+           read_history(x, c, r, err) && read_tools(x, c, r, err) && read_tool_choice(c, err) &&
+           read_output(x, c, err) && keep_settings(x, c, r, err);
 }

@@ -22,9 +22,19 @@ route_handler route_actions;                                      /* actions.c *
 
 conversation_reader messages_read, responses_read; /* messages_request.c, responses_request.c */
 
+/* The model sees a function of a namespace under both names, with this between them. */
+#define NAMESPACE_END "__"
+
+typedef struct grouped_function {
+    const char *shown;
+    size_t namespace_bytes;
+} grouped_function;
+
 /* The context that responses_read gives a job. */
 typedef struct response {
     const char *settings; /* the fields that a response repeats from its request, each after a comma */
     const char *input;    /* JSON: every item that it follows, at least one; NULL unless it is to be stored */
+    grouped_function *grouped;
+    size_t grouped_count;
     int events;
 } response;

@@ -105,7 +105,11 @@ def test_a_tool_round_trip(thinker):
     assert prompt.count(CALL_TEXT) == prompt.count("rain") == 2 and "<think>\nHm.\n</think>" in prompt
 
 
-@pytest.mark.parametrize("choice", ["required", {"type": "function", "function": {"name": "weather"}}])
+NAMED = {"type": "function", "function": {"name": "weather"}}
+ALLOWED = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [NAMED]}}
+
+
+@pytest.mark.parametrize("choice", ["required", NAMED, ALLOWED])
 def test_tool_choice_forces_a_call(server, choice):
     tools = [WEATHER] if choice == "required" else [{"type": "function", "function": {"name": "other"}}, WEATHER]
     request = {"tools": tools, "tool_choice": choice, "parallel_tool_calls": False, "temperature": 0}

@@ -74,12 +74,18 @@ def test_why_a_reply_stopped(server):
     assert (reply.content[0].text, reply.stop_reason, reply.stop_sequence) == ("A", "max_tokens", None)
 
 
+def test_a_full_context_is_a_reason_of_its_own(server):
+    reply = both_ways(server, max_tokens=2000, system="A" * 950, extra_body={"ignore_eos": True})
+    assert reply.stop_reason == "model_context_window_exceeded" and reply.usage.output_tokens < 2000
+
+
 def test_thinking_and_its_budget(thinker):
     request = {"max_tokens": 20, "extra_body": {"logit_bias": [[65, 100]]}}
     thought, text = both_ways(thinker, thinking={"type": "enabled", "budget_tokens": 3}, **request).content
     assert (thought.thinking, set(text.text)) == ("AAA", {"A"})
-    (text,) = both_ways(thinker, thinking={"type": "disabled"}, **request).content
-    assert text.text == "A" * 20
+    for off in ("disabled", "between_tools"):
+        (text,) = both_ways(thinker, thinking={"type": off}, **request).content
+        assert text.text == "A" * 20
 
 
 def test_an_output_format(server):

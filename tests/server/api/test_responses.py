@@ -30,6 +30,7 @@ def test_a_tool_round_trip(thinker):
             {"input": [result], "previous_response_id": first.id},
             {"input": [*HELLO, *(item.model_dump() for item in first.output), result]},
             {"input": [*HELLO, *({"type": "item_reference", "id": item.id} for item in first.output), result]},
+            {"input": [*HELLO, *({"id": item.id} for item in first.output), result]},
         ]
         shared = {"model": "any", "tools": [TOOL], "max_output_tokens": 1}
         usages = [client.responses.create(**shared, **way).usage for way in ways]
@@ -38,7 +39,7 @@ def test_a_tool_round_trip(thinker):
     messages = [*HELLO, {"role": "assistant", "content": "Wait.", "reasoning_content": "Hm.", "tool_calls": calls}]
     messages.append({"role": "tool", "content": "rain"})
     as_chat = thinker.json(CHAT + "/input_tokens", {"messages": messages, "tools": [WEATHER]})
-    assert [usage.input_tokens for usage in usages] == [as_chat["input_tokens"]] * 3
+    assert [usage.input_tokens for usage in usages] == [as_chat["input_tokens"]] * len(ways)
 
 
 def test_every_event_has_the_fields_that_the_api_promises(thinker):
@@ -60,7 +61,7 @@ def test_a_reply_that_is_cut_off_is_incomplete(server):
     with openai_client(server) as client, client.responses.stream(**request) as stream:
         reply = stream.get_final_response()
     assert (reply.status, reply.output[0].status, reply.usage.output_tokens) == ("incomplete", "incomplete", 3)
-    assert reply.incomplete_details.reason == "max_output_tokens"
+    assert reply.incomplete_details.reason == "max_output_tokens" and reply.completed_at is None
 
 
 def test_a_named_function_and_a_format(server):
@@ -73,6 +74,34 @@ def test_a_named_function_and_a_format(server):
         text = client.responses.create(**request, text={"format": {"type": "json_schema", "name": "a", "schema": CITY}})
     assert json.loads(call.arguments) == json.loads(text.output_text) == {"city": "Oslo"}
     assert "not shown 1 of a request's tools" in server.log()
+
+
+def test_functions_in_a_namespace_are_shown_and_called(thinker):
+    tools = [TOOL | {"name": "other"}, {"type": "namespace", "name": "sky", "description": "", "tools": [TOOL]}]
+    only = {"type": "function", "namespace": "sky", "name": "weather"}
+    choice = {"type": "allowed_tools", "mode": "required", "tools": [only]}
+    request = {"input": "hello", "tools": tools, "temperature": 0, "parallel_tool_calls": False}
+    reply = thinker.json(RESPONSES, request | {"tool_choice": choice, "reasoning": {"effort": "none"}})
+    (call,) = Response.model_validate(reply).output
+    assert (call.namespace, call.name, json.loads(call.arguments)) == ("sky", "weather", {"city": "Oslo"})
+
+    result = {"type": "function_call_output", "call_id": call.call_id, "output": "rain"}
+    flat_call = call.model_dump() | {"namespace": None, "name": "sky__weather"}
+    flat = input_tokens(thinker, input=[*HELLO, flat_call, result], tools=[tools[0], TOOL | {"name": "sky__weather"}])
+    assert input_tokens(thinker, input=[result], previous_response_id=reply["id"], tools=tools) == flat
+
+
+@pytest.mark.bad_input
+def test_a_wrong_namespace_or_list_of_allowed_tools(server):
+    for fields, cause in [
+        ({"tools": [{"type": "namespace", "name": "a" * 257, "tools": []}]}, "1 to 256 bytes"),
+        ({"tools": [{"type": "namespace", "name": "a"}]}, "'tools'"),
+        ({"tools": [{"type": "namespace", "name": "a", "tools": [5]}]}, "'name'"),
+        ({"tools": [{"type": "namespace", "name": "a\0", "tools": [TOOL]}]}, "'name'"),
+        ({"tools": [TOOL], "tool_choice": {"type": "allowed_tools", "mode": "none", "tools": []}}, "'mode'"),
+        ({"tools": [TOOL], "tool_choice": {"type": "allowed_tools", "mode": "required", "tools": [5]}}, "no function"),
+    ]:
+        assert cause in server.refusal(RESPONSES, {"input": "hello"} | fields)
 
 
 def test_a_chain_of_responses_keeps_the_turns_but_not_the_instructions(server):
