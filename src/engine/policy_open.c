@@ -20,7 +20,7 @@ static bool check_options(const hearth_options *o, error *err)
     } others[] = {
         {"an adapter", o->adapter_count, true},
         {"an image encoder's file or setting",
-         o->vision_path || o->no_vision || o->vision_on_cpu || o->image_least_tokens || o->image_most_tokens, true},
+         o->vision_path || o->vision_on_cpu || o->image_least_tokens || o->image_most_tokens, true},
         {"--embedding", o->embeddings, true},
         {"a setting of RoPE or YaRN",
          o->rope_scaling || o->rope_base != 0 || o->rope_factor != 0 || o->yarn_original_context ||
