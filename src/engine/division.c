@@ -14,7 +14,8 @@ enum {
     LEAST_ROOM_DIVISOR = 16,
 };
 
-static const double GPU_FILL = 0.9; /* of a GPU's room, before devices that are none get more than their least */
+static const double GPU_FILL = 0.9;   /* of a GPU's room, before devices that are none get more than their least */
+static const double ROOMY_FILL = 0.5; /* of each device's room, up to which the cuts even out work and not memory */
 
 /* ---- What the ranks tell one another ---- */
 
@@ -169,14 +170,15 @@ static void size_by_memory(const division *d, double *sizes)
     }
 }
 
-static bool choose_cuts(division *d, error *err)
+static double bytes_of(const share *s)
 {
-    double sizes[MAX_SHARES];
+    return s->end.bytes - s->first.bytes;
+}
+
+static bool cut_by(division *d, const double *sizes, split_measure by, error *err)
+{
     int chosen[MAX_SHARES + 1];
-    size_by_memory(d, sizes);
-    for (int i = 0; d->wish.asked.count && i < d->count; i++)
-        sizes[i] = d->shares[i].proportion;
-    if (!split_choose(d->cuts, d->cut_count, sizes, d->count, d->wish.asked.count, chosen, err))
+    if (!split_choose(d->cuts, d->cut_count, sizes, d->count, by, chosen, err))
         return false;
     for (int i = 0; i < d->count; i++) {
         d->shares[i].first = d->cuts[chosen[i]];
@@ -185,12 +187,27 @@ static bool choose_cuts(division *d, error *err)
     return true;
 }
 
-/* ---- Each share's wish ---- */
-
-static double bytes_of(const share *s)
+static bool is_roomy(const division *d)
 {
-    return s->end.bytes - s->first.bytes;
+    for (const share *s = d->shares; s < d->shares + d->count; s++)
+        if (bytes_of(s) > ROOMY_FILL * s->capacity)
+            return false;
+    return true;
 }
+
+static bool choose_cuts(division *d, error *err)
+{
+    double sizes[MAX_SHARES];
+    if (d->wish.asked.count) {
+        for (int i = 0; i < d->count; i++)
+            sizes[i] = d->shares[i].proportion;
+        return cut_by(d, sizes, SPLIT_LAYERS, err);
+    }
+    size_by_memory(d, sizes);
+    return cut_by(d, sizes, SPLIT_WORK, err) && (is_roomy(d) || cut_by(d, sizes, SPLIT_BYTES, err));
+}
+
+/* ---- Each share's wish ---- */
 
 static double host_claim(const share *s)
 {

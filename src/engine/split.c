@@ -3,6 +3,10 @@
 #include <math.h>
 #include <stdlib.h>
 
+/* Of the head's bytes. A prompt skips it, and gains far more from even shares than replies do, which bandwidth binds.
+ */
+static const double HEAD_WEIGHT = 0.25;
+
 static double weights_of(const step *s)
 {
     step_parts parts = step_list_parts(s);
@@ -34,22 +38,24 @@ int split_list_cuts(const plan *whole, int layers, const program_limits *limits,
     if (!list)
         return FAIL_NO_MEMORY(err);
     int count = 1, layer = 0, caches = 0;
-    double total = 0;
+    int steps_run = plan_steps_run(whole, false).end;
+    double total = 0, work = 0;
     for (int i = 0; i < whole->step_count; i++) {
         const step *s = &whole->steps[i];
-        if (s->layer > layer && s->layer < layers && i < plan_steps_run(whole, false).end) {
+        if (s->layer > layer && s->layer < layers && i < steps_run) {
             arena trial = {0};
             error why = {0};
             layer = s->layer;
             if (plan_part(whole, 0, i, &trial, &why))
-                list[count++] = (cut_point){layer, i, total};
+                list[count++] = (cut_point){layer, i, total, work};
             arena_free(&trial);
             if (why.status == HEARTH_NO_MEMORY)
                 return FAIL_NO_MEMORY(err);
         }
         total += weights_of(s) + caches_of(whole, s, limits, &caches);
+        work += i < steps_run ? (double)step_weight_bytes(s) * (s->wanted_only ? HEAD_WEIGHT : 1) : 0;
     }
-    list[count] = (cut_point){layers, whole->step_count, total};
+    list[count] = (cut_point){layers, whole->step_count, total, work};
     return count + 1;
 }
 
@@ -62,12 +68,17 @@ static double strain(double amount, double size)
     return size * load * load;
 }
 
+static double amount_before(const cut_point *cut, split_measure by)
+{
+    return by == SPLIT_LAYERS ? cut->layer : by == SPLIT_WORK ? cut->work : cut->bytes;
+}
+
 typedef struct way {
     double strain; /* the least with which so many shares reach a cut */
     int from;
 } way;
 
-bool split_choose(const cut_point *cuts, int cut_count, const double *sizes, int count, bool by_layers, int *chosen,
+bool split_choose(const cut_point *cuts, int cut_count, const double *sizes, int count, split_measure by, int *chosen,
                   error *err)
 {
     if (count >= cut_count)
@@ -82,7 +93,7 @@ bool split_choose(const cut_point *cuts, int cut_count, const double *sizes, int
         for (int end = share + 1; end < cut_count; end++) {
             after[end] = (way){INFINITY, share};
             for (int from = share; from < (share ? end : 1); from++) {
-                double amount = by_layers ? cuts[end].layer - cuts[from].layer : cuts[end].bytes - cuts[from].bytes;
+                double amount = amount_before(&cuts[end], by) - amount_before(&cuts[from], by);
                 double sum = before[from].strain + strain(amount, sizes[share]);
                 if (sum < after[end].strain)
                     after[end] = (way){sum, from};

@@ -13,18 +13,18 @@ static void shares_follow_their_sizes(void **unused)
     (void)unused;
     cut_point cuts[13];
     for (int i = 0; i <= 12; i++)
-        cuts[i] = (cut_point){i, i, i < 12 ? i : 16}; /* the head is as large as four layers */
+        cuts[i] = (cut_point){i, i, i < 12 ? i : 16, i < 12 ? i : 13}; /* the head is as large as four layers */
     const struct {
         double sizes[3];
-        bool by_layers;
+        split_measure by;
         int first, second;
     } cases[] = {
-        {{1, 1, 1}, true, 4, 8},  {{2, 1, 1}, false, 7, 11},      {{1, 1, 2}, false, 4, 8},
-        {{1, 4, 1}, true, 2, 10}, {{1e-6, 1, 1e-6}, true, 1, 11},
+        {{1, 1, 1}, SPLIT_LAYERS, 4, 8},  {{2, 1, 1}, SPLIT_BYTES, 7, 11},        {{1, 1, 2}, SPLIT_BYTES, 4, 8},
+        {{1, 4, 1}, SPLIT_LAYERS, 2, 10}, {{1e-6, 1, 1e-6}, SPLIT_LAYERS, 1, 11}, {{5, 4, 4}, SPLIT_WORK, 5, 9},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         int chosen[4];
-        assert_true(split_choose(cuts, 13, cases[i].sizes, 3, cases[i].by_layers, chosen, NULL));
+        assert_true(split_choose(cuts, 13, cases[i].sizes, 3, cases[i].by, chosen, NULL));
         assert_memory_equal(chosen, ((int[]){0, cases[i].first, cases[i].second, 12}), sizeof chosen);
     }
 }
