@@ -28,6 +28,7 @@ from typing import Any
 SEQUENCES = 8
 PATIENCE_SECONDS = 600
 MIB = 1 << 20
+ALL_REPLIES, HALF_OF_THEM = f"{SEQUENCES} replies alone", f"{SEQUENCES // 2} replies alone"
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Layout:
     flags: list[str]
 
     def command(self, args: argparse.Namespace, *words: str) -> list[str]:
-        context = max(args.prompt + 256, SEQUENCES * (args.depth + args.reply + 128))
+        context = max(args.prompt + 256, SEQUENCES * (args.depth + 3 * args.reply + 64))
         common = ["-m", args.model, "-c", context, "-np", SEQUENCES, "-cram", 0, "--spec-type", "none"]
         each = [[*prefix, args.hearth, *words, *common, *self.flags, *args.flags] for prefix in self.prefixes]
         ranks = [word for own in each for word in (":", "-n", 1, *own)][1:]
@@ -104,31 +105,35 @@ def serving(command: list[str], program: Path) -> Iterator[tuple[str, list[int]]
 
 
 def complete(url: str, prompt: list[int], count: int) -> Any:
-    body = {"prompt": prompt, "n_predict": count, "ignore_eos": True, "temperature": 1, "seed": prompt[0]}
-    request = urllib.request.Request(f"{url}/completion", json.dumps(body).encode())
+    body = {"prompt": prompt, "n_predict": count, "ignore_eos": True, "return_tokens": True, "seed": prompt[0]}
+    request = urllib.request.Request(f"{url}/completion", json.dumps(body | {"temperature": 1}).encode())
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=PATIENCE_SECONDS) as reply:
-        return json.load(reply)["timings"]
+        return json.load(reply)
 
 
 def measure_speeds(url: str, args: argparse.Namespace, chance: random.Random) -> dict[str, float]:
-    """Tokens a second. Eight requests come twice: with new prompts, and again, when only their replies are work."""
+    """Tokens a second. The conversations go on from one row to the next, so only the first has prompts to read."""
 
     def tokens(count: int) -> list[int]:
         return [chance.randrange(1000) for _ in range(count)]
 
-    def together(prompts: list[list[int]]) -> float:
+    def go_on(chat: list[int]) -> None:
+        chat += complete(url, chat, args.reply)["tokens"]
+
+    def together(some: list[list[int]]) -> float:
         with ThreadPoolExecutor(SEQUENCES) as pool:
             start = time.perf_counter()
-            list(pool.map(lambda prompt: complete(url, prompt, args.reply), prompts))
-            return SEQUENCES * int(args.reply) / (time.perf_counter() - start)
+            list(pool.map(go_on, some))
+            return len(some) * int(args.reply) / (time.perf_counter() - start)
 
     complete(url, tokens(20), 3)
-    prompts = [tokens(args.depth) for _ in range(SEQUENCES)]
+    chats = [tokens(args.depth) for _ in range(SEQUENCES)]
     return {
-        f"{SEQUENCES} replies of {args.reply}, with their prompts of {args.depth}": together(prompts),
-        f"{SEQUENCES} replies alone": together(prompts),
-        "one reply": complete(url, prompts[0], args.reply)["predicted_per_second"],
-        f"a prompt of {args.prompt}": complete(url, tokens(args.prompt), 1)["prompt_per_second"],
+        f"{SEQUENCES} replies of {args.reply}, with their prompts of {args.depth}": together(chats),
+        ALL_REPLIES: together(chats),
+        HALF_OF_THEM: together(chats[: SEQUENCES // 2]),
+        "one reply": complete(url, chats[-1], args.reply)["timings"]["predicted_per_second"],
+        f"a prompt of {args.prompt}": complete(url, tokens(args.prompt), 1)["timings"]["prompt_per_second"],
     }
 
 
@@ -163,7 +168,7 @@ def main() -> None:
     parser.add_argument("--ranks", action="store_true", help="with --gpu: each share has its own process")
     parser.add_argument("--cores", type=int, default=0, help="of each rank (half of all)")
     parser.add_argument("--mpirun", default="mpirun --bind-to none", help="with its flags (%(default)s)")
-    parser.add_argument("--split", metavar="N,N", help="as -ts (by memory)")
+    parser.add_argument("--split", metavar="N,N", help="as -ts")
     parser.add_argument("--prompt", type=int, default=4096, help="tokens (%(default)s)")
     parser.add_argument("--reply", type=int, default=64, help="tokens (%(default)s)")
     parser.add_argument("--depth", type=int, default=128, help="tokens before each reply (%(default)s)")
@@ -178,6 +183,8 @@ def main() -> None:
     for name in whole:
         print(f"| {name} | {whole[name]:.1f} | {cut[name]:.1f} | {cut[name] / whole[name]:.3f} |", flush=True)
     if not args.gpu:
+        limit = 2 * whole[HALF_OF_THEM] / whole[ALL_REPLIES]
+        print(f"\nIn two groups, each of which reads all weights, {ALL_REPLIES} could reach a ratio of {limit:.2f}.")
         print_memory(two, args, whole_peak, peaks)
 
 

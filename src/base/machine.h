@@ -27,6 +27,7 @@ bool machine_flush_subnormals(bool flush);
 typedef struct machine_resources {
     int cores; /* physical ones that the affinity mask allows, and no more than a container's quota; at least 1 */
     size_t total_bytes, available_bytes; /* within a container's limit; page cache counts as available */
+    int first_cpu;                       /* that the affinity mask allows; 0 on Windows */
 } machine_resources;
 
 /* Linux reads /proc and /sys under the folder `root`, which is "" for this computer. On Windows a container is a job

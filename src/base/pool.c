@@ -34,6 +34,7 @@ struct pool {
     alignas(CACHE_LINE) atomic_uint job; /* counts them */
     atomic_int invited;                  /* workers from this index on stay out */
     atomic_bool closing;
+    atomic_int patience_us;
     pool_task *task;
     void *context;
     worker *workers;
@@ -95,7 +96,7 @@ static bool spin_until(worker *self, bool (*ready)(const worker *))
         }
         int64_t now_us = clock_us();
         if (!deadline_us)
-            deadline_us = now_us + PATIENCE_US;
+            deadline_us = now_us + MAX(atomic_load(&self->owner->patience_us), PATIENCE_US);
         if (now_us >= deadline_us)
             return false;
         thread_give_way();
@@ -224,6 +225,11 @@ void pool_run(pool *p, int threads, int count, pool_task *task, void *context)
     take_tasks(p->workers);
     if (!spin_until(p->workers, is_finished))
         sleep_until_finished(p);
+}
+
+void pool_be_patient(pool *p, int us)
+{
+    atomic_store(&p->patience_us, us);
 }
 
 void pool_foresee(pool *p, pool_forecast *forecast, const void *context)

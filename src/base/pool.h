@@ -23,6 +23,9 @@ void pool_close(pool *p);
  */
 void pool_run(pool *p, int threads, int count, pool_task *task, void *context);
 
+/* Idle threads spin for at least this long before they sleep, where the next job is known to come late. */
+void pool_be_patient(pool *p, int us);
+
 /* Where a worker's share begins. */
 static inline int pool_first_task(int threads, int count, int worker)
 {

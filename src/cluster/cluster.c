@@ -11,12 +11,14 @@ enum {
     BACKLOG_BYTES = 1 << 20, /* on the ring, beyond one message that waits at each end */
     BEATS_PER_TIMEOUT = 10,
     LAST_WORDS_US = 2000000, /* after a loss, for the program to answer its clients and stop by itself */
-    AWAITING_POLL_US = 20,   /* while a thread waits for a message */
-    MOVING_POLL_US = 200,    /* while a message is on its way: a socket's buffer lasts longer */
-    WORKING_POLL_US = 1000,  /* while this rank computes, since each poll takes a core from it */
+    TAG_BEAT = CHANNEL_COUNT,
+
+    /* Between the polls of the polling thread. */
+    AWAITING_POLL_US = 20,  /* while a thread sleeps until a message comes */
+    MOVING_POLL_US = 500,   /* while this rank computes and a message is on its way: a socket's buffer lasts longer */
+    WORKING_POLL_US = 2000, /* while it only computes, since each poll takes a core from that */
     IDLE_POLL_US = 5000,
     EAGER_US = 2000000, /* after the last message, the job counts as idle */
-    TAG_BEAT = CHANNEL_COUNT,
 };
 
 typedef struct letter {
@@ -34,7 +36,7 @@ typedef struct beat {
     int64_t is_last;
 } beat;
 
-/* The polling thread's. */
+/* For whoever polls. */
 typedef struct peer {
     int64_t heard_us, told_us;
     beat told;
@@ -55,12 +57,15 @@ struct hearth_cluster {
     cluster_patience patience;
     thread *poller;
 
-    monitor *lock;          /* guards this group; the polling thread holds it except while it sleeps or calls `link` */
+    monitor *lock;          /* guards this group, and is given up for each call to `link` */
     letter *outbox, *inbox; /* oldest first */
     int64_t work_starts_us[MAX_RANKS];
+    uint64_t ended_works;
+    int spin_us;
     int awaiting, held_up; /* threads that wait to receive, and to send */
     bool has_started, is_taken, is_loading, is_closing, has_news;
-    error loss; /* its status is set once a rank is lost */
+    bool is_polled, is_spun; /* a thread is in a poll; one that waits makes poll after poll */
+    error loss;              /* its status is set once a rank is lost */
 
     monitor *bell; /* wakes the polling thread; guards `is_rung` */
     bool is_rung;
@@ -153,7 +158,7 @@ static void keep_watch(cluster *c)
         judge_work(c, 0, longest_work_us(c, now_us));
 }
 
-/* ---- Polling. Only this thread removes letters from the outbox, so they stay while it calls without the lock ---- */
+/* ---- A poll. Only this removes letters from the outbox, so they stay while it calls without the lock ---- */
 
 static bool is_done(cluster *c, transfer **t, int rank)
 {
@@ -280,6 +285,21 @@ static void receive_all(cluster *c)
     }
 }
 
+/* Does nothing while another thread does the same. */
+static void poll_once(cluster *c)
+{
+    if (c->is_polled || c->loss.status)
+        return;
+    c->is_polled = true;
+    send_letters(c);
+    receive_all(c);
+    send_beats(c);
+    keep_watch(c);
+    c->is_polled = false;
+}
+
+/* ---- The polling thread ---- */
+
 static int64_t choose_sleep_us(cluster *c)
 {
     int64_t now_us = clock_us();
@@ -289,6 +309,8 @@ static int64_t choose_sleep_us(cluster *c)
     bool is_moving = c->outbox, is_working = longest_work_us(c, now_us + 1);
     for (int tag = 0; tag < CHANNEL_COUNT; tag++)
         is_moving |= c->arrivals[tag].piece != NULL;
+    if (c->is_spun)
+        return WORKING_POLL_US;
     if (is_working)
         return is_moving ? MOVING_POLL_US : WORKING_POLL_US;
     if (now_us - c->active_us > EAGER_US)
@@ -341,6 +363,9 @@ static bool join(cluster *c)
     else if (size != c->size)
         error_set(&c->loss, HEARTH_IO,
                   "the launcher has started %d ranks, but MPI knows %d: they are of different makes", c->size, size);
+    c->polled_us = c->active_us = clock_us();
+    for (int rank = 0; rank < c->size; rank++)
+        c->peers[rank].heard_us = c->polled_us;
     c->has_started = true;
     monitor_wake_all(c->lock);
     return !c->loss.status;
@@ -350,14 +375,8 @@ static void poll_until_closed(void *context)
 {
     cluster *c = context;
     bool joined = join(c);
-    c->polled_us = c->active_us = clock_us();
-    for (int rank = 0; rank < c->size; rank++)
-        c->peers[rank].heard_us = c->polled_us;
     while (!c->loss.status && !deserts(c) && !all_have_left(c)) {
-        send_letters(c);
-        receive_all(c);
-        send_beats(c);
-        keep_watch(c);
+        poll_once(c);
         doze(c, choose_sleep_us(c));
     }
     while (joined && c->loss.status && !c->is_closing && clock_us() - c->lost_us < LAST_WORDS_US)
@@ -471,11 +490,13 @@ void cluster_send(cluster *c, int to, channel way, bytes *message)
         *message = (bytes){0};
         append(&c->outbox, l);
         l = NULL;
+        poll_once(c);
     }
+    if (c->outbox && !c->is_spun)
+        ring(c);
     monitor_unlock(c->lock);
     free(l);
     bytes_free(message);
-    ring(c);
 }
 
 static letter **find_letter(cluster *c, int from, channel way)
@@ -486,15 +507,50 @@ static letter **find_letter(cluster *c, int from, channel way)
     return link;
 }
 
+/* Waking a thread takes longer than a message between two ranks of one machine. So the caller polls for itself, for as
+ * long as its core has nothing else to do. */
+static void spin_for(cluster *c, int from, channel way)
+{
+    if (c->is_spun)
+        return;
+    c->is_spun = true;
+    int64_t end_us = clock_us() + c->spin_us;
+    while (!*find_letter(c, from, way) && goes_on(c, NULL)) {
+        poll_once(c);
+        int64_t now_us = clock_us();
+        if (*find_letter(c, from, way) || now_us >= end_us || longest_work_us(c, now_us + 1))
+            break;
+        monitor_unlock(c->lock);
+        thread_give_way();
+        monitor_lock(c->lock);
+    }
+    c->is_spun = false;
+}
+
+void cluster_spin(cluster *c, int us)
+{
+    monitor_lock(c->lock);
+    c->spin_us = us;
+    monitor_unlock(c->lock);
+}
+
 bool cluster_receive(cluster *c, int from, channel way, bytes *message, error *err)
 {
     bytes_free(message);
     monitor_lock(c->lock);
-    c->awaiting++;
-    ring(c);
-    while (!*find_letter(c, from, way) && goes_on(c, err))
+    for (uint64_t works = c->ended_works - 1; !*find_letter(c, from, way) && goes_on(c, err);) {
+        if (works != c->ended_works) {
+            works = c->ended_works;
+            spin_for(c, from, way);
+            continue;
+        }
+        c->awaiting++;
+        ring(c);
         monitor_wait(c->lock, -1);
-    c->awaiting--;
+        c->awaiting--;
+    }
+    if (c->outbox)
+        ring(c);
     letter **link = find_letter(c, from, way);
     bool has_come = *link != NULL;
     if (has_come) {
@@ -562,6 +618,9 @@ void cluster_mark_work(cluster *c, int worker, bool is_working)
     monitor_lock(c->lock);
     c->work_starts_us[worker] = is_working ? clock_us() : 0;
     c->has_news = true;
+    c->ended_works += !is_working;
+    if (!is_working && c->awaiting)
+        monitor_wake_all(c->lock);
     monitor_unlock(c->lock);
 }
 

@@ -1,8 +1,8 @@
 /* The ranks of one job: messages of any length between them, and the watch over them. Any thread may call.
  *
- * MPI neither sleeps while it waits nor notices a rank that is paused. So one thread makes all of its calls, and polls.
- * That thread also exchanges beats between rank 0 and each other rank. Once a rank is *lost*, by silence or because one
- * piece of its work never ends, every call fails with a message that names it, and soon the whole job is ended. */
+ * MPI neither sleeps while it waits nor notices a rank that is paused. So a thread polls it, beside those that send
+ * and receive. Polls also exchange beats between rank 0 and each other rank. Once a rank is *lost*, by silence or
+ * because one piece of its work never ends, every call fails with a message that names it, and soon the job ends. */
 #pragma once
 
 #include "base/bytes.h"
@@ -44,6 +44,9 @@ void cluster_send(cluster *c, int to, channel way, bytes *message);
 
 /* Waits for the next message, which replaces `message`. Fails as cluster_check does. */
 bool cluster_receive(cluster *c, int from, channel way, bytes *message, error *err);
+
+/* From now on, a thread that waits for a message while its rank has no work spins for this long before it sleeps. */
+void cluster_spin(cluster *c, int us);
 
 /* All ranks call this together. Each gives `byte_count` bytes and gets those of all, by rank. If any has a `failure`,
  * which is NULL otherwise, all fail with that of the lowest. Accepts no cluster. */

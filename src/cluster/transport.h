@@ -1,5 +1,6 @@
 /* What the ranks of a job need of MPI. Each make of MPI has its own binary interface, so this lives in a module that is
- * built against one and exports `hearth_transport`. One thread makes all calls, and only `start` and `finish` wait. */
+ * built against one and exports `hearth_transport`. One thread at a time; the one that starts also finishes, and only
+ * those two calls wait. */
 #pragma once
 
 #include <stdbool.h>

@@ -140,6 +140,9 @@ void engine_dismiss_ranks(hearth_model *m);
 bool engine_compare_weights(hearth_model *m, const hearth_options *options, const error *failure,
                             fingerprint *own_weights, error *err);
 
+/* Likewise: ranks that have cores of their own stay awake between two steps. */
+bool engine_agree_on_spinning(hearth_model *m, const hearth_options *options, const error *failure, error *err);
+
 /* For another rank, over `compiled`. */
 lane_set *engine_open_lanes(hearth_model *m, error *err);
 

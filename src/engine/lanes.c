@@ -178,6 +178,13 @@ void lanes_push(lane_set *l, packet *p)
         enqueue(l->each, p);
 }
 
+void lanes_run(lane_set *l, packet *p)
+{
+    for (lane *self = l->each; self < l->each + l->count; self++)
+        carry_out(self, p);
+    l->setup.passed(l->setup.context, p);
+}
+
 static bool start(lane_set *l, lane *self, error *err)
 {
     const placement *where = l->setup.where;

@@ -28,3 +28,6 @@ void lanes_close(lane_set *l);
 
 /* One thread at a time. */
 void lanes_push(lane_set *l, packet *p);
+
+/* The same on the caller's thread, if all that was pushed has passed. */
+void lanes_run(lane_set *l, packet *p);

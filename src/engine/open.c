@@ -289,10 +289,21 @@ static bool load_stages(hearth_model *m, const hearth_options *o, model_options 
     if (!cluster_rank(m->ranks))
         content = engine_identify_file(m, o);
     *identity = engine_identify(m, o, content);
-    if (!cluster_share(m->ranks, compile(m, o, content, &why) ? NULL : &why, NULL, 0, NULL, err))
+    if (!engine_agree_on_spinning(m, o, compile(m, o, content, &why) ? NULL : &why, err))
         return false;
     note_loaded(m);
     return true;
+}
+
+/* An H100 reads a prompt at 0.68 of its speed in steps of 512 rows, not 2,048; beside a link of 1 Gbit/s that counts
+ * for a third. A core is as fast from 96 rows on with a dense model, but has to read every expert for its few rows. */
+static int step_cost_rows(const hearth_model *m)
+{
+    enum { GPU_DIVISOR = 5, LINKED_GPU_DIVISOR = 16, DENSE_ROWS = 4 };
+    const model *network = m->network;
+    if (2 * m->where.gpu_layers > network->layers)
+        return m->where.limits.rows / (m->ranks ? LINKED_GPU_DIVISOR : GPU_DIVISOR);
+    return MAX(DENSE_ROWS, network->experts / MAX(network->experts_used, 1));
 }
 
 static bool start(hearth_model *m, const hearth_options *o, fingerprint identity, error *err)
@@ -307,7 +318,7 @@ static bool start(hearth_model *m, const hearth_options *o, fingerprint identity
         return false;
     m->requests = scheduler_open(&(workplace){m->steps, m->conversations, &where->limits, m->network->vocabulary,
                                               where->context, m->adapter_count, !m->info.can_shift, m->draft.rounds,
-                                              where->streams_experts, m->vision.steps},
+                                              where->streams_experts, m->vision.steps, step_cost_rows(m)},
                                  plan_residency(m, o), err);
     return m->requests != NULL;
 }
@@ -373,6 +384,7 @@ static bool prepare_share(hearth_model *m, const hearth_options *o, const summon
 {
     if (!check_numbers(o, err) || !read_model_options(o, shapes, err) || !(m->file = source_open(o->path, err)))
         return false;
+    source_forget_vocabulary(m->file);
     for (int i = 0; i < o->override_count; i++)
         if (!engine_override_key(m->file, o->overrides[i], err))
             return false;

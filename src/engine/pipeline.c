@@ -12,7 +12,7 @@ struct trip {
     packet parcel;
     trip *next;
     order head; /* as it was sent; in the end, with the failure */
-    bool is_back, is_released;
+    bool is_awaited, is_back, is_released;
     char *stored;     /* of a copy from the caches: all ranks' bytes */
     receipt *outcome; /* likewise */
     size_t filling_bytes;
@@ -179,12 +179,17 @@ static trip *set_out(pipeline *p, trip *t, error *err)
         error_set(err, HEARTH_NO_MEMORY, "out of memory");
         return NULL;
     }
+    if (p->ranks) /* after a loss, the own lanes need not work on it */
+        cluster_check(p->ranks, &packet_order(&t->parcel)->failure);
     t->head = *packet_order(&t->parcel);
     *(p->oldest ? &p->newest->next : &p->oldest) = t;
     p->newest = t;
     p->runs += t->head.kind == ORDER_RUN;
     p->filling_bytes += t->filling_bytes;
-    lanes_push(p->own, &t->parcel);
+    if (t->is_awaited && t == p->oldest)
+        lanes_run(p->own, &t->parcel);
+    else
+        lanes_push(p->own, &t->parcel);
     return t;
 }
 
@@ -205,13 +210,15 @@ static void list_changes(pipeline *p, const batch *work)
     }
 }
 
-trip *pipeline_run(pipeline *p, const batch *work, bool keeps_logits, error *err)
+trip *pipeline_run(pipeline *p, const batch *work, run_manner manner, error *err)
 {
     const plan *whole = p->where->whole;
     trip *t = calloc(1, sizeof *t);
     if (t) {
-        order head = {.epoch = present_epoch(p),
-                      .run = {.timed_steps = work->step_us ? whole->step_count : 0, .keeps_logits = keeps_logits}};
+        order head = {
+            .epoch = present_epoch(p),
+            .run = {.timed_steps = work->step_us ? whole->step_count : 0, .keeps_logits = manner == RUN_KEPT}};
+        t->is_awaited = manner == RUN_AWAITED;
         list_changes(p, work);
         packet_write_run(&t->parcel, head, work, &p->changes);
         if (!t->parcel.text.failed)
@@ -301,6 +308,15 @@ const courier *pipeline_courier(const pipeline *p)
 
 /* ---- Opening and closing ---- */
 
+/* A CPU's share keeps the rank's cores busy, so a thread of its own would add nothing but the handing over. */
+static bool computes_on_cpu(const placement *where)
+{
+    for (const stage *s = where->stages; s < where->stages + where->stage_count && !s->lane; s++)
+        if (s->device->device.is_gpu)
+            return false;
+    return true;
+}
+
 pipeline *pipeline_open(const placement *where, const memory_stage *compiled, cluster *ranks, error *err)
 {
     pipeline *p = malloc(sizeof *p);
@@ -313,8 +329,8 @@ pipeline *pipeline_open(const placement *where, const memory_stage *compiled, cl
         for (int part = 0; part < PART_COUNT; part++)
             p->part_ends[where->stages[i].remote_rank][part] = memory_part_bytes(compiled, i + 1, part);
     p->told_tables = calloc((size_t)where->whole->pool_count * table_entries(p) + 1, sizeof *p->told_tables);
-    if ((p->told_tables || FAIL_NO_MEMORY(err)) && (p->lock = monitor_open(err)) &&
-        (p->own = lanes_open(&(lane_setup){where, compiled, ranks, .passed = leave_lanes, .context = p}, err)))
+    lane_setup lanes = {where, compiled, ranks, ranks && computes_on_cpu(where), leave_lanes, p};
+    if ((p->told_tables || FAIL_NO_MEMORY(err)) && (p->lock = monitor_open(err)) && (p->own = lanes_open(&lanes, err)))
         return p;
     pipeline_close(p);
     return NULL;

@@ -14,8 +14,14 @@ typedef struct trip trip; /* of one packet */
 pipeline *pipeline_open(const placement *where, const memory_stage *compiled, cluster *ranks, error *err);
 void pipeline_close(pipeline *p); /* after each trip's release */
 
-/* Neither waits nor borrows the batch. NULL if memory is short. `keeps_logits` is as in packet.h. */
-trip *pipeline_run(pipeline *p, const batch *work, bool keeps_logits, error *err);
+typedef enum run_manner {
+    RUN_AWAITED, /* before anything else is sent; so the caller's thread may as well work on it */
+    RUN_LAGGING, /* it has no results */
+    RUN_KEPT,    /* `keeps_logits`, as in packet.h */
+} run_manner;
+
+/* Neither borrows the batch. NULL if memory is short. */
+trip *pipeline_run(pipeline *p, const batch *work, run_manner manner, error *err);
 trip *pipeline_read(pipeline *p, int index, bool was_kept, error *err);
 
 /* May be repeated. The results last until the release; those of a read are its first output. With `step_us`, that gets

@@ -1,5 +1,6 @@
 /* Implements the calls of hearth.h under "Several machines", and what the ranks say to each other about a model. */
 #include "base/log.h"
+#include "base/machine.h"
 #include "cluster/launcher.h"
 #include "engine/engine.h"
 #include "engine/sized.h"
@@ -8,6 +9,7 @@
 #include <string.h>
 
 enum { DEFAULT_TIMEOUT_US = 5000000, TIMEOUTS_PER_STEP = 60 };
+enum { SPIN_US = 30000 }; /* beside longer waits, waking costs little */
 
 static const char BUILD[] = HEARTH_VERSION " protocol 1";
 
@@ -124,6 +126,43 @@ bool engine_compare_weights(hearth_model *m, const hearth_options *o, const erro
         return false;
     error why;
     return cluster_share(m->ranks, rank || check_proofs(m, all, &why) ? NULL : &why, NULL, 0, NULL, err);
+}
+
+typedef struct core_claim {
+    int first_cpu, threads;
+} core_claim;
+
+/* Ranks of one machine whose masks begin at the same CPU are taken to have the same cores. */
+static int claimed_threads(const cluster *ranks, const core_claim *all)
+{
+    int own = cluster_rank(ranks), threads = 0;
+    for (int rank = 0; rank < cluster_size(ranks); rank++)
+        if (all[rank].first_cpu == all[own].first_cpu &&
+            strcmp(cluster_machine(ranks, rank), cluster_machine(ranks, own)) == 0)
+            threads += all[rank].threads;
+    return threads;
+}
+
+bool engine_agree_on_spinning(hearth_model *m, const hearth_options *o, const error *failure, error *err)
+{
+    if (!m->ranks)
+        return cluster_share(NULL, failure, NULL, 0, NULL, err);
+    machine_resources machine = machine_survey("");
+    core_claim own = {machine.first_cpu, 1}, all[MAX_RANKS];
+    backend *first = m->devices.each[0];
+    for (int i = 0; i < m->devices.count; i++)
+        if (!m->devices.each[i]->device.is_gpu)
+            own.threads = o->threads ? o->threads : machine.cores;
+    if (!cluster_share(m->ranks, failure, &own, sizeof own, all, err))
+        return false;
+    bool spins = claimed_threads(m->ranks, all) <= machine.cores;
+    if (!spins)
+        log_line(LOG_INFO, "rank %d has no cores of its own, which is slower: bind the ranks, or give a smaller -t",
+                 cluster_rank(m->ranks));
+    cluster_spin(m->ranks, spins ? SPIN_US : 0);
+    if (spins && m->devices.count == 1 && first->stay_awake)
+        first->stay_awake(first, SPIN_US);
+    return true;
 }
 
 /* ---- The other ranks ---- */

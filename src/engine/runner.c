@@ -165,7 +165,7 @@ static bool run_and_wait(runner *r, const batch *work, results *out, error *err)
     r->last_run = NULL;
     if (runs_directly(r))
         return stages_run(r->where, r->stages, 0, r->where->stage_count, *work, out, err);
-    r->last_run = pipeline_run(r->lanes, work, false, err);
+    r->last_run = pipeline_run(r->lanes, work, RUN_AWAITED, err);
     return r->last_run && pipeline_wait(r->lanes, r->last_run, out, work->step_us, err);
 }
 
@@ -205,7 +205,7 @@ bool runner_run_lagging(runner *r, error *err)
     for (int i = 0; i < r->next.span_count; i++)
         r->lags[r->rows[r->spans[i].first].sequence] = true;
     fill_input(r);
-    trip *launched = pipeline_run(r->lanes, &r->next, false, err);
+    trip *launched = pipeline_run(r->lanes, &r->next, RUN_LAGGING, err);
     end_batch(r, launched != NULL);
     trip_release(launched);
     return launched != NULL;
@@ -216,7 +216,7 @@ trip *runner_launch(runner *r, int pick, error *err)
     fill_input(r);
     batch work = r->next;
     work.pick = pick;
-    trip *launched = pipeline_run(r->lanes, &work, true, err);
+    trip *launched = pipeline_run(r->lanes, &work, RUN_KEPT, err);
     end_batch(r, launched != NULL);
     memset(r->lags, 0, (size_t)r->where->limits.sequences * sizeof *r->lags);
     return launched;

@@ -2,6 +2,7 @@
 
 #include "base/thread.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,8 +10,7 @@ enum {
     SHARED_STEP_DIVISOR = 4, /* while replies stream, a step takes this much less of a prompt */
     LEAST_CHUNK_ROWS = 16,
     MOST_UNSETTLED_ROWS = 8,   /* that a checkpoint may lag behind a conversation, as after a prompt */
-    CHUNKS_PER_LANE = 8,       /* of a prompt, for each lane but one: the lanes then idle for a ninth of its time */
-    LEAST_CHUNK_DIVISOR = 4,   /* but a chunk has this part of a full step at least, since short ones are slower */
+    LEAST_CHUNK_DIVISOR = 8,   /* a chunk of a prompt has this part of a full step at least */
     LEAST_GROUPED_REPLIES = 4, /* fewer gain more from drafts than from groups */
 };
 
@@ -290,21 +290,27 @@ static int count_replies(task *const *running, int count)
     return replies;
 }
 
-/* The most replies in one step. */
-static int group_size(const stepper *s, int replies, int count)
+/* The most replies in one step. A prompt that has one row left is about to be one. */
+static int group_size(const stepper *s, task *const *running, int count)
 {
+    int replies = 0;
+    for (task *const *t = running; t < running + count; t++)
+        replies += (*t)->is_in_flight || task_length(*t) - state_length(s->sequences, (*t)->work->sequence) == 1;
     bool stay_together = s->lanes == 1 || !replies || (s->place.drafts && replies < LEAST_GROUPED_REPLIES);
     return stay_together ? count : DIVIDE_UP(replies, s->lanes);
 }
 
-/* The most rows of a prompt in one step. */
+/* The most rows of a prompt in one step. Each further lane idles for one chunk's time, and each chunk has a step's
+ * cost; the sum is least where the two are equal. */
 static int chunk_rows(const stepper *s, const task *t)
 {
     int rows = s->place.limits->rows;
     if (s->lanes == 1 || s->place.has_costly_steps)
         return rows;
-    int even = ROUND_UP(DIVIDE_UP(t->goal - t->attached_length, CHUNKS_PER_LANE * (s->lanes - 1)), LEAST_CHUNK_ROWS);
-    return MIN(MAX(even, MAX(rows / LEAST_CHUNK_DIVISOR, LEAST_CHUNK_ROWS)), rows);
+    int tokens = MAX(t->goal - t->attached_length, 1);
+    int best = MAX((int)sqrt((double)s->place.step_cost_rows * tokens / (s->lanes - 1)), rows / LEAST_CHUNK_DIVISOR);
+    int chunks = MAX(tokens / MAX(best, 1), 1);
+    return MIN(ROUND_UP(DIVIDE_UP(tokens, chunks), LEAST_CHUNK_ROWS), rows);
 }
 
 /* Tasks with other adapters take turns. A short prompt goes before a long one. Leaves `f` empty if all are in flight,
@@ -318,7 +324,7 @@ static bool build_batch(stepper *s, flight *f, task *const *running, int count)
     f->entry_count = f->row_count = 0;
     if (!stalest)
         return false;
-    int joined = 0, replies = count_replies(running, count), group = group_size(s, replies, count);
+    int joined = 0, replies = count_replies(running, count), group = group_size(s, running, count);
     for (task *const *t = running; t < running + count; t++)
         if (!(*t)->is_in_flight && !(*t)->failure.status && stepper_can_join(s, *t, stalest))
             f->entries[joined++] =

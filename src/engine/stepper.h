@@ -21,6 +21,7 @@ typedef struct workplace {
     drafting *drafts;      /* or NULL */
     bool has_costly_steps; /* as in a memory_setup */
     encoder *images;       /* or NULL */
+    int step_cost_rows;    /* a step of a prompt takes as long as its rows and this many more would */
 } workplace;
 
 /* A task has come to its end. It is still attached, and `why` is read if it failed. */

@@ -35,6 +35,7 @@ typedef struct adoption {
 
 struct source {
     arena memory;
+    arena vocabulary; /* the items of the tokenizer's lists */
     catalog keys, tensors;
     adoption *adopted;
 };
@@ -110,6 +111,7 @@ void source_close(source *s)
     for (const adoption *a = s->adopted; a; a = a->older)
         a->release(a->thing);
     arena_free(&s->memory);
+    arena_free(&s->vocabulary);
     free(s);
 }
 
@@ -168,6 +170,11 @@ static const void *copy_texts(arena *memory, const key_text *texts, size_t count
     return copies;
 }
 
+static bool is_of_vocabulary(const source_key *key)
+{
+    return key->is_array && strncmp(key->name, "tokenizer.", strlen("tokenizer.")) == 0;
+}
+
 bool source_set_key(source *s, const source_key *key, error *err)
 {
     assert((key->type == KEY_TEXT || key_item_bytes(key->type)) && (key->is_array || key->count == 1));
@@ -176,11 +183,22 @@ bool source_set_key(source *s, const source_key *key, error *err)
         return FAIL_NO_MEMORY(err);
     *copy = *key;
     copy->name = arena_text(&s->memory, key->name, strlen(key->name));
-    copy->items = key->type == KEY_TEXT ? copy_texts(&s->memory, key->items, key->count)
-                                        : arena_text(&s->memory, key->items, key->count * key_item_bytes(key->type));
+    arena *home = is_of_vocabulary(key) ? &s->vocabulary : &s->memory;
+    copy->items = key->type == KEY_TEXT ? copy_texts(home, key->items, key->count)
+                                        : arena_text(home, key->items, key->count * key_item_bytes(key->type));
     if (!copy->name || !copy->items)
         return FAIL_NO_MEMORY(err);
     return catalog_put(&s->keys, copy, &s->memory, err);
+}
+
+void source_forget_vocabulary(source *s)
+{
+    for (size_t i = 0; i < s->keys.count; i++) {
+        source_key *key = s->keys.things[i];
+        if (is_of_vocabulary(key))
+            *key = (source_key){key->name, key->type, true, 0, ""};
+    }
+    arena_free(&s->vocabulary);
 }
 
 typedef union key_item {

@@ -85,6 +85,9 @@ source *source_new(error *err);
 /* Copies the key and its items, whose texts need no NUL after them. Replaces a key of the same name. */
 bool source_set_key(source *s, const source_key *key, error *err);
 
+/* Empties the tokenizer's lists, and frees their megabytes. */
+void source_forget_vocabulary(source *s);
+
 /* Checks a tensor's type, rank and shape, and works out `bytes`. No axis is longer than INT32_MAX. */
 bool source_tensor_measure(source_tensor *tensor, error *err);
 

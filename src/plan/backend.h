@@ -105,6 +105,9 @@ struct backend {
     /* Only the CPU has it, for a GPU's misses. Up to MOST_JOB_ROWS rows. */
     bool (*mix_experts)(backend *b, const expert_job *job, error *err);
 
+    /* Only the CPU has it. Its threads stay awake for this long after a run, while other ranks have their turns. */
+    void (*stay_awake)(backend *b, int us);
+
     /* Measures how fast the device reads its own memory. */
     bool (*read_bandwidth)(backend *b, double *bytes_per_second, error *err);
 

@@ -19,7 +19,7 @@ static monitor *lock; /* guards this group */
 static transfer *mail;
 static int started, finished;
 
-static _Thread_local int own_rank;
+static _Thread_local int own_rank; /* a thread sets it before it calls for that rank */
 static transfer over;
 
 static bool start(int *rank, int *size, char machines[MAX_RANKS][MACHINE_NAME_BYTES])
@@ -113,6 +113,7 @@ static void open_ranks(cluster_patience patience)
 
 static void leave_after_rank_0(void *context)
 {
+    own_rank = cluster_rank(context);
     cluster_receive(context, 0, CHANNEL_OPENING, &(bytes){0}, NULL);
     cluster_close(context);
 }
@@ -135,13 +136,16 @@ static void messages_of_any_length_come_whole_and_in_order(void **unused)
     (void)unused;
     const size_t lengths[] = {PIECE_BYTES, 0, 2 * PIECE_BYTES + 1, 5, PIECE_BYTES - 1};
     open_ranks((cluster_patience){PATIENCE_US, PATIENCE_US});
+    cluster_spin(ranks[0], 1000);
     bytes message = {0};
     for (size_t i = 0; i < 2 * COUNT_OF(lengths); i++) {
         uint8_t *data = bytes_extend(&message, lengths[i / 2]);
         for (size_t at = 0; at < lengths[i / 2]; at += 1000)
             data[at] = (uint8_t)(at / 1000 + i);
-        cluster_send(ranks[1 + i % 2], 0, CHANNEL_CACHES, &message);
+        own_rank = 1 + (int)(i % 2);
+        cluster_send(ranks[own_rank], 0, CHANNEL_CACHES, &message);
     }
+    own_rank = 0;
     for (size_t i = 0; i < 2 * COUNT_OF(lengths); i++) {
         assert_true(cluster_receive(ranks[0], 1 + (int)(i % 2), CHANNEL_CACHES, &message, NULL));
         assert_int_equal(message.length, lengths[i / 2]);

@@ -107,12 +107,30 @@ def test_flags_choose_the_shares(hearth, model_of):
         assert json.loads(hearth("bench", "-m", model, *both, *flags).stdout)[0]["devices"] == name
 
 
-def test_a_model_spreads_to_more_gpus_only_if_it_must(hearth_bin, model_of, tmp_path):
-    program = shutil.copy(hearth_bin, tmp_path)
+@pytest.fixture
+def with_gpus(hearth_bin, tmp_path):
+    """The program, beside a module that has cards of 48 and 96 MiB."""
     shutil.copy(hearth_bin.parent / "tests" / "libthree_gpus.so", tmp_path / "libhearth-cuda.so")
+    return shutil.copy(hearth_bin, tmp_path)
 
+
+def test_shares_even_out_work_unless_memory_is_short(hearth, synth, with_gpus):
+    large_head = synth(DENSE, "--layers", "4")  # by their bytes, three layers would go before it
+    assert layers_of(hearth, large_head, "-dev", "CPU,CPU") == [("CPU", 2), ("CPU", 2)]
+
+    def layers_for(context: int) -> list[int]:
+        words = [with_gpus, "bench", "-m", synth(WINDOW), "-dev", "CUDA0,CUDA1", "-c", context, "-ub", 8]
+        done = subprocess.run([*map(str, words), "-p", "1", "-n", "0", "-r", "1"], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return [int(b) - int(a) + 1 for a, b in re.findall(r"layers (\d+) to (\d+) go to", done.stderr)]
+
+    assert layers_for(256) == [2, 4]
+    assert layers_for(32768) == [5, 1]  # only the last layer has a cache of that length
+
+
+def test_a_model_spreads_to_more_gpus_only_if_it_must(with_gpus, model_of):
     def devices_for(context: int, *flags: object) -> str:
-        words = [program, "bench", "-m", model_of(DENSE), "-c", context, "-p", 1, "-n", 0, "-r", 1, "-ub", 8, *flags]
+        words = [with_gpus, "bench", "-m", model_of(DENSE), "-c", context, "-p", 1, "-n", 0, "-r", 1, "-ub", 8, *flags]
         done = subprocess.run([*map(str, words), "-t", "1", "-o", "json"], capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)[0]["devices"] + " and the CPU" * ("run on the CPU" in done.stderr)
@@ -122,6 +140,16 @@ def test_a_model_spreads_to_more_gpus_only_if_it_must(hearth_bin, model_of, tmp_
     assert devices_for(256, "-sm", "layer") == devices_for(256, "-ts", "1,1") == "CUDA0,CUDA1"
     assert devices_for(32768) == devices_for(32768, "-ngl", 99) == "CUDA0,CUDA1"
     assert devices_for(32768, "-sm", "none") == devices_for(32768, "-dev", "CUDA0") == "CUDA0 and the CPU"
+
+
+def test_ranks_know_whether_they_have_cores_of_their_own(hearth_bin, model_of):
+    cpus = sorted(os.sched_getaffinity(0))
+    if len(cpus) < 2:
+        pytest.skip("needs two CPUs")
+    words = ("perplexity", "-m", model_of(DENSE), "-p", "a few words", "-c", 4, "-t", 1, "-dev", "CPU")
+    done = run_ranks(hearth_bin, [words] * 3, cpus=[cpus[0], cpus[1], cpus[0]])
+    assert done.returncode == 0, done.stderr
+    assert sorted(re.findall(r"rank (\d) has no cores of its own", done.stderr)) == ["0", "2"]
 
 
 @pytest.mark.bad_input

@@ -25,18 +25,21 @@ FLAGS = {"openmpi": ["--oversubscribe", "--bind-to", "none"], "mpich": []}
 RANK_VARIABLES = {"openmpi": "OMPI_COMM_WORLD_RANK", "mpich": "PMI_RANK"}
 
 
-def mpirun(program: Path, make: str, each: Sequence[Sequence[object]]) -> list[str]:
-    """The command that gives each rank its own arguments. Skips the test without that make of MPI."""
+def mpirun(program: Path, make: str, each: Sequence[Sequence[object]], cpus: Sequence[int] = ()) -> list[str]:
+    """The command that gives each rank its arguments, and perhaps a CPU. Skips the test without that make of MPI."""
     launcher = shutil.which(f"mpirun.{make}") or shutil.which("mpirun")
     if not launcher or not (program.parent / f"libhearth-{make}.so").exists():
         pytest.skip(f"needs {make}, with its headers at the time of the build")
-    words = [word for arguments in each for word in (":", "-n", 1, program, *arguments)]
+    bonds = [("taskset", "-c", cpu) for cpu in cpus] or [()] * len(each)
+    words = [word for bond, own in zip(bonds, each, strict=True) for word in (":", "-n", 1, *bond, program, *own)]
     return list(map(str, [launcher, *FLAGS[make], *words[1:]]))
 
 
-def run_ranks(program: Path, each: Sequence[Sequence[object]], make: str = "openmpi") -> subprocess.CompletedProcess:
+def run_ranks(
+    program: Path, each: Sequence[Sequence[object]], make: str = "openmpi", cpus: Sequence[int] = ()
+) -> subprocess.CompletedProcess:
     return subprocess.run(
-        mpirun(program, make, each),
+        mpirun(program, make, each, cpus),
         env=os.environ | ENVIRONMENT,
         stdin=subprocess.DEVNULL,
         capture_output=True,

@@ -121,6 +121,11 @@ static bool read_bandwidth(backend *b, double *bytes_per_second, error *err)
     return true;
 }
 
+static void stay_awake(backend *b, int us)
+{
+    pool_be_patient(((cpu_device *)b)->pool, us);
+}
+
 static void close_device(backend *b)
 {
     cpu_device *cpu = (cpu_device *)b;
@@ -158,6 +163,7 @@ static backend *open_device(const backend_options *options, error *err)
         .copy_cache = cpu_copy_cache,
         .discard = cpu_discard,
         .mix_experts = cpu_mix_experts,
+        .stay_awake = stay_awake,
         .read_bandwidth = read_bandwidth,
         .close = close_device,
     };

@@ -73,6 +73,16 @@ static int physical_cores(const char *root)
     return CPU_COUNT(&cores);
 }
 
+static int first_cpu(void)
+{
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+            if (CPU_ISSET(cpu, &allowed))
+                return cpu;
+    return 0;
+}
+
 static void limit_cores(machine_resources *r, int64_t quota_us, int64_t period_us)
 {
     if (quota_us > 0 && period_us > 0)
@@ -117,7 +127,7 @@ machine_resources machine_survey(const char *root)
 {
     int64_t total_kib = read_number(root, "proc/meminfo", "MemTotal:");
     int64_t available_kib = read_number(root, "proc/meminfo", "MemAvailable:");
-    machine_resources r = {.cores = physical_cores(root)};
+    machine_resources r = {.cores = physical_cores(root), .first_cpu = first_cpu()};
     r.total_bytes =
         total_kib > 0 ? (size_t)total_kib * 1024 : (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
     r.available_bytes = available_kib >= 0 ? (size_t)available_kib * 1024 : r.total_bytes;

@@ -14,7 +14,8 @@ static bool start(int *rank, int *size, char machines[MAX_RANKS][MACHINE_NAME_BY
 {
     char name[MPI_MAX_PROCESSOR_NAME + 1] = "", own[MACHINE_NAME_BYTES] = "";
     int provided = 0, length = 0;
-    if (MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided) != MPI_SUCCESS || provided < MPI_THREAD_FUNNELED)
+    if (MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided) != MPI_SUCCESS ||
+        provided < MPI_THREAD_SERIALIZED)
         return false;
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     MPI_Comm_rank(MPI_COMM_WORLD, rank);
