@@ -229,8 +229,11 @@ void engine_close_policy(hearth_model *m)
 {
     if (!m->policy)
         return;
-    if (m->device)
+    if (m->device) {
         m->device->discard(m->policy->compiled);
+        m->device->close(m->device);
+        m->device = NULL;
+    }
     monitor_close(m->policy->lock);
     pi05_close(m->policy->network);
 }
