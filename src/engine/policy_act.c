@@ -46,7 +46,7 @@ static bool read_view(policy *p, const hearth_view *view, float *patches, error 
                     view->height);
     bool ok = image_letterbox(is_file ? &own : &given, p->info.image_side, p->network->robot.antialias, p->pixels, err);
     if (ok)
-        siglip_float_patches(&p->network->tower, p->pixels, patches);
+        siglip_patches(&p->network->tower, p->pixels, patches);
     image_free(&own);
     return ok;
 }

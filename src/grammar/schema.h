@@ -30,9 +30,6 @@ const char *schema_property_rule(schema_builder *b, const json_t *schema, const 
 /* Any text up to and including the first `end`, which is UTF-8 and not empty. */
 const char *schema_until_rule(schema_builder *b, const char *end);
 
-/* The white space that may stand between the parts of a value: none, a space, or a line break and a bounded indent. */
-const char *schema_space_rule(schema_builder *b);
-
 /* Appends a GBNF literal, quotes included, that matches exactly these bytes of UTF-8. */
 void schema_quote(bytes *out, const char *text, size_t length);
 

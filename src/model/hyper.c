@@ -13,7 +13,7 @@ hyper_streams hyper_begin(loader *l, value x)
     return s;
 }
 
-value hyper_stream(loader *l, const hyper_streams *s, int index)
+static value hyper_stream(loader *l, const hyper_streams *s, int index)
 {
     int width = s->all.width / s->count;
     return plan_slice(l->plan, s->all, index * width, width);

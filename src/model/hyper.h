@@ -22,8 +22,6 @@ typedef struct hyper_streams {
 /* Reads the keys. Every stream starts as `x`. */
 hyper_streams hyper_begin(loader *l, value x);
 
-value hyper_stream(loader *l, const hyper_streams *s, int index);
-
 /* The input of a block. */
 value hyper_enter(loader *l, hyper_streams *s, const char *site);
 

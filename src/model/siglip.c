@@ -33,27 +33,16 @@ value siglip_build(loader *l, siglip *tower)
     return patch_layer_norm(&s, x, "v.post_ln");
 }
 
-static void cut_patches(const siglip *tower, const void *rgb, bool is_float, float *rows)
+void siglip_patches(const siglip *tower, const float *rgb, float *rows)
 {
     size_t patch = (size_t)tower->patch, side = (size_t)tower->side, width = (size_t)tower->input_width;
     memset(rows, 0, side * side * width * sizeof *rows);
-    for (size_t y = 0, at = 0; y < side * patch; y++) {
+    for (size_t y = 0; y < side * patch; y++) {
         for (size_t column = 0; column < side; column++) {
             float *to = rows + (y / patch * side + column) * width + y % patch * patch;
             for (size_t x = 0; x < patch; x++)
-                for (size_t channel = 0; channel < PATCH_CHANNELS; channel++, at++)
-                    to[channel * patch * patch + x] =
-                        (is_float ? ((const float *)rgb)[at] : (float)((const uint8_t *)rgb)[at]) / 127.5f - 1;
+                for (size_t channel = 0; channel < PATCH_CHANNELS; channel++)
+                    to[channel * patch * patch + x] = *rgb++ / 127.5f - 1;
         }
     }
-}
-
-void siglip_patches(const siglip *tower, const uint8_t *rgb, float *rows)
-{
-    cut_patches(tower, rgb, false, rows);
-}
-
-void siglip_float_patches(const siglip *tower, const float *rgb, float *rows)
-{
-    cut_patches(tower, rgb, true, rows);
 }

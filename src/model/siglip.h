@@ -21,6 +21,5 @@ typedef struct siglip {
 /* Adds an input and the steps, and gives each patch after the last norm. `l` has had loader_begin_plain. */
 value siglip_build(loader *l, siglip *tower);
 
-/* Makes the input's side * side rows from a square of side * patch pixels, three bytes each. */
-void siglip_patches(const siglip *tower, const uint8_t *rgb, float *rows);
-void siglip_float_patches(const siglip *tower, const float *rgb, float *rows); /* each from 0 to 255 */
+/* Makes the input's side * side rows from a square of side * patch pixels, each three values from 0 to 255. */
+void siglip_patches(const siglip *tower, const float *rgb, float *rows);

@@ -168,11 +168,6 @@ static const shader_build *build_for(const dispatcher *d, const shader *s, unsig
     return build;
 }
 
-unsigned dispatch_features(const dispatcher *d, const shader *s, unsigned without)
-{
-    return build_for(d, s, without)->features;
-}
-
 static bool conflicts(const recording *r, range used, bool writes)
 {
     for (int i = 0; i < r->pending_count; i++) {

@@ -114,9 +114,6 @@ typedef struct dispatch_call {
 void dispatch(dispatcher *d, const dispatch_call *call, const void *args, size_t args_bytes);
 #define DISPATCH(d, args, ...) dispatch(d, &(dispatch_call){__VA_ARGS__}, &(args), sizeof(args))
 
-/* The features of the build that such a call would take. */
-unsigned dispatch_features(const dispatcher *d, const shader *s, unsigned without);
-
 /* A question for the tuner, which times the step with each answer when a model is loaded, and stores the fastest. */
 typedef struct choice {
     const char *name; /* without spaces; change it when the answers change their meaning */

@@ -241,12 +241,6 @@ const char *builder_characters(schema_builder *b, ranges *set)
     return builder_rule(b, &body);
 }
 
-const char *schema_space_rule(schema_builder *b)
-{
-    (void)b;
-    return SPACE;
-}
-
 /* What may follow once the text ends in the first `matched` bytes of `end`. `names` has a rule for each such count. */
 static void write_until_step(bytes *body, const char *end, size_t matched, const char *const *names)
 {
