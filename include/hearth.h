@@ -240,6 +240,7 @@ typedef struct hearth_info {
     int image_tokens;            /* the most that one image takes; 0 if the model sees none */
     /* NULL unless the model is a robot policy. That serves hearth_act, and generates no text. */
     const hearth_policy_info *policy;
+    const char *shortage; /* unless it `fits`: what is short, and what helps */
 } hearth_info;
 
 const hearth_info *hearth_describe(const hearth_model *model);

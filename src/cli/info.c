@@ -48,6 +48,11 @@ static uint64_t bytes_left_in_file(const hearth_model *model)
     return left_bytes;
 }
 
+static void print_verdict(const hearth_info *info)
+{
+    printf("fits       %s%s\n", info->fits ? "yes" : "no: ", info->fits ? "" : info->shortage);
+}
+
 static void print_tiers(const hearth_model *model)
 {
     const hearth_info *info = hearth_describe(model);
@@ -82,7 +87,7 @@ static void print_text(const hearth_model *model, const char *name, const speed_
            describe_bytes((double)info->conversation_bytes).text);
     if (info->tiered_layers)
         print_tiers(model);
-    printf("fits       %s\n", info->fits ? "yes" : "no; try a smaller -c, -ctk q8_0 -ctv q8_0, or a smaller file");
+    print_verdict(info);
     printf("speed      up to %.1f tokens/s, and %.1f with a full context (memory reads %.1f GB/s)\n",
            speed->empty.tokens_per_second, speed->full.tokens_per_second, speed->empty.bytes_per_second / 1e9);
 }
@@ -147,7 +152,8 @@ static bool print_policy(const hearth_model *model, output_format format, error 
     printf(", each seen at %d pixels square\nstate      %d values\nchunk      %d actions of %d values, in %d steps\n",
            policy->image_side, policy->state_size, policy->chunk_length, policy->action_size, policy->denoise_steps);
     print_memory(hearth_memory_at(model, 0));
-    printf("\nfits       %s\n", info->fits ? "yes" : "no; `hearth convert` makes a smaller file");
+    putchar('\n');
+    print_verdict(info);
     return true;
 }
 

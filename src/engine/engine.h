@@ -77,6 +77,7 @@ typedef struct policy policy;
 struct hearth_model {
     hearth_load load;
     hearth_info info;
+    error shortage;
     arena memory;
     source *file;
 

@@ -171,13 +171,14 @@ static const char *name_devices(hearth_model *m)
     return text ? text : where->uses[0].device.name;
 }
 
-static bool fits_everywhere(const hearth_model *m)
+static bool fits_everywhere(const hearth_model *m, error *why)
 {
     const hearth_memory *use;
     for (int i = 0; (use = division_remote_memory(m->shares, i)); i++)
         if (use->left_bytes < 0)
-            return false;
-    return placement_fits(&m->where, NULL);
+            return FAIL(why, HEARTH_NO_MEMORY, "%s of rank %d is short of %lld MiB", use->device.name, use->rank,
+                        (long long)DIVIDE_UP(-use->left_bytes, 1 << 20));
+    return placement_fits(&m->where, why);
 }
 
 static void describe_network(hearth_model *m, const model_options *shapes)
@@ -203,7 +204,8 @@ static void describe_network(hearth_model *m, const model_options *shapes)
     info->shares = placement_lanes(where);
     info->key_type = quant_describe(shapes->key_type)->name;
     info->value_type = quant_describe(shapes->value_type)->name;
-    info->fits = fits_everywhere(m);
+    info->fits = fits_everywhere(m, &m->shortage);
+    info->shortage = m->shortage.message;
     info->tiered_layers = placement_tiered(where, false).layers;
     info->tiered_bytes = placement_tiered(where, false).all_bytes;
     info->can_shift = memory_can_shift(network->plan);

@@ -136,7 +136,11 @@ static void describe(hearth_model *m, const hearth_options *o, const model_optio
     info->device = p->use.device.name;
     info->key_type = quant_describe(settings->key_type)->name;
     info->value_type = quant_describe(settings->value_type)->name;
-    info->fits = p->use.left_bytes >= 0;
+    info->fits =
+        p->use.left_bytes >= 0 ||
+        FAIL(&m->shortage, HEARTH_NO_MEMORY, "%s lacks %.0f MiB for the policy; `hearth convert` makes a smaller file",
+             info->device, (double)-p->use.left_bytes / (1 << 20));
+    info->shortage = m->shortage.message;
 }
 
 static bool allocate(hearth_model *m, error *err)
@@ -180,8 +184,7 @@ static bool load(hearth_model *m, const hearth_options *o, model_options setting
 {
     policy *p = m->policy;
     if (!m->info.fits)
-        return FAIL(err, HEARTH_NO_MEMORY, "%s lacks %.0f MiB for the policy; `hearth convert` makes a smaller file",
-                    m->info.device, (double)-p->use.left_bytes / (1 << 20));
+        return FAIL(err, HEARTH_NO_MEMORY, "%s", m->info.shortage);
     settings.shapes_only = false;
     if (!build(m, o, &settings, err))
         return false;

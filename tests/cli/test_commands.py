@@ -55,6 +55,8 @@ def test_info_counts_the_cache_and_a_draft(hearth, synth):
     assert small["draft_bytes"] == 0 and large["draft_bytes"] > large["weight_bytes"]
     text = hearth("info", "-m", synth("tiny-qwen35moe"), "-dev", "reference").stdout
     assert "4 of 16 experts" in text and re.search(r"fits +yes", text)
+    text = hearth("info", "-m", synth("tiny-qwen35moe"), "-dev", "CPU", "--expert-l2-mib", 1).stdout
+    assert re.search(r"fits +no: the experts need at least \d+ MiB of RAM", text)
 
 
 def test_devices(hearth):
