@@ -49,8 +49,8 @@ def post(url: str, body: dict[str, Any]) -> Any:
 
 
 class Chat:
-    def __init__(self, url: str, tokens: int) -> None:
-        self.url, self.random, self.last = url, random.Random(1), Answer(0, None, "")
+    def __init__(self, url: str, tokens: int, seed: int = 1) -> None:
+        self.url, self.random, self.last = url, random.Random(seed), Answer(0, None, "")
         with post(f"{url}/tokenize", {"content": " ".join(self.prose() for _ in range(20))}) as response:
             each = len(json.load(response)["tokens"]) / 20 + 8  # with the template's own
         count = max(round(tokens / each / 2), 2) * 2
@@ -118,9 +118,10 @@ def is_ready(url: str) -> bool:
 
 
 @contextmanager
-def running(command: list[str], url: str) -> Iterator[None]:
+def running(command: list[str], url: str) -> Iterator[int]:
+    """Gives the server's process id, or 0 without a command."""
     if not command:
-        yield
+        yield 0
         return
     if is_ready(url):
         raise BenchError(f"another server already answers at {url}")
@@ -134,7 +135,7 @@ def running(command: list[str], url: str) -> Iterator[None]:
             if process.poll() is not None or time.monotonic() > deadline:
                 raise BenchError(f"{command[0]} did not begin to answer at {url}")
             time.sleep(0.05)
-        yield
+        yield process.pid
     finally:
         process.terminate()
         process.wait()
