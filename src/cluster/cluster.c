@@ -233,18 +233,20 @@ static void send_letters(cluster *c)
 static bool begin_arrival(cluster *c, int tag)
 {
     arrival *a = &c->arrivals[tag];
+    transfer *piece = NULL;
     monitor_unlock(c->lock);
     bool has_come = c->link->probe(tag, &a->from, &a->byte_count);
     if (has_come) {
         void *room = tag != TAG_BEAT ? bytes_extend(&c->peers[a->from].partial[tag], (size_t)a->byte_count)
                      : a->byte_count == sizeof c->heard ? &c->heard
                                                         : NULL;
-        a->piece = room ? c->link->receive(a->from, tag, room, a->byte_count) : NULL;
+        piece = room ? c->link->receive(a->from, tag, room, a->byte_count) : NULL;
     }
     monitor_lock(c->lock);
-    if (has_come && !a->piece)
+    a->piece = piece;
+    if (has_come && !piece)
         lose(c, c->rank, "cannot take in a message", 0);
-    return a->piece != NULL;
+    return piece != NULL;
 }
 
 static void end_arrival(cluster *c, int tag)

@@ -20,6 +20,7 @@ ENVIRONMENT = {
     "OMPI_MCA_oob_tcp_if_include": "lo",
     "OMPI_MCA_odls_base_sigkill_timeout": "0",  # else it waits for a second after each failure
     "UCX_TLS": "self,sm",
+    "UCX_MEM_EVENTS": "no",  # its hooks crash a thread that ends under ThreadSanitizer
 }
 FLAGS = {"openmpi": ["--oversubscribe", "--bind-to", "none"], "mpich": []}
 RANK_VARIABLES = {"openmpi": "OMPI_COMM_WORLD_RANK", "mpich": "PMI_RANK"}
