@@ -70,12 +70,16 @@ void vendor_describe(const struct cudaDeviceProp *chip, device_info *info)
 bool vendor_prepare(gpu_queue *q, const struct cudaDeviceProp *chip, gpu_properties *properties, error *err)
 {
     struct cudaFuncAttributes loaded;
-    if (cudaFuncGetAttributes(&loaded, kernel_copy.function) != cudaSuccess) {
-        cudaGetLastError();
+    cudaError_t code = cudaFuncGetAttributes(&loaded, kernel_copy.function);
+    cudaGetLastError();
+    /* A driver that is too old for the PTX does not need it once the chip has its own code. */
+    if (code == cudaErrorNoKernelImageForDevice || code == cudaErrorInvalidDeviceFunction ||
+        code == cudaErrorUnsupportedPtxVersion)
         return FAIL(err, HEARTH_UNSUPPORTED,
                     "this build has no kernels for %.100s; build with -DCMAKE_CUDA_ARCHITECTURES=%d%d", chip->name,
                     chip->major, chip->minor);
-    }
+    if (code != cudaSuccess)
+        return FAIL(err, HEARTH_DEVICE, "CUDA failed in loading the kernels: %s", cudaGetErrorString(code));
     *properties = (gpu_properties){chip->multiProcessorCount, (int)chip->sharedMemPerBlockOptin,
                                    (int)chip->sharedMemPerMultiprocessor, .multiply = multiply};
     q->own.starts_early = loaded.ptxVersion >= 90;

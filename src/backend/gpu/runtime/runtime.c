@@ -22,10 +22,10 @@ static bool describe(int device, device_info *info, error *err)
 {
     struct cudaDeviceProp properties;
     *info = (device_info){.is_gpu = true};
+    snprintf(info->name, sizeof info->name, DEVICE_PREFIX "%d", device);
     if (!succeeded(cudaGetDeviceProperties(&properties, device), "reading the device's properties", err))
         return false;
     info->shares_ram = properties.integrated;
-    snprintf(info->name, sizeof info->name, DEVICE_PREFIX "%d", device);
     snprintf(info->description, sizeof info->description, "%.100s", properties.name);
     vendor_describe(&properties, info);
     device_set_pci(info, (uint32_t)properties.pciDomainID, (uint32_t)properties.pciBusID,
@@ -42,10 +42,12 @@ int gpu_list(device_info *devices, int capacity, error *why)
         error_set(why, HEARTH_DEVICE, RUNTIME_NAME " finds no device: " NO_DEVICE_ADVICE);
     if (code == cudaErrorNoDevice || !succeeded(code, "looking for devices", why))
         return 0;
+    /* One that is full, or held by another process, keeps its number and has no memory. */
+    bool has_usable = false;
+    count = MIN(count, capacity);
     for (int device = 0; device < count; device++)
-        if (device == capacity || !describe(device, devices + device, why))
-            return device;
-    return count;
+        has_usable |= describe(device, devices + device, why);
+    return has_usable ? count : 0;
 }
 
 gpu_queue *gpu_queue_open(int device, error *err)
