@@ -15,10 +15,9 @@ json_t *checkpoint_read_json(const char *folder, const char *name, error *err)
     bytes text = {0};
     json_t *config = NULL;
     if (path && file_read_text(path, MAX_CONFIG_BYTES, &text, err)) {
-        json_error_t why;
-        config = json_loadb(text.data, text.length, JSON_DECODE_INT_AS_REAL, &why);
+        config = json_read(text.data, text.length, (json_rules){0}, err);
         if (!config)
-            error_set(err, HEARTH_INVALID, "%s: line %d: %s", path, why.line, why.text);
+            error_prefix(err, "%s", path);
     }
     bytes_free(&text);
     free(path);
@@ -41,7 +40,7 @@ static void choose_family(checkpoint *c, json_t *whole)
     c->family = checkpoint_find_family(c, type);
     if (!c->family)
         return;
-    c->config = json_loads(c->family->defaults, 0, NULL);
+    c->config = json_read(c->family->defaults, strlen(c->family->defaults), (json_rules){0}, NULL);
     if (!c->config || json_object_update(c->config, text) != 0)
         checkpoint_fail(c, HEARTH_NO_MEMORY, "out of memory");
 }

@@ -3,10 +3,9 @@
 
 #include "base/arena.h"
 #include "format/checkpoint.h"
+#include "format/json_read.h"
 #include "format/safetensors.h"
 #include "quant/trellis.h"
-
-#include <jansson.h>
 
 enum { CHECKPOINT_MAX_LAYERS = 1024, CHECKPOINT_MAX_PAIRS = 2048 };
 

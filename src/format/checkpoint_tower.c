@@ -106,7 +106,7 @@ static const tower_kind *find_kind(checkpoint *c, const json_t *whole)
 
 static json_t *with_defaults(checkpoint *c, const char *defaults, json_t *given)
 {
-    json_t *object = json_loads(defaults, 0, NULL);
+    json_t *object = json_read(defaults, strlen(defaults), (json_rules){0}, NULL);
     if (!object || (json_is_object(given) && json_object_update(object, given) != 0))
         checkpoint_fail(c, HEARTH_NO_MEMORY, "out of memory");
     return object;

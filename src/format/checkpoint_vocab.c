@@ -3,6 +3,7 @@
 #include "base/common.h"
 #include "base/file.h"
 #include "format/checkpoint_tokens.h"
+#include "format/json_read.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -41,12 +42,9 @@ static bool read_json(reader *r, enum json_file which)
     bytes content = {0};
     bool ok = read_if_present(r, json_names[which], &content);
     if (ok && content.data) {
-        json_error_t why;
-        /* transformers writes 10^30 as an integer for "no limit of length". No id is a number in that file. */
-        size_t flags = JSON_ALLOW_NUL | (which == SETTINGS ? JSON_DECODE_INT_AS_REAL : 0);
-        r->files[which] = json_loadb(content.data, content.length, flags, &why);
-        ok = r->files[which] ||
-             FAIL(r->err, HEARTH_INVALID, "%s/%s, line %d: %s", r->folder, json_names[which], why.line, why.text);
+        ok = (r->files[which] = json_read(content.data, content.length, (json_rules){0}, r->err));
+        if (!ok)
+            error_prefix(r->err, "%s/%s", r->folder, json_names[which]);
     }
     bytes_free(&content);
     return ok;

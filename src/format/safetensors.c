@@ -3,9 +3,9 @@
 
 #include "base/arena.h"
 #include "base/file.h"
+#include "format/json_read.h"
 
 #include <assert.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -113,12 +113,14 @@ static bool read_header(safetensors *s, const file_map *file, error *err)
     if (length + 8 > file->bytes)
         return FAIL(err, HEARTH_INVALID, "the file is truncated: its header runs past its %zu bytes; download it again",
                     file->bytes);
-    json_error_t problem;
-    json_t *header = json_loadb((const char *)file->data + 8, length, JSON_REJECT_DUPLICATES, &problem);
+    json_t *header = json_read((const char *)file->data + 8, length, (json_rules){.has_unique_keys = true}, err);
+    if (!header) {
+        error_prefix(err, "cannot read the header");
+        return false;
+    }
     shard_data data = {.start = file->data + 8 + length, .bytes = file->bytes - 8 - length};
     bool ok = json_is_object(header) ? add_tensors(s, header, &data, err)
-                                     : FAIL(err, HEARTH_INVALID, "the header is damaged: %s",
-                                            header ? "it is no JSON object" : problem.text);
+                                     : FAIL(err, HEARTH_INVALID, "the header is damaged: it is no JSON object");
     json_decref(header);
     return ok;
 }
@@ -159,13 +161,14 @@ static bool add_listed_shards(safetensors *s, const char *folder, json_t *places
 static bool add_indexed_shards(safetensors *s, const char *folder, const char *index_path, error *err)
 {
     bytes text = {0};
-    json_error_t problem;
     bool ok = file_read_text(index_path, MAX_JSON_BYTES, &text, err);
-    json_t *index = ok ? json_loadb(text.data, text.length, 0, &problem) : NULL, *seen = json_object();
+    json_t *index = ok ? json_read(text.data, text.length, (json_rules){0}, err) : NULL, *seen = json_object();
     json_t *places = json_object_get(index, "weight_map");
-    if (ok && !json_object_size(places))
-        ok = FAIL(err, HEARTH_INVALID, "%s is damaged: %s", index_path, index ? "it has no weight_map" : problem.text);
-    ok = ok && add_listed_shards(s, folder, places, seen, err);
+    if (ok && !index)
+        error_prefix(err, "%s", index_path);
+    else if (ok && !json_object_size(places))
+        error_set(err, HEARTH_INVALID, "%s is damaged: it has no weight_map", index_path);
+    ok = json_object_size(places) && add_listed_shards(s, folder, places, seen, err);
     json_decref(seen);
     json_decref(index);
     bytes_free(&text);

@@ -38,7 +38,7 @@ static void take_prefill(chat_request *r)
 /* Arguments are an object, whatever the tool declares. */
 static json_t *schema_of_arguments(json_t *parameters)
 {
-    json_t *schema = json_object_size(parameters) ? json_copy(parameters)
+    json_t *schema = json_object_size(parameters) ? json_shallow_copy(parameters)
                                                   : json_pack("{s{}sb}", "properties", "additionalProperties", false);
     if (!json_object_set_new(schema, "type", json_string("object")))
         return schema;

@@ -101,7 +101,7 @@ static size_t add_system_message(adapter *a, const json_t *tools)
 {
     json_t *first = json_array_get(a->given, 0);
     bool has_one = chat_role_of(first) == ROLE_SYSTEM;
-    json_t *message = has_one ? json_copy(first) : json_pack("{ssss}", "role", "system", "content", "");
+    json_t *message = has_one ? json_shallow_copy(first) : json_pack("{ssss}", "role", "system", "content", "");
     if (a->style->calls->tools_in_system) {
         for (size_t i = 0; i < json_array_size(tools); i++) {
             bytes_append_text(&a->text, i ? ", " : "[");
@@ -120,7 +120,7 @@ static size_t add_system_message(adapter *a, const json_t *tools)
 
 static void add_calls_as_text(adapter *a, json_t *given)
 {
-    json_t *message = json_copy(given);
+    json_t *message = json_shallow_copy(given);
     chat_append_content(&a->text, given);
     bytes_append_text(&a->text, a->text.length ? a->style->seams.before_calls.text : "");
     write_calls(a, json_object_get(given, "tool_calls"));
@@ -169,7 +169,7 @@ static size_t add_calls_singly(adapter *a, size_t index)
 
     for (size_t i = 0; i < json_array_size(calls); i++) {
         json_t *call = json_array_get(calls, i),
-               *message = i ? json_pack("{ss}", "role", "assistant") : json_copy(given);
+               *message = i ? json_pack("{ss}", "role", "assistant") : json_shallow_copy(given);
         a->failed |= json_object_set_new(message, "tool_calls", json_pack("[O]", call)) != 0;
         add(a, message);
         if (index < end)
@@ -204,7 +204,7 @@ static void split_all_reasoning(adapter *a)
         json_t *message = json_array_get(a->messages, i);
         if (chat_role_of(message) != ROLE_ASSISTANT)
             continue;
-        a->failed |= json_array_set_new(a->messages, i, json_copy(message)) != 0;
+        a->failed |= json_array_set_new(a->messages, i, json_shallow_copy(message)) != 0;
         if (!a->failed)
             split_reasoning(a, json_array_get(a->messages, i));
     }
@@ -228,7 +228,7 @@ static size_t add_next(adapter *a, size_t index)
 json_t *history_adapt(const reply_style *style, const json_t *request)
 {
     adapter a = {style, json_object_get(request, "messages"), json_array()};
-    json_t *adapted = json_copy((json_t *)request);
+    json_t *adapted = json_shallow_copy(request);
     const json_t *tools = json_object_get(request, "tools");
     size_t index = 0;
     if (json_array_size(tools) && !style->shows_tools) {

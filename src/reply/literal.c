@@ -12,10 +12,10 @@ static bool is_among(char byte, const char *set)
     return byte && strchr(set, byte);
 }
 
-static unsigned number_type(key_text word)
+static unsigned number_type(key_text word, bool *failed)
 {
     bool may_be = word.length && is_among(*word.data, "-0123456789") && isdigit((uint8_t)word.data[word.length - 1]);
-    json_t *number = may_be ? json_parse(word.data, word.length, NULL) : NULL;
+    json_t *number = may_be ? json_parse_if_valid(word.data, word.length, failed) : NULL;
     unsigned type = !number ? 0 : json_is_integer(number) ? SCHEMA_INTEGER : SCHEMA_FRACTION;
     json_decref(number);
     return type;
@@ -34,7 +34,7 @@ bool literal_write_word(bytes *out, key_text word, unsigned types)
     }
     if (!(types & SCHEMA_STRING) && types & SCHEMA_INTEGER)
         types |= SCHEMA_FRACTION; /* 1e3 and 1.0 are integers too */
-    bool is_number = number_type(word) & types;
+    bool is_number = number_type(word, &out->failed) & types;
     if (is_number)
         bytes_append(out, word.data, word.length);
     return is_number;

@@ -90,9 +90,10 @@ static json_t *shield_arguments(const shield *s, json_t *given)
     json_t *text = shield_string(s, given);
     if (!text || !memchr(json_string_value(text), '\\', json_string_length(text)))
         return text;
-    json_t *parsed = json_parse(json_string_value(text), json_string_length(text), NULL);
+    bool failed = false;
+    json_t *parsed = json_parse_if_valid(json_string_value(text), json_string_length(text), &failed);
     json_t *marked = parsed ? shield_value(s, parsed, FROM_TOOL) : NULL;
-    if (marked != parsed) {
+    if (marked != parsed || failed) {
         bytes written = {0};
         json_write_spaced(&written, marked);
         json_decref(text);
@@ -163,7 +164,7 @@ static json_t *shield_array(const shield *s, json_t *array, origin from)
     for (size_t i = 0; ok && i < json_array_size(array); i++) {
         json_t *item = json_array_get(array, i), *marked = shield_value(s, item, from);
         if (marked != item) {
-            copy = copy ? copy : json_copy(array);
+            copy = copy ? copy : json_shallow_copy(array);
             ok = !json_array_set(copy, i, marked);
         }
         json_decref(marked);

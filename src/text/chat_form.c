@@ -1,6 +1,7 @@
 #include "text/chat_form.h"
 
 #include "base/common.h"
+#include "text/json.h"
 
 #include <string.h>
 
@@ -40,7 +41,7 @@ typedef struct prober {
 
 bool chat_form_render(const chat_form *form, const json_t *request, const json_t *messages, bytes *out, error *err)
 {
-    json_t *variables = json_copy((json_t *)request); /* a shallow copy, which changes nothing */
+    json_t *variables = json_shallow_copy(request);
     if (!json_array_size(json_object_get(variables, "tools")))
         json_object_del(variables, "tools");
     bool ok = !json_object_update_missing(variables, form->defaults) &&
@@ -57,7 +58,7 @@ static bool shows_mark(prober *p, const char *trial)
     if (p->ran_away)
         return false;
     error err = {HEARTH_NO_MEMORY};
-    json_t *request = json_loads(trial, 0, NULL);
+    json_t *request = json_parse(trial, strlen(trial), NULL);
     bool ok = request && chat_form_render(p->form, request, json_object_get(request, "messages"), &p->text, &err);
     json_decref(request);
     p->ran_away = !ok && err.status == HEARTH_UNSUPPORTED;

@@ -101,7 +101,7 @@ static void add_message(mender *m, json_t *message, bool has_user)
     if (joins_open_message(m, role))
         bytes_append_text(&m->text, m->text.length ? "\n\n" : "");
     else
-        open_message(m, role == given ? json_copy(message) : new_message("user"));
+        open_message(m, role == given ? json_shallow_copy(message) : new_message("user"));
     chat_append_content(&m->text, message);
     add_tool_fields(m, json_object_get(message, "tool_calls"));
     if (m->mending >= MEND_TURNS && role == ROLE_ASSISTANT &&
@@ -112,7 +112,7 @@ static void add_message(mender *m, json_t *message, bool has_user)
 json_t *chat_mend_messages(const json_t *messages, chat_mending mending)
 {
     if (mending == MEND_NOTHING)
-        return json_copy((json_t *)messages);
+        return json_shallow_copy(messages);
     bool has_user = false;
     for (size_t i = 0; i < json_array_size(messages); i++)
         has_user |= chat_role_of(json_array_get(messages, i)) == ROLE_USER;

@@ -102,8 +102,9 @@ json_t *chat_arguments_as_object(json_t *given)
         return json_incref(given);
     if (!given || json_is_null(given) || (json_is_string(given) && !json_string_length(given)))
         return json_object();
-    json_t *parsed = json_parse(json_string_value(given), json_string_length(given), NULL);
-    if (json_is_object(parsed))
+    bool failed = false;
+    json_t *parsed = json_parse_if_valid(json_string_value(given), json_string_length(given), &failed);
+    if (json_is_object(parsed) || failed)
         return parsed;
     json_decref(parsed);
     return json_pack("{sO}", "arguments", given);
@@ -167,7 +168,7 @@ json_t *chat_shape_messages(const json_t *messages, const chat_habits *habits)
 {
     json_t *shaped = json_array();
     for (size_t i = 0; i < json_array_size(messages); i++) {
-        json_t *message = json_copy(json_array_get(messages, i));
+        json_t *message = json_shallow_copy(json_array_get(messages, i));
         if (json_array_append_new(shaped, message) || !shape_message(message, habits)) {
             json_decref(shaped);
             return NULL;

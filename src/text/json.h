@@ -1,20 +1,22 @@
 /* JSON as real clients send it and expect it, on Jansson's values. Any thread may call. */
 #pragma once
 
-#include "base/bytes.h"
-
-#include <jansson.h>
+#include "format/json_read.h"
 
 /* An empty object of two bytes takes over 200 in memory, so the size of a text is not limit enough. */
-enum { JSON_NESTING_LIMIT = 256, JSON_VALUE_LIMIT = 1 << 21 };
+enum { JSON_VALUE_LIMIT = 1 << 21 };
 
-/* Parses any JSON value; the caller owns the reference. Strings may hold NULs. What Jansson would refuse is mended:
- * a byte-order mark is skipped; bad UTF-8, a lone surrogate and a NUL in a key become U+FFFD; an integer past 64 bits
- * becomes a real; `Infinity` and a number past the range of a double become the largest double of that sign. */
+/* json_read, which mends the text and keeps to that limit. */
 json_t *json_parse(const char *text, size_t length, error *err);
 
 /* The same for a text that must be an array or an object, which an error calls `name`. */
 json_t *json_parse_field(const char *name, const char *text, json_type type, error *err);
+
+/* For a text that need not be JSON. Gives NULL if it is not, and also sets `*failed` if memory was short. */
+json_t *json_parse_if_valid(const char *text, size_t length, bool *failed);
+
+/* json_copy, but whole or NULL: that leaves out the members for which memory is short. */
+json_t *json_shallow_copy(const json_t *value);
 
 /* A string from any bytes, with U+FFFD for each run that is not UTF-8. NULL only if memory is short. */
 json_t *json_from_bytes(const char *data, size_t length);

@@ -71,4 +71,4 @@ def test_missing_or_cut_short(hearth, tmp_path):
     (tmp_path / "tokenizer.model").write_bytes(b"\x0a\xff\xff\xff\xff\xff\xff\xff\xff\x7f")
     assert "cut short" in hearth(*command, check=False).stderr
     (tmp_path / "tokenizer.json").write_text('{\n"model": {')
-    assert "tokenizer.json, line 2" in hearth(*command, check=False).stderr
+    assert "tokenizer.json: invalid JSON at line 2" in hearth(*command, check=False).stderr

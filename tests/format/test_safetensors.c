@@ -62,7 +62,7 @@ static void reads_shards(void **state)
     save(index, "{'weight_map':{'a':'../1'}}", false);
     expect_refusal("a file of this folder");
     save(index, "{'weight_map':", false);
-    expect_refusal("index.json is damaged");
+    expect_refusal("index.json: invalid JSON");
 }
 
 static void each_fault_has_its_message(void **state)
@@ -71,6 +71,7 @@ static void each_fault_has_its_message(void **state)
     static const char *const faults[][2] = {
         {"[]", "no JSON object"},
         {"{}", "no tensors"},
+        {"{'a':1,'a':1}", "each key only once"},
         {"{'a':1}", "lacks a valid"},
         {"{'a':{'dtype':'U8','shape':[-4],'data_offsets':[4,0]}}", "lacks a valid"},
         {"{'a':{'dtype':'U8','shape':[4294967296,4294967296],'data_offsets':[0,0]}}", "lacks a valid"},

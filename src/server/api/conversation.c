@@ -180,7 +180,7 @@ bool conversation_prepare(job *j, conversation_reader *read, bool generates, err
 {
     exchange *x = j->exchange;
     conversation c = {
-        .fields = json_copy((json_t *)x->request),
+        .fields = json_shallow_copy(x->request),
         .generation = &j->generation,
         .messages = json_array(),
         .tools = json_array(),

@@ -64,7 +64,7 @@ static void write_block(const choice *c, const block *b, size_t length, bytes *o
     bytes_append_text(out, ",\"name\":");
     json_write_string(out, b->name, strlen(b->name));
     bytes_append_text(out, ",\"input\":");
-    json_t *input = json_parse(block_text(c, b), length, NULL);
+    json_t *input = json_parse_if_valid(block_text(c, b), length, &out->failed);
     if (json_is_object(input))
         json_write(out, input);
     bytes_append_text(out, json_is_object(input) ? "}" : "{}}");

@@ -3,6 +3,7 @@
 #include "server/api/errors.h"
 #include "server/api/fields.h"
 #include "server/api/image_data.h"
+#include "text/json.h"
 
 bool prompt_add_image(exchange *x, const json_t *data, bool must_be_url, prompt *p, error *err)
 {
@@ -48,8 +49,8 @@ bool prompt_take_images(exchange *x, json_t *messages, prompt *p, error *err)
         json_t *message = json_array_get(messages, i), *content = field_get(message, "content");
         if (!json_array_size(content))
             continue;
-        message = json_copy(message);
-        content = json_copy(content);
+        message = json_shallow_copy(message);
+        content = json_shallow_copy(content);
         bool is_short = json_object_set_new(message, "content", content) != 0;
         if (json_array_set_new(messages, i, message) || is_short)
             return FAIL_NO_MEMORY(err);

@@ -189,7 +189,7 @@ static bool ungroup(exchange *x, const json_t *namespace, json_t *member, respon
     json_t *name;
     if (!field_required(member, "name", JSON_STRING, &name, err))
         return false;
-    json_t *copy = json_copy(member);
+    json_t *copy = json_shallow_copy(member);
     if (json_array_append_new(flat, copy) || json_object_set_new(copy, "name", shown_name(namespace, name)))
         return FAIL_NO_MEMORY(err);
     grouped_function *f = r->grouped + r->grouped_count++;
