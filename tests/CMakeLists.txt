@@ -61,6 +61,11 @@ add_library(three_gpus MODULE engine/driver/three_gpus.c)
 set_target_properties(three_gpus PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(three_gpus PRIVATE hearth_reference)
 
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+    add_subdirectory(fuzz)
+    add_subdirectory(faults)
+endif()
+
 if(HEARTH_GPU_EMULATOR)
     add_subdirectory(gpu)
 endif()

@@ -32,7 +32,7 @@ struct stand_in {
 };
 
 /* Where cells can move, the lowest bits tell the token. */
-static uint64_t next_sum(const stand_in *s, uint64_t sum, int32_t token)
+uint64_t stand_in_sum(const stand_in *s, uint64_t sum, int32_t token)
 {
     sum ^= (uint64_t)token;
     return s->own.shape.step_count ? random_bits(&sum) << 16 | (uint16_t)token : random_bits(&sum);
@@ -159,7 +159,7 @@ int stand_in_attach(stand_in *s, memory_wish wish, int *cached)
     s->summed_counts[sequence] = *cached;
     for (int i = first; i < *cached; i++) {
         s->summed[sequence][i] = wish.tokens[i];
-        sums[i + 1] = may_have_moved ? *cell(s, 0, sequence, i) : next_sum(s, sums[i], wish.tokens[i]);
+        sums[i + 1] = may_have_moved ? *cell(s, 0, sequence, i) : stand_in_sum(s, sums[i], wish.tokens[i]);
         if (may_have_moved && (uint16_t)sums[i + 1] != wish.tokens[i])
             fail_msg("cell %d was moved from another token", i);
     }
@@ -189,7 +189,7 @@ bool stand_in_step(stand_in *s, int sequence, const int32_t *tokens, int count)
     s->summed_counts[sequence] = length + run.count;
     for (int i = length; i < length + run.count; i++) {
         s->summed[sequence][i] = tokens[i];
-        sums[i + 1] = next_sum(s, sums[i], tokens[i]);
+        sums[i + 1] = stand_in_sum(s, sums[i], tokens[i]);
         for (int pool = 0; pool < s->own.shape.pool_count; pool++)
             *cell(s, pool, sequence, i) = sums[i + 1];
     }

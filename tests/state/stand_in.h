@@ -23,6 +23,9 @@ void stand_in_close(stand_in *s);
 memory *stand_in_memory(stand_in *s);
 const sequence_set *stand_in_sequences(const stand_in *s);
 
+/* What the cell of `token` holds after one that holds `sum`. Before the first token that is 0. */
+uint64_t stand_in_sum(const stand_in *s, uint64_t sum, int32_t token);
+
 /* Returns the sequence. `cached` gets how many of the wish's tokens it starts with. Of cells that the wish allows to
  * have been moved, only the tokens are checked. */
 int stand_in_attach(stand_in *s, memory_wish wish, int *cached);
