@@ -24,16 +24,16 @@ STREAM = {"stream": True, "stream_options": {"include_usage": True}, "return_pro
 PROMPT = {"prompt": "Hi", "grammar": say("ab"), "n_probs": 1, "return_tokens": True}
 
 
-def fields(value: object, path: str = "") -> Iterator[str]:
-    """An object with a `type` is told apart by it."""
+def fields(value: object, has_variants: bool, path: str = "") -> Iterator[str]:
+    """With variants, an object is told apart by its `type`."""
     yield f"{path or '.'} {KINDS.get(type(value), 'null')}"
     if isinstance(value, list):
         for item in value:
-            yield from fields(item, f"{path}[]")
+            yield from fields(item, has_variants, f"{path}[]")
     elif isinstance(value, dict):
-        path += f"({value['type']})" if value.get("type") else ""
+        path += f"({value['type']})" if has_variants and value.get("type") else ""
         for name, item in value.items():
-            yield from fields(item, f"{path}.{name}")
+            yield from fields(item, has_variants, f"{path}.{name}")
 
 
 class Survey:
@@ -44,14 +44,15 @@ class Survey:
         response, data = server.fetch(path, body)
         assert response.status == status, data
         kind, text = response.getheader("Content-Type").split(";")[0], data.decode()
+        has_variants = status != 200 or path.endswith(("/responses", "/messages"))
         if kind == "text/event-stream":
             events = [json.loads(event) for event in re.findall(r"^data: (\{.*)", text, re.MULTILINE)]
-            found = [f"event {field}" for event in events for field in fields(event)]
+            found = [f"event {field}" for event in events for field in fields(event, has_variants)]
             found += re.findall(r"^(?:event: .*|data: \[DONE\])", text, re.MULTILINE)
         elif kind == "text/plain":
             found = re.findall(r"^\w\S+", text, re.MULTILINE)
         else:
-            found = fields(json.loads(text))
+            found = fields(json.loads(text), has_variants)
         start = f"{'GET' if body is None else 'POST'} {path} {status}"
         self.lines |= {f"{start} {line}" for line in found}
 
