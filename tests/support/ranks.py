@@ -33,7 +33,9 @@ def mpirun(program: Path, make: str, each: Sequence[Sequence[object]], cpus: Seq
         pytest.skip(f"needs {make}, with its headers at the time of the build")
     bonds = [("taskset", "-c", cpu) for cpu in cpus] or [()] * len(each)
     words = [word for bond, own in zip(bonds, each, strict=True) for word in (":", "-n", 1, *bond, program, *own)]
-    return list(map(str, [launcher, *FLAGS[make], *words[1:]]))
+    # Open MPI leaks in modules that it has unloaded, which no suppression can name. MPICH's runs show Hearth's leaks.
+    quiet = ["env", "LSAN_OPTIONS=detect_leaks=0"] if make == "openmpi" else []
+    return list(map(str, [*quiet, launcher, *FLAGS[make], *words[1:]]))
 
 
 def run_ranks(
