@@ -56,3 +56,10 @@ bool socket_listen(const char *host, int port, int connections, listener *out, e
         return FAIL(err, HEARTH_IO, "cannot listen on %s port %d: %s", host, port, system_explain(code).text);
     return true;
 }
+
+void socket_close_if_open(const listener *l)
+{
+    listener now = *l;
+    if (describe(&now) && now.port == l->port)
+        socket_close(l->socket);
+}

@@ -18,6 +18,9 @@ typedef struct listener {
 bool socket_listen(const char *host, int port, int connections, listener *out, error *err);
 void socket_close(socket_handle socket);
 
+/* For a listener that a library may have closed already. */
+void socket_close_if_open(const listener *l);
+
 /* Ends the connection in both directions. The socket stays open, for the thread that uses it to close. */
 void socket_cut(socket_handle socket);
 

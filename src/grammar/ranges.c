@@ -48,6 +48,8 @@ void ranges_invert(ranges *set, uint32_t last)
     }
     if (next <= last)
         ranges_add(&gaps, (uint32_t)next, last);
+    if (gaps.failed) /* else a range that was lost comes back as a gap, which may lie past every character */
+        gaps.list.count = 0;
     ranges_free(set);
     *set = gaps;
 }

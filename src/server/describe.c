@@ -21,8 +21,12 @@ static json_t *describe_piece(const service *s, int32_t token)
 json_t *describe_policy(const hearth_policy_info *policy)
 {
     json_t *cameras = json_array();
-    for (int i = 0; i < policy->camera_count; i++)
-        json_array_append_new(cameras, describe_text(policy->cameras[i]));
+    for (int i = 0; i < policy->camera_count; i++) {
+        if (json_array_append_new(cameras, describe_text(policy->cameras[i]))) {
+            json_decref(cameras);
+            return NULL;
+        }
+    }
     return json_pack("{so si si si si si si}",
                      "cameras", cameras,
                      "image_side", policy->image_side,
@@ -35,7 +39,13 @@ json_t *describe_policy(const hearth_policy_info *policy)
 
 static json_t *describe_props(const service *s)
 {
-    const char *template = hearth_chat_template(s->model, NULL);
+    error why;
+    const char *template = hearth_chat_template(s->model, &why);
+    if (!template && why.status == HEARTH_NO_MEMORY)
+        return NULL;
+    json_t *policy = s->info->policy ? describe_policy(s->info->policy) : NULL;
+    if (s->info->policy && !policy)
+        return NULL;
     return json_pack("{s{so si} si so so so so so s{sb sb} ss sb sb sb sb sb so* ss+}",
                      "default_generation_settings", "params", api_describe_defaults(s), "n_ctx", s->info->context,
                      "total_slots", s->info->sequences,
@@ -51,7 +61,7 @@ static json_t *describe_props(const service *s)
                      "endpoint_metrics", true,
                      "endpoint_experts", s->info->tiered_layers > 0,
                      "webui", !s->options.no_page,
-                     "policy", s->info->policy ? describe_policy(s->info->policy) : NULL,
+                     "policy", policy,
                      "build_info", "hearth-", hearth_version());
 }
 

@@ -12,6 +12,7 @@
 #include "server/routes.h"
 #include "text/json.h"
 
+#include <errno.h>
 #include <microhttpd.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -358,6 +359,7 @@ static bool start_daemon(server *s, error *err)
         {MHD_OPTION_END},
     };
     unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC;
+    errno = 0;
     /* clang-format off */
     s->daemon = MHD_start_daemon(flags | (o->tls_key ? MHD_USE_TLS : 0), 0, NULL, NULL, on_request, s,
                                  MHD_OPTION_LISTEN_SOCKET, (MHD_socket)s->listener.socket,
@@ -371,6 +373,8 @@ static bool start_daemon(server *s, error *err)
     /* clang-format on */
     if (s->daemon)
         return true;
+    if (errno == ENOMEM)
+        return FAIL_NO_MEMORY(err);
     if (!o->tls_key)
         return FAIL(err, HEARTH_IO, "cannot start the HTTP server");
     if (!MHD_is_feature_supported(MHD_FEATURE_TLS))
@@ -385,10 +389,10 @@ static bool start(server *s, error *err)
     if (!socket_listen(o->host, o->port, CONNECTION_LIMIT + REFUSED_CONNECTIONS, &s->listener, err))
         return false;
     s->front.catalog = catalog_open(&s->front, err);
-    if (!s->front.catalog)
-        socket_close(s->listener.socket);
-    if (!s->front.catalog || !start_daemon(s, err)) /* the library closes the socket after most of its failures too */
+    if (!s->front.catalog || !start_daemon(s, err)) {
+        socket_close_if_open(&s->listener); /* the library closes it after most of its failures, but not all */
         return false;
+    }
     snprintf(s->url, sizeof s->url, strchr(o->host, ':') ? "%s://[%s]:%d%s" : "%s://%s:%d%s",
              o->tls_key ? "https" : "http", o->host, s->listener.port, o->prefix);
     if (!s->listener.is_loopback && !o->keys.count)

@@ -14,6 +14,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -129,11 +130,17 @@ static int find_code(struct dl_phdr_info *object, size_t size, void *context)
     return range->inside >= range->start && range->inside < range->end;
 }
 
+/* Hearth opens no eventfd. libmicrohttpd 0.9.75 loses its own if it cannot start. */
 static int count_files(void)
 {
     int count = 0;
-    for (int file = 0; file < MOST_FILES; file++)
-        count += fcntl(file, F_GETFD) >= 0;
+    for (int file = 0; file < MOST_FILES; file++) {
+        if (fcntl(file, F_GETFD) < 0)
+            continue;
+        char path[32], target[32] = {0};
+        snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+        count += readlink(path, target, sizeof target - 1) < 0 || !strstr(target, "[eventfd]");
+    }
     return count;
 }
 

@@ -11,6 +11,7 @@
 #include "support/http_client.h"
 #include "text/json.h"
 
+#include <limits.h>
 #include <signal.h>
 
 enum { USUAL_STRIDE = 97, HANG_SECONDS = 120, REPLY_TOKENS = 3 };
@@ -35,7 +36,7 @@ struct exercise {
     bool (*attempt)(const exercise *e, fault_kind kind, long count, outcome *out); /* says whether the fault came */
     const void *subject;
     bool (*work)(const void *subject, outcome *out, error *err); /* for `watched` */
-    bool is_never_sampled;
+    long unsampled;                                              /* so many of the first allocations are all tried */
 };
 
 PRINTF_LIKE(2) static void add(outcome *out, const char *format, ...)
@@ -72,8 +73,9 @@ static void try_in_turn(const exercise *e, fault_kind kind)
     e->attempt(e, kind, -1, &right);
     if (right.is_error)
         fail_msg("%s: %s", name, right.text);
-    long step = kind == FAULT_READ || e->is_never_sampled ? 1 : stride, refused = 0, tried = 0;
-    for (long count = 0; alarm(HANG_SECONDS), e->attempt(e, kind, count, &got); count += step) {
+    long step = kind == FAULT_READ ? 1 : stride, refused = 0, tried = 0;
+    for (long count = 0; alarm(HANG_SECONDS), e->attempt(e, kind, count, &got);
+         count += count < e->unsampled ? 1 : step) {
         if (got.is_error ? !names_the_cause(kind, got.text) : strcmp(got.text, right.text) != 0)
             complain(name, count, got.text);
         refused += got.is_error;
@@ -186,7 +188,10 @@ static bool write_and_read(const void *subject, outcome *out, error *err)
 {
     const chat_case *c = subject;
     hearth_prompt *prompt = prompter_write(c->talk->prompter, &c->chat, err);
-    reply_reader *reader = prompt ? prompt_block_reader(prompt, err) : NULL;
+    grammar *g = prompt ? grammar_open(&(grammar_options){c->talk->lexicon, prompt->rules->grammar}, err) : NULL;
+    bool is_allowed = g && grammar_take_bytes(g, c->reply, strlen(c->reply), err) && grammar_mask(g, err);
+    grammar_close(g);
+    reply_reader *reader = is_allowed ? prompt_block_reader(prompt, err) : NULL;
     bool ok = reader && reply_reader_feed(reader, c->reply, strlen(c->reply), true, err);
     if (ok)
         add(out, "%zu %s\n%s\n", prompt->token_count, prompt->text, prompt->rules->grammar);
@@ -224,7 +229,7 @@ static void every_kind_of_template(void **state)
         talk_prompt(t, c.chat);
         for (uint64_t seed = 1; !c.reply;)
             c.reply = talk_draw(t, &seed);
-        try_in_turn(&(exercise){templates[i][0], watched, &c, write_and_read, i == 0}, FAULT_ALLOCATION);
+        try_in_turn(&(exercise){templates[i][0], watched, &c, write_and_read, i ? 0 : LONG_MAX}, FAULT_ALLOCATION);
         talk_close(t);
     }
     assert_int_equal(wrong_count, 0);
@@ -235,6 +240,7 @@ static void every_kind_of_template(void **state)
 typedef struct request {
     const char *path, *body;
     bool reads_a_file;
+    long unsampled;
 } request;
 
 static const request requests[] = {
@@ -252,11 +258,13 @@ static const request requests[] = {
     {"/v1/responses", "{\"input\":" QUESTION ",\"top_k\":1,\"stream\":true,\"store\":false,"
                       "\"text\":{\"format\":{\"type\":\"json_schema\",\"schema\":{\"minimum\":1.5}}}}"},
     {"/completion", "{\"prompt\":\"Where?\",\"n\":2,\"top_k\":1,\"dry_multiplier\":0.5,\"repeat_penalty\":1.1}"},
-    {"/tokenize", "{\"content\":\"Where?\",\"with_pieces\":true}"},
+    {"/tokenize", "{\"content\":\"Where?\",\"with_pieces\":true}", .unsampled = LONG_MAX},
     {"/slots/0?action=save", "{\"filename\":\"saved\"}"},
     {"/slots/0?action=restore", "{\"filename\":\"saved\"}", true},
     {"/props", ""},
 };
+
+#define CLOSED "no memory for a whole answer: the connection was closed"
 
 static http_client client;
 
@@ -301,7 +309,7 @@ static bool ask(const exercise *e, fault_kind kind, long count, outcome *out)
     for (const char *at = reply->body; reply->is_stream && (at = strstr(at, "data: ")); at++)
         add_answer(out, at + strlen("data: "), strcspn(at + strlen("data: "), "\n"));
     if (!reply->is_whole)
-        set_error(out, "no memory for a whole answer: the connection was closed");
+        set_error(out, CLOSED);
     else if (out->is_error && !reply->is_stream && reply->status != 500)
         complain(r->path, count, "the status blames the client");
     return has_failed;
@@ -311,6 +319,33 @@ static hearth_model *open_for_server(const char **path, void *context, error *er
 {
     (void)context;
     return open_model(*path = "tiny", NULL, err);
+}
+
+static bool start_and_describe(const void *subject, outcome *out, error *err)
+{
+    (void)subject;
+    server *s = http_serve((server_options){.models.open = open_for_server}, err);
+    if (!s)
+        return false;
+    inject_disarm();
+    client.server = s;
+    const http_reply *reply = http_ask(&client, "/props", "", 0);
+    if (reply->is_whole)
+        add_answer(out, reply->body, reply->length);
+    else
+        set_error(out, CLOSED);
+    http_hang_up(&client);
+    return server_close(s);
+}
+
+/* What the server notes about a model as it loads stays for good. */
+static void starting_a_server(void **state)
+{
+    (void)state;
+    write_checkpoint("tiny");
+    wrong_count = 0;
+    try_in_turn(&(exercise){"a server", watched, NULL, start_and_describe, 40}, FAULT_ALLOCATION);
+    assert_int_equal(wrong_count, 0);
 }
 
 static void serving_requests(void **state)
@@ -325,7 +360,7 @@ static void serving_requests(void **state)
         fail_msg("%s", err.message);
     client.server = s;
     for (const request *r = requests; r < requests + COUNT_OF(requests); r++) {
-        try_in_turn(&(exercise){r->path, ask, r}, FAULT_ALLOCATION);
+        try_in_turn(&(exercise){r->path, ask, r, .unsampled = r->unsampled}, FAULT_ALLOCATION);
         if (r->reads_a_file)
             try_in_turn(&(exercise){r->path, ask, r}, FAULT_READ);
     }
@@ -358,10 +393,8 @@ int main(int count, char **arguments)
     signal(SIGALRM, explain_and_end);
     cmocka_set_test_filter(count > 1 ? arguments[1] : NULL);
     const struct CMUnitTest tests[] = {
-        scratch_test(loading_a_gguf_file),
-        scratch_test(loading_a_checkpoint),
-        cmocka_unit_test(every_kind_of_template),
-        scratch_test(serving_requests),
+        scratch_test(loading_a_gguf_file), scratch_test(loading_a_checkpoint), cmocka_unit_test(every_kind_of_template),
+        scratch_test(starting_a_server),   scratch_test(serving_requests),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

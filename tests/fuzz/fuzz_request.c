@@ -10,7 +10,7 @@
 #include <ctype.h>
 #include <stdio.h>
 
-enum { PATIENCE_MS = 1000 }; /* a request may ask for many long replies */
+enum { PATIENCE_MS = 250 }; /* a request may ask for many long replies */
 
 static http_client client = {.patience_ms = PATIENCE_MS};
 

@@ -5,9 +5,7 @@
 
 static bool is_utf8(const char *text, size_t length)
 {
-    json_t *string = json_stringn(text, length);
-    json_decref(string);
-    return string;
+    return !json_append_utf8(&(bytes){.failed = true}, text, text + length); /* which then writes nothing */
 }
 
 /* A piece that is only part of a character is given as its bytes. */
