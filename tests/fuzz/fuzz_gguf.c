@@ -1,4 +1,6 @@
 /* A folder, as in files.h, with a GGUF file or the first part of one, and perhaps a projector and an adapter. */
+#include "support/scratch.h"
+
 #include "fuzz/files.h"
 #include "fuzz/plans.h"
 
@@ -48,19 +50,37 @@ static void check_copy(source *file)
     source_close(copy);
 }
 
+/* A described file always has a whole header, so each is also cut somewhere in it. */
+static void try_cut(const char *path, key_text input)
+{
+    uint64_t hash = 0;
+    for (size_t i = 0; i < input.length; i++)
+        hash = hash * 131 + (uint8_t)input.data[i];
+    REQUIRE(!truncate(path, (off_t)(hash % MAX(input.length, 1))));
+    error err = {0};
+    source *cut = gguf_open(path, &err);
+    if (fuzz_check(cut, &err))
+        plans_touch(cut);
+    source_close(cut);
+}
+
 bool fuzz_one(key_text input, error *err)
 {
     files_lay_out(input);
     const char *first_part = if_there(FOLDER "/m-00001-of-00002.gguf"), *projector = if_there(FOLDER "/mmproj.gguf");
-    source *file = gguf_open(first_part ? first_part : FOLDER "/model.gguf", err);
+    const char *path = first_part ? first_part : FOLDER "/model.gguf";
+    source *file = gguf_open(path, err);
     source *encoder = file && projector ? gguf_open(projector, err) : NULL;
     if (file) {
         plans_touch(file);
         check_copy(file);
     }
     bool ok = file && (encoder || !projector) && plans_build(file, encoder, if_there(FOLDER "/lora.gguf"), err);
+    bool has_opened = file;
     source_close(encoder);
     source_close(file);
+    if (has_opened)
+        try_cut(path, input);
     return ok;
 }
 
