@@ -26,7 +26,13 @@ uint without_bits(float x, uint dropped)
 uint nearest_halves(float a, float b)
 {
     vec2 pair = vec2(abs(a) > 65504.0 ? sign(a) * 65504.0 : a, abs(b) > 65504.0 ? sign(b) * 65504.0 : b);
-    return packHalf2x16(uintBitsToFloat(uvec2(without_bits(pair.x, 13u), without_bits(pair.y, 13u))));
+    uint both = packHalf2x16(uintBitsToFloat(uvec2(without_bits(pair.x, 13u), without_bits(pair.y, 13u))));
+#ifdef FOR_HLSL /* vkd3d-proton flushes subnormal halves in some shaders. Beside 0.5 a float's last place is theirs. */
+    uvec2 tiny = floatBitsToUint(abs(pair) + 0.5) & 0x7ffu | floatBitsToUint(pair) >> 16 & 0x8000u;
+    both = abs(a) < 1.0 / 16384.0 ? both & 0xffff0000u | tiny.x : both;
+    both = abs(b) < 1.0 / 16384.0 ? both & 0xffffu | tiny.y << 16 : both;
+#endif
+    return both;
 }
 
 uint short_pair(int line, int type, int pair)
