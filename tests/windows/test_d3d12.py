@@ -1,5 +1,6 @@
 """The Direct3D 12 module of the Windows zip, under Wine, whose vkd3d runs it on the driver in VK_ICD_FILENAMES.
-HEARTH_HLSL_COMPILERS names a folder with Microsoft's d3dcompiler_47.dll and dxcompiler.dll."""
+HEARTH_HLSL_COMPILERS names a folder with Microsoft's d3dcompiler_47.dll and dxcompiler.dll. Shader Model 6 runs only on
+vkd3d-proton, whose d3d12.dll and d3d12core.dll are in the folder HEARTH_VKD3D_PROTON."""
 
 import json
 import os
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from oracle.logits import REFERENCE_BOUND, mean_kl
+from oracle.logits import DEVICE_BOUND, REFERENCE_BOUND, mean_kl
 
 SHADERS = Path(__file__).parents[2] / "src/backend/shader/shaders"
 FXC, DXC = "d3dcompiler_47.dll", "dxcompiler.dll"
@@ -50,6 +51,15 @@ def folder(compilers, unpacked, wine_services) -> Path:
 
 
 @pytest.fixture(scope="module")
+def proton(folder) -> None:
+    if not os.environ.get("HEARTH_VKD3D_PROTON"):
+        pytest.skip("Wine's own vkd3d runs no Shader Model 6: set HEARTH_VKD3D_PROTON")
+    source = Path(os.environ["HEARTH_VKD3D_PROTON"])
+    shutil.copy(source / "d3d12.dll", folder / "proton_d3d12.dll")
+    shutil.copy(source / "d3d12core.dll", folder)
+
+
+@pytest.fixture(scope="module")
 def shared_cache(tmp_path_factory) -> Path:
     """FXC takes seconds for a pipeline."""
     return tmp_path_factory.mktemp("local")
@@ -59,13 +69,14 @@ def shared_cache(tmp_path_factory) -> Path:
 def run(folder, compilers, shared_cache):
     """Runs hearth.exe with those compilers beside it."""
 
-    def to_end(*words: object, stand_in="", dlls=(FXC,), cache=shared_cache, check=True) -> Outcome:
+    def to_end(*words: object, stand_in="", dlls=(FXC,), model="6_6", cache=shared_cache, check=True) -> Outcome:
         for name in FXC, DXC, "dxil.dll":
             (folder / name).unlink(missing_ok=True)
             if name in dlls or (name == "dxil.dll" and DXC in dlls and (compilers / name).exists()):
                 shutil.copy(compilers / name, folder)
-        env = {"STAND_IN": stand_in, "LC_ALL": "C.UTF-8", "WINEDLLOVERRIDES": "d3d12,d3dcompiler_47=n,b"}
+        env = {"STAND_IN": stand_in, "LC_ALL": "C.UTF-8", "WINEDLLOVERRIDES": "d3d12,d3d12core,d3dcompiler_47=n,b"}
         env["WINE_D3D_CONFIG"] = "renderer=vulkan"  # OpenGL's libraries can keep a newer lavapipe from loading
+        env |= {"VKD3D_SHADER_MODEL": model, "VKD3D_SHADER_CACHE_PATH": "0"}  # on lavapipe it offers only 6.0 itself
         # Wine replaces a LOCALAPPDATA that it inherits.
         command = ["wine", "cmd", "/c", "set", f"LOCALAPPDATA=Z:{cache}&", "hearth.exe", *map(str, words)]
         done = subprocess.run(
@@ -77,6 +88,11 @@ def run(folder, compilers, shared_cache):
     return to_end
 
 
+def assert_passed(done: Outcome, cases: str) -> None:
+    assert ", 0 failed" in done.out
+    assert all(re.search(rf"^ok .*{re.escape(case)}", done.out, re.M) for case in cases.split(","))
+
+
 @pytest.mark.parametrize(
     ("memory", "kernels", "cases"),
     [
@@ -86,20 +102,62 @@ def run(folder, compilers, shared_cache):
 )
 def test_a_sample_of_the_selftest_passes(run, memory, kernels, cases):
     done = run("selftest", "-dev", f"DirectX0:{kernels}", "-v", "--filter", cases, stand_in=memory)
-    assert "Shader Model 5.1 by fxc" in done.out and ", 0 failed" in done.out
-    assert all(re.search(rf"^ok .*{re.escape(case)}", done.out, re.M) for case in cases.split(","))
+    assert "Shader Model 5.1 by fxc" in done.out
+    assert_passed(done, cases)
     assert not memory or done.count("card_buffers") > 0
 
 
+# In the first case of attention, a query has a subnormal half.
+@pytest.mark.parametrize(
+    ("model", "memory", "kernels", "cases"),
+    [
+        ("6.6", "", "best", "exact/attend/F16/group=3,layer/Q4_K/mixture,delta/kda/drafts,trellis/project/rows=17"),
+        ("6.4", "card", "awkward", "attend/Q8_0/stored,project/Q4_K/norm-glu,tiers/with-cpu/F16"),
+        ("6.0", "card", "best", "sparse_attend/tokens/gated,spread/sinkhorn/merged,exact/tiers/in-place/F16"),
+    ],
+)
+def test_a_sample_passes_with_shader_model_6(run, proton, model, memory, kernels, cases):
+    options = {"stand_in": f"proton,{memory}", "dlls": (DXC,), "model": model.replace(".", "_")}
+    done = run("selftest", "-dev", f"DirectX0:{kernels}", "-v", "--filter", cases, **options)
+    assert f"Shader Model {model} by dxc" in done.out
+    assert_passed(done, cases)
+    builds = {name.partition("+")[2] for name in done.pipelines()}
+    assert builds == ({"", "subgroups"} if model == "6.0" else {"", "subgroups", "dot"})
+    assert not memory or done.count("card_buffers") > 0
+
+
+@pytest.fixture
+def kl_from_reference(run, hearth, synth, tmp_path):
+    """Over a prompt of 24 rows, and then one row. A device of Direct3D must have made the pipeline `using`."""
+
+    def measure(preset: str, device: str, using="", **options) -> float:
+        tokens, expected, found = tmp_path / "tokens.txt", tmp_path / "expected.npy", tmp_path / "found.npy"
+        tokens.write_text(json.dumps(list(range(300, 325))))
+        model = synth(preset, "--type", "Q8_0")
+        command = ("perplexity", "-m", model, "--tokens", tokens, "-ub", 24, "--save-logits")
+        hearth(*command, expected, "-dev", "reference")
+        if device == "CPU":
+            hearth(*command, found, "-dev", device)
+        else:
+            assert using in run(*command, found, "-dev", device, **options).pipelines()
+        kl = mean_kl(np.load(expected), np.load(found))
+        print(f"{preset} on {device}: KL {kl:.1e}")
+        return kl
+
+    return measure
+
+
 @pytest.mark.parametrize("preset", ["tiny-llama", "tiny-qwen35moe"])
-def test_logits_are_those_of_the_native_reference(run, hearth, synth, tmp_path, preset):
-    """A prompt of 24 rows, and then one row."""
-    tokens, expected, found = tmp_path / "tokens.txt", tmp_path / "expected.npy", tmp_path / "found.npy"
-    tokens.write_text(json.dumps(list(range(300, 325))))
-    command = ("perplexity", "-m", synth(preset, "--type", "Q8_0"), "--tokens", tokens, "-ub", 24, "--save-logits")
-    hearth(*command, expected, "-dev", "reference")
-    assert "matvec" in run(*command, found, "-dev", "DirectX0", stand_in="card").pipelines()
-    assert mean_kl(np.load(expected), np.load(found)) <= REFERENCE_BOUND
+def test_logits_are_those_of_the_native_reference(kl_from_reference, preset):
+    assert kl_from_reference(preset, "DirectX0", "matvec", stand_in="card") <= REFERENCE_BOUND
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen35moe", "gemma4", "lfm2moe", "qwen4exp", "glm5-next", "deepseek4"])
+def test_logits_with_shader_model_6(kl_from_reference, proton, family):
+    """With dot products the inputs are rounded to 8 bits, as on the CPU."""
+    preset, options = f"tiny-{family}", {"stand_in": "proton,card", "dlls": (DXC,)}
+    assert kl_from_reference(preset, "DirectX0:no-dot", "matvec", **options) <= DEVICE_BOUND
+    assert kl_from_reference(preset, "DirectX0", "matvec+dot", **options) <= 2 * kl_from_reference(preset, "CPU")
 
 
 def test_every_build_for_shader_model_6_compiles(run, synth):
@@ -157,3 +215,9 @@ def test_only_a_real_device_is_the_default_and_it_is_checked_first(run, synth, t
     assert names("windows")[0] == "DirectX0"
     done = run(*CHAT, "-m", synth("tiny-llama"), stand_in="windows,lost=1", cache=tmp_path, check=False)
     assert done.status == 1 and "DirectX0 failed its first check" in done.log
+
+
+def test_a_passed_first_check_is_remembered(run, proton, synth, tmp_path):
+    options = {"stand_in": "proton,windows", "dlls": (DXC,), "cache": tmp_path}
+    first, second = (run(*CHAT, "-m", synth("tiny-llama"), "-n", 2, **options) for _ in range(2))
+    assert "checking DirectX0" in first.log and "checking" not in second.log and second.count("dispatches") > 0

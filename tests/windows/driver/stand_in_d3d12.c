@@ -1,5 +1,6 @@
 /* Stands in for d3d12.dll: passes every call on to the system's, and changes some answers. STAND_IN lists which:
  *
+ *   proton   the calls go to vkd3d-proton's d3d12.dll instead, which lies beside it as proton_d3d12.dll
  *   card     the device does not share the RAM
  *   windows  the process cannot tell that it runs under Wine
  *   model6   the device has Shader Model 6.6, with waves of 32 and 64. It takes signed DXIL only, and runs none of it
@@ -187,7 +188,8 @@ static void hide_wine(void)
 
 static void *system_call(const char *name)
 {
-    return (void *)GetProcAddress(LoadLibraryW(L"C:\\windows\\system32\\d3d12.dll"), name);
+    const WCHAR *library = option("proton") ? L"proton_d3d12.dll" : L"C:\\windows\\system32\\d3d12.dll";
+    return (void *)GetProcAddress(LoadLibraryW(library), name);
 }
 
 HRESULT WINAPI D3D12CreateDevice(IUnknown *adapter, D3D_FEATURE_LEVEL level, REFIID id, void **made)
