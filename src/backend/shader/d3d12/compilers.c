@@ -1,4 +1,8 @@
-/* Microsoft's two compilers of HLSL, which are loaded when Hearth runs. */
+/* Microsoft's two compilers of HLSL, which are loaded when Hearth runs.
+ *
+ * Both are told that all arithmetic is `precise`. In HLSL that word spreads to all that a value is made of, so one fma
+ * would have it in some pipelines and not in others, and a driver may fuse only those without it. A row's bits would
+ * then depend on the rows beside it. */
 #include "backend/shader/d3d12/api.h"
 
 #include "base/module.h"
@@ -87,7 +91,7 @@ bool compiler_find_fxc(char *name, size_t capacity, error *why)
 static HRESULT run_dxc(const bytes *source, int model, ID3DBlob **code, ID3DBlob **messages)
 {
     wchar_t profile[] = {L'c', L's', L'_', L'6', L'_', (wchar_t)(L'0' + (model & 15)), 0};
-    LPCWSTR flags[] = {L"-T", profile, L"-HV", L"2018", L"-no-warnings"}; /* later HLSL has no ?: on vectors */
+    LPCWSTR flags[] = {L"-T", profile, L"-HV", L"2018", L"-Gis", L"-no-warnings"}; /* later HLSL has no ?: on vectors */
     dxc_text text = {source->data, source->length, CP_UTF8};
     dxc_compiler *compiler = NULL;
     dxc_result *outcome = NULL;
@@ -131,7 +135,7 @@ bool compiler_run(const bytes *source, int model, bytes *code, error *err)
     ID3DBlob *made = NULL, *messages = NULL;
     HRESULT result = model >= MODEL_WAVES ? run_dxc(source, model, &made, &messages)
                                           : fxc_compile(source->data, source->length, "hlsl", NULL, NULL, "main",
-                                                        "cs_5_1", 0, 0, &made, &messages);
+                                                        "cs_5_1", D3DCOMPILE_IEEE_STRICTNESS, 0, &made, &messages);
     if (SUCCEEDED(result))
         copy_blob(code, made);
     else
