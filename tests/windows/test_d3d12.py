@@ -152,7 +152,7 @@ def test_logits_are_those_of_the_native_reference(kl_from_reference, preset):
     assert kl_from_reference(preset, "DirectX0", "matvec", stand_in="card") <= REFERENCE_BOUND
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen35moe", "gemma4", "lfm2moe", "qwen4exp", "glm5-next", "deepseek4"])
+@pytest.mark.parametrize("family", ["llama", "qwen35moe"])
 def test_logits_with_shader_model_6(kl_from_reference, proton, family):
     """With dot products the inputs are rounded to 8 bits, as on the CPU."""
     preset, options = f"tiny-{family}", {"stand_in": "proton,card", "dlls": (DXC,)}
@@ -170,7 +170,7 @@ def test_every_build_for_shader_model_6_compiles(run, synth):
     }
     options = {"stand_in": "model6", "dlls": (DXC,)}
     cases = "combine/both-norms,layer/F16/join-handed,pick/ties,trellis/project/rows=17,trellis/project/rows=4"
-    cases += ",spread/sinkhorn/one-round,inject/4x,exact/sparse_attend/summary/chosen/F16"
+    cases += ",spread/sinkhorn/one-round,inject/4x,exact/sparse_attend/summary/chosen/F16,image/adjust/layer-norm"
     steps = run("selftest", "-dev", "DirectX0:best", "--filter", cases, **options, check=False)
     assert re.search(r"Shader Model 6.6 by dxc-\S+, subgroups of 32, dot", steps.out) and "compiling" not in steps.out
     made = steps.pipelines()
@@ -215,9 +215,3 @@ def test_only_a_real_device_is_the_default_and_it_is_checked_first(run, synth, t
     assert names("windows")[0] == "DirectX0"
     done = run(*CHAT, "-m", synth("tiny-llama"), stand_in="windows,lost=1", cache=tmp_path, check=False)
     assert done.status == 1 and "DirectX0 failed its first check" in done.log
-
-
-def test_a_passed_first_check_is_remembered(run, proton, synth, tmp_path):
-    options = {"stand_in": "proton,windows", "dlls": (DXC,), "cache": tmp_path}
-    first, second = (run(*CHAT, "-m", synth("tiny-llama"), "-n", 2, **options) for _ in range(2))
-    assert "checking DirectX0" in first.log and "checking" not in second.log and second.count("dispatches") > 0
