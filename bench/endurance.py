@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Hold several long chats with one server for a long time, and fail on an error or on memory that grows. For Linux.
 
-bench/endurance.py --minutes 60 -- build/hearth serve -m MODEL -cram 16 --cache-disk 64 --expert-l2-mib 5
+bench/endurance.py -- build/hearth serve -m MODEL -cram 16 --cache-disk 64 --expert-l2-mib 5 --no-spec-smart
 """
 
 import argparse
