@@ -194,6 +194,7 @@ static void start_read(expert_tiers *t, int id, bool urgent)
     expert_state *e = &t->experts[id];
     read_request *request = &t->host.frames[e->frame].request;
     t->host.frames[e->frame].as_slot = t->host_holds_all;
+    t->host.frames[e->frame].run = t->host.run;
     expert_address address = host_address(t, id);
     *request = (read_request){0};
     for (int part = 0; part < EXPERT_PARTS; part++) {
@@ -228,13 +229,20 @@ static void finish_parts(const expert_tiers *t, int id, const read_request *requ
     }
 }
 
+/* A run fails only by a read of its own: the file may have come back since an earlier one began. */
 static void collect_reads(expert_tiers *t)
 {
     host_tier *h = &t->host;
-    for (const read_request *request = reader_finished(t->reader); request; request = request->next) {
-        int id = h->shelf.places[(const frame *)request - h->frames].id;
-        set_state(&t->experts[id], request->failed_file ? FRAME_FAILED : FRAME_READY);
-        finish_parts(t, id, request);
+    for (const read_request *request = reader_finished(t->reader), *next; request; request = next) {
+        next = request->next;
+        const frame *f = (const frame *)request;
+        int id = h->shelf.places[f - h->frames].id;
+        if (request->failed_file && t->experts[id].held && f->run != h->run) {
+            start_read(t, id, true);
+        } else {
+            set_state(&t->experts[id], request->failed_file ? FRAME_FAILED : FRAME_READY);
+            finish_parts(t, id, request);
+        }
         h->reads--;
         host_unlock(t, id);
     }
@@ -378,6 +386,7 @@ void host_drop(expert_tiers *t, int id)
 void host_begin(expert_tiers *t)
 {
     host_tier *h = &t->host;
+    h->run++;
     collect_reads(t);
     while (!t->wide && h->passing.count)
         h->frames[h->passing.ids[--h->passing.count]].passing = false;

@@ -40,6 +40,7 @@ typedef struct frame {
     read_request request; /* first, so that it leads to its frame */
     char *memory;
     bool as_slot, passing;
+    unsigned run; /* in which its read began */
 } frame;
 
 typedef struct weight_file {
@@ -56,6 +57,7 @@ typedef struct host_tier {
     id_list listed;  /* experts */
     id_list passing; /* frames that were taken from others since the last run that was not wide */
     int holds, reads;
+    unsigned run; /* counts them */
     weight_file (*files)[EXPERT_PARTS]; /* by layer */
     direct_file **open_files;
     int file_count;

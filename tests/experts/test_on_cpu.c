@@ -105,7 +105,7 @@ static void a_read_error_fails_one_run(void **state)
     rig resident, tiered;
     rig_open(&resident, &model, 0);
     rig_open(&tiered, &model, tiers_measure(model.plan).least_host_bytes);
-    for (int run = 0; run < 4; run++) {
+    for (int run = 0; run < 2 * RUNS; run++) { /* a failed run's other reads may end during the next */
         static outputs out;
         error err;
         toy_damage(&model, true);
