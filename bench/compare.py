@@ -64,6 +64,7 @@ class Process:
     command: list[str]
     works: list[Work]
     uncounted: int = 0  # results at the start
+    attempts: int = 1  # to get a record for each repetition
 
 
 @dataclass
@@ -151,7 +152,8 @@ def plan_llama(o: argparse.Namespace, peer: Peer, shared: Flags) -> list[Process
         "--output-format": "jsonl",
     }
     command = [str(peer.folder / "llama-batched-bench"), *flags(best | batches, peer.flags)]
-    return [first, Process(peer.name, command, parallel_works(o))]
+    # On a busy machine it can exit before its last results are printed.
+    return [first, Process(peer.name, command, parallel_works(o), attempts=4)]
 
 
 def plan_ik(o: argparse.Namespace, peer: Peer, shared: Flags) -> list[Process]:
@@ -210,7 +212,10 @@ def measure(o: argparse.Namespace, process: Process, rows: dict[Work, Row], repo
     command = shlex.join(process.command)
     if command not in report.commands:
         report.commands.append(command)
-    records = list(read_records(run(process.command)))[process.uncounted :]
+    for _ in range(process.attempts):
+        records = list(read_records(run(process.command)))[process.uncounted :]
+        if len(records) >= len(process.works) * o.repetitions:
+            break
     for work in process.works:
         mine = [(samples, record) for found, samples, record in records if found == work]
         speeds = [speed for samples, _ in mine for speed in samples]

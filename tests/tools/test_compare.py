@@ -29,7 +29,8 @@ if "broken" in flags["-m"]:
 turn = sum(line.startswith("hearth") for line in log.read_text().splitlines())
 speed = [30, 90, 20][(turn - 1) % 3] if me.name == "hearth" else 10
 if me.name == "llama-batched-bench":
-    for n in numbers("-npl"):
+    is_cut = "hasty" in flags["-m"] and log.read_text().count(me.name) == 1
+    for n in list(numbers("-npl"))[: -1 if is_cut else None]:
         print('{"tg": %s, "pl": %d, "speed_pp": -nan, "speed_tg": %d}' % (flags["-ntg"], n, n))
     sys.exit()
 if is_ik:
@@ -55,7 +56,7 @@ def compare(tmp_path):
     for name in ("hearth", "llama-bench", "llama-batched-bench", "ik/llama-bench"):
         (tmp_path / name).write_text(f"#!/usr/bin/env -S {sys.executable} -S\n{ENGINE}")
         (tmp_path / name).chmod(0o755)
-    for name in ("a model.gguf", "broken.gguf", "log"):
+    for name in ("a model.gguf", "broken.gguf", "hasty.gguf", "log"):
         (tmp_path / name).touch()
 
     def run(*words):
@@ -129,6 +130,11 @@ def test_a_failure_is_reported_and_loses_no_other_result(compare):
     assert done.returncode == 1
     assert "the file is cut off" in done.stderr and "- Incomplete: " in done.stdout
     assert "| a model | f16 | decode | 90.0 | 10.0 | 9.00x |" in done.stdout
+
+
+def test_a_peer_that_loses_its_last_line_runs_again(compare):
+    done, log = compare("hasty.gguf", "--rounds", "1", "-np", "4", "-r", "2")
+    assert done.returncode == 0 and sum(line.startswith("llama-batched-bench") for line in log) == 2
 
 
 def test_a_missing_result_is_a_failure(compare):
