@@ -57,7 +57,7 @@ typedef struct host_tier {
     id_list listed;  /* experts */
     id_list passing; /* frames that were taken from others since the last run that was not wide */
     int holds, reads;
-    unsigned run; /* counts them */
+    unsigned run;                       /* counts them */
     weight_file (*files)[EXPERT_PARTS]; /* by layer */
     direct_file **open_files;
     int file_count;

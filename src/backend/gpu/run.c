@@ -141,6 +141,7 @@ static bool run_phase(program *p, const batch *work, int phase, message_layout *
 
 bool program_run(program *p, const batch *work, results *out, error *err)
 {
+    assert(work);
     message_layout message = {0};
     gpu_enter(p->device->queue);
     for (const batch *each = work; each; each = each->next) /* first, since such a copy may wait for the device */
