@@ -50,15 +50,17 @@ static const family families[] = {
     {.prefix = "CPU", .kind = &cpu_backend_kind},
     {.prefix = "reference", .kind = &reference_backend_kind},
 };
+_Static_assert((COUNT_OF(families) - 2) * MAX_OF_A_KIND + 2 <= MAX_DEVICES, "every device can be listed");
 
 /* What a family has on this machine. */
 typedef struct survey {
     const family *family;
     const backend_kind *kind;
     char module_path[MAX_PATH_BYTES + 64];
-    device_info devices[MAX_DEVICES / 2];
+    device_info devices[MAX_OF_A_KIND + 1];
     int count;
-    error why; /* there are none */
+    bool has_more; /* than are counted */
+    error why;     /* there are none */
 } survey;
 
 static const backend_kind *load_kind(survey *found)
@@ -89,6 +91,23 @@ static void survey_family(const family *f, survey *found)
     found->kind = f->kind ? f->kind : load_kind(found);
     if (found->kind)
         found->count = found->kind->list(found->devices, (int)COUNT_OF(found->devices), &found->why);
+    found->has_more = found->count > MAX_OF_A_KIND;
+    found->count -= found->has_more;
+}
+
+/* False for a device that is full, or held by another process. It keeps its number, and has no memory. */
+static bool read_memory(survey *found, int index)
+{
+    return !found->kind->read_memory || found->kind->read_memory(index, found->devices + index, &found->why);
+}
+
+/* Whether any can be used. */
+static bool read_all_memory(survey *found)
+{
+    bool any = false;
+    for (int i = 0; i < found->count; i++)
+        any |= read_memory(found, i);
+    return any;
 }
 
 static void notice_unused_hardware(const family *f, const survey *found)
@@ -128,8 +147,13 @@ int devices_list(device_info devices[MAX_DEVICES])
     for (size_t i = 0; i < COUNT_OF(families); i++) {
         survey found;
         survey_family(&families[i], &found);
+        if (!read_all_memory(&found))
+            found.count = 0;
         notice_unused_hardware(&families[i], &found);
-        for (int j = 0; j < found.count && count + emulated_count < MAX_DEVICES; j++)
+        if (found.has_more)
+            log_line(LOG_NOTICE, "Hearth reaches only the first %d of the %s devices", MAX_OF_A_KIND,
+                     families[i].prefix);
+        for (int j = 0; j < found.count; j++)
             *(found.devices[j].is_software ? emulated + emulated_count++ : devices + count++) = found.devices[j];
     }
     memcpy(devices + count, emulated, (size_t)emulated_count * sizeof *emulated);
@@ -164,8 +188,8 @@ static bool find_device(const char *name, survey *found, int *index, error *err)
                 return true;
         if (!found->count)
             return FAIL(err, HEARTH_DEVICE, "cannot use the device %.40s: %s", name, found->why.message);
-        return FAIL(err, HEARTH_DEVICE, "there is no device %.40s: the last of its kind is %s", name,
-                    found->devices[found->count - 1].name);
+        return FAIL(err, HEARTH_DEVICE, "there is no device %.40s: the last of its kind%s is %s", name,
+                    found->has_more ? " that Hearth reaches" : "", found->devices[found->count - 1].name);
     }
     return FAIL(err, HEARTH_INVALID, "there is no device \"%.40s\": `hearth devices` lists them", name);
 }
@@ -178,6 +202,7 @@ int devices_list_peers(const device_info *one, device_info peers[MAX_DEVICES])
         peers[0] = *one;
         return 1;
     }
+    read_all_memory(&found);
     devices_mark_repeats(found.devices, found.count);
     for (const device_info *d = found.devices; d < found.devices + found.count; d++)
         if (d == found.devices + index || (d->total_bytes && !d->is_software && d->shares_ram == one->shares_ram))
@@ -205,13 +230,16 @@ static bool find_variant(const backend_kind *kind, const char *wanted, backend_o
                 *known ? known : "no variants");
 }
 
-/* Ends with the CPU at the latest. */
-static void find_best(survey *found)
+/* The first real device that can be used, which is the CPU at the latest. */
+static int find_best(survey *found)
 {
     for (const family *f = families;; f++) {
         survey_family(f, found);
-        if (found->count && !found->devices[0].is_software)
-            return;
+        for (int i = 0; i < found->count && !found->devices[i].is_software; i++) {
+            if (read_memory(found, i))
+                return i;
+            log_line(LOG_NOTICE, "%s cannot be used: %s", found->devices[i].name, found->why.message);
+        }
         notice_unused_hardware(f, found);
     }
 }
@@ -226,7 +254,7 @@ static bool choose(const char *name, survey *found, backend_options *options, er
 {
     options->notify = notify;
     if (!name || !*name) {
-        find_best(found);
+        options->index = find_best(found);
         return true;
     }
     if (strchr(name, ','))

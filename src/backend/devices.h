@@ -7,9 +7,10 @@
 
 #include "plan/backend.h"
 
-enum { MAX_DEVICES = 32 };
+enum { MAX_OF_A_KIND = 16, MAX_DEVICES = 3 * MAX_OF_A_KIND + 2 };
 
-/* Describes the devices, best first, and returns how many: GPUs, the CPU, and last `reference`. */
+/* Describes the devices, best first, and returns how many: GPUs, the CPU, `reference`, and last emulated GPUs.
+ * This and the next call take some video memory on each CUDA or HIP device. Opening one leaves the others alone. */
 int devices_list(device_info devices[MAX_DEVICES]);
 
 /* The GPUs among which a model may be split unasked: `one`, and the others of its backend and sort. */

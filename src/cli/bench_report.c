@@ -161,7 +161,7 @@ static void write_text(bytes *out, const char *key, const char *text)
 static void write_devices(bytes *out, const hearth_model *model)
 {
     const hearth_device *first = &hearth_memory_at(model, 0)->device;
-    hearth_device devices[32];
+    hearth_device devices[64];
     const char *cpu = "";
     for (int i = hearth_devices(devices, COUNT_OF(devices)); i-- > 0;)
         if (!strcmp(devices[i].name, "CPU"))

@@ -7,7 +7,7 @@
 
 bool run_devices(settings *s, error *err)
 {
-    hearth_device devices[32];
+    hearth_device devices[64];
     int count = hearth_devices(devices, COUNT_OF(devices));
     if (s->format == FORMAT_JSON) {
         json_t *list = json_array();

@@ -147,4 +147,7 @@ typedef struct backend_kind {
     const char *(*variant)(int device, int index);
 
     backend *(*open)(const backend_options *options, error *err);
+    /* NULL, unless asking a device for its memory takes some of it, and time. Then `list` leaves the memory at 0, and
+     * this fills it in, or says why the device cannot be used. */
+    bool (*read_memory)(int device, device_info *info, error *why);
 } backend_kind;

@@ -43,8 +43,15 @@ static void finish(gpu_queue *q)
 int gpu_list(device_info *devices, int capacity, error *why)
 {
     (void)capacity, (void)why;
-    *devices = (device_info){"GPU0", "emulated", 16 << 20, 16 << 20, true};
+    *devices = (device_info){"GPU0", "emulated", .is_gpu = true};
     return 1;
+}
+
+bool gpu_read_memory(int device, device_info *info, error *why)
+{
+    (void)device, (void)why;
+    info->total_bytes = info->free_bytes = 16 << 20;
+    return true;
 }
 
 gpu_queue *gpu_queue_open(int device, error *err)
@@ -123,7 +130,7 @@ bool gpu_describe(gpu_queue *q, device_info *info, gpu_properties *properties, e
     (void)q;
     *properties = (gpu_properties){4, emulated.shared_per_block, emulated.shared_per_processor,
                                    .overlooks_copies = !HAS_MMA, .multiply = HAS_MMA ? multiply : NULL};
-    return gpu_list(info, 1, err);
+    return gpu_list(info, 1, err) && gpu_read_memory(0, info, err);
 }
 
 /* Fresh memory is all NaNs, as are the guards on both sides. */

@@ -47,7 +47,7 @@ def libraries(prefix) -> Path:
 def cuda_stand_in(libraries) -> Iterator[None]:
     """A module with one device, on which nothing runs."""
     version = run(libraries / "hearth" / "hearth", "--version").split()[1]
-    flags = ("-shared", "-fPIC", '-DNAME="CUDA0"', f'-DHEARTH_VERSION="{version}"', "-Iinclude", "-Isrc")
+    flags = ("-shared", "-fPIC", '-DNAME="CUDA"', f'-DHEARTH_VERSION="{version}"', "-Iinclude", "-Isrc")
     module = libraries / "hearth" / "libhearth-cuda.so"
     real = module.read_bytes() if module.exists() else None
     run("cc", *flags, "tests/backend/driver/broken_module.c", "-o", module, cwd=ROOT)

@@ -161,4 +161,4 @@ static backend *open_backend(const backend_options *options, error *err)
 }
 
 MODULE_EXPORT
-const backend_kind hearth_backend_kind = {HEARTH_VERSION, gpu_list, variant, open_backend};
+const backend_kind hearth_backend_kind = {HEARTH_VERSION, gpu_list, variant, open_backend, gpu_read_memory};

@@ -21,7 +21,9 @@ typedef struct gpu_properties {
     void (*multiply)(gpu_queue *q, const gpu_product *product); /* by the vendor's BLAS; NULL for none */
 } gpu_properties;
 
+/* As in backend_kind. The second makes a context on the device, which lasts as long as the process. */
 int gpu_list(device_info *devices, int capacity, error *why);
+bool gpu_read_memory(int device, device_info *info, error *why);
 
 /* One thread at a time may use a queue, after gpu_enter. */
 gpu_queue *gpu_queue_open(int device, error *err);

@@ -30,8 +30,13 @@ static bool describe(int device, device_info *info, error *err)
     vendor_describe(&properties, info);
     device_set_pci(info, (uint32_t)properties.pciDomainID, (uint32_t)properties.pciBusID,
                    (uint32_t)properties.pciDeviceID);
-    return succeeded(cudaSetDevice(device), "opening the device", err) &&
-           succeeded(cudaMemGetInfo(&info->free_bytes, &info->total_bytes), "reading the free memory", err);
+    return true;
+}
+
+bool gpu_read_memory(int device, device_info *info, error *why)
+{
+    return succeeded(cudaSetDevice(device), "opening the device", why) &&
+           succeeded(cudaMemGetInfo(&info->free_bytes, &info->total_bytes), "reading the free memory", why);
 }
 
 int gpu_list(device_info *devices, int capacity, error *why)
@@ -42,7 +47,7 @@ int gpu_list(device_info *devices, int capacity, error *why)
         error_set(why, HEARTH_DEVICE, RUNTIME_NAME " finds no device: " NO_DEVICE_ADVICE);
     if (code == cudaErrorNoDevice || !succeeded(code, "looking for devices", why))
         return 0;
-    /* One that is full, or held by another process, keeps its number and has no memory. */
+    /* One that has failed keeps its number. */
     bool has_usable = false;
     count = MIN(count, capacity);
     for (int device = 0; device < count; device++)
@@ -59,7 +64,8 @@ gpu_queue *gpu_queue_open(int device, error *err)
     }
     q->device = device;
     gpu_enter(q);
-    queue_note(q, cudaStreamCreateWithFlags(&q->stream, cudaStreamNonBlocking), "making a stream");
+    if (!q->failed) /* else the stream, and a context, would be made on the first device */
+        queue_note(q, cudaStreamCreateWithFlags(&q->stream, cudaStreamNonBlocking), "making a stream");
     if (gpu_wait(q, err))
         return q;
     gpu_queue_close(q);
@@ -126,7 +132,7 @@ bool gpu_wait_for_mark(gpu_queue *q, gpu_mark *mark)
 bool gpu_describe(gpu_queue *q, device_info *info, gpu_properties *properties, error *err)
 {
     struct cudaDeviceProp chip;
-    return describe(q->device, info, err) &&
+    return describe(q->device, info, err) && gpu_read_memory(q->device, info, err) &&
            succeeded(cudaGetDeviceProperties(&chip, q->device), "reading the device's properties", err) &&
            vendor_prepare(q, &chip, properties, err);
 }
