@@ -11,6 +11,35 @@ typedef struct made_pipeline {
     void *handle; /* NULL until it is made */
 } made_pipeline;
 
+/* ---- The list of devices ---- */
+
+static error why_none;
+
+int adapter_count(void)
+{
+    static atomic_bool begun, ended;
+    static int count;
+    if (!atomic_exchange(&begun, true)) {
+        count = adapters_survey(&why_none);
+        ended = true;
+    }
+    while (!ended)
+        thread_give_way();
+    return count;
+}
+
+int device_list(device_info *devices, int capacity, error *why)
+{
+    int count = MIN(adapter_count(), capacity);
+    for (int i = 0; i < count; i++)
+        devices[i] = adapter_describe(adapter_at(i));
+    if (!count)
+        error_set(why, HEARTH_DEVICE, "%s", why_none.message);
+    return count;
+}
+
+/* ---- Failures ---- */
+
 static device_core *core_of(device *d)
 {
     return (device_core *)d;

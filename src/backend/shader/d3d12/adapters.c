@@ -4,14 +4,12 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MOST_ADAPTERS = 8 };
 enum { AMD = 0x1002, NVIDIA = 0x10de, INTEL = 0x8086, MICROSOFT = 0x1414, BASIC_RENDERER = 0x8c };
 
 /* Found once, and kept for the rest of the process. */
 static struct {
     adapter adapters[MOST_ADAPTERS];
     int count;
-    error why; /* there are none */
 } found;
 
 HRESULT adapter_start(const adapter *a, ID3D12Device **handle)
@@ -142,18 +140,18 @@ static int rank(const adapter *a)
     return a->info.is_software ? 2 : a->info.shares_ram;
 }
 
-static void survey(void)
+int adapters_survey(error *why)
 {
     IDXGIFactory1 *factory = NULL;
-    if (!d3d12_check(CreateDXGIFactory1(&IID_IDXGIFactory1, (void **)&factory), "listing devices", &found.why))
-        return;
-    error_set(&found.why, HEARTH_DEVICE, "Windows lists no GPU");
+    if (!d3d12_check(CreateDXGIFactory1(&IID_IDXGIFactory1, (void **)&factory), "listing devices", why))
+        return 0;
+    error_set(why, HEARTH_DEVICE, "Windows lists no GPU");
     IDXGIAdapter1 *each = NULL;
     for (UINT i = 0; found.count < MOST_ADAPTERS && IDXGIFactory1_EnumAdapters1(factory, i, &each) == S_OK; i++) {
         adapter a = {0};
         HRESULT result = IDXGIAdapter1_QueryInterface(each, &IID_IDXGIAdapter3, (void **)&a.handle);
         release(each);
-        if (!d3d12_check(result, "listing devices", &found.why) || !examine(&a, &found.why)) {
+        if (!d3d12_check(result, "listing devices", why) || !examine(&a, why)) {
             release(a.handle);
             continue;
         }
@@ -163,18 +161,12 @@ static void survey(void)
         found.adapters[at] = a;
     }
     release(factory);
+    return found.count;
 }
 
 const adapter *adapter_at(int index)
 {
-    static atomic_bool begun, ended;
-    if (!atomic_exchange(&begun, true)) {
-        survey();
-        ended = true;
-    }
-    while (!ended)
-        thread_give_way();
-    return index < found.count ? found.adapters + index : NULL;
+    return index < adapter_count() ? found.adapters + index : NULL;
 }
 
 /* Without a budget, all the memory counts. */
@@ -199,16 +191,6 @@ size_t device_excess_bytes(device *d)
 {
     DXGI_QUERY_VIDEO_MEMORY_INFO memory = read_budget(d->adapter);
     return memory.CurrentUsage - MIN(memory.CurrentUsage, memory.Budget);
-}
-
-int device_list(device_info *devices, int capacity, error *why)
-{
-    int count = 0;
-    for (; count < capacity && adapter_at(count); count++)
-        devices[count] = adapter_describe(adapter_at(count));
-    if (!count)
-        error_set(why, HEARTH_DEVICE, "%s", found.why.message);
-    return count;
 }
 
 unsigned device_features(int index)

@@ -19,18 +19,16 @@ static inline void release(void *object)
 enum { MODEL_OLDEST = 0x51, MODEL_WAVES = 0x60, MODEL_DOT = 0x64, MODEL_WAVE_SIZES = 0x66 };
 
 /* An adapter that can run the shaders. */
-typedef struct adapter {
+struct adapter {
     IDXGIAdapter3 *handle;
     device_info info;     /* but for the memory */
     device_traits traits; /* with every feature that it has */
     int model;            /* the highest that both the driver and a compiler have */
     char compiler[24];    /* for that, fit for a file name */
     bool is_coherent;     /* it shares the CPU's caches */
-} adapter;
+};
 
 /* adapters.c. Any thread may call. */
-const adapter *adapter_at(int index);
-device_info adapter_describe(const adapter *a);
 HRESULT adapter_start(const adapter *a, ID3D12Device **handle);
 
 /* The parameters of the one root signature. The table has the slots and then the banks. */

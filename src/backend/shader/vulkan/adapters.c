@@ -29,15 +29,12 @@ typedef struct matrix_shape {
 
 typedef VkResult(VKAPI_PTR *list_matrix_shapes)(VkPhysicalDevice, uint32_t *, matrix_shape *);
 
-enum { MOST_ADAPTERS = 8 };
-
 /* Found once, and kept for the rest of the process. */
 static struct {
     VkInstance instance;
     list_matrix_shapes list_shapes;
     adapter adapters[MOST_ADAPTERS];
     int count;
-    error why; /* there are none */
 } found;
 
 static bool load(error *err)
@@ -247,35 +244,29 @@ static int rank(const adapter *a)
     return a->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 0 : a->traits.is_software ? 2 : 1;
 }
 
-static void survey(void)
+int adapters_survey(error *why)
 {
     VkPhysicalDevice handles[MOST_ADAPTERS];
     uint32_t count = MOST_ADAPTERS;
-    if (!load(&found.why) ||
-        !vulkan_check(vkEnumeratePhysicalDevices(found.instance, &count, handles), "listing devices", &found.why))
-        return;
-    error_set(&found.why, HEARTH_DEVICE, "no Vulkan driver has a device");
+    if (!load(why) ||
+        !vulkan_check(vkEnumeratePhysicalDevices(found.instance, &count, handles), "listing devices", why))
+        return 0;
+    error_set(why, HEARTH_DEVICE, "no Vulkan driver has a device");
     for (uint32_t i = 0; i < count; i++) {
         adapter a = {handles[i]};
-        if (!examine(&a, &found.why))
+        if (!examine(&a, why))
             continue;
         int at = found.count++;
         for (; at > 0 && rank(found.adapters + at - 1) > rank(&a); at--)
             found.adapters[at] = found.adapters[at - 1];
         found.adapters[at] = a;
     }
+    return found.count;
 }
 
 const adapter *adapter_at(int index)
 {
-    static atomic_bool begun, ended;
-    if (!atomic_exchange(&begun, true)) {
-        survey();
-        ended = true;
-    }
-    while (!ended)
-        thread_give_way();
-    return index < found.count ? found.adapters + index : NULL;
+    return index < adapter_count() ? found.adapters + index : NULL;
 }
 
 static void describe_driver(const adapter *a, device_info *info)
@@ -340,16 +331,6 @@ device_info adapter_describe(const adapter *a)
         }
     }
     return info;
-}
-
-int device_list(device_info *devices, int capacity, error *why)
-{
-    int count = 0;
-    for (; count < capacity && adapter_at(count); count++)
-        devices[count] = adapter_describe(adapter_at(count));
-    if (!count)
-        error_set(why, HEARTH_DEVICE, "%s", found.why.message);
-    return count;
 }
 
 unsigned device_features(int index)

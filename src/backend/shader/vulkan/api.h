@@ -29,13 +29,13 @@ VULKAN_CALLS(DECLARE_CALL)
 DECLARE_CALL(vkGetMemoryHostPointerPropertiesEXT)
 
 /* A physical device that can run the shaders. */
-typedef struct adapter {
+struct adapter {
     VkPhysicalDevice handle;
     VkPhysicalDeviceProperties properties;
     device_traits traits;                       /* with every feature that it has */
     uint32_t families[QUEUE_COUNT], stamp_bits; /* the families may be the same */
     bool has_budget, sizes_subgroups;
-} adapter;
+};
 
 static inline uint32_t adapter_family_count(const adapter *a)
 {
@@ -43,8 +43,6 @@ static inline uint32_t adapter_family_count(const adapter *a)
 }
 
 /* adapters.c. Any thread may call. */
-const adapter *adapter_at(int index);
-device_info adapter_describe(const adapter *a);
 size_t adapter_excess_bytes(const adapter *a);
 VkResult adapter_start(const adapter *a, unsigned features, VkDevice *handle);
 
