@@ -1,4 +1,4 @@
-/* The stored answers of the shaders' tuner. A driver's pipelines are kept in the same kind of file. */
+/* The shaders' tuner, without a device. A driver's pipelines are kept in the same kind of file as its answers. */
 #include "support/scratch.h"
 
 #include "backend/shader/store.h"
@@ -25,8 +25,19 @@ static void version_1_still_opens(void **state)
     tuner_close(&t);
 }
 
+static void its_tokens_are_in_every_table(void **state)
+{
+    (void)state;
+    const step steps[] = {{STEP_EMBED, .embed.table = &(weight){.outputs = 70}},
+                          {STEP_ROUTE, .route.by_token = &(weight){.outputs = 90}},
+                          {STEP_ROUTE}};
+    assert_int_equal(tuner_vocabulary(&(plan){steps, 3}), 70);
+    assert_int_equal(tuner_vocabulary(&(plan){steps + 1, 2}), 90);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {scratch_test(version_1_still_opens)};
+    const struct CMUnitTest tests[] = {scratch_test(version_1_still_opens),
+                                       cmocka_unit_test(its_tokens_are_in_every_table)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

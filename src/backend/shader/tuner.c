@@ -98,18 +98,26 @@ int tuner_answer(tuner *t, const choice *question, int step_index)
 
 /* ---- Timing ---- */
 
+int tuner_vocabulary(const plan *steps)
+{
+    int vocabulary = INT32_MAX;
+    for (const step *s = steps->steps; s < steps->steps + steps->step_count; s++) {
+        const weight *table = s->kind == STEP_EMBED ? s->embed.table : s->kind == STEP_ROUTE ? s->route.by_token : NULL;
+        vocabulary = table ? MIN(vocabulary, table->outputs) : vocabulary;
+    }
+    return vocabulary;
+}
+
 /* One sequence from its start, with every cell in the first page. */
 static bool make_batch(const program *p, int rows, arena *memory, batch *work)
 {
     const plan *steps = p->plan;
-    int pooled = 0, widest = 0, vocabulary = INT32_MAX;
+    int pooled = 0, widest = 0, vocabulary = tuner_vocabulary(steps);
     for (const step *s = steps->steps; s < steps->steps + steps->step_count; s++)
         pooled = s->kind == STEP_GATHER ? MAX(pooled, s->gather.pooled) : pooled;
     int wanted = MIN(pooled ? rows / pooled : rows <= CROWD_ROWS ? rows : 1, p->limits.wanted);
     for (int i = 0; i < steps->input_count; i++)
         widest = MAX(widest, steps->inputs[i].width);
-    for (const step *s = steps->steps; s < steps->steps + steps->step_count; s++)
-        vocabulary = s->kind == STEP_EMBED ? MIN(vocabulary, s->embed.table->outputs) : vocabulary;
     row *all = arena_alloc(memory, (size_t)rows, sizeof *all);
     span *one = arena_alloc(memory, 1, sizeof *one);
     int32_t *kept = arena_alloc(memory, (size_t)rows, sizeof *kept);

@@ -27,3 +27,6 @@ int tuner_answer(tuner *t, const choice *question, int step_index);
 
 /* Times the questions of a new program that have no answer yet. Leaves anything in its caches. */
 bool tuner_tune(tuner *t, program *p, error *err);
+
+/* The tokens of a timing run stay below this. A part of a model may route by token and embed nothing. */
+int tuner_vocabulary(const plan *steps);
