@@ -12,6 +12,7 @@ typedef struct fault {
     void (*in_step)(step *s);
     void (*in_results)(const plan *p, const batch *work, results *out);
     bool refuses; /* to compile a step that reads the matrix type Q5_0 */
+    bool fetches_first_row;
 } fault;
 
 typedef struct faulty_backend {
@@ -71,6 +72,12 @@ static bool run(program *compiled, const batch *work, results *out, error *err)
     if (f->owner->fault->in_results)
         f->owner->fault->in_results(&f->plan, work, out);
     return true;
+}
+
+static const float *read_output(program *compiled, int wanted_row, error *err)
+{
+    const faulty_program *f = (faulty_program *)compiled;
+    return f->owner->inner->read_output(f->inner, f->owner->fault->fetches_first_row ? 0 : wanted_row, err);
 }
 
 static bool copy_cache(program *compiled, const cache_copy *copy, error *err)
@@ -227,6 +234,7 @@ static selftest_totals test_with(const fault *f, const char *filter, error *last
     faulty_backend b = {*inner, inner, f};
     b.calls.compile = compile;
     b.calls.run = run;
+    b.calls.read_output = read_output;
     b.calls.discard = discard;
     b.calls.copy_cache = copy_cache;
     selftest_totals totals;
@@ -260,6 +268,7 @@ static void each_fault_fails_the_cases_that_pass_without_it(void **state)
         {"a bit that depends on the replay", "exact/delta/size=32", .in_results = depend_on_replay},
         {"an expert chosen twice", "route/nan", .in_results = repeat_expert_for_nan},
         {"ties in falling order", "pick/ties/128", .in_results = swap_tied_candidates},
+        {"another row's logits", "pick/best", .fetches_first_row = true},
     };
     for (const fault *f = faults; f < faults + COUNT_OF(faults); f++) {
         error last;

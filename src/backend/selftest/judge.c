@@ -143,6 +143,20 @@ static bool check_outputs(contest *c, const outcome *given, const outcome *expec
     return true;
 }
 
+/* What a sampler fetches when the candidates are not enough. */
+static bool check_fetched_row(contest *c, int r, const float *logits, int width)
+{
+    const float *given = player_read_output(c->tested, r);
+    for (int i = 0; given && i < width; i++) {
+        if (!same_number(given[i], logits[i])) {
+            c->result->error = INFINITY;
+            return FAIL(&c->trial->err, HEARTH_DEVICE, "row %d, column %d is fetched as %.9g, not %.9g", r, i, given[i],
+                        logits[i]);
+        }
+    }
+    return given != NULL;
+}
+
 /* Candidates are held to the backend's own logits, since a permitted error may change their order. */
 static bool check_candidates(contest *c, const turn *next, const outcome *whole)
 {
@@ -151,10 +165,13 @@ static bool check_candidates(contest *c, const turn *next, const outcome *whole)
     if (!player_run(c->tested, next, (play_options){.pick = count}, &picked))
         return false;
     comparison logits = compare_output(c, 0, whole, whole);
+    int width = next->pick_among ? next->pick_among : logits.width;
     for (int r = 0; r < logits.rows; r++) {
         candidate best[MAX_PICK];
-        pick_best(logits.given + (size_t)r * (size_t)logits.width, next->pick_among ? next->pick_among : logits.width,
-                  best, count);
+        const float *all = logits.given + (size_t)r * (size_t)logits.width;
+        if (!check_fetched_row(c, r, all, width))
+            return false;
+        pick_best(all, width, best, count);
         for (int i = 0; i < count; i++) {
             candidate given = picked.candidates[r * count + i];
             if (given.id != best[i].id || !same_number(given.logit, best[i].logit)) {

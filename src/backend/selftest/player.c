@@ -342,3 +342,8 @@ bool player_run(player *pl, const turn *next, play_options options, outcome *out
     }
     return true;
 }
+
+const float *player_read_output(player *pl, int wanted_row)
+{
+    return pl->backend->read_output(pl->program, wanted_row, &pl->trial->err);
+}

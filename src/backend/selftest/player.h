@@ -24,6 +24,9 @@ player *player_open(trial *t, const plan *p, backend *b);
 void player_close(player *pl);
 bool player_run(player *pl, const turn *next, play_options options, outcome *out);
 
+/* One row of the output, after a run with `pick`. */
+const float *player_read_output(player *pl, int wanted_row);
+
 /* Copies all caches to a player of the same trial, whose sequences have nothing to replay. */
 bool player_hand_over(player *from, player *to);
 
