@@ -108,6 +108,7 @@ static bool read_bandwidth(backend *b, double *bytes_per_second, error *err)
     probe p = {&cpu->kernels, machine_allocate(bytes, PAGES_HUGE)};
     if (!p.memory)
         return FAIL_NO_MEMORY(err);
+    monitor_lock(cpu->turn);
     pool_run(cpu->pool, cpu->threads, tasks, fill_probe, &p);
     int64_t best_us = INT64_MAX;
     for (int pass = 0; pass < PROBE_PASSES; pass++) {
@@ -116,6 +117,7 @@ static bool read_bandwidth(backend *b, double *bytes_per_second, error *err)
         int64_t time_us = clock_us() - start_us;
         best_us = MIN(best_us, time_us);
     }
+    monitor_unlock(cpu->turn);
     machine_free(p.memory, bytes);
     *bytes_per_second = (double)bytes * 1e6 / (double)MAX(best_us, 1);
     return true;

@@ -1,5 +1,5 @@
 /* The CPU backend: one device, "CPU", whose kernels are chosen at run time. docs/cpu.md has its design.
- * Its variants, best first, are those of "avx512vnni", "avx512", "avx2" and "plain" that the machine can run. */
+ * Its variants are the instruction sets in cpu.c that the machine can run. */
 #pragma once
 
 #include "plan/backend.h"

@@ -99,7 +99,9 @@ static void pack_matrix(const cpu_device *cpu, const weight *w, int matrix, uint
         size_t size = (size_t)count * line_bytes;
         slab s = {
             &cpu->kernels, {w->type, from, from + size, line_bytes, w->inputs, count}, to + (size_t)first * line_bytes};
+        monitor_lock(cpu->turn);
         pool_run(cpu->pool, cpu->prompt_threads, DIVIDE_UP(count, PANEL), pack_panel, &s);
+        monitor_unlock(cpu->turn);
         if (w->mapped)
             file_release_pages(from, size);
         advance(report, size);
