@@ -1,8 +1,6 @@
 add_subdirectory(reference)
 add_subdirectory(cpu)
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/gpu/CMakeLists.txt)
-    add_subdirectory(gpu)
-endif()
+add_subdirectory(gpu)
 add_subdirectory(shader)
 
 hearth_module(backend hearth_reference hearth_cpu)

@@ -35,13 +35,12 @@ static void update_page_tables(program *p, const batch *work)
 static void embed_rows(const embed_step *s, const batch *work, float *out)
 {
     size_t width = (size_t)s->table->inputs;
-    float scale = s->scale * (s->table->scales ? s->table->scales[0] : 1);
     for (int r = 0; r < work->row_count; r++, out += width) {
         if (s->given.id && work->rows[r].given)
             continue;
         quant_describe(s->table->type)->decode(weight_line(s->table, 0, work->rows[r].token), out, width);
-        for (size_t i = 0; scale != 1 && i < width; i++)
-            out[i] *= scale;
+        for (size_t i = 0; s->scale != 1 && i < width; i++)
+            out[i] *= s->scale;
     }
 }
 

@@ -32,9 +32,6 @@ static const struct {
     [STEP_SPARSE_ATTEND] = {dispatch_sparse_attend, check_sparse_attend},
 };
 
-/* A route and the experts step after it. */
-static step_dispatch *const dispatch_joined = dispatch_routed_experts;
-
 extern const shader shader_copy, shader_combine, shader_adjust, shader_pool, shader_given, shader_pick;
 
 enum { ROW_THREADS = 256, PICK_PART = 4096 };
@@ -207,13 +204,13 @@ void steps_record(const program *p, const run_shape *shape, recording *r)
         tiers_record_start(&d);
     for (bool was_joined = false; d.step < steps.end; d.step++) {
         const step *s = p->plan->steps + d.step;
-        bool joins = !p->tiers && dispatch_joined && run_route_joins_next(p->plan, d.step);
+        bool joins = !p->tiers && run_route_joins_next(p->plan, d.step);
         d.rows = s->wanted_only ? shape->wanted : shape->rows;
         r->scratch_used = 0;
         if (d.step > steps.first)
             segment_stamp(&d, d.step);
         if (d.rows && was_joined)
-            dispatch_joined(&d, s - 1);
+            dispatch_routed_experts(&d, s - 1);
         else if (d.rows && !joins)
             dispatch_step(&d, s);
         was_joined = joins;
