@@ -12,14 +12,7 @@ enum { MAX_CONFIG_BYTES = 16 << 20, MAX_TOKENS = 1 << 24 };
 json_t *checkpoint_read_json(const char *folder, const char *name, error *err)
 {
     char *path = file_join(folder, name, err);
-    bytes text = {0};
-    json_t *config = NULL;
-    if (path && file_read_text(path, MAX_CONFIG_BYTES, &text, err)) {
-        config = json_read(text.data, text.length, (json_rules){0}, err);
-        if (!config)
-            error_prefix(err, "%s", path);
-    }
-    bytes_free(&text);
+    json_t *config = path ? json_read_file(path, MAX_CONFIG_BYTES, err) : NULL;
     free(path);
     return config;
 }

@@ -39,14 +39,9 @@ static bool read_if_present(reader *r, const char *name, bytes *content)
 
 static bool read_json(reader *r, enum json_file which)
 {
-    bytes content = {0};
-    bool ok = read_if_present(r, json_names[which], &content);
-    if (ok && content.data) {
-        ok = (r->files[which] = json_read(content.data, content.length, (json_rules){0}, r->err));
-        if (!ok)
-            error_prefix(r->err, "%s/%s", r->folder, json_names[which]);
-    }
-    bytes_free(&content);
+    char *path = file_join(r->folder, json_names[which], r->err);
+    bool ok = path && (!file_exists(path) || (r->files[which] = json_read_file(path, FILE_BYTES_LIMIT, r->err)));
+    free(path);
     return ok;
 }
 

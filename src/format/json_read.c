@@ -1,6 +1,7 @@
 #include "format/json_read.h"
 
 #include "base/common.h"
+#include "base/file.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -284,4 +285,15 @@ json_t *json_read(const char *text, size_t length, json_rules rules, error *err)
     json_decref(value);
     explain(&r, text, err);
     return NULL;
+}
+
+json_t *json_read_file(const char *path, size_t limit_bytes, error *err)
+{
+    bytes text = {0};
+    json_t *value = NULL;
+    if (file_read_text(path, limit_bytes, &text, err) &&
+        !(value = json_read(text.data, text.length, (json_rules){0}, err)))
+        error_prefix(err, "%s", path);
+    bytes_free(&text);
+    return value;
 }

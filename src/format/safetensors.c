@@ -9,8 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_JSON_BYTES = 100000000 }; /* the format's own limit on a header */
-
 typedef struct shard {
     struct shard *older;
     file_map *file;
@@ -108,7 +106,7 @@ static bool read_header(safetensors *s, const file_map *file, error *err)
         memcpy(&length, file->data, 8);
     if (memcmp(&length, "version ", 8) == 0)
         return FAIL(err, HEARTH_INVALID, "this is a Git LFS pointer; run `git lfs pull` to get the model");
-    if (length > MAX_JSON_BYTES)
+    if (length > SAFETENSORS_MAX_JSON_BYTES)
         return FAIL(err, HEARTH_INVALID, "this is not a safetensors file");
     if (length + 8 > file->bytes)
         return FAIL(err, HEARTH_INVALID, "the file is truncated: its header runs past its %zu bytes; download it again",
@@ -160,18 +158,13 @@ static bool add_listed_shards(safetensors *s, const char *folder, json_t *places
 
 static bool add_indexed_shards(safetensors *s, const char *folder, const char *index_path, error *err)
 {
-    bytes text = {0};
-    bool ok = file_read_text(index_path, MAX_JSON_BYTES, &text, err);
-    json_t *index = ok ? json_read(text.data, text.length, (json_rules){0}, err) : NULL, *seen = json_object();
+    json_t *index = json_read_file(index_path, SAFETENSORS_MAX_JSON_BYTES, err), *seen = json_object();
     json_t *places = json_object_get(index, "weight_map");
-    if (ok && !index)
-        error_prefix(err, "%s", index_path);
-    else if (ok && !json_object_size(places))
+    if (index && !json_object_size(places))
         error_set(err, HEARTH_INVALID, "%s is damaged: it has no weight_map", index_path);
-    ok = json_object_size(places) && add_listed_shards(s, folder, places, seen, err);
+    bool ok = json_object_size(places) && add_listed_shards(s, folder, places, seen, err);
     json_decref(seen);
     json_decref(index);
-    bytes_free(&text);
     return ok;
 }
 

@@ -7,6 +7,7 @@
 typedef struct safetensors safetensors;
 
 enum { SAFETENSORS_MAX_RANK = 8 };
+enum { SAFETENSORS_MAX_JSON_BYTES = 100000000 }; /* the format's own limit on a header, and ours on an index */
 
 typedef struct safetensor {
     const char *name;

@@ -1,2 +1,2 @@
-pkg_check_modules(HUB_LIBRARIES REQUIRED IMPORTED_TARGET libcurl jansson)
-hearth_module(hub hearth_base PkgConfig::HUB_LIBRARIES)
+pkg_check_modules(HUB_LIBRARIES REQUIRED IMPORTED_TARGET libcurl)
+hearth_module(hub hearth_format PkgConfig::HUB_LIBRARIES)

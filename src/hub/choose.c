@@ -10,10 +10,21 @@
 
 static const char *const default_quants[] = {"Q4_K_M", "Q4_0", "Q8_0"};
 
+#define INDEX_NAME "model.safetensors.index.json"
 static const char *const checkpoint_names[] = {
-    "config.json",        "generation_config.json",       "tokenizer.json",           "tokenizer.model",
-    "added_tokens.json",  "tokenizer_config.json",        "special_tokens_map.json",  "chat_template.jinja",
-    "chat_template.json", "model.safetensors.index.json", "preprocessor_config.json", "processor_config.json",
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "added_tokens.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    INDEX_NAME,
+    "ngram_embedding.safetensors",
 };
 
 /* A file's path as STEM-00001-of-00003.EXTENSION. One that is not split is part 1 of 1. */
@@ -21,6 +32,11 @@ typedef struct part_name {
     size_t stem_bytes;
     long number, count;
 } part_name;
+
+static bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
 
 static bool ends_with(const char *text, const char *end)
 {
@@ -74,8 +90,8 @@ static const char *want_parts(listing *list, const char *path, error *err)
 static bool is_gguf_model(const char *path)
 {
     const char *name = base_name(path);
-    return ends_with(name, ".gguf") && !strstr(name, "mmproj") && strncmp(name, "imatrix", 7) != 0 &&
-           !ends_with(name, "imatrix.gguf") && strncmp(name, "mtp-", 4) != 0;
+    return ends_with(name, ".gguf") && !strstr(name, "mmproj") && !starts_with(name, "imatrix") &&
+           !ends_with(name, "imatrix.gguf") && !starts_with(name, "mtp-");
 }
 
 /* In any case, and as a whole word: neither Q4_K in Q4_K_M, nor F16 in BF16. */
@@ -117,28 +133,35 @@ static const char *find_default_gguf(const listing *list)
     return find_gguf(list, NULL);
 }
 
-static const char *find_path(const listing *list, const char *path)
+static listed_file *find_path(const listing *list, const char *path)
 {
     for (size_t i = 0; i < list->count; i++)
         if (strcmp(list->files[i].path, path) == 0)
-            return list->files[i].path;
+            return &list->files[i];
     return NULL;
+}
+
+/* LeRobot's processors with their statistics, its folder for the tokenizer, and openpi's statistics. */
+static bool is_of_policy(const char *path)
+{
+    return starts_with(path, "policy_preprocessor") || starts_with(path, "policy_postprocessor") ||
+           starts_with(path, "tokenizer/") || strcmp(base_name(path), "norm_stats.json") == 0;
 }
 
 static const char *want_checkpoint(listing *list, error *err)
 {
-    const char *weights = NULL;
+    bool has_index = find_path(list, INDEX_NAME), has_weights = false, has_tokenizer = false;
     for (size_t i = 0; i < list->count; i++) {
         listed_file *file = &list->files[i];
-        if (!strchr(file->path, '/') && strncmp(file->path, "model", 5) == 0 && ends_with(file->path, ".safetensors")) {
-            file->wanted = true;
-            weights = file->path;
-        }
+        const char *name = base_name(file->path);
+        bool holds_tensors = name == file->path && ends_with(name, ".safetensors");
+        file->wanted = is_of_policy(file->path) || (holds_tensors && starts_with(name, "model"));
+        has_weights |= holds_tensors && (has_index || starts_with(name, "model"));
         for (size_t n = 0; n < COUNT_OF(checkpoint_names); n++)
             file->wanted |= strcmp(file->path, checkpoint_names[n]) == 0;
+        has_tokenizer |= file->wanted && (!strcmp(name, "tokenizer.json") || !strcmp(name, "tokenizer.model"));
     }
-    bool has_tokenizer = find_path(list, "tokenizer.json") || find_path(list, "tokenizer.model");
-    if (weights && has_tokenizer && find_path(list, "config.json"))
+    if (has_weights && has_tokenizer && find_path(list, "config.json"))
         return "";
     error_set(err, HEARTH_UNSUPPORTED, "there is no GGUF model, nor config.json, model.safetensors and a tokenizer");
     return NULL;
@@ -161,13 +184,33 @@ static void explain_missing(const listing *list, const char *name, error *err)
 
 const char *listing_choose(listing *list, const char *quant, const char *file, error *err)
 {
-    const char *path = file ? find_path(list, file) : quant ? find_gguf(list, quant) : find_default_gguf(list);
-    if (path && ends_with(path, ".gguf"))
+    const char *path = file ? file : quant ? find_gguf(list, quant) : find_default_gguf(list);
+    if (path && ends_with(path, ".gguf") && find_path(list, path))
         return want_parts(list, path, err);
     if (!file && !quant)
         return want_checkpoint(list, err);
     explain_missing(list, file ? file : quant, err);
     return NULL;
+}
+
+const listed_file *listing_find_index(const listing *list)
+{
+    const listed_file *index = find_path(list, INDEX_NAME);
+    return index && index->wanted ? index : NULL;
+}
+
+void listing_choose_shards(listing *list, const json_t *index)
+{
+    json_t *places = json_object_get(index, "weight_map");
+    const char *last = "";
+    for (void *at = json_object_iter(places); at; at = json_object_iter_next(places, at)) {
+        const char *name = json_string_value(json_object_iter_value(at));
+        listed_file *shard = name && strcmp(name, last) != 0 ? find_path(list, name) : NULL;
+        if (shard) {
+            shard->wanted = true;
+            last = name;
+        }
+    }
 }
 
 /* Less is better: one in a deeper folder, then by its type, then the plainest name. */

@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/shared_file.h"
+#include "format/safetensors.h"
 #include "hub/download.h"
 
 #include <ctype.h>
@@ -209,11 +210,16 @@ static bool check_listed(const listed_file *file, error *err)
     return (has_sum && file->bytes >= 0) || FAIL(err, HEARTH_INVALID, "the hub lists no valid size and checksum");
 }
 
-static bool fetch_file(fetch *f, const char *commit, const listed_file *file, error *err)
+static const char *link_path(fetch *f, const char *commit, const listed_file *file)
+{
+    return format(f, "%s/snapshots/%s/%s", f->folder, commit, file->path);
+}
+
+static bool place_file(fetch *f, const char *commit, const listed_file *file, error *err)
 {
     if (!check_listed(file, err))
         return false;
-    const char *link = format(f, "%s/snapshots/%s/%s", f->folder, commit, file->path);
+    const char *link = link_path(f, commit, file);
     if (shared_file_size(link) == file->bytes)
         return true;
 
@@ -227,6 +233,30 @@ static bool fetch_file(fetch *f, const char *commit, const listed_file *file, er
     bool ok = lock && (shared_file_size(blob) == file->bytes || download_run(f->client, &job, err)) &&
               (shared_file_size(link) == file->bytes || shared_file_link(link, target, err));
     shared_file_close(lock);
+    return ok;
+}
+
+static bool fetch_file(fetch *f, const char *commit, const listed_file *file, error *err)
+{
+    bool ok = place_file(f, commit, file, err);
+    if (!ok)
+        error_prefix(err, "%s", file->path);
+    return ok;
+}
+
+/* Shards may have any name, so the index comes first. */
+static bool want_shards(fetch *f, listing *list, error *err)
+{
+    const listed_file *file = listing_find_index(list);
+    if (!file)
+        return true;
+    if (!fetch_file(f, list->commit, file, err))
+        return false;
+    const char *path = link_path(f, list->commit, file);
+    json_t *index = has_memory(f, err) ? json_read_file(path, SAFETENSORS_MAX_JSON_BYTES, err) : NULL;
+    bool ok = index != NULL;
+    listing_choose_shards(list, index);
+    json_decref(index);
     return ok;
 }
 
@@ -246,16 +276,14 @@ static int turn_of(const listed_file *file)
 static bool fetch_listed(fetch *f, listing *list, error *err)
 {
     const char *chosen = listing_choose(list, f->quant, f->request->file, err);
-    if (!chosen)
+    if (!chosen || !want_shards(f, list, err))
         return false;
     set_result(f, list, list->commit, chosen);
     for (int turn = 0; turn < 2; turn++)
         for (size_t i = 0; i < list->count; i++) {
             const listed_file *file = &list->files[i];
-            if (file->wanted && turn_of(file) == turn && !fetch_file(f, list->commit, file, err)) {
-                error_prefix(err, "%s", file->path);
+            if (file->wanted && turn_of(file) == turn && !fetch_file(f, list->commit, file, err))
                 return false;
-            }
         }
     return record_commit(f, list->commit, err);
 }

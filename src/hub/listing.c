@@ -4,7 +4,6 @@
 #include "base/file.h"
 #include "base/shared_file.h"
 
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -90,8 +89,11 @@ static json_t *get_json(const inquiry *q, bytes *path, http_get *get, error *err
     bytes body = {0};
     *get = (http_get){.path = path->data, .receive = collect, .context = &body};
     bool ok = path->failed ? FAIL_NO_MEMORY(err) : get_body(q, get, err);
-    json_t *answer = ok && body.data ? json_loadb(body.data, body.length, 0, NULL) : NULL;
-    if (ok && !answer)
+    error why;
+    json_t *answer = ok ? json_read(body.data, body.length, (json_rules){0}, &why) : NULL;
+    if (ok && !answer && why.status == HEARTH_NO_MEMORY)
+        (void)FAIL_NO_MEMORY(err);
+    else if (ok && !answer)
         error_set(err, HEARTH_IO, "the hub's answer is not JSON; is a proxy or a log-in page in the way?");
     get->context = NULL;
     bytes_free(&body);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "format/json_read.h"
 #include "hub/digest.h"
 #include "hub/http.h"
 
@@ -35,6 +36,9 @@ bool listing_scan(listing *list, const char *folder, error *err);
  * Returns what to open, a file's path or "" for the whole folder, which lives as long as the list; or NULL. */
 const char *listing_choose(listing *list, const char *quant, const char *file, error *err);
 
+/* A checkpoint's index, if listing_choose has marked one; and the call that marks the shards which it names. */
+const listed_file *listing_find_index(const listing *list);
+void listing_choose_shards(listing *list, const json_t *index);
 /* Marks and returns the image projector for the GGUF file `model`; or NULL. */
 const char *listing_choose_projector(listing *list, const char *model);
 

@@ -71,6 +71,27 @@ static void a_checkpoint_is_its_own_files(void **state)
     check(checkpoint + 1, NULL, NULL, "no GGUF model, nor config.json");
 }
 
+static void a_checkpoint_brings_what_its_reader_opens(void **state)
+{
+    (void)state;
+    static const char *const table[] = {"config.json", "model.safetensors", "ngram_embedding.safetensors",
+                                        "tokenizer.json", NULL};
+    check(table, NULL, NULL, "^: config.json model.safetensors ngram_embedding.safetensors tokenizer.json$");
+    static const char *const policy[] = {"assets/a/b/norm_stats.json",
+                                         "config.json",
+                                         "model.safetensors",
+                                         "policy_postprocessor.json",
+                                         "policy_preprocessor_step_2_normalizer_processor.safetensors",
+                                         "train_config.json",
+                                         "tokenizer/tokenizer.json",
+                                         NULL};
+    check(policy, NULL, NULL,
+          "^: assets/a/b/norm_stats.json config.json model.safetensors policy_postprocessor.json "
+          "policy_preprocessor_step_2_normalizer_processor.safetensors tokenizer/tokenizer.json$");
+    static const char *const elsewhere[] = {"config.json", "model.safetensors", "onnx/tokenizer.json", NULL};
+    check(elsewhere, NULL, NULL, "and a tokenizer");
+}
+
 static void a_projector_is_the_nearest_and_plainest(void **state)
 {
     (void)state;
@@ -124,6 +145,7 @@ int main(void)
         cmocka_unit_test(a_quant_finds_its_file),
         cmocka_unit_test(a_split_file_needs_every_part),
         cmocka_unit_test(a_checkpoint_is_its_own_files),
+        cmocka_unit_test(a_checkpoint_brings_what_its_reader_opens),
         cmocka_unit_test(paths_stay_inside),
         cmocka_unit_test(a_projector_is_the_nearest_and_plainest),
         cmocka_unit_test(sums_are_the_standard_ones),

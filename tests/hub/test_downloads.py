@@ -16,6 +16,7 @@ from text.tiny_checkpoint import write_checkpoint
 
 NAME = "Q4_K_M/my modèl #1-Q4_K_M.gguf"
 ENTRY = "models--owner--model"
+INDEX = "model.safetensors.index.json"
 
 
 @pytest.fixture
@@ -86,14 +87,30 @@ def test_layout_and_reuse(fetch, hub, cache, blob, model):
     assert len(hub.downloads()) == 1
 
 
-def test_checkpoint(fetch, hub, cache, tmp_path):
+@pytest.fixture
+def checkpoint(tmp_path) -> dict[str, bytes]:
     model = {"vocab": {"a": 0, "b": 1}, "merges": []}
     folder = write_checkpoint(tmp_path / "m", 2, tokenizer={"model": model, "pre_tokenizer": {"type": "ByteLevel"}})
-    needed = {path.name: path.read_bytes() for path in folder.iterdir()}
-    hub.files = needed | {"pytorch_model.bin": b"large"}
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("shard", [None, "layers-0.safetensors"])
+def test_checkpoint(fetch, hub, cache, checkpoint, shard):
+    needed = dict(checkpoint)
+    if shard:
+        needed[shard] = needed.pop("model.safetensors")
+        needed[INDEX] = json.dumps({"weight_map": {"model.norm.weight": shard}}).encode()
+    hub.files = needed | {"pytorch_model.bin": b"large", "consolidated.safetensors": b"twin"}
     fetch()
     assert {path.name: path.read_bytes() for path in (cache / ENTRY / "snapshots" / hub.commit).iterdir()} == needed
     fetch("--offline")
+
+
+@pytest.mark.bad_input
+def test_a_damaged_index_is_refused_before_the_weights_come(fetch, hub, checkpoint):
+    hub.files = checkpoint | {INDEX: b"{"}
+    assert f"{INDEX}: invalid JSON" in refusal(fetch(check=False))
+    assert len(hub.downloads()) == 1
 
 
 def test_split_file(fetch, hub, synth, llama_cpp, tmp_path):
@@ -315,6 +332,8 @@ def test_other_refusals(fetch, hub):
     assert "token" in refusal(fetch(env={"HF_TOKEN": "a\r\nb"}, check=False))
     assert hub.seen == []
     assert "other-Q8_0.gguf" in refusal(fetch(name=REPOSITORY + ":Q2_K", check=False))
+    hub.list_faults = [200]
+    assert "answer is not JSON" in refusal(fetch(check=False))
     hub.redirect = hub.address
     assert "redirected more than" in refusal(fetch(check=False))
     hub.commit = "../" * 13 + "x"
