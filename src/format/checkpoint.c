@@ -31,11 +31,8 @@ static void choose_family(checkpoint *c, json_t *whole)
         return;
     }
     c->family = checkpoint_find_family(c, type);
-    if (!c->family)
-        return;
-    c->config = json_read(c->family->defaults, strlen(c->family->defaults), (json_rules){0}, NULL);
-    if (!c->config || json_object_update(c->config, text) != 0)
-        checkpoint_fail(c, HEARTH_NO_MEMORY, "out of memory");
+    if (c->family)
+        c->config = config_with_defaults(c, c->family->defaults, text);
 }
 
 static void refuse_what_differs(checkpoint *c, const json_t *whole)
@@ -62,10 +59,36 @@ static void refuse_what_differs(checkpoint *c, const json_t *whole)
         checkpoint_fail(c, HEARTH_UNSUPPORTED, "config.json: rope_interleave false is not supported");
 }
 
+void *checkpoint_alloc(checkpoint *c, size_t count, size_t item_bytes)
+{
+    void *items = arena_alloc(c->memory, count, item_bytes);
+    if (!items)
+        checkpoint_fail(c, HEARTH_NO_MEMORY, "out of memory");
+    return items;
+}
+
+bool checkpoint_require_floats(checkpoint *c, const safetensor *t)
+{
+    bool has_floats = t->is_float && t->type != QUANT_F8_E4M3;
+    if (!has_floats)
+        checkpoint_fail(c, HEARTH_UNSUPPORTED, "tensor %s is %s, not F32, F16 or BF16", t->name, t->dtype);
+    return has_floats;
+}
+
+void checkpoint_put_tensor(checkpoint *c, const source_tensor *tensor, tensor_origin origin)
+{
+    c->failed = c->failed || !source_add_tensor(c->out, tensor, &origin, c->err);
+}
+
+void checkpoint_put_key(checkpoint *c, source_key key)
+{
+    c->failed = c->failed || !source_set_key(c->out, &key, c->err);
+}
+
 void checkpoint_set_general(checkpoint *c, const char *name, const char *text)
 {
-    source_key key = {.name = name, .type = KEY_TEXT, .count = 1, .items = &(key_text){text, strlen(text)}};
-    c->failed = c->failed || !source_set_key(c->out, &key, c->err);
+    checkpoint_put_key(
+        c, (source_key){.name = name, .type = KEY_TEXT, .count = 1, .items = &(key_text){text, strlen(text)}});
 }
 
 static void add_keys(checkpoint *c)

@@ -23,6 +23,14 @@ void checkpoint_fail(checkpoint *c, hearth_status status, const char *format, ..
 
 /* ---- Fields ---- */
 
+json_t *config_with_defaults(checkpoint *c, const char *defaults, json_t *given)
+{
+    json_t *object = json_read(defaults, strlen(defaults), (json_rules){0}, NULL);
+    if (!object || (json_is_object(given) && json_object_update(object, given) != 0))
+        checkpoint_fail(c, HEARTH_NO_MEMORY, "out of memory");
+    return object;
+}
+
 const json_t *config_field(const json_t *object, const char *name)
 {
     const json_t *field = json_object_get(object, name);
@@ -92,7 +100,7 @@ static void set_key(checkpoint *c, const char *name, source_key key)
     char full[128];
     snprintf(full, sizeof full, "%s.%s", c->family->architecture, name);
     key.name = full;
-    c->failed = c->failed || !source_set_key(c->out, &key, c->err);
+    checkpoint_put_key(c, key);
 }
 
 void checkpoint_set_count(checkpoint *c, const char *key, int count)

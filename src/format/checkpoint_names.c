@@ -7,16 +7,7 @@
 
 enum { NAME_BYTES = 256, MAX_STACKED = 1024 };
 
-/* Moves `*text` past `start`, if it begins so. */
-static bool take(const char **text, const char *start)
-{
-    bool found = strncmp(*text, start, strlen(start)) == 0;
-    if (found)
-        *text += strlen(start);
-    return found;
-}
-
-/* The same for a number of up to six digits; -1 if there is none. */
+/* Moves `*text` past a number of up to six digits, and returns that; or -1. */
 static int take_number(const char **text)
 {
     int number = -1;
@@ -31,7 +22,7 @@ static bool is_outside_text_model(const char *name)
         "audio_tower.",     "connector.",    "embed_audio.",  "embed_vision.", "multi_modal_projector.",
         "vision_embedder.", "vision_model.", "vision_tower.", "visual."};
     for (size_t i = 0; i < COUNT_OF(starts); i++)
-        if (take(&name, starts[i]))
+        if (name_take(&name, starts[i]))
             return true;
     return false;
 }
@@ -90,11 +81,9 @@ static void apply_rule(checkpoint *c, const tensor_rule *rule, const safetensor 
         checkpoint_fail(c, HEARTH_INVALID, "config.json has too few experts for tensor %s", stored->name);
     if (!rule->to || found->expert > 0 || c->failed)
         return;
-    const safetensor **parts = arena_alloc(c->memory, (size_t)part_count, sizeof(const safetensor *));
-    if (!parts) {
-        checkpoint_fail(c, HEARTH_NO_MEMORY, "out of memory");
+    const safetensor **parts = checkpoint_alloc(c, (size_t)part_count, sizeof(const safetensor *));
+    if (!parts)
         return;
-    }
     for (int expert = 0; expert < part_count && !c->failed; expert++)
         parts[expert] = expert ? find_expert(c, stored, found, expert) : stored;
 
@@ -151,17 +140,17 @@ static const tensor_rule mtp_tensors[] = {
 static int take_block(const char **name)
 {
     int number = take_number(name);
-    take(name, ".");
+    name_take(name, ".");
     return number;
 }
 
 /* Moves `*name` past its layer and returns that, or -1. MTP blocks follow the layers. */
 static int take_layer(const checkpoint *c, const char **name)
 {
-    while (take(name, "model.") || take(name, "language_model.") || take(name, "text_model."))
+    while (name_take(name, "model.") || name_take(name, "language_model.") || name_take(name, "text_model."))
         continue;
-    int first = take(name, "mtp.") ? c->layers : 0;
-    if (!take(name, "layers."))
+    int first = name_take(name, "mtp.") ? c->layers : 0;
+    if (!name_take(name, "layers."))
         return first ? first + MAX(take_block(name), 0) : -1;
     int number = take_block(name);
     return number < 0 ? -1 : first + number;

@@ -7,6 +7,8 @@
 #include "format/safetensors.h"
 #include "quant/trellis.h"
 
+#include <string.h>
+
 enum { CHECKPOINT_MAX_LAYERS = 1024, CHECKPOINT_MAX_PAIRS = 2048 };
 
 typedef struct checkpoint checkpoint;
@@ -82,6 +84,14 @@ struct checkpoint {
 
 PRINTF_LIKE(3) void checkpoint_fail(checkpoint *c, hearth_status status, const char *format, ...);
 
+/* Moves `*name` past `start`, if it begins so. */
+static inline bool name_take(const char **name, const char *start)
+{
+    bool found = strncmp(*name, start, strlen(start)) == 0;
+    *name += found ? strlen(start) : 0;
+    return found;
+}
+
 /* ---- checkpoint.c ---- */
 
 json_t *checkpoint_read_json(const char *folder, const char *name, error *err);
@@ -89,11 +99,19 @@ json_t *checkpoint_read_json(const char *folder, const char *name, error *err);
 /* Fills `tensors` and `memory`. */
 bool checkpoint_open_tensors(checkpoint *c, const char *folder);
 
-/* A key whose name has no prefix. */
+/* Zeroed items in `memory`; NULL is a failure. */
+void *checkpoint_alloc(checkpoint *c, size_t count, size_t item_bytes);
+/* Fails unless `t` is F32, F16 or BF16. */
+bool checkpoint_require_floats(checkpoint *c, const safetensor *t);
+void checkpoint_put_tensor(checkpoint *c, const source_tensor *tensor, tensor_origin origin);
+/* These two take a key's whole name. */
+void checkpoint_put_key(checkpoint *c, source_key key);
 void checkpoint_set_general(checkpoint *c, const char *name, const char *text);
 
 /* ---- checkpoint_config.c: reading fields, where null counts as absent, and writing keys ---- */
 
+/* The object in the JSON text `defaults`, overlaid with `given` if that is an object. The caller releases it. */
+json_t *config_with_defaults(checkpoint *c, const char *defaults, json_t *given);
 const json_t *config_field(const json_t *object, const char *name);
 int config_count(checkpoint *c, const char *name); /* required, and at least 1 */
 int config_count_in(checkpoint *c, const json_t *object, const char *name, int fallback);

@@ -54,13 +54,6 @@ bool checkpoint_holds_policy(const char *folder)
     return holds;
 }
 
-static bool take(const char **name, const char *start)
-{
-    bool starts = strncmp(*name, start, strlen(start)) == 0;
-    *name += starts ? strlen(start) : 0;
-    return starts;
-}
-
 /* LeRobot may put "model." in front of every name. */
 static const safetensor *find(const checkpoint *c, const char *name)
 {
@@ -111,7 +104,7 @@ static void add_network_keys(checkpoint *c)
 
 static const tensor_rule *take_rule(const char **name, const tensor_rule *rule)
 {
-    while (rule->from && !take(name, rule->from))
+    while (rule->from && !name_take(name, rule->from))
         rule++;
     return rule->from ? rule : NULL;
 }
@@ -127,8 +120,8 @@ static bool is_idle(const checkpoint *c, int block, const char *to)
 static int take_block(const checkpoint *c, const char **name)
 {
     const char *rest = *name;
-    bool of_expert = take(&rest, EXPERT "model.layers.");
-    if (!of_expert && !take(&rest, PALIGEMMA "model.language_model.layers."))
+    bool of_expert = name_take(&rest, EXPERT "model.layers.");
+    if (!of_expert && !name_take(&rest, PALIGEMMA "model.language_model.layers."))
         return -1;
     char *end;
     long layer = strtol(rest, &end, 10);
@@ -141,8 +134,8 @@ static int take_block(const checkpoint *c, const char **name)
 static void add_tensor(checkpoint *c, const safetensor *stored)
 {
     const char *name = stored->name;
-    take(&name, "model.");
-    if (take(&name, PALIGEMMA "model.vision_tower."))
+    name_take(&name, "model.");
+    if (name_take(&name, PALIGEMMA "model.vision_tower."))
         return;
     int block = take_block(c, &name);
     const tensor_rule *rule = take_rule(&name, block < 0 ? outer_tensors : layer_tensors);
@@ -158,11 +151,9 @@ static void add_tensor(checkpoint *c, const safetensor *stored)
         snprintf(to, sizeof to, "blk.%d.%s%.40s", block, rule->to, name);
     if (strcmp(to, "token_embd.weight") == 0 && source_find_tensor(c->out, to)) /* the head is its twin */
         return;
-    const safetensor **parts = arena_alloc(c->memory, 1, sizeof(const safetensor *));
-    if (!parts) {
-        checkpoint_fail(c, HEARTH_NO_MEMORY, "out of memory");
+    const safetensor **parts = checkpoint_alloc(c, 1, sizeof(const safetensor *));
+    if (!parts)
         return;
-    }
     *parts = stored;
     checkpoint_add_changed(c, to, parts, 1, CHANGE_NONE);
 }
@@ -237,7 +228,7 @@ static void set_key(checkpoint *c, const char *part, const char *name, source_ke
     char full[NAME_BYTES];
     snprintf(full, sizeof full, POLICY_ARCHITECTURE ".%s%s", part, name);
     key.name = full;
-    c->failed = c->failed || !source_set_key(c->out, &key, c->err);
+    checkpoint_put_key(c, key);
 }
 
 void checkpoint_set_scaling(checkpoint *c, const char *part, const robot_scaling *s)

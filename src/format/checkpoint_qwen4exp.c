@@ -11,11 +11,9 @@ enum { NAME_BYTES = 256, MAX_HASH_ITEMS = 1024 };
 /* A list that lives as long as the source; NULL if memory is short. */
 static const safetensor **keep_parts(checkpoint *c, const safetensor *first, const safetensor *second)
 {
-    const safetensor **parts = arena_alloc(c->memory, 2, sizeof(const safetensor *));
+    const safetensor **parts = checkpoint_alloc(c, 2, sizeof(const safetensor *));
     if (parts)
         parts[0] = first, parts[1] = second;
-    else
-        checkpoint_fail(c, HEARTH_NO_MEMORY, "out of memory");
     return parts;
 }
 
@@ -100,8 +98,8 @@ static source_tensor describe_table(checkpoint *c, const safetensor *t)
         else
             table.type = (quant_type)(QUANT_EXL3R_M1 + bits - 1);
         table.shape[0] = TRELLIS_LINE_VALUES;
-    } else if (!t->is_float || t->type == QUANT_F8_E4M3) {
-        checkpoint_fail(c, HEARTH_UNSUPPORTED, "tensor %s is %s, not F32, F16 or BF16", t->name, t->dtype);
+    } else {
+        checkpoint_require_floats(c, t);
     }
     return table;
 }
@@ -113,9 +111,7 @@ static void add_table(checkpoint *c, const safetensor *first, const char *number
     int count = 1;
     while (number_at && find_shard(c, first, number_at, count))
         count++;
-    const void **shards = arena_alloc(c->memory, (size_t)count, sizeof *shards);
-    if (!shards)
-        checkpoint_fail(c, HEARTH_NO_MEMORY, "out of memory");
+    const void **shards = checkpoint_alloc(c, (size_t)count, sizeof *shards);
     for (int i = 0; shards && i < count && !c->failed; i++) {
         const safetensor *t = i ? find_shard(c, first, number_at, i) : first;
         bool lines_fit = t->shape[0] == first->shape[0] || (i + 1 == count && t->shape[0] < first->shape[0]);
@@ -125,8 +121,7 @@ static void add_table(checkpoint *c, const safetensor *first, const char *number
         table.shape[1] += t->shape[0];
     }
     checkpoint_set_count(c, "embedding_length_per_layer_input", (int)table.shape[0]);
-    tensor_origin origin = {.shards = shards, .shard_lines = (int)first->shape[0]};
-    c->failed = c->failed || !source_add_tensor(c->out, &table, &origin, c->err);
+    checkpoint_put_tensor(c, &table, (tensor_origin){.shards = shards, .shard_lines = (int)first->shape[0]});
 }
 
 static bool is_table_ending(const char *text)
@@ -141,9 +136,9 @@ static bool take_table(checkpoint *c, const safetensor *stored, const char *rest
         add_table(c, stored, NULL);
         return true;
     }
-    if (strncmp(rest, ".shard_", strlen(".shard_")) != 0)
+    const char *number_at = rest;
+    if (!name_take(&number_at, ".shard_"))
         return false;
-    const char *number_at = rest + strlen(".shard_");
     long number = strtol(number_at, NULL, 10);
     if (number < 0 || !is_table_ending(strrchr(rest, '.')) || find_shard(c, stored, number_at, number) != stored)
         return false;
@@ -177,8 +172,7 @@ static bool take_ngram_part(checkpoint *c, const safetensor *stored, const char 
             checkpoint_add_changed(c, "per_layer_token_embd.bias", parts, 1, CHANGE_NONE);
         return true;
     }
-    size_t length = strlen("ngram_embedding");
-    return strncmp(name, "ngram_embedding", length) == 0 && take_table(c, stored, name + length);
+    return name_take(&name, "ngram_embedding") && take_table(c, stored, name);
 }
 
 /* ---- The MTP block's two input matrices become one, as in GGUF ---- */
@@ -206,15 +200,13 @@ static bool take_mtp_input(checkpoint *c, const safetensor *stored, int layer)
     char name[NAME_BYTES];
     snprintf(name, sizeof name, "blk.%d.nextn.eh_proj.weight", layer);
     source_tensor both = {name, e->type, 2, {2 * e->shape[1], e->shape[0], 1, 1}};
-    tensor_origin origin = {.make = join_inputs, .context = (void *)keep_parts(c, e, h)};
-    c->failed = c->failed || !source_add_tensor(c->out, &both, &origin, c->err);
+    checkpoint_put_tensor(c, &both, (tensor_origin){.make = join_inputs, .context = (void *)keep_parts(c, e, h)});
     return true;
 }
 
 bool checkpoint_take_qwen4exp_tensor(checkpoint *c, const safetensor *stored, int layer, const char *name)
 {
-    size_t length = strlen("ple.ple_embedding.");
-    if (strncmp(name, "ple.ple_embedding.", length) == 0)
-        return take_ngram_part(c, stored, name + length);
+    if (name_take(&name, "ple.ple_embedding."))
+        return take_ngram_part(c, stored, name);
     return layer == c->layers && take_mtp_input(c, stored, layer);
 }

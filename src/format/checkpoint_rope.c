@@ -24,12 +24,9 @@ static float *add_divisors(checkpoint *c, const char *name, int pairs)
 {
     if (pairs < 1 || pairs > CHECKPOINT_MAX_PAIRS)
         checkpoint_fail(c, HEARTH_INVALID, "config.json: RoPE cannot turn %d pairs in a head", pairs);
-    float *values = c->failed ? NULL : arena_alloc(c->memory, (size_t)pairs, sizeof *values);
-    if (!values)
-        checkpoint_fail(c, HEARTH_NO_MEMORY, "out of memory");
+    float *values = c->failed ? NULL : checkpoint_alloc(c, (size_t)pairs, sizeof *values);
     source_tensor tensor = {.name = name, .type = QUANT_F32, .rank = 1, .shape = {pairs, 1, 1, 1}};
-    tensor_origin origin = {.make = copy_divisors, .context = values};
-    c->failed = c->failed || !source_add_tensor(c->out, &tensor, &origin, c->err);
+    checkpoint_put_tensor(c, &tensor, (tensor_origin){.make = copy_divisors, .context = values});
     return c->failed ? NULL : values;
 }
 

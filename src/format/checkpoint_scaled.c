@@ -99,11 +99,9 @@ static void check_part(checkpoint *c, const scaled_part *part, bool is_fp4)
 
 void checkpoint_add_scaled(checkpoint *c, const char *name, const safetensor *const *parts, int part_count)
 {
-    scaled_part *all = arena_alloc(c->memory, (size_t)part_count, sizeof *all);
-    if (!all) {
-        checkpoint_fail(c, HEARTH_NO_MEMORY, "out of memory");
+    scaled_part *all = checkpoint_alloc(c, (size_t)part_count, sizeof *all);
+    if (!all)
         return;
-    }
     const safetensor *t = parts[0];
     bool is_fp4 = is_type(t, "I8") || is_type(t, "U8");
     for (int i = 0; i < part_count; i++) {
@@ -114,6 +112,5 @@ void checkpoint_add_scaled(checkpoint *c, const char *name, const safetensor *co
     tensor.shape[0] = t->shape[1] * (is_fp4 ? FP4_BLOCK / FP4_CODE_BYTES : 1);
     tensor.shape[1] = t->shape[0];
     tensor.shape[2] = part_count;
-    c->failed =
-        c->failed || !source_add_tensor(c->out, &tensor, &(tensor_origin){.make = make, .context = all}, c->err);
+    checkpoint_put_tensor(c, &tensor, (tensor_origin){.make = make, .context = all});
 }

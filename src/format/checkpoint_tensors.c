@@ -252,9 +252,7 @@ static bool apply_change(checkpoint *c, recipe *r, tensor_change change)
 static bool order_blocks(checkpoint *c, const axis *a, block_order *order)
 {
     order->count = a->count / TRELLIS_BLOCK;
-    order->from = arena_alloc(c->memory, order->count + 1, sizeof *order->from);
-    if (!order->from)
-        checkpoint_fail(c, HEARTH_NO_MEMORY, "out of memory");
+    order->from = checkpoint_alloc(c, order->count + 1, sizeof *order->from);
     for (size_t block = 0; order->from && block < order->count; block++)
         order->from[block] = stored_index(a, block * TRELLIS_BLOCK) / TRELLIS_BLOCK;
     return (a->count | a->first | a->swap_from | a->unit) % TRELLIS_BLOCK == 0;
@@ -327,8 +325,8 @@ static void add_ids(checkpoint *c, const char *name, const safetensor *t)
     if (t->rank != 2 || (!is_wide && strcmp(t->dtype, "I32") != 0))
         checkpoint_fail(c, HEARTH_INVALID, "tensor %s is not a table of I32 or I64", t->name);
     source_tensor tensor = {name, QUANT_I32, 2, {t->shape[1], t->shape[0], 1, 1}};
-    tensor_origin origin = {is_wide ? NULL : t->data, is_wide ? make_ids : NULL, (void *)t->data};
-    c->failed = c->failed || !source_add_tensor(c->out, &tensor, &origin, c->err);
+    checkpoint_put_tensor(c, &tensor,
+                          (tensor_origin){is_wide ? NULL : t->data, is_wide ? make_ids : NULL, (void *)t->data});
 }
 
 void checkpoint_add_changed(checkpoint *c, const char *name, const safetensor *const *parts, int part_count,
@@ -344,15 +342,11 @@ void checkpoint_add_changed(checkpoint *c, const char *name, const safetensor *c
         return;
     }
     bool is_mxfp4 = t->rank == 4 && change >= CHANGE_EXPERT_OUTPUTS;
-    if (!is_mxfp4 && (!t->is_float || t->type == QUANT_F8_E4M3)) {
-        checkpoint_fail(c, HEARTH_UNSUPPORTED, "tensor %s is %s, not F32, F16 or BF16", t->name, t->dtype);
+    if (!is_mxfp4 && !checkpoint_require_floats(c, t))
         return;
-    }
-    recipe *r = arena_alloc(c->memory, 1, sizeof *r);
-    if (!r) {
-        checkpoint_fail(c, HEARTH_NO_MEMORY, "out of memory");
+    recipe *r = checkpoint_alloc(c, 1, sizeof *r);
+    if (!r)
         return;
-    }
     *r = plain_recipe(parts, part_count);
     if (r->is_vector && is_shifted_norm(c, name))
         r->values = VALUE_PLUS_ONE;
@@ -365,5 +359,5 @@ void checkpoint_add_changed(checkpoint *c, const char *name, const safetensor *c
     tensor_origin origin = {.make = make, .context = r};
     if (can_be_mapped(r, tensor.type))
         origin = (tensor_origin){.data = t->data};
-    c->failed = !source_add_tensor(c->out, &tensor, &origin, c->err);
+    checkpoint_put_tensor(c, &tensor, origin);
 }

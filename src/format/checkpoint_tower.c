@@ -104,14 +104,6 @@ static const tower_kind *find_kind(checkpoint *c, const json_t *whole)
     return NULL;
 }
 
-static json_t *with_defaults(checkpoint *c, const char *defaults, json_t *given)
-{
-    json_t *object = json_read(defaults, strlen(defaults), (json_rules){0}, NULL);
-    if (!object || (json_is_object(given) && json_object_update(object, given) != 0))
-        checkpoint_fail(c, HEARTH_NO_MEMORY, "out of memory");
-    return object;
-}
-
 static json_t *read_optional(checkpoint *c, const char *folder, const char *name)
 {
     char *path = c->failed ? NULL : file_join(folder, name, c->err);
@@ -127,7 +119,7 @@ static json_t *read_processor(checkpoint *c, const char *folder, const tower_kin
 {
     json_t *all = read_optional(c, folder, "processor_config.json"), *nested = json_object_get(all, "image_processor");
     json_t *own = nested ? NULL : read_optional(c, folder, "preprocessor_config.json");
-    json_t *processor = with_defaults(c, kind->processor_defaults, nested ? nested : own);
+    json_t *processor = config_with_defaults(c, kind->processor_defaults, nested ? nested : own);
     json_decref(all);
     json_decref(own);
     return processor;
@@ -143,8 +135,8 @@ static void add_channels(checkpoint *c, const json_t *processor, const char *fie
             checkpoint_fail(c, HEARTH_INVALID, "the image processor's %s is not a list of three numbers", field);
         values[i] = is_used && !c->failed ? (float)json_number_value(item) : neutral;
     }
-    source_key key = {.name = name, .type = KEY_F32, .is_array = true, .count = CHANNELS, .items = values};
-    c->failed = c->failed || !source_set_key(c->out, &key, c->err);
+    checkpoint_put_key(
+        c, (source_key){.name = name, .type = KEY_F32, .is_array = true, .count = CHANNELS, .items = values});
 }
 
 static void refuse_what_differs(checkpoint *c, const tower_kind *kind, const json_t *processor)
@@ -179,7 +171,7 @@ static void fill(checkpoint *c, const char *folder, json_t *whole)
     const tower_kind *kind = find_kind(c, whole);
     if (!kind)
         return;
-    c->config = with_defaults(c, kind->defaults, json_object_get(whole, "vision_config"));
+    c->config = config_with_defaults(c, kind->defaults, json_object_get(whole, "vision_config"));
     json_t *processor = read_processor(c, folder, kind);
     add_keys(c, kind, &(settings){whole, processor});
     json_decref(processor);

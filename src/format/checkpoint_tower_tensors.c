@@ -178,31 +178,18 @@ static bool describe(const recipe *r, source_tensor *t)
 
 static void add_reworked(checkpoint *c, const safetensor *stored, const char *name, rework change)
 {
-    recipe *r = arena_alloc(c->memory, 1, sizeof *r);
+    recipe *r = checkpoint_alloc(c, 1, sizeof *r);
     source_tensor tensor = {.name = name};
-    if (!r) {
-        checkpoint_fail(c, HEARTH_NO_MEMORY, "out of memory");
+    if (!r)
         return;
-    }
     *r = (recipe){stored, change};
-    if (!stored->is_float || stored->type == QUANT_F8_E4M3)
-        checkpoint_fail(c, HEARTH_UNSUPPORTED, "tensor %s is %s, not F32, F16 or BF16", stored->name, stored->dtype);
-    else if (!stored->count || !describe(r, &tensor))
+    if (checkpoint_require_floats(c, stored) && (!stored->count || !describe(r, &tensor)))
         checkpoint_fail(c, HEARTH_INVALID, "tensor %s has a shape that no such image encoder has", stored->name);
     tensor_origin origin = change ? (tensor_origin){.make = make, .context = r} : (tensor_origin){.data = stored->data};
-    c->failed = c->failed || !source_add_tensor(c->out, &tensor, &origin, c->err);
+    checkpoint_put_tensor(c, &tensor, origin);
 }
 
 /* ---- Names ---- */
-
-/* Moves `*text` past `start`, if it begins so. */
-static bool take(const char **text, const char *start)
-{
-    bool found = strncmp(*text, start, strlen(start)) == 0;
-    if (found)
-        *text += strlen(start);
-    return found;
-}
 
 /* False if the rule does not fit. */
 static bool rename_by(const name_rule *rule, const char *name, char renamed[NAME_BYTES])
@@ -217,7 +204,7 @@ static bool rename_by(const name_rule *rule, const char *name, char renamed[NAME
             return false;
         }
     }
-    take(&name, "linear."); /* Gemma 4 wraps each matrix, to clip its input and output */
+    name_take(&name, "linear."); /* Gemma 4 wraps each matrix, to clip its input and output */
     const char *to = rule->to ? rule->to : "";
     int before = (int)strcspn(to, "#");
     snprintf(renamed, NAME_BYTES, "%.*s%.*s%s%.100s", before, to, digits, number, to + before + !!to[before], name);
@@ -226,7 +213,7 @@ static bool rename_by(const name_rule *rule, const char *name, char renamed[NAME
 
 static void add_by_rules(checkpoint *c, const safetensor *stored, const char *name, const name_rule *rules)
 {
-    take(&name, "vision_model.");
+    name_take(&name, "vision_model.");
     bool has_rule = false;
     for (const name_rule *rule = rules; rule->from; rule++) {
         char renamed[NAME_BYTES];
@@ -246,9 +233,9 @@ void checkpoint_add_tower_tensors(checkpoint *c, tower_layout layout)
     for (size_t i = 0; i < safetensors_count(c->tensors) && !c->failed; i++) {
         const safetensor *stored = safetensors_at(c->tensors, i);
         const char *name = stored->name;
-        take(&name, "model.");
+        name_take(&name, "model.");
         for (size_t part = 0; part < COUNT_OF(parts); part++) {
-            if (parts[part].layout == layout && take(&name, parts[part].prefix)) {
+            if (parts[part].layout == layout && name_take(&name, parts[part].prefix)) {
                 add_by_rules(c, stored, name, parts[part].rules);
                 break;
             }
@@ -262,7 +249,7 @@ bool checkpoint_add_siglip(source *out, const safetensors *tensors, const char *
     for (size_t i = 0; i < safetensors_count(tensors) && !c.failed; i++) {
         const safetensor *stored = safetensors_at(tensors, i);
         const char *name = stored->name;
-        if (take(&name, prefix))
+        if (name_take(&name, prefix))
             add_by_rules(&c, stored, name, siglip_names);
     }
     return !c.failed;

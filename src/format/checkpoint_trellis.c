@@ -23,17 +23,6 @@ typedef struct trellis_recipe {
 
 /* ---- The settings ---- */
 
-static void set_key(checkpoint *c, const char *name, key_type type, const void *item)
-{
-    source_key key = {.name = name, .type = type, .count = 1, .items = item};
-    c->failed = c->failed || !source_set_key(c->out, &key, c->err);
-}
-
-static void set_text(checkpoint *c, const char *name, const char *text)
-{
-    set_key(c, name, KEY_TEXT, &(key_text){text, strlen(text)});
-}
-
 void checkpoint_add_trellis_keys(checkpoint *c, const json_t *settings)
 {
     const char *version = json_string_value(config_field(settings, "version"));
@@ -46,10 +35,11 @@ void checkpoint_add_trellis_keys(checkpoint *c, const json_t *settings)
         checkpoint_fail(c, HEARTH_UNSUPPORTED, "config.json: the codebook '%.40s' is not mul1, mcg or 3inst", codebook);
         return;
     }
-    set_text(c, TRELLIS_VERSION_KEY, version ? version : "unknown");
-    set_text(c, TRELLIS_CODEBOOK_KEY, trellis_codebook_name(c->codebook));
+    checkpoint_set_general(c, TRELLIS_VERSION_KEY, version ? version : "unknown");
+    checkpoint_set_general(c, TRELLIS_CODEBOOK_KEY, trellis_codebook_name(c->codebook));
     if (json_is_number(config_field(settings, "bits")))
-        set_key(c, TRELLIS_BITS_KEY, KEY_F32, &(float){(float)config_number_in(c, settings, "bits", 0)});
+        checkpoint_put_key(c, (source_key){TRELLIS_BITS_KEY, KEY_F32, false, 1,
+                                           &(float){(float)config_number_in(c, settings, "bits", 0)}});
 }
 
 /* ---- The tensors of one matrix ---- */
@@ -170,20 +160,12 @@ static bool make_scales(void *context, const source_tensor *tensor, void *data, 
     return true;
 }
 
-static void add_made(checkpoint *c, const source_tensor *tensor, tensor_maker *make, void *context)
-{
-    tensor_origin origin = {.make = make, .context = context};
-    c->failed = c->failed || !source_add_tensor(c->out, tensor, &origin, c->err);
-}
-
 static trellis_recipe *new_recipe(checkpoint *c, const safetensor *const *parts, size_t count)
 {
-    trellis_recipe *r = arena_alloc(c->memory, 1, sizeof *r);
-    const safetensor **scales = arena_alloc(c->memory, 2 * count, sizeof(const safetensor *));
-    if (!r || !scales) {
-        checkpoint_fail(c, HEARTH_NO_MEMORY, "out of memory");
+    trellis_recipe *r = checkpoint_alloc(c, 1, sizeof *r);
+    const safetensor **scales = checkpoint_alloc(c, 2 * count, sizeof(const safetensor *));
+    if (!r || !scales)
         return NULL;
-    }
     *r = (trellis_recipe){parts, count, {scales}, {scales + count}};
     return r;
 }
@@ -211,10 +193,11 @@ void checkpoint_add_trellis(checkpoint *c, const char *name, const safetensor *c
     tiles.shape[0] = (int64_t)r->in.order.count * TRELLIS_BLOCK;
     tiles.shape[1] = (int64_t)r->out.order.count * TRELLIS_BLOCK;
     tiles.shape[2] = part_count;
-    add_made(c, &tiles, make_tiles, r);
+    checkpoint_put_tensor(c, &tiles, (tensor_origin){.make = make_tiles, .context = r});
     for (int of_outputs = 0; of_outputs < 2; of_outputs++) {
         char side_name[TRELLIS_NAME_BYTES];
         source_tensor scales = trellis_side_tensor(&tiles, of_outputs, side_name);
-        add_made(c, &scales, make_scales, of_outputs ? &r->out : &r->in);
+        checkpoint_put_tensor(c, &scales,
+                              (tensor_origin){.make = make_scales, .context = of_outputs ? &r->out : &r->in});
     }
 }
