@@ -1,7 +1,7 @@
 /* The text of a grammar, read into a program. */
 #include "grammar/program.h"
 
-#include "text/tokenizer_unicode.h"
+#include "text/unicode.h"
 
 #include <ctype.h>
 #include <jansson.h>

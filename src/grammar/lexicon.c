@@ -1,6 +1,6 @@
 #include "grammar/lexicon.h"
 
-#include "text/tokenizer_unicode.h"
+#include "text/unicode.h"
 
 typedef struct sorted_token {
     uint64_t head; /* the first bytes, so that few comparisons read the text */

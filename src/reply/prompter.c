@@ -221,9 +221,11 @@ static void list_key_types(const call_format *format, json_t *tools, bytes *out)
     json_object_foreach(tools, name, schema)
     {
         json_t *types = json_object();
-        json_object_foreach(format->notation == NOTATION_TAGS ? json_object_get(schema, "properties") : NULL, key,
-                            unused) out->failed |=
-            json_object_set_new(types, key, json_integer(schema_property_types(schema, key))) != 0;
+        json_t *properties = format->notation == NOTATION_TAGS ? json_object_get(schema, "properties") : NULL;
+        json_object_foreach(properties, key, unused)
+        {
+            out->failed |= json_object_set_new(types, key, json_integer(schema_property_types(schema, key))) != 0;
+        }
         out->failed |= json_object_set_new(all, name, types) != 0;
     }
     json_write(out, all);

@@ -312,10 +312,7 @@ bool reply_reader_feed(reply_reader *r, const char *text, size_t length, bool is
                 r->tools};
     while (by_state[r->state](r, &c))
         continue;
-    size_t left = unread->length - (size_t)(c.at - unread->data);
-    if (left < unread->length)
-        memmove(unread->data, c.at, left);
-    bytes_truncate(unread, left);
+    bytes_drop_front(unread, (size_t)(c.at - unread->data));
     return !(r->json.failed || r->queue.failed || r->texts.failed) || FAIL_NO_MEMORY(err);
 }
 

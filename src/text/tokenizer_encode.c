@@ -2,7 +2,7 @@
 #include "text/tokenizer_state.h"
 
 #include "text/tokenizer_merge.h"
-#include "text/tokenizer_unicode.h"
+#include "text/unicode.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 #include "text/tokenizer_merge.h"
 
 #include "base/common.h"
-#include "text/tokenizer_unicode.h"
+#include "text/unicode.h"
 
 #include <stdlib.h>
 #include <string.h>

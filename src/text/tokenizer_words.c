@@ -1,7 +1,7 @@
 #include "text/tokenizer_words.h"
 
 #include "base/bytes.h"
-#include "text/tokenizer_unicode.h"
+#include "text/unicode.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>

@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "grammar/program.h"
-#include "text/tokenizer_unicode.h"
+#include "text/unicode.h"
 
 #include <stdarg.h>
 #include <stdio.h>

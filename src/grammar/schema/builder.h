@@ -9,7 +9,6 @@
 /* Every text defines these. */
 #define ANY_VALUE "json-value"
 #define ANY_OBJECT "json-object"
-#define ANY_ARRAY "json-array"
 #define ANY_STRING "json-string"
 #define ANY_CHARACTER "json-character"
 #define ANY_NUMBER "json-number"

@@ -2,7 +2,7 @@
 #include "grammar/schema/kinds.h"
 
 #include "text/json.h"
-#include "text/tokenizer_unicode.h"
+#include "text/unicode.h"
 
 enum { SHARED_KEY_BYTES = 64 };
 

@@ -1,7 +1,7 @@
 /* Regular expressions in the dialect of ECMA-262, as far as they are regular. */
 #include "grammar/schema/kinds.h"
 
-#include "text/tokenizer_unicode.h"
+#include "text/unicode.h"
 
 #include <ctype.h>
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "text/tokenizer_unicode.h"
+#include "text/unicode.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-/* Characters in text that need not be valid UTF-8. Private to the tokenizer. */
+/* Characters in text that need not be valid UTF-8. */
 #pragma once
 
 #include "base/bytes.h"
