@@ -5,6 +5,7 @@
 #include "text/jinja.h"
 #include "text/json.h"
 
+#include <locale.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -51,6 +52,7 @@ static bool read_line(bytes *line)
 
 int main(void)
 {
+    (void)setlocale(LC_NUMERIC, ""); /* as many programs do that embed a library */
     log_configure(LOG_NOTICE, NULL, NULL);
     source *no_keys = source_new(NULL);
     bytes line = {0}, out = {0};

@@ -2,8 +2,11 @@
 
 import itertools
 import json
+import os
 import random
 import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -36,6 +39,23 @@ pytestmark = pytest.mark.filterwarnings("ignore:invalid escape sequence")
 
 def test_the_table_holds_what_jinja2_gives():
     assert [[text, *texts(by_jinja2(text, REQUESTS))] for text, _ in CASES] == CASES
+
+
+@pytest.mark.skipif(
+    not Path("/usr/share/i18n/charmaps").is_dir() or not shutil.which("localedef"), reason="needs the package locales"
+)
+def test_a_locale_with_a_decimal_comma_changes_nothing(tmp_path, monkeypatch):
+    (tmp_path / "source").write_text('LC_NUMERIC\ndecimal_point ","\nthousands_sep "."\ngrouping 3\nEND LC_NUMERIC\n')
+    subprocess.run(["localedef", "-c", "-i", tmp_path / "source", tmp_path / "comma"], capture_output=True)
+    for name in [name for name in os.environ if name.startswith(("LC_", "LANG"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("LOCPATH", str(tmp_path))
+    monkeypatch.setenv("LC_NUMERIC", "comma")
+    assert subprocess.run(["locale", "decimal_point"], capture_output=True).stdout == b",\n"
+    reals = "{{ 1.5 }} {{ '2.5'|float }} {{ '2,5'|float(7) }} {{ '3.5'|int }} {{ '%.2f' % 0.25 }} {{ 0.26|round(1) }}"
+    cases = [*CASES, [reals, "1.5 2.5 7 3 0.25 0.3"]]
+    results = by_hearth([(text, REQUESTS) for text, _ in cases])
+    assert [[text, *texts(result)] for (text, _), result in zip(cases, results, strict=True)] == cases
 
 
 def test_white_space_control():

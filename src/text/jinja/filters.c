@@ -1,5 +1,6 @@
 /* The filters for single values and text. */
 #include "text/jinja/print.h"
+#include "text/jinja/reals.h"
 #include "text/jinja/utf8.h"
 
 #include <errno.h>
@@ -102,15 +103,12 @@ static bool number_text(jinja_run *r, value v, char text[NUMBER_BYTES])
 
 static bool read_real(jinja_run *r, value v, double *real)
 {
-    char text[NUMBER_BYTES], *rest;
+    char text[NUMBER_BYTES];
     if (value_is_number(v)) {
         *real = value_real(r, v);
         return true;
     }
-    if (!number_text(r, v, text) || strpbrk(text, "xX("))
-        return false;
-    *real = strtod(text, &rest);
-    return !*rest;
+    return number_text(r, v, text) && !strpbrk(text, "xX(") && jinja_read_real(r, text, real);
 }
 
 static value to_real(const invocation *c)

@@ -1,5 +1,6 @@
 /* Python's two ways to fill in a string, `%` and str.format, with the fields that templates use. */
 #include "text/jinja/print.h"
+#include "text/jinja/reals.h"
 #include "text/jinja/utf8.h"
 
 #include <inttypes.h>
@@ -53,7 +54,7 @@ static void print_unpadded(jinja_run *r, value v, field f)
     else if (f.type == 'x' && value_integer(r, v) >= 0)
         jinja_write_format(r, "%" PRIx64, (uint64_t)v.integer);
     else if (f.type == 'f' || f.type == 'e' || f.type == 'g')
-        jinja_write_format(r, f.type == 'f' ? "%.*f" : f.type == 'e' ? "%.*e" : "%.*g", precision, value_real(r, v));
+        jinja_write_real(r, f.type, precision, value_real(r, v));
     else if (f.precision >= 0 || (f.type && f.type != 's' && f.type != 'r'))
         jinja_fail(r, "this field of the format is not supported for %s", value_type_name(v));
     else if (f.type == 'r')

@@ -1,5 +1,6 @@
 #include "text/jinja/lexer.h"
 
+#include "text/jinja/reals.h"
 #include "text/jinja/utf8.h"
 
 #include <errno.h>
@@ -134,10 +135,13 @@ static value read_number(lexer *l)
     }
     jinja_write(l->run, (span){"", 1});
     const char *digits = jinja_take(l->run, mark).data;
+    double real;
+    if (is_real && jinja_read_real(l->run, digits, &real))
+        return REAL(real);
     char *rest;
     errno = 0;
-    value number = is_real ? REAL(strtod(digits, &rest)) : INTEGER(strtoll(digits, &rest, base));
-    if (*rest || !*digits || (errno && !is_real))
+    value number = INTEGER(strtoll(digits, &rest, base));
+    if (*rest || !*digits || errno)
         jinja_fail(l->run, "cannot read the number `%s`", digits);
     return number;
 }
