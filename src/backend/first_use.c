@@ -14,7 +14,7 @@
 enum { RECORD_VERSION = 1, RECORD_BYTES = 1024 };
 
 /* Every step, with one row, a few and a prompt; the usual weight types, a quantized cache and experts in tiers. */
-const char first_use_cases[] =
+static const char first_use_cases[] =
     "layer/Q4_K/model,layer/Q4_K/mixture,layer/Q4_K/delta,layer/Q4_K/short-conv,layer/F16/mtp,attend/F16/size=128,"
     "attend/F16/prompt,attend/Q8_0/history,project/Q6_K/norm-glu,project/Q8_0/576x150,combine/both-norms,"
     "tiers/with-cpu/F16,trellis/project/EXL3_M4,pick/some";

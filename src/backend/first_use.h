@@ -11,8 +11,5 @@ typedef struct first_use {
     const char *module_path; /* the file that holds the kernels: its content stands for the build */
 } first_use;
 
-/* A filter of the selftest. */
-extern const char first_use_cases[];
-
 /* Takes a few seconds, unless a pass is remembered. A failure is never remembered. */
 bool first_use_check(const first_use *use, error *err);

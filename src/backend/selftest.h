@@ -29,5 +29,6 @@ typedef struct selftest_totals {
     int passed, failed, refused;
 } selftest_totals;
 
-/* Goes on after a case that fails. False only if the test could not start, or no case ran. */
+/* Goes on after a case that fails. False only if the test could not start, a text of the filter is in no case's name,
+ * or no case ran. */
 bool selftest_run(backend *b, const selftest_options *options, selftest_totals *totals, error *err);

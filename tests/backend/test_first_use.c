@@ -3,7 +3,6 @@
 
 #include "backend/cpu/cpu.h"
 #include "backend/first_use.h"
-#include "backend/selftest.h"
 #include "base/file.h"
 #include "support/unit.h"
 
@@ -116,21 +115,6 @@ static void a_cache_that_cannot_be_written_costs_only_time(void **state)
     assert_false(check(&usual, NULL, NULL));
 }
 
-static void each_part_of_the_sample_names_a_case(void **state)
-{
-    (void)state;
-    backend *b = cpu_backend_kind.open(&(backend_options){.threads = 1, .prompt_threads = 1}, NULL);
-    assert_non_null(b);
-    for (const char *part = first_use_cases; *part; part += *part == ',') {
-        char filter[64];
-        part += snprintf(filter, sizeof filter, "%.*s", (int)strcspn(part, ","), part);
-        error err;
-        if (!selftest_run(b, &(selftest_options){filter}, &(selftest_totals){0}, &err))
-            fail_msg("%s", err.message);
-    }
-    b->close(b);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -138,7 +122,6 @@ int main(void)
         scratch_test(a_record_of_version_1_still_holds),
         scratch_test(wrong_results_are_an_error_that_is_not_remembered),
         scratch_test(a_cache_that_cannot_be_written_costs_only_time),
-        cmocka_unit_test(each_part_of_the_sample_names_a_case),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -312,8 +312,13 @@ static void a_filter_that_matches_nothing_is_an_error(void **state)
     backend *b = reference_backend_kind.open(&(backend_options){0}, &err);
     assert_non_null(b);
     selftest_totals totals;
-    assert_false(selftest_run(b, &(selftest_options){.filter = "porject,"}, &totals, &err));
-    assert_contains(err.message, "porject");
+    static const char *const filters[] = {"porject", "porject,", "gather/,porject", "gather/,,porject,combine/"};
+    for (size_t i = 0; i < COUNT_OF(filters); i++) {
+        assert_false(selftest_run(b, &(selftest_options){.filter = filters[i]}, &totals, &err));
+        assert_string_equal(err.message, "no case has \"porject\" in its name");
+        assert_int_equal(totals.passed, 0);
+    }
+    assert_false(selftest_run(b, &(selftest_options){.filter = ","}, &totals, &err));
     b->close(b);
 }
 

@@ -26,6 +26,8 @@ struct suite {
     testing *all;
     backend *tested, *reference;
     const char *filter;
+    const char *sought; /* NULL, or a text of the filter: then names are only searched for it, and no case runs */
+    bool is_found;
     int reached;
     trial current;
 };
@@ -67,7 +69,9 @@ trial *trial_begin(suite *s, const char *name_format, ...)
     va_start(args, name_format);
     vsnprintf(name, sizeof name, name_format, args);
     va_end(args);
-    if (!is_selected(name, s->filter) || !claim_case(s))
+    if (s->sought)
+        s->is_found |= contains(name, s->sought, strcspn(s->sought, ","));
+    if (s->sought || !is_selected(name, s->filter) || !claim_case(s))
         return NULL;
 
     trial *t = &s->current;
@@ -127,6 +131,33 @@ void trial_end(trial *t, value out)
     arena_free(&t->memory);
 }
 
+static void reach_all_cases(suite *s)
+{
+    cases_layers(s); /* the longest first, so that the threads end together */
+    cases_recurrent(s);
+    cases_attention(s);
+    cases_images(s);
+    cases_sparse(s);
+    cases_streams(s);
+    cases_mixture(s);
+    cases_trellis(s);
+    cases_dense(s);
+}
+
+static bool check_filter(suite *s, error *err)
+{
+    for (s->sought = s->filter; s->sought && *s->sought; s->sought += *s->sought == ',') {
+        int length = (int)strcspn(s->sought, ",");
+        s->is_found = false;
+        reach_all_cases(s);
+        if (!s->is_found)
+            return FAIL(err, HEARTH_INVALID, "no case has \"%.*s\" in its name", MIN(length, 100), s->sought);
+        s->sought += length;
+    }
+    s->sought = NULL;
+    return true;
+}
+
 static void walk(void *context)
 {
     testing *all = context;
@@ -135,24 +166,18 @@ static void walk(void *context)
     error err;
     suite s = {all, b->open_twin ? b->open_twin(b, o->variant, &err) : b};
     s.reference = s.tested ? reference_backend_kind.open(&(backend_options){0}, &err) : NULL;
-    if (s.reference) {
+    if (s.reference)
         s.filter = o->filter && *o->filter ? o->filter : s.tested->own_cases;
-        cases_layers(&s); /* the longest first, so that the threads end together */
-        cases_recurrent(&s);
-        cases_attention(&s);
-        cases_images(&s);
-        cases_sparse(&s);
-        cases_streams(&s);
-        cases_mixture(&s);
-        cases_trellis(&s);
-        cases_dense(&s);
-        s.reference->close(s.reference);
+    if (s.reference && check_filter(&s, &err)) {
+        reach_all_cases(&s);
     } else {
         monitor_lock(all->lock);
         all->is_broken = true;
         error_set(all->why, err.status, "%s", err.message);
         monitor_unlock(all->lock);
     }
+    if (s.reference)
+        s.reference->close(s.reference);
     if (s.tested && s.tested != b)
         s.tested->close(s.tested);
 }
