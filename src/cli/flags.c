@@ -134,18 +134,31 @@ static bool names_model(const flag *f)
            f->offset == offsetof(settings, fetch.file);
 }
 
+/* As in llama.cpp, LLAMA_ARG_NO_NAME turns off the switch of LLAMA_ARG_NAME, whatever that says. */
+static bool is_negated(const flag *f)
+{
+    static const char start[] = "LLAMA_ARG_";
+    if (f->value_name || strncmp(f->variable, start, strlen(start)) != 0)
+        return false;
+    char name[64];
+    snprintf(name, sizeof name, "%sNO_%s", start, f->variable + strlen(start));
+    const char *value = environment_get(name);
+    bool truth;
+    return value && *value && (!parse_truth(value, &truth) || truth);
+}
+
 static bool parse_variables(parser *p, error *err)
 {
     bool model_is_given = p->settings->model.path || p->settings->fetch.name;
     flag_walk walk = {0};
     for (const flag *f; (f = flags_next(&walk, p->command->bit));) {
-        const char *value = f->variable ? environment_get(f->variable) : NULL;
+        const char *value = !f->variable ? NULL : is_negated(f) ? "0" : environment_get(f->variable);
         if (!value || !*value || p->given[f->offset] || (model_is_given && names_model(f)))
             continue;
         if (!apply(f, f->variable, value, p->settings, err))
             return false;
     }
-    return !(p->command->bit & (COMMAND_SERVE | COMMAND_CHAT)) || foreign_flags_judge_variables(err);
+    return !(p->command->bit & COMMANDS_THAT_RUN) || foreign_flags_judge_variables(err);
 }
 
 bool flags_parse(const command *c, int count, char **words, settings *s, error *err)

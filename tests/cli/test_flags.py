@@ -103,6 +103,8 @@ def test_a_wrong_command_line(hearth, words, message):
     assert (done.returncode, done.stdout, done.stderr) == (2, "", f"hearth: error: {message}\n")
 
 
-def test_an_unsupported_variable_is_an_error(hearth):
-    done = hearth("serve", env={"LLAMA_ARG_STATIC_PATH": "www"}, check=False)
+@pytest.mark.parametrize("command", ["serve", "chat", "info", "bench", "perplexity"])
+def test_an_unsupported_variable_is_an_error(hearth, command):
+    assert "LLAMA_ARG_RPC: llama.cpp's RPC" in hearth(command, env={"LLAMA_ARG_RPC": "a:1"}, check=False).stderr
+    done = hearth(command, env={"LLAMA_ARG_STATIC_PATH": "www"}, check=False)
     assert done.stderr == "hearth: error: LLAMA_ARG_STATIC_PATH: serving a folder's files is not supported\n"

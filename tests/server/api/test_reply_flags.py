@@ -45,6 +45,15 @@ def test_each_sampler_flag_sets_its_field(start):
     assert {field: settings[field] for field in expected} == expected
 
 
+def test_a_variable_with_no_in_its_name_turns_a_switch_off(start):
+    env = {"LLAMA_ARG_CACHE_PROMPT": "1", "LLAMA_ARG_NO_CACHE_PROMPT": "yes", "LLAMA_ARG_NO_ENDPOINT_SLOTS": "1"}
+    with start("-c", 256, "--ui", env=env | {"LLAMA_ARG_NO_UI": "1", "LLAMA_ARG_NO_PREFILL_ASSISTANT": "0"}) as server:
+        request = {"messages": [*HELLO, {"role": "assistant", "content": "hi"}], "max_tokens": 1}
+        assert [server.json(CHAT, request)["timings"]["cache_n"] for _ in range(2)] == [0, 0]
+        assert "--no-slots" in server.refusal("/slots", status=404) and server.fetch("/")[0].status == 200
+        assert server.json("/apply-template", request)["prompt"].endswith("hi")
+
+
 def test_a_request_s_rules_replace_those_of_the_flags(start, tmp_path):
     grammar = tmp_path / "é a.gbnf"
     grammar.write_bytes(b'\xef\xbb\xbfroot ::= other\r\nother ::= "1"\r\n')
