@@ -25,6 +25,7 @@ static struct {
 } bar;
 
 static FILE *log_copy;
+static bytes held_lines; /* each ends in a NUL */
 
 static void erase_bar(void)
 {
@@ -55,6 +56,7 @@ static void print_log(int level, const char *line, void *context)
 
 void console_print_error(const hearth_error *err)
 {
+    erase_bar();
     print_line("error: ", err->message);
 }
 
@@ -64,11 +66,26 @@ bool console_copy_log(const char *path, hearth_error *err)
     return log_copy || FAIL(err, HEARTH_IO, "--log-file: cannot open %s: %s", path, strerror(errno));
 }
 
+static void hold_line(int level, const char *line, void *context)
+{
+    bytes_append(&held_lines, line, strlen(line) + 1);
+    if (held_lines.failed)
+        print_log(level, line, context);
+}
+
+void console_hold_log(void)
+{
+    hearth_log(HEARTH_LOG_INFO, hold_line, NULL);
+}
+
 void console_start(console_level level)
 {
     bar.quiet = level == CONSOLE_QUIET;
     bar.has_terminal = stream_is_terminal(stderr);
     hearth_log(level == CONSOLE_VERBOSE ? HEARTH_LOG_DEBUG : HEARTH_LOG_INFO, print_log, NULL);
+    for (size_t at = 0; at < held_lines.length; at += strlen(held_lines.data + at) + 1)
+        print_log(HEARTH_LOG_INFO, held_lines.data + at, NULL);
+    bytes_free(&held_lines);
 }
 
 short_text describe_bytes(double count)

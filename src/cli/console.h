@@ -8,6 +8,8 @@
 
 typedef enum { CONSOLE_QUIET, CONSOLE_NORMAL, CONSOLE_VERBOSE } console_level;
 
+/* Keeps the log back until console_start, since the flags that say where it goes may themselves get notices. */
+void console_hold_log(void);
 void console_start(console_level level);
 
 /* Adds the log to the end of this file too, from now until the process ends. Call before other threads start. */

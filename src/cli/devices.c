@@ -11,10 +11,15 @@ bool run_devices(settings *s, error *err)
     int count = hearth_devices(devices, COUNT_OF(devices));
     if (s->format == FORMAT_JSON) {
         json_t *list = json_array();
-        for (const hearth_device *d = devices; d < devices + count; d++)
-            json_array_append_new(list, json_pack("{ss ss sb sI sI}", "name", d->name, "description", d->description,
-                                                  "is_gpu", d->is_gpu, "total_bytes", (json_int_t)d->total_bytes,
-                                                  "free_bytes", (json_int_t)d->free_bytes));
+        for (const hearth_device *d = devices; d < devices + count; d++) {
+            json_t *item =
+                json_pack("{ss ss sb sI sI}", "name", d->name, "description", d->description, "is_gpu", d->is_gpu,
+                          "total_bytes", (json_int_t)d->total_bytes, "free_bytes", (json_int_t)d->free_bytes);
+            if (json_array_append_new(list, item)) {
+                json_decref(list);
+                list = NULL;
+            }
+        }
         return console_print_json(list, err);
     }
     for (const hearth_device *d = devices; d < devices + count; d++) {

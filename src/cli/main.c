@@ -61,11 +61,12 @@ static const command *find_command(const char *name, error *err)
 static int run_command(const char *name, int count, char **words, settings *s, error *err)
 {
     const command *c = find_command(name, err);
-    if (!c || !flags_parse(c, count, words, s, err))
-        return EXIT_USAGE;
+    console_hold_log();
+    bool is_parsed = c && flags_parse(c, count, words, s, err);
+    bool is_ready = is_parsed && (!s->log_file || console_copy_log(s->log_file, err));
     console_start(s->quiet ? CONSOLE_QUIET : s->verbose ? CONSOLE_VERBOSE : CONSOLE_NORMAL);
-    if (s->log_file && !console_copy_log(s->log_file, err))
-        return EXIT_FAILED;
+    if (!is_ready)
+        return is_parsed ? EXIT_FAILED : EXIT_USAGE;
     if (s->help)
         flags_print_help(c);
     else if (s->version)
@@ -110,11 +111,11 @@ int main(int argc, char **argv)
         error_set(&err, HEARTH_IO, "cannot write the output: %s", strerror(errno));
         status = EXIT_FAILED;
     }
+    if (status != EXIT_DONE)
+        console_print_error(&err);
     if (s.leaves_work)
         _Exit(status);
     arena_free(&s.memory);
     console_end_progress();
-    if (status != EXIT_DONE)
-        console_print_error(&err);
     return status;
 }

@@ -70,6 +70,13 @@ def test_a_llama_server_command_line_gets_notices(hearth):
     assert "name a model with -m" in last
 
 
+def test_the_flags_of_the_log_hold_for_the_notices_of_other_flags(hearth, tmp_path):
+    assert hearth("devices", "--mlock", "--log-disable").stderr == ""
+    done = hearth("info", "--mlock", "--port", 1, "--log-file", tmp_path / "log", check=False)
+    assert re.fullmatch(r"hearth: --mlock has .*\nhearth: --port has .*\nhearth: error: name a .*\n", done.stderr)
+    assert (tmp_path / "log").read_text() == done.stderr
+
+
 @pytest.mark.bad_input
 @pytest.mark.parametrize(
     ("words", "message"),
