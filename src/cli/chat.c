@@ -56,12 +56,10 @@ static bool generate(chat *c, const hearth_prompt *prompt, hearth_reader *reader
 {
     const reply_defaults *defaults = &c->settings->reply.defaults;
     hearth_rules rules = reply_defaults_rules(defaults, prompt->rules);
-    hearth_generate_options options = reply_defaults_options(defaults);
+    hearth_generate_options options =
+        reply_defaults_options(defaults, hearth_describe(c->model), chat_images_items(&c->images), c->images.sent);
     options.prompt = prompt->tokens;
     options.prompt_count = prompt->token_count;
-    options.images = chat_images_items(&c->images);
-    options.image_count = c->images.sent;
-    options.shift &= !options.image_count;
     options.rules = &rules;
     chat_reply reply = {.model = c->model, .reader = reader, .shows_rates = c->is_interactive};
     bool ok = chat_reply_run(&reply, &options, err) && (!reader || add_reply(c, &reply, err));

@@ -53,6 +53,11 @@ def test_stop_texts_and_a_full_context(chat):
     assert "the context of 256 tokens is full" in chat("-p", "hi", "-c", 256).stderr
 
 
+def test_a_model_that_cannot_shift_answers_without(hearth, synth):
+    done = hearth("chat", "-m", synth("tiny-qwen35"), *GREEDY, "--context-shift", "-p", "hi", "-n", 2, "-l", "65+100")
+    assert done.stdout == "AA\n" and "--context-shift has no effect" in done.stderr
+
+
 def read_until(terminal: int, pattern: bytes) -> bytes:
     seen = b""
     while not re.search(pattern, seen):

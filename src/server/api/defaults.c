@@ -50,7 +50,8 @@ hearth_rules reply_defaults_rules(const reply_defaults *d, const hearth_rules *o
     return rules;
 }
 
-hearth_generate_options reply_defaults_options(const reply_defaults *d)
+hearth_generate_options reply_defaults_options(const reply_defaults *d, const hearth_info *info,
+                                               const hearth_image *const *images, int image_count)
 {
     return (hearth_generate_options){
         .size = sizeof(hearth_generate_options),
@@ -63,9 +64,11 @@ hearth_generate_options reply_defaults_options(const reply_defaults *d)
         .stop_count = d->stops.count,
         .reasoning_tokens = d->reasoning_budget ? MAX(0, d->reasoning_budget) : -1,
         .reasoning_message = d->reasoning_message,
-        .least_reuse = d->least_reuse,
-        .shift = d->shift,
-        .shift_keep = d->keep,
+        .least_reuse = info->can_shift ? d->least_reuse : 0,
+        .shift = d->shift && info->can_shift && !image_count,
+        .shift_keep = d->keep < 0 ? -1 : MIN(d->keep, info->context) + info->adds_begin,
+        .images = images,
+        .image_count = image_count,
     };
 }
 

@@ -41,8 +41,9 @@ hearth_chat reply_defaults_chat(const reply_defaults *d);
 /* `of_prompt`, which may be NULL, with the grammar of `d` in place of its own. */
 hearth_rules reply_defaults_rules(const reply_defaults *d, const hearth_rules *of_prompt);
 
-/* All but the prompt and the rules. */
-hearth_generate_options reply_defaults_options(const reply_defaults *d);
+/* All but the prompt and the rules. Where the model or the prompt's images rule out shifting, there is none. */
+hearth_generate_options reply_defaults_options(const reply_defaults *d, const hearth_info *info,
+                                               const hearth_image *const *images, int image_count);
 
 /* Adds llama.cpp's general settings to a template's variables, under the names that templates know.
  * An effort of "none" turns thinking off. False if memory is short. */

@@ -42,9 +42,8 @@ static bool read_caching(const json_t *request, const hearth_info *info, generat
         !field_int_up_to(request, "id_slot", -1, info->sequences - 1, &g->slot, err))
         return false;
     s->no_cache = !caches;
-    s->shift &= info->can_shift;
-    s->least_reuse *= info->can_shift;
-    return !(discard && s->shift) || FAIL(err, HEARTH_UNSUPPORTED, "'n_discard' is not supported unless it is 0");
+    return !(discard && s->shift && info->can_shift) ||
+           FAIL(err, HEARTH_UNSUPPORTED, "'n_discard' is not supported unless it is 0");
 }
 
 /* `logprobs` is a switch in a chat, and a count in a completion. */

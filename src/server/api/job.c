@@ -62,12 +62,10 @@ static hearth_request *submit(job *j, const choice *c, error *err)
     hearth_sampling sampling = g->settings.sampling;
     if (sampling.seed != HEARTH_RANDOM_SEED)
         sampling.seed = (uint32_t)(((uint64_t)sampling.seed + (uint64_t)(c->index % g->choices)) % HEARTH_RANDOM_SEED);
-    hearth_generate_options o = reply_defaults_options(&g->settings);
+    hearth_generate_options o =
+        reply_defaults_options(&g->settings, s->info, prompt_images(c->prompt), prompt_image_count(c->prompt));
     o.prompt = prompt_tokens(c->prompt);
     o.prompt_count = prompt_count(c->prompt);
-    o.images = prompt_images(c->prompt);
-    o.image_count = prompt_image_count(c->prompt);
-    o.shift &= !o.image_count;
     o.sampling = &sampling;
     o.rules = &j->rules;
     o.chances = g->chances;
@@ -76,7 +74,6 @@ static hearth_request *submit(job *j, const choice *c, error *err)
     o.progress = true;
     o.adapter_scales = g->adapter_scales;
     o.slot = g->slot + 1;
-    o.shift_keep = o.shift_keep < 0 ? -1 : MIN(o.shift_keep, s->info->context) + s->info->adds_begin;
     o.notify = j->lock ? announce : NULL;
     o.notify_context = j;
     hearth_request *request = hearth_generate(s->model, &o, err);
