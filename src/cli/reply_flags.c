@@ -1,6 +1,7 @@
 #include "cli/reply_flags.h"
 
 #include "base/common.h"
+#include "base/log.h"
 #include "cli/flags.h"
 #include "cli/input.h"
 #include "server/api/fields.h"
@@ -130,7 +131,8 @@ static bool complete_sampling(reply_settings *r, arena *memory, error *err)
     if (s->order)
         return FAIL(err, HEARTH_INVALID, "give only one of --samplers and --sampler-seq");
     bytes names = {0};
-    sampler_letters_spell(r->sampler_letters, &names);
+    if (!sampler_letters_spell(r->sampler_letters, &names))
+        log_line(LOG_NOTICE, "--sampler-seq: a letter of '%s' names no sampler, and is skipped", r->sampler_letters);
     return text_keep(&names, memory, &s->order, err);
 }
 

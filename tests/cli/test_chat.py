@@ -143,3 +143,4 @@ def test_sampler_flags_reach_the_reply(chat):
     assert chat(*flags).stdout == "A" * 12 + "\n"
     assert "B" in chat(*flags, "--dry-multiplier", 50).stdout
     assert chat(*flags, "--grammar", 'root ::= "C"+').stdout == "C" * 12 + "\n"
+    assert "'kft' names no sampler" in chat(*flags, "--sampler-seq", "kft").stderr

@@ -88,13 +88,14 @@ bool variables_set_preserving(json_t *variables, bool keeps_old_reasoning)
                                              "truncate_history_thinking", drops, "drop_thinking", drops));
 }
 
-void sampler_letters_spell(const char *letters, bytes *names)
+bool sampler_letters_spell(const char *letters, bytes *names)
 {
     static const char known[] = "edskypmxta";
     static const char *const spelt[] = {"penalties", "dry",   "top_n_sigma", "top_k",       "typ_p",
                                         "top_p",     "min_p", "xtc",         "temperature", "adaptive_p"};
     bytes_append_text(names, "");
-    for (const char *found; *letters; letters++)
-        if ((found = strchr(known, *letters)))
+    for (const char *at = letters, *found; *at; at++)
+        if ((found = strchr(known, *at)))
             bytes_format(names, "%s%s", names->length ? ";" : "", spelt[found - known]);
+    return !letters[strspn(letters, known)];
 }

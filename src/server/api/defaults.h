@@ -50,5 +50,6 @@ hearth_generate_options reply_defaults_options(const reply_defaults *d, const he
 bool variables_set_effort(json_t *variables, const char *effort);
 bool variables_set_preserving(json_t *variables, bool keeps_old_reasoning);
 
-/* Reads the samplers' order from one letter each, as in "edskypmxt". Appends their names, between semicolons. */
-void sampler_letters_spell(const char *letters, bytes *names);
+/* Reads the samplers' order from one letter each, as in "edskypmxt". Appends their names, between semicolons.
+ * False if it skipped a letter that it does not know. */
+bool sampler_letters_spell(const char *letters, bytes *names);
