@@ -174,7 +174,9 @@ static bool evaluate_chunk(evaluation *e, int chunk, error *err)
 {
     int length = e->text.chunk_tokens, first_wanted = e->logits_out ? 0 : first_scored(length);
     memcpy(e->chunk, e->text.tokens + (size_t)chunk * (size_t)length, (size_t)length * sizeof *e->chunk);
-    if (e->info->adds_begin && e->info->begin_token >= 0 && !e->settings->token_file)
+    /* A base file cannot say that its ids are exact: whoever compares with it puts in the begin token. */
+    bool is_exact = e->settings->token_file && !e->settings->perplexity.base_file;
+    if (e->info->adds_begin && e->info->begin_token >= 0 && !is_exact)
         e->chunk[0] = e->info->begin_token;
     if (!hearth_rollback(e->model, 0, 0, err))
         return false;

@@ -68,6 +68,13 @@ def test_divergence_from_a_saved_base(perplexity, synth, text, tmp_path):
     assert other["base_perplexity"] == pytest.approx(same["perplexity"], rel=1e-3)
 
 
+def test_a_base_from_token_ids_is_the_model_s_own_with_a_begin_token_too(perplexity, tmp_path):
+    (tmp_path / "ids.txt").write_text("65 66 67 68 69 70")
+    base = ("--kl-divergence-base", tmp_path / "base.kld", "--override-kv", "tokenizer.ggml.add_bos_token=bool:true")
+    perplexity("--tokens", tmp_path / "ids.txt", *base)
+    assert abs(perplexity(*base, "--kl-divergence")["mean_kl"]) < 1e-4
+
+
 @pytest.mark.slow
 def test_llama_perplexity_agrees_and_each_reads_the_other_s_file(hearth, llama_cpp, synth, text, tmp_path):
     text.write_text(text.read_text() * 2)
