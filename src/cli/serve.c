@@ -155,6 +155,7 @@ static bool read_options(settings *s, server_options *o, error *err)
         .slot_folder = s->serve.slot_folder,
         .adapters = s->model.adapters,
         .adapter_count = s->model.adapter_count,
+        .embeds = s->model.embeddings,
         .reply = s->reply.defaults,
     };
     if (o->slot_folder && !file_is_folder(o->slot_folder))

@@ -50,6 +50,8 @@ bool route_set_adapters(exchange *x, error *err)
 {
     if (!json_is_array(x->request))
         return FAIL(err, HEARTH_INVALID, "the request body must be an array of {\"id\", \"scale\"}");
+    if (x->service->options.embeds && x->service->options.adapter_count)
+        return FAIL(err, HEARTH_UNSUPPORTED, "embeddings keep the scales of --lora and --lora-scaled");
     const service *s = exchange_find_model(x, err);
     float *scales = s ? zero_scales(x, err) : NULL;
     if (!scales)

@@ -33,6 +33,7 @@ typedef struct server_options {
     const char *slot_folder;        /* of saved conversations; NULL for none */
     const hearth_adapter *adapters; /* that every model is opened with */
     int adapter_count;
+    bool embeds; /* its models give embeddings, for which the adapters' scales cannot be changed */
     server_models models;
     reply_defaults reply;
 } server_options;

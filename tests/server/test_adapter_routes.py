@@ -33,3 +33,11 @@ def test_a_wrong_list_changes_nothing(start, adapter):
         for body in (good, b""):
             assert "array" in server.refusal("/lora-adapters", body)
         assert scales(server) == [0]
+
+
+def test_scales_that_embeddings_would_not_follow_are_refused(start, adapter):
+    with start("-c", 256, "--lora", f'"{adapter}"', "--embeddings") as server:
+        off = [{"id": 0, "scale": 0}]
+        assert "--lora-scaled" in server.refusal("/lora-adapters", off) and scales(server) == [1]
+        assert "'lora' is not supported" in server.refusal("/v1/embeddings", {"input": "a", "lora": off})
+        assert server.json("/v1/embeddings", {"input": "a", "lora": []})["data"]

@@ -101,7 +101,8 @@ static bool read_options(embedding *e, error *err)
     const char *format = "float";
     e->norm = s->options.reply.embedding_norm;
     e->dimensions = s->info->width;
-    bool ok = field_choice(request, "encoding_format", "float|base64", &format, err) &&
+    bool ok = field_refuse(request, "lora", err) &&
+              field_choice(request, "encoding_format", "float|base64", &format, err) &&
               field_int(request, "embd_normalize", -1, &e->norm, err) &&
               field_int_up_to(request, "dimensions", 1, s->info->width, &e->dimensions, err);
     e->is_base64 = !strcmp(format, "base64");
