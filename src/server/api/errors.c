@@ -51,15 +51,10 @@ static const char *type_of(const exchange *x, int status, const error *err)
         int status;
         const char *openai, *anthropic;
     } types[] = {
-        {401, "authentication_error", "authentication_error"},
-        {403, "permission_error", "permission_error"},
-        {404, "not_found_error", "not_found_error"},
-        {413, "invalid_request_error", "request_too_large"},
-        {429, "unavailable_error", "rate_limit_error"},
-        {500, "server_error", "api_error"},
-        {501, "not_supported_error", "api_error"},
-        {503, "unavailable_error", "overloaded_error"},
-        {0},
+        {401, "authentication_error", "authentication_error"}, {403, "permission_error", "permission_error"},
+        {404, "not_found_error", "not_found_error"},           {413, "invalid_request_error", "request_too_large"},
+        {429, "unavailable_error", "rate_limit_error"},        {500, "server_error", "api_error"},
+        {503, "unavailable_error", "overloaded_error"},        {0},
     };
     bool is_anthropic = x->errors == ERRORS_ANTHROPIC;
     for (size_t i = 0; types[i].status; i++)

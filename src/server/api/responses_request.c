@@ -17,9 +17,10 @@ static bool recall(exchange *x, const char *id, size_t *recalled_bytes, json_t *
     bool ok = (is_kept || FAIL(err, HEARTH_INVALID, "'%.100s' was not stored, or is no longer", id)) &&
               (*recalled_bytes <= STORE_BYTES ||
                FAIL(err, HEARTH_INVALID, "a request may refer to up to %d MiB of items", STORE_BYTES >> 20));
-    json_t *stored = ok && !text.failed ? json_parse(text.data, text.length, NULL) : NULL;
-    ok = ok && (!(json_is_array(stored) ? json_array_extend(items, stored) : json_array_append(items, stored)) ||
-                FAIL_NO_MEMORY(err));
+    ok = ok && (!text.failed || FAIL_NO_MEMORY(err));
+    json_t *stored = ok ? json_parse(text.data, text.length, err) : NULL;
+    ok = stored && (!(json_is_array(stored) ? json_array_extend(items, stored) : json_array_append(items, stored)) ||
+                    FAIL_NO_MEMORY(err));
     json_decref(stored);
     bytes_free(&text);
     return ok;

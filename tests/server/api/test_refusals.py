@@ -234,6 +234,14 @@ def test_a_body_that_would_swell_in_memory_is_refused(server):
     assert "'logit_bias'" in server.refusal("/completion", {"prompt": "a", "logit_bias": [["a" * 1025, 1]]})
 
 
+def test_a_stored_conversation_that_outgrows_the_limit_on_values_says_so(server):
+    body = {"input": [{"role": "user", "content": "a", "unknown": [None] * (1 << 20)}], "max_output_tokens": 1}
+    for _ in range(2):
+        body["previous_response_id"] = server.json(RESPONSES, body)["id"]
+    message = server.refusal(RESPONSES, body | {"input": "a"})
+    assert message.startswith("'previous_response_id'") and "more than 2097152 values" in message
+
+
 def test_reasoning_that_the_template_drops_does_not_make_a_prompt_too_long(start):
     template = "{% for message in messages %}{{ message.content.split('</think>')[-1] }}{% endfor %}"
     reply = {"role": "assistant", "content": "<think>" + "A" * (2 << 20) + "</think>yes"}
