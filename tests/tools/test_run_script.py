@@ -81,7 +81,11 @@ def test_vulkan_installs_its_compiler_and_passes_on_what_that_lacks(run):
 
 def test_default_model(run):
     assert run()[-1] == "hearth serve -hf unsloth/Qwen3.5-2B-GGUF:Q4_K_M"
-    assert run("-m", "mine.gguf")[-1] == "hearth serve -m mine.gguf"
+    for flags in ("-m mine.gguf", "-m=mine.gguf", "--hf_repo a/b", "--models-dir models"):
+        assert run(*flags.split())[-1] == f"hearth serve {flags}"
+    assert run(LLAMA_ARG_MODELS_DIR="models")[-1] == "hearth serve"
+    for flag in ("--model-draft", "--hf-repo-draft"):
+        assert run(flag, "small")[-1] == f"hearth serve -hf unsloth/Qwen3.5-2B-GGUF:Q4_K_M {flag} small"
     *_, notice, command = run("--port", "1", stand_ins={"hearth": f'[ "$1" = serve ] && {ECHO}'})
     assert "instead" in notice
     assert command == "hearth serve -hf HuggingFaceTB/SmolLM2-135M-Instruct --port 1"
