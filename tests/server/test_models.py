@@ -1,6 +1,7 @@
 """Loading and freeing models: --models-dir, --sleep-idle-seconds, and a start that is not over yet."""
 
 import contextlib
+import select
 import shutil
 import socket
 from pathlib import Path
@@ -81,6 +82,15 @@ def test_a_request_waits_for_room_and_one_that_leaves_gives_it_up(route):
             running.close()
             assert b'"content":"A"' in waiting.getresponse().read()
         assert loaded(server) == ["c"] and "b é runs" not in server.log()
+
+
+def test_requests_past_the_limit_of_those_that_wait_for_a_model_are_refused(route):
+    with route("--models-max", 1) as server, server.hold_slot(model="a"), contextlib.ExitStack() as stack:
+        requests = (server.send("/completion", SAY_A | {"model": "c"}) for _ in range(257))
+        waiting = [stack.enter_context(contextlib.closing(connection)) for connection in requests]
+        answered, _, _ = select.select([connection.sock for connection in waiting], [], [], PATIENCE)
+        (refused,) = [connection.getresponse() for connection in waiting if connection.sock in answered]
+        assert refused.status == 429 and b"256 requests wait for models" in refused.read()
 
 
 def test_loading_and_unloading_by_hand(route):

@@ -1,11 +1,13 @@
 """The routes that describe the server, and what holds for every route."""
 
 import contextlib
+import socket
 
 import openai
 import pytest
 from anthropic.types import ModelInfo
 from support.clients import anthropic_client, openai_client
+from support.serving import PATIENCE
 
 
 def test_status_routes(server):
@@ -42,3 +44,11 @@ def test_a_body_over_the_limit_is_refused(server):
     of_unknown_length = (b" " * (1 << 20) for _ in range(65))
     assert "64 MiB" in server.refusal("/completion", of_unknown_length, status=413)
     assert server.json("/health")
+
+
+@pytest.mark.bad_input
+def test_headers_over_the_limit_are_refused(server):
+    assert server.json("/health", headers={"X-Filler": "a" * (58 << 10)})
+    with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as link, link.makefile("rb") as answer:
+        link.sendall(b"GET /health HTTP/1.1\r\nX-Filler: " + b"a" * (64 << 10))
+        assert answer.readline().split()[1] == b"431"

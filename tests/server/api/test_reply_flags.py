@@ -81,6 +81,7 @@ def test_reasoning_flags(start, thinking_template):
         (["--grammar", "root ::= other"], "--grammar: "),
         (["--grammar-file", "missing.gbnf"], "missing.gbnf"),
         (["-j", "{"], "--json-schema: "),
+        (["-j", '{"items":' * 257 + "{}" + "}" * 257], "256 levels"),
         (["-j", "{}", "--grammar", 'root ::= "a"'], "only one of"),
         (["--samplers", "top_k", "--sampler-seq", "k"], "only one of"),
     ],
