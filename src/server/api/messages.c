@@ -29,7 +29,7 @@ static void write_usage(int prompt_tokens, const hearth_event *last, bytes *out)
 static bool met_stop_sequence(const job *j, const choice *c)
 {
     server_texts stops = j->generation.settings.stops;
-    for (int i = 0; i < stops.count; i++)
+    for (int i = 0; c->latest.finish == HEARTH_FINISH_STOP && i < stops.count; i++)
         if (!strcmp(stops.items[i], c->latest.stop))
             return true;
     return false;

@@ -3,14 +3,16 @@
 import json
 
 import pytest
-from support.clients import CHAT, HELLO, say, text_of
+from support.clients import CHAT, HELLO, MESSAGES, say, text_of
 
 
 def test_flags_set_the_defaults_of_requests(start, tmp_path):
     template = tmp_path / "t.jinja"
     template.write_text("{{ a }} {{ b }} {{ enable_thinking }} {{ messages | length }}")
     flags = ["--chat-template-file", template, "--chat-template-kwargs", '{"a": 1, "b": 2}', "-rea", "off"]
+    flags += ["-r", ""]  # which no reply meets
     with start(*flags, "-n", 3, "-l", "65+100", "--no-prefill-assistant", env={"LLAMA_ARG_TOP_K": "7"}) as server:
+        assert server.json(MESSAGES, {"messages": HELLO})["stop_reason"] == "max_tokens"
         messages = [*HELLO, {"role": "assistant", "content": "hi"}]
         request = {"messages": messages, "chat_template_kwargs": {"b": 3}}
         assert server.json("/apply-template", request) == {"prompt": "1 3 False 2"}
