@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -74,6 +75,8 @@ struct hearth_cluster {
     arrival arrivals[CHANNEL_COUNT + 1];
     beat heard;
     int64_t polled_us, active_us, lost_us;
+
+    cluster *abandoned_before;
 };
 
 static void append(letter **list, letter *l)
@@ -419,6 +422,26 @@ cluster *cluster_open(const transport *t, int size, cluster_patience patience, e
     return NULL;
 }
 
+static bool has_transfers(const cluster *c)
+{
+    bool any = false;
+    for (const letter *l = c->outbox; l; l = l->next)
+        any |= l->piece != NULL;
+    for (int tag = 0; tag <= TAG_BEAT; tag++)
+        any |= c->arrivals[tag].piece != NULL;
+    for (int rank = 0; rank < c->size; rank++)
+        any |= c->peers[rank].telling != NULL;
+    return any;
+}
+
+/* A transfer that a broken job leaves behind can be neither awaited nor safely cancelled, and another rank or a network
+ * card may yet touch its bytes. So the cluster that holds those stays until the process ends. */
+static void abandon(cluster *c)
+{
+    static _Atomic(cluster *) latest;
+    c->abandoned_before = atomic_exchange(&latest, c);
+}
+
 void cluster_close(cluster *c)
 {
     if (!c)
@@ -430,12 +453,16 @@ void cluster_close(cluster *c)
         ring(c);
         thread_join(c->poller);
     }
-    drop_all(&c->outbox);
-    drop_all(&c->inbox);
-    for (int i = 0; i < MAX_RANKS * CHANNEL_COUNT; i++)
-        bytes_free(&c->peers[i / CHANNEL_COUNT].partial[i % CHANNEL_COUNT]);
     monitor_close(c->bell);
     monitor_close(c->lock);
+    drop_all(&c->inbox);
+    if (has_transfers(c)) {
+        abandon(c);
+        return;
+    }
+    drop_all(&c->outbox);
+    for (int i = 0; i < MAX_RANKS * CHANNEL_COUNT; i++)
+        bytes_free(&c->peers[i / CHANNEL_COUNT].partial[i % CHANNEL_COUNT]);
     free(c);
 }
 

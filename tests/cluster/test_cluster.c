@@ -18,9 +18,12 @@ struct transfer {
 static monitor *lock; /* guards this group */
 static transfer *mail;
 static int started, finished;
+static int stalling_tag = -1; /* its transfers never end */
+static const void *stalled[2];
+static int stalled_count;
 
 static _Thread_local int own_rank; /* a thread sets it before it calls for that rank */
-static transfer over;
+static transfer over, endless;
 
 static bool start(int *rank, int *size, char machines[MAX_RANKS][MACHINE_NAME_BYTES])
 {
@@ -59,6 +62,16 @@ static bool probe(int tag, int *from, int *byte_count)
     return t != NULL;
 }
 
+/* With the lock. */
+static transfer *begin(int tag, const void *data)
+{
+    if (tag != stalling_tag)
+        return &over;
+    stalled[stalled_count++] = data;
+    monitor_wake_all(lock);
+    return &endless;
+}
+
 static transfer *send_piece(int to, int tag, const void *data, int byte_count)
 {
     transfer *t = malloc(sizeof *t);
@@ -68,8 +81,9 @@ static transfer *send_piece(int to, int tag, const void *data, int byte_count)
     *t = (transfer){NULL, own_rank, to, tag};
     bytes_append(&t->data, data, (size_t)byte_count);
     *find(-1, -1) = t;
+    transfer *begun = begin(tag, data);
     monitor_unlock(lock);
-    return &over;
+    return begun;
 }
 
 static transfer *receive_piece(int from, int tag, void *data, int byte_count)
@@ -80,14 +94,15 @@ static transfer *receive_piece(int from, int tag, void *data, int byte_count)
         memcpy(data, (*link)->data.data, (size_t)byte_count);
         discard(link);
     }
+    transfer *begun = begin(tag, data);
     monitor_unlock(lock);
-    return &over;
+    return begun;
 }
 
 static bool is_done(transfer *t, bool *failed)
 {
-    *failed = t != &over;
-    return true;
+    *failed = false;
+    return t == &over;
 }
 
 static void finish(void)
@@ -174,11 +189,37 @@ static void a_step_that_never_ends_is_named(void **unused)
     }
 }
 
+/* Rank 0 has lost a rank, and rank 1 leaves before it is told to. */
+static void the_bytes_of_an_unfinished_transfer_outlive_the_cluster(void **unused)
+{
+    (void)unused;
+    const char text[] = "a message that is still on its way";
+    stalling_tag = CHANNEL_CACHES;
+    open_ranks((cluster_patience){PATIENCE_US, 1000});
+    bytes message = {0};
+    bytes_append(&message, text, sizeof text);
+    own_rank = 1;
+    cluster_send(ranks[1], 0, CHANNEL_CACHES, &message);
+    monitor_lock(lock);
+    while (stalled_count < 2)
+        monitor_wait(lock, -1);
+    monitor_unlock(lock);
+
+    own_rank = 0;
+    cluster_mark_work(ranks[0], 0, true);
+    assert_false(cluster_receive(ranks[0], 1, CHANNEL_CACHES, &message, NULL));
+    close_ranks(false);
+    stalling_tag = -1;
+    assert_memory_equal(stalled[0], text, sizeof text);
+    assert_memory_equal(stalled[1], text, sizeof text);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(messages_of_any_length_come_whole_and_in_order),
         cmocka_unit_test(a_step_that_never_ends_is_named),
+        cmocka_unit_test(the_bytes_of_an_unfinished_transfer_outlive_the_cluster),
     };
     lock = monitor_open(NULL);
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
