@@ -1,6 +1,8 @@
 /* The memory of conversations under random use, and what it makes a request cost. */
 #include "memory_tests.h"
 
+#include "state/tree.h"
+
 static int32_t other[LONG];
 
 /* ---- Random use ---- */
@@ -104,10 +106,22 @@ static int free_a_sequence(crowd *c)
     return sequence;
 }
 
+/* Only a piece with a home is charged to a budget, so whatever hangs on no such piece could pile up for good. */
+static void expect_nothing_uncharged(const memory *m)
+{
+    for (const node *n = tree_first(m); n; n = tree_next(n)) {
+        assert_int_equal(n->pins, 0);
+        assert_true(n->first_child || piece_has_home(&n->pages[m->whole_pool]));
+        for (const piece *p = n->checkpoints; p; p = p->next_checkpoint)
+            assert_true(piece_has_home(p));
+    }
+}
+
 static void close_model(crowd *c)
 {
     for (client *who = c->clients; who < c->clients + CLIENTS; who++)
         end_request(c, who);
+    expect_nothing_uncharged(stand_in_memory(c->model));
     stand_in_close(c->model);
 }
 
