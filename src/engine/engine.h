@@ -67,7 +67,7 @@ typedef struct vision_parts {
     tower *network;
     tower_wish wish;
     int least_rows; /* in a step of the text model */
-    fingerprint identity;
+    picture_terms terms;
     encoder *steps;
     picture_shelf *shelf;
 } vision_parts;
@@ -219,7 +219,6 @@ void engine_close_vision(hearth_model *m);
 
 /* Of all that decides what an image adds to the caches. Reads the weights, so call it before they are released. */
 fingerprint engine_identify_tower(source *file, const char *path, const tower *t);
-const fingerprint *engine_encoder_identity(const hearth_model *m); /* NULL without one */
 
 /* Reads the options about experts, once the devices are open; after the placement, says what came of them. */
 bool engine_plan_experts(hearth_model *m, const hearth_options *options, error *err);

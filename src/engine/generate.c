@@ -9,7 +9,7 @@ hearth_request *hearth_generate(hearth_model *m, const hearth_generate_options *
                            .can_shift = m->info.can_shift,
                            .adapter_scales = m->adapter_scales,
                            .adapter_count = m->info.adapters,
-                           .encoder = engine_encoder_identity(m)};
+                           .pictures = m->vision.terms};
     job *j = engine_can_run(m, err) ? job_open(&setup, options, err) : NULL;
     if (!j)
         return NULL;

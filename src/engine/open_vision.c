@@ -82,8 +82,8 @@ bool engine_start_vision(hearth_model *m, const hearth_options *o, error *err)
         return true;
     tower_close(v->network);
     if ((v->network = open_tower(m, o, false, err))) {
-        v->identity = engine_identify_tower(v->file, v->path, v->network);
-        v->shelf = picture_shelf_open(v->network, v->identity, err);
+        v->terms = (picture_terms){engine_identify_tower(v->file, v->path, v->network), v->network->most_tokens};
+        v->shelf = picture_shelf_open(v->network, v->terms.encoder, err);
         v->steps = v->shelf ? encoder_open(v->network, v->wish.device, err) : NULL;
     }
     if (!v->steps)
@@ -99,11 +99,6 @@ void engine_close_vision(hearth_model *m)
     tower_close(m->vision.network);
     source_close(m->vision.file);
     m->vision = (vision_parts){0};
-}
-
-const fingerprint *engine_encoder_identity(const hearth_model *m)
-{
-    return m->vision.steps ? &m->vision.identity : NULL;
 }
 
 const hearth_image *hearth_image_open(const hearth_model *m, const void *file, size_t length, hearth_error *err)

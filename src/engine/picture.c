@@ -53,7 +53,8 @@ static bool check_offer(const picture_offer *offer, error *err)
         return FAIL(err, HEARTH_INVALID, "image_count does not match the images");
     for (int i = 0; i < offer->count; i++) {
         const picture *p = (const picture *)offer->images[i];
-        if (!p || !offer->encoder || !fingerprint_equal(p->encoder, *offer->encoder))
+        if (!p || !fingerprint_equal(p->encoder, offer->terms.encoder) ||
+            p->shown.token_count > (size_t)offer->terms.most_tokens)
             return FAIL(err, HEARTH_INVALID, "image %d was not opened for this model", i);
     }
     return true;

@@ -27,10 +27,16 @@ typedef struct picture_list {
     int count;
 } picture_list;
 
+/* Which pictures a model takes. Zeros if it has no encoder. */
+typedef struct picture_terms {
+    fingerprint encoder;
+    int most_tokens; /* two models with one encoder may differ in this, and it sizes the encoder's buffers */
+} picture_terms;
+
 typedef struct picture_offer {
     const hearth_image *const *images;
     int count;
-    const fingerprint *encoder; /* NULL if the model has none */
+    picture_terms terms;
 } picture_offer;
 
 /* Finds an image for every negative token, and holds those. Free the list also after a failure. */

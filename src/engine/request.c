@@ -149,7 +149,7 @@ static bool copy_scales(hearth_request *r, const request_setup *setup, const flo
 /* Cells that move would part an image from its positions, or from some of its tokens. */
 static bool place_pictures(job *j, const request_setup *setup, const hearth_generate_options *options, error *err)
 {
-    picture_offer offer = {options->images, options->image_count, setup->encoder};
+    picture_offer offer = {options->images, options->image_count, setup->pictures};
     if (!pictures_place(&j->pictures, options->prompt, j->prompt_count, &offer, err))
         return false;
     if (j->pictures.count)

@@ -11,7 +11,7 @@ typedef struct request_setup {
     bool can_shift;
     const float *adapter_scales; /* for a request that gives none */
     int adapter_count;
-    const fingerprint *encoder; /* as in a picture_offer */
+    picture_terms pictures;
 } request_setup;
 
 /* The part that belongs to the engine's thread. */

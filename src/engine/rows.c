@@ -90,7 +90,7 @@ static bool encode_images(hearth_model *m, const hearth_batch *b, batch_images *
     if (!(images->spans = calloc((size_t)b->span_count, sizeof *images->spans)))
         return FAIL_NO_MEMORY(err);
     runner_drain(m->steps);
-    picture_offer offered = {b->images, b->image_count, engine_encoder_identity(m)};
+    picture_offer offered = {b->images, b->image_count, m->vision.terms};
     for (int i = 0; i < b->span_count; i++) {
         if (!pictures_place(&images->spans[i], b->spans[i].tokens, b->spans[i].count, &offered, err))
             return false;
