@@ -76,10 +76,8 @@ static const adapter_pair *use_pair(loader *l, int index, const char *target)
 
 void adapted_skip(loader *l, const char *name)
 {
-    char full[NAME_BYTES];
-    loader_full_name(l, name, full);
     for (int i = 0; i < l->options->adapter_count; i++)
-        use_pair(l, i, full);
+        use_pair(l, i, loader_full_name(l, name).text);
 }
 
 /* ---- The pieces of a step ---- */

@@ -5,7 +5,6 @@
 #include "model/stream_mtp.h"
 
 #include <math.h>
-#include <stdio.h>
 
 /* Pools of this many tokens overlap, and an indexer chooses among them. */
 enum { INDEXED_STRIDE = 4 };
@@ -76,11 +75,8 @@ static int pooled_width(const compressor *c)
 
 static void add_pool_matrices(loader *l, project_step *project, const compressor *c)
 {
-    char name[NAME_BYTES];
-    snprintf(name, sizeof name, "%s_kv", c->stem);
-    project_add_matrix(l, project, name, pooled_width(c));
-    snprintf(name, sizeof name, "%s_gate", c->stem);
-    project_add_matrix(l, project, name, pooled_width(c));
+    project_add_matrix(l, project, loader_name("%s_kv", c->stem).text, pooled_width(c));
+    project_add_matrix(l, project, loader_name("%s_gate", c->stem).text, pooled_width(c));
 }
 
 /* `products` ends with those of add_pool_matrices. Returns the cache of the pools. */
@@ -92,11 +88,8 @@ static const cache *compress(loader *l, value products, const compressor *c, rop
     args.in = plan_slice(b, products, products.width - 2 * width, width);
     args.gate = plan_slice(b, products, products.width - width, width);
     args.ring = plan_cache(b, &(cache){.kind = CACHE_RING, .channels = 2 * width, .taps = width / c->size * c->stride});
-    char name[NAME_BYTES];
-    snprintf(name, sizeof name, "%s_ape.weight", c->stem);
-    args.gate_bias = load_floats(l, name, width, c->stride);
-    snprintf(name, sizeof name, "%s_norm.weight", c->stem);
-    args.norm = load_norm(l, name, c->size);
+    args.gate_bias = load_floats(l, loader_name("%s_ape.weight", c->stem).text, width, c->stride);
+    args.norm = load_norm(l, loader_name("%s_norm.weight", c->stem).text, c->size);
     plan_compress(b, &args);
     return args.cache;
 }

@@ -1,7 +1,5 @@
 #include "model/hyper.h"
 
-#include <stdio.h>
-
 enum { MAX_ROUNDS = 1000 };
 
 hyper_streams hyper_begin(loader *l, value x)
@@ -23,14 +21,11 @@ static value hyper_stream(loader *l, const hyper_streams *s, int index)
 static stream_mix load_mix(loader *l, const hyper_streams *s, value in, const char *site, bool whole)
 {
     int width = whole ? s->count * (s->count + 2) : s->count;
-    char name[NAME_BYTES];
-    snprintf(name, sizeof name, "%s_fn.weight", site);
-    project_step project = {.in = in, .norm = {l->epsilon}, .w = {load_matrix(l, name, in.width, width)}};
+    project_step project = {
+        .in = in, .norm = {l->epsilon}, .w = {load_matrix(l, loader_name("%s_fn.weight", site).text, in.width, width)}};
     stream_mix mix = {.logits = plan_project(l->plan, &project), .epsilon = s->mix.epsilon};
-    snprintf(name, sizeof name, "%s_scale.weight", site);
-    mix.scales = load_floats(l, name, whole ? 3 : 1, 1);
-    snprintf(name, sizeof name, "%s_base.weight", site);
-    mix.biases = load_floats(l, name, width, 1);
+    mix.scales = load_floats(l, loader_name("%s_scale.weight", site).text, whole ? 3 : 1, 1);
+    mix.biases = load_floats(l, loader_name("%s_base.weight", site).text, width, 1);
     return mix;
 }
 
@@ -51,7 +46,6 @@ void hyper_leave(loader *l, hyper_streams *s, value update)
 value hyper_end(loader *l, const hyper_streams *s, const char *site)
 {
     merge_step args = {.in = plan_gather(l->plan, s->all), .streams = s->count};
-    if (site)
-        args.mix = load_mix(l, s, args.in, site, false);
+    args.mix = load_mix(l, s, args.in, site, false);
     return plan_merge(l->plan, &args);
 }

@@ -28,5 +28,5 @@ value hyper_enter(loader *l, hyper_streams *s, const char *site);
 /* Mixes the streams, and adds the block's output to them. */
 void hyper_leave(loader *l, hyper_streams *s, value update);
 
-/* One stream, of the wanted rows: the blend that `site` gives, or the mean if that is NULL. */
+/* One stream, of the wanted rows: the blend that `site` gives. */
 value hyper_end(loader *l, const hyper_streams *s, const char *site);

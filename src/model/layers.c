@@ -2,18 +2,6 @@
 
 #include <assert.h>
 #include <math.h>
-#include <stdio.h>
-
-typedef struct tensor_name {
-    char text[64];
-} tensor_name;
-
-static tensor_name name_of(const char *stem, const char *ending)
-{
-    tensor_name name;
-    snprintf(name.text, sizeof name.text, "%s%s", stem, ending);
-    return name;
-}
 
 void project_add_matrix(loader *l, project_step *args, const char *stem, int outputs)
 {
@@ -21,8 +9,8 @@ void project_add_matrix(loader *l, project_step *args, const char *stem, int out
     while (slot < MAX_MATRICES && args->w[slot])
         slot++;
     assert(slot < MAX_MATRICES);
-    args->w[slot] = load_matrix(l, name_of(stem, ".weight").text, args->in.width, outputs);
-    args->bias[slot] = load_optional_floats(l, name_of(stem, ".bias").text, outputs, 1);
+    args->w[slot] = load_matrix(l, loader_name("%s.weight", stem).text, args->in.width, outputs);
+    args->bias[slot] = load_optional_floats(l, loader_name("%s.bias", stem).text, outputs, 1);
 }
 
 value layer_embed(loader *l, float scale)

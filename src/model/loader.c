@@ -2,6 +2,7 @@
 
 #include "format/trellis_keys.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -143,12 +144,20 @@ static bool ends_with(const char *text, const char *end)
     return length >= end_length && strcmp(text + length - end_length, end) == 0;
 }
 
-void loader_full_name(const loader *l, const char *name, char full[NAME_BYTES])
+made_name loader_name(const char *format, ...)
 {
-    if ((l->layer >= 0 && l->layer < l->model->layers) || l->in_mtp_block)
-        snprintf(full, NAME_BYTES, "blk.%d.%.100s", l->layer, name);
-    else
-        snprintf(full, NAME_BYTES, "%s", name);
+    made_name name;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(name.text, sizeof name.text, format, args);
+    va_end(args);
+    return name;
+}
+
+made_name loader_full_name(const loader *l, const char *name)
+{
+    bool is_in_block = (l->layer >= 0 && l->layer < l->model->layers) || l->in_mtp_block;
+    return is_in_block ? loader_name("blk.%d.%s", l->layer, name) : loader_name("%s", name);
 }
 
 static tensor_use *find_full(loader *l, const char *full)
@@ -159,9 +168,7 @@ static tensor_use *find_full(loader *l, const char *full)
 
 static tensor_use *find_use(loader *l, const char *name)
 {
-    char full[NAME_BYTES];
-    loader_full_name(l, name, full);
-    return find_full(l, full);
+    return find_full(l, loader_full_name(l, name).text);
 }
 
 /* The scales on one side of a trellis. */
@@ -199,9 +206,7 @@ static tensor_use *find_shaped(loader *l, const char *name, int inputs, int outp
 {
     tensor_use *use = find_use(l, name);
     if (!use) {
-        char full[NAME_BYTES];
-        loader_full_name(l, name, full);
-        plan_fail(l->plan, HEARTH_INVALID, "tensor %s is missing", full);
+        plan_fail(l->plan, HEARTH_INVALID, "tensor %s is missing", loader_full_name(l, name).text);
         return NULL;
     }
     const int64_t *shape = use->tensor->shape;
@@ -251,10 +256,9 @@ static const float *load_scales(loader *l, const char *name, int matrices)
 {
     if (!ends_with(name, ".weight"))
         return NULL;
-    char companion[NAME_BYTES];
-    snprintf(companion, sizeof companion, "%.*s.scale", (int)(strlen(name) - strlen(".weight")), name);
-    const tensor_use *use = find_use(l, companion);
-    const weight *scales = use && !use->loaded ? load_floats(l, companion, matrices, 1) : NULL;
+    made_name companion = loader_name("%.*s.scale", (int)(strlen(name) - strlen(".weight")), name);
+    const tensor_use *use = find_use(l, companion.text);
+    const weight *scales = use && !use->loaded ? load_floats(l, companion.text, matrices, 1) : NULL;
     return scales ? scales->data : NULL;
 }
 

@@ -66,8 +66,15 @@ const int64_t *load_list(loader *l, const char *name, int count, int64_t most);
 
 enum { ANY_SIZE = -1, NAME_BYTES = 128 };
 
+typedef struct made_name {
+    char text[NAME_BYTES];
+} made_name;
+
+/* As printf. `loader_name(...).text` lasts to the end of its statement. */
+PRINTF_LIKE(1) made_name loader_name(const char *format, ...);
+
 /* The name as the file has it. */
-void loader_full_name(const loader *l, const char *name, char full[NAME_BYTES]);
+made_name loader_full_name(const loader *l, const char *name);
 
 /* Whether a tensor with this full name belongs to a part that the logits do not need, such as an image encoder. */
 bool loader_ignores(const loader *l, const char *name);

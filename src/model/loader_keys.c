@@ -1,13 +1,10 @@
 #include "model/loader.h"
 
 #include <float.h>
-#include <stdio.h>
 
 const source_key *load_key(loader *l, const char *name)
 {
-    char full[128];
-    snprintf(full, sizeof full, "%s.%s", l->model->architecture, name);
-    return source_find_key(l->file, full);
+    return source_find_key(l->file, loader_name("%s.%s", l->model->architecture, name).text);
 }
 
 static size_t item_of(const loader *l, const source_key *key)

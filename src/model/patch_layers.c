@@ -3,21 +3,15 @@
 #include "base/file.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 enum { HEAD_MULTIPLE = 16 };
 
 /* ---- Weights ---- */
 
-patch_name patch_name_of(const patch_stack *s, const char *stem, const char *ending)
+made_name patch_name_of(const patch_stack *s, const char *stem, const char *ending)
 {
-    patch_name name;
-    if (s->layer >= 0)
-        snprintf(name.text, sizeof name.text, "v.blk.%d.%s%s", s->layer, stem, ending);
-    else
-        snprintf(name.text, sizeof name.text, "%s%s", stem, ending);
-    return name;
+    return s->layer >= 0 ? loader_name("v.blk.%d.%s%s", s->layer, stem, ending) : loader_name("%s%s", stem, ending);
 }
 
 int patch_tensor_size(const patch_stack *s, const char *name, int axis)

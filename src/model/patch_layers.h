@@ -35,10 +35,6 @@ typedef struct patch_stack {
     attend_step attend; /* all but its values and norms */
 } patch_stack;
 
-typedef struct patch_name {
-    char text[NAME_BYTES];
-} patch_name;
-
 /* Call once the first six fields are set. Makes the one cache, which every layer writes again. */
 void patch_begin_attention(patch_stack *s, int cache_heads);
 
@@ -48,7 +44,7 @@ void patch_turn_by_grid(patch_stack *s, float base);
 /* Enters the next of `count` layers. False after the last, or after a failure. */
 bool patch_next_layer(patch_stack *s, int count);
 
-patch_name patch_name_of(const patch_stack *s, const char *stem, const char *ending);
+made_name patch_name_of(const patch_stack *s, const char *stem, const char *ending);
 
 /* The length of an axis of a tensor, or 1 if the tensor is missing, which loading it then reports. */
 int patch_tensor_size(const patch_stack *s, const char *name, int axis);

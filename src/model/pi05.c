@@ -24,15 +24,9 @@ typedef struct block {
     const weight *q, *k, *v, *output, *gate, *up, *down;
 } block;
 
-typedef struct name {
-    char text[NAME_BYTES];
-} name;
-
-static name in_block(int number, const char *tensor)
+static made_name in_block(int number, const char *tensor)
 {
-    name n;
-    snprintf(n.text, sizeof n.text, "blk.%d.%s", number, tensor);
-    return n;
+    return loader_name("blk.%d.%s", number, tensor);
 }
 
 static block load_block(const stack *s, int number, int width, bool only_stores)
@@ -112,11 +106,8 @@ static float dot(const float *a, const float *b, int count)
 static float *apply(const stack *s, const char *tensor, const float *in, int inputs, int outputs)
 {
     loader *l = s->loader;
-    name n;
-    snprintf(n.text, sizeof n.text, "%.100s.weight", tensor);
-    const weight *w = load_table(l, n.text, inputs, outputs);
-    snprintf(n.text, sizeof n.text, "%.100s.bias", tensor);
-    const weight *bias = load_floats(l, n.text, outputs, 1);
+    const weight *w = load_table(l, loader_name("%s.weight", tensor).text, inputs, outputs);
+    const weight *bias = load_floats(l, loader_name("%s.bias", tensor).text, outputs, 1);
     if (l->options->shapes_only)
         return NULL;
     float *line = loader_alloc(l, (size_t)inputs, sizeof *line);

@@ -4,8 +4,6 @@
 #include "model/families.h"
 #include "model/stream_mtp.h"
 
-#include <stdio.h>
-
 /* ---- The streams. Each is kept as the step that will give it, which then norms it for the next block as well. ---- */
 
 static void hold_streams(loader *l, spread_step *s, value all)
@@ -25,36 +23,25 @@ static value read_streams(loader *l, spread_step *s, const char *norm_name)
     return plan_slice(l->plan, both, both.width - width, width);
 }
 
-typedef struct site_name {
-    char text[48];
-} site_name;
-
-static site_name name_at(const char *site, const char *part)
-{
-    site_name name;
-    snprintf(name.text, sizeof name.text, "%s_%s", site, part);
-    return name;
-}
-
 /* The input of a block, whose output the caller makes `s->update`. A head has none, and takes the wanted rows. */
 static value blend_streams(loader *l, spread_step *s, const char *site, bool for_head)
 {
     int rank = load_count(l, "hyper_connection.low_rank", MAX_WIDTH);
-    value normed = read_streams(l, s, name_at(site, "norm.weight").text);
+    value normed = read_streams(l, s, loader_name("%s_norm.weight", site).text);
     project_step down = {.in = for_head ? plan_gather(l->plan, normed) : normed, .scale = 1 / (float)s->streams};
-    if (!for_head && loader_has(l, name_at(site, "down_inject.weight").text)) {
-        project_add_matrix(l, &down, name_at(site, "down_inject").text, rank + s->streams);
+    if (!for_head && loader_has(l, loader_name("%s_down_inject.weight", site).text)) {
+        project_add_matrix(l, &down, loader_name("%s_down_inject", site).text, rank + s->streams);
     } else {
-        project_add_matrix(l, &down, name_at(site, "down").text, rank);
+        project_add_matrix(l, &down, loader_name("%s_down", site).text, rank);
         if (!for_head)
-            project_add_matrix(l, &down, name_at(site, "inject").text, s->streams);
+            project_add_matrix(l, &down, loader_name("%s_inject", site).text, s->streams);
     }
     value low = adapted_project(l, &down);
     if (!for_head)
         s->mix.logits = plan_slice(l->plan, low, rank, s->streams);
 
     merge_step merge = {.in = down.in, .streams = s->streams, .mix = {plan_slice(l->plan, low, 0, rank)}};
-    merge.gates = load_matrix(l, name_at(site, "up.weight").text, rank, normed.width);
+    merge.gates = load_matrix(l, loader_name("%s_up.weight", site).text, rank, normed.width);
     return plan_merge(l->plan, &merge);
 }
 

@@ -2,16 +2,13 @@
 
 #include <float.h>
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 enum { MOST_TEXT = 4096, HALF_OF_THE_BINS = 128 };
 
 static const source_key *key_of(loader *l, const char *part, const char *ending)
 {
-    char name[NAME_BYTES];
-    snprintf(name, sizeof name, "%s%s", part, ending);
-    return load_key(l, name);
+    return load_key(l, loader_name("%s%s", part, ending).text);
 }
 
 static const float *load_numbers(loader *l, const source_key *key, int count, float fallback)
