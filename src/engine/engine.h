@@ -202,6 +202,9 @@ void engine_release_others(hearth_model *m);
 
 /* Adds to the file's `sum` all else that decides what the caches hold for given tokens. */
 fingerprint engine_identify(const hearth_model *m, const hearth_options *options, fingerprint sum);
+/* The path of a folder's file of some kind about `subject`. It lives as long as the model. */
+const char *engine_name_file(hearth_model *m, const char *folder, const char *kind, fingerprint subject, error *err);
+
 size_t engine_conversation_bytes(const hearth_model *m, int asked_mib);
 bool engine_open_conversations(hearth_model *m, const hearth_options *options, fingerprint identity, error *err);
 

@@ -2,11 +2,6 @@
 #include "base/file.h"
 #include "engine/engine.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
 _Static_assert((int)HEARTH_TIER_GPU == TIER_DEVICE && (int)HEARTH_TIER_RAM == TIER_HOST &&
                    (int)HEARTH_TIER_FILE == TIER_FILE,
                "one order");
@@ -19,12 +14,7 @@ static bool name_profile(hearth_model *m, const char *folder, fingerprint file, 
         return true;
     if (m->where.stage_count > 1)
         file = fingerprint_add(file, (int[]){part->first_step, part->steps->step_count}, 2 * sizeof(int));
-    char name[32];
-    snprintf(name, sizeof name, "experts-%016" PRIx64, file.low);
-    char *joined = file_join(folder, name, err);
-    *path = joined ? arena_text(&m->memory, joined, strlen(joined)) : NULL;
-    free(joined);
-    return *path || FAIL_NO_MEMORY(err);
+    return (*path = engine_name_file(m, folder, "experts", file, err)) != NULL;
 }
 
 bool engine_open_tiers(hearth_model *m, const hearth_options *o, fingerprint file, error *err)

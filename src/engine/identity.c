@@ -5,6 +5,9 @@
 #include "engine/engine.h"
 #include "quant/half.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { WHOLE_MODEL_BYTES = 256 << 20, SAMPLES = 4, SAMPLE_BYTES = 1024, WHOLE_TENSOR_BYTES = 16 << 10 };
@@ -198,4 +201,16 @@ fingerprint engine_identify_file(const hearth_model *m, const hearth_options *o)
     if (!whole && o->path && private_file_describe(o->path, &facts))
         sum = fingerprint_add(sum, &facts.changed_ns, sizeof facts.changed_ns);
     return sum;
+}
+
+const char *engine_name_file(hearth_model *m, const char *folder, const char *kind, fingerprint subject, error *err)
+{
+    char name[64];
+    snprintf(name, sizeof name, "%s-%016" PRIx64, kind, subject.low);
+    char *joined = file_join(folder, name, NULL);
+    const char *path = joined ? arena_text(&m->memory, joined, strlen(joined)) : NULL;
+    free(joined);
+    if (!path)
+        error_set(err, HEARTH_NO_MEMORY, "out of memory");
+    return path;
 }

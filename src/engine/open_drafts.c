@@ -1,12 +1,9 @@
 /* The options about drafts, and the opening of an MTP block or a draft model beside the main one. */
 #include "backend/devices.h"
-#include "base/file.h"
 #include "base/log.h"
 #include "engine/engine.h"
 
 #include <ctype.h>
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -264,13 +261,9 @@ static bool name_store(hearth_model *m, const hearth_options *o, drafting_setup 
 {
     if (o->draft_fixed || !(o->draft_store || o->cache_folder))
         return true;
-    char name[32];
-    snprintf(name, sizeof name, "drafts-%016" PRIx64, setup->subject.low);
-    char *joined = o->draft_store ? NULL : file_join(o->cache_folder, name, err);
-    const char *path = o->draft_store ? o->draft_store : joined;
-    setup->store = path ? arena_text(&m->memory, path, strlen(path)) : NULL;
     setup->store_is_named = o->draft_store != NULL;
-    free(joined);
+    setup->store = o->draft_store ? arena_text(&m->memory, o->draft_store, strlen(o->draft_store))
+                                  : engine_name_file(m, o->cache_folder, "drafts", setup->subject, err);
     return setup->store || FAIL_NO_MEMORY(err);
 }
 

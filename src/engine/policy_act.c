@@ -1,7 +1,6 @@
 /* hearth_act: one observation becomes the three batches of one run. */
 #include "engine/policy.h"
 
-#include "base/entropy.h"
 #include "base/random.h"
 #include "engine/sized.h"
 #include "media/letterbox.h"
@@ -182,14 +181,6 @@ static bool act(hearth_model *m, const hearth_observation *o, const bytes *token
     return read_actions(p, o, done.outputs[0], (float *)(out + 1), err);
 }
 
-static bool choose_seed(uint32_t *seed, error *err)
-{
-    while (*seed == HEARTH_RANDOM_SEED)
-        if (!entropy_fill(seed, sizeof *seed, err))
-            return false;
-    return true;
-}
-
 hearth_actions *hearth_act(hearth_model *m, const hearth_observation *observation, hearth_error *err)
 {
     int64_t start_us = clock_us();
@@ -201,7 +192,8 @@ hearth_actions *hearth_act(hearth_model *m, const hearth_observation *observatio
                                              : "the model was opened without its weights");
         return NULL;
     }
-    if (!sized_copy(&o, sizeof o, observation, err) || !check_observation(p, &o, err) || !choose_seed(&o.seed, err))
+    if (!sized_copy(&o, sizeof o, observation, err) || !check_observation(p, &o, err) ||
+        !request_choose_seed(&o.seed, err))
         return NULL;
     bytes tokens = {0};
     hearth_actions *out =

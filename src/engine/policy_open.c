@@ -71,11 +71,6 @@ static bool build(hearth_model *m, const hearth_options *o, const model_options 
            FAIL(err, HEARTH_UNSUPPORTED, "a robot policy is not split: -ngl must be 0 or at least %d", layers);
 }
 
-static int pages_for(int cells)
-{
-    return DIVIDE_UP(cells, PAGE_CELLS);
-}
-
 /* Each view is a sequence for the tower, and sequence 0 then holds the prefix and the actions. */
 static bool set_limits(policy *p, error *err)
 {
@@ -85,12 +80,12 @@ static bool set_limits(policy *p, error *err)
     if (prefix > MOST_PREFIX_ROWS)
         return FAIL(err, HEARTH_UNSUPPORTED, "the policy's views and text take %lld tokens, more than %d",
                     (long long)prefix, MOST_PREFIX_ROWS);
-    int table_length = pages_for((int)prefix + n->chunk_length);
+    int table_length = state_pages_for((int)prefix + n->chunk_length);
     p->limits = (program_limits){.rows = MAX((int)prefix, n->chunk_length),
                                  .wanted = 1,
                                  .sequences = views,
                                  .table_length = table_length,
-                                 .pages = {table_length + (views - 1) * pages_for(policy_view_rows(p))}};
+                                 .pages = {table_length + (views - 1) * state_pages_for(policy_view_rows(p))}};
     return true;
 }
 
@@ -161,7 +156,7 @@ static bool allocate(hearth_model *m, error *err)
     if (!ok || !p->pages || !p->pixels || !p->patches || !p->noise || !p->step_us || !p->last_step_us)
         return FAIL_NO_MEMORY(err);
     for (int view = 0, page = 0; view < (int)views; view++)
-        for (int i = 0; i < (view ? pages_for(policy_view_rows(p)) : p->limits.table_length); i++)
+        for (int i = 0; i < (view ? state_pages_for(policy_view_rows(p)) : p->limits.table_length); i++)
             p->pages[view * p->limits.table_length + i] = page++;
     p->lock = monitor_open(err);
     return p->lock != NULL;

@@ -1,6 +1,6 @@
 #include "engine/request.h"
 
-#include "base/random.h"
+#include "base/entropy.h"
 #include "base/thread.h"
 #include "engine/sized.h"
 #include "engine/utf8_stream.h"
@@ -10,7 +10,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 /* What the engine's thread tells of the request as a whole. */
 typedef struct report {
@@ -98,11 +97,12 @@ static bool check_prompt(const request_setup *setup, const hearth_generate_optio
     return options->max_tokens >= 0 || FAIL(err, HEARTH_INVALID, "max_tokens must not be negative");
 }
 
-static uint32_t fresh_seed(void)
+bool request_choose_seed(uint32_t *seed, error *err)
 {
-    static atomic_uint drawn;
-    uint64_t stream = (uint64_t)clock_us() ^ (uint64_t)time(NULL) << 32 ^ (uint64_t)atomic_fetch_add(&drawn, 1) << 44;
-    return (uint32_t)(random_bits(&stream) % HEARTH_RANDOM_SEED);
+    while (*seed == HEARTH_RANDOM_SEED)
+        if (!entropy_fill(seed, sizeof *seed, err))
+            return false;
+    return true;
 }
 
 static void follow_composer(hearth_request *r)
@@ -120,9 +120,10 @@ static bool open_composer(hearth_request *r, int context, hearth_generate_option
     hearth_rules rules = {0};
     hearth_default_sampling(&settings);
     if ((options.sampling && !sized_copy(&settings, sizeof settings, options.sampling, err)) ||
-        (options.rules && !sized_copy(&rules, sizeof rules, options.rules, err)))
+        (options.rules && !sized_copy(&rules, sizeof rules, options.rules, err)) ||
+        !request_choose_seed(&settings.seed, err))
         return false;
-    r->seed = settings.seed = settings.seed == HEARTH_RANDOM_SEED ? fresh_seed() : settings.seed;
+    r->seed = settings.seed;
     options.sampling = &settings;
     options.rules = &rules;
     r->composer = composer_open(&(composer_setup){&r->words, context, &options}, err);

@@ -33,6 +33,9 @@ typedef struct job {
     int drafted, accepted;
 } job;
 
+/* Replaces HEARTH_RANDOM_SEED by a real one. */
+bool request_choose_seed(uint32_t *seed, error *err);
+
 /* Checks and copies the options. The caller holds two references: hearth_request_close drops one, job_finish the
  * other. Borrows what the words point to. */
 job *job_open(const request_setup *setup, const hearth_generate_options *given, error *err);
