@@ -33,3 +33,16 @@ def rewrite(source: Path, target: Path, change: Callable[[dict, Tensors], object
     writer.write_tensors_to_file()
     writer.close()
     return target
+
+
+def set_key(name, value):
+    return lambda keys, _tensors: keys.update({name: value})
+
+
+def change_tensors(ending, change):
+    def apply(_keys, tensors):
+        names = [name for name in tensors if name.endswith(ending)]
+        assert names
+        tensors.update({name: change(tensors[name]) for name in names})
+
+    return apply

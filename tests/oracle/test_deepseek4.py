@@ -9,8 +9,7 @@ from oracle import deepseek4, exl3, tiny
 from oracle.deepseek4 import CONFIG, KEPT_ROWS, TOKENS
 from oracle.logits import DEVICE_BOUND, REFERENCE_BOUND, float_bound, mean_kl
 from oracle.make_fixtures import FIXTURES
-from oracle.rewrite import rewrite
-from oracle.test_families import change_tensors, set_key
+from oracle.rewrite import change_tensors, rewrite, set_key
 from templates.conversations import REQUESTS
 from templates.rendering import by_hearth, by_jinja2, texts
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from oracle import tiny
 from oracle.logits import DEVICE_BOUND, REFERENCE_BOUND, float_bound, mean_kl
-from oracle.rewrite import rewrite
+from oracle.rewrite import change_tensors, rewrite, set_key
 from oracle.tiny_configs import CONFIGS
 
 
@@ -30,19 +30,6 @@ def test_quantizing_spares_what_steers_glm5(tiny_gguf):
     expected = {"0.attn_q": "Q4_0", "0.ssm_conv1d_q": "F32", "0.ssm_f_b": "BF16", "1.attn_q_b": "Q8_0"}
     expected |= {"1.indexer.attn_q_b": "BF16", "1.attn_k_b": "BF16", "1.ffn_up_exps": "Q4_0", "4.nextn.eh_proj": "Q8_0"}
     assert {name: types[f"blk.{name}.weight"] for name in expected} == expected
-
-
-def set_key(name, value):
-    return lambda keys, _tensors: keys.update({name: value})
-
-
-def change_tensors(ending, change):
-    def apply(_keys, tensors):
-        names = [name for name in tensors if name.endswith(ending)]
-        assert names
-        tensors.update({name: change(tensors[name]) for name in names})
-
-    return apply
 
 
 MISTAKES = {

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from oracle import mmproj, tiny_vision
 from oracle.logits import DEVICE_BOUND, REFERENCE_BOUND, float_bound, mean_kl
-from oracle.rewrite import rewrite
+from oracle.rewrite import change_tensors, rewrite, set_key
 from oracle.tiny_vision import MODELS
 
 
@@ -69,19 +69,6 @@ def add_sound_encoder(keys, tensors):
 @pytest.mark.parametrize(("name", "change"), [("gemma3", swap_feed_forward_names), ("gemma4-e", add_sound_encoder)])
 def test_other_layouts_agree(name, change, text_file, kl_with_images, tmp_path):
     assert kl_with_images(name, text_file(name), mmproj.write(name, tmp_path / "other.gguf", change)) <= REFERENCE_BOUND
-
-
-def set_key(name, value):
-    return lambda keys, _tensors: keys.update({name: value})
-
-
-def change_tensors(ending, change):
-    def apply(_keys, tensors):
-        names = [name for name in tensors if name.endswith(ending)]
-        assert names
-        tensors.update({name: change(tensors[name]) for name in names})
-
-    return apply
 
 
 MISTAKES = {
