@@ -145,7 +145,7 @@ bool engine_plan_experts(hearth_model *m, const hearth_options *o, error *err)
                                     .conversation_mib = o->cache_ram_mib};
     if (o->expert_profile_folder && !*o->expert_profile_folder)
         return FAIL(err, HEARTH_INVALID, "the path of the folder for expert profiles is empty");
-    bool implies = o->cpu_expert_layers || o->tensor_override_count > 0 || o->moe_cache_mib;
+    bool implies = o->cpu_expert_layers || o->tensor_override_count || o->moe_cache_mib;
     if (implies && o->expert_gpu_mib)
         return FAIL(err, HEARTH_INVALID,
                     "--expert-l1-mib sets the video memory for experts, and so do --cpu-moe, --n-cpu-moe, -ot and "
@@ -164,7 +164,7 @@ static void report_unused(const hearth_model *m, const hearth_options *o)
     } flags[] = {
         {"--expert-l1-mib", o->expert_gpu_mib && !on_gpu},
         {"--cpu-moe or --n-cpu-moe", o->cpu_expert_layers && !on_gpu},
-        {"-ot", o->tensor_override_count > 0 && !on_gpu},
+        {"-ot", o->tensor_override_count && !on_gpu},
         {"--moe-cache-mib", o->moe_cache_mib && !on_gpu},
         {"--expert-misses", o->expert_misses && !on_gpu},
         {"--expert-l2-mib", o->expert_ram_mib && !anywhere},

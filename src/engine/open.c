@@ -16,7 +16,15 @@ enum { PROGRAM_BYTES = 12 << 20 };
 
 enum { SHORTEST_HEARTBEAT_US = 1000, LONGEST_HEARTBEAT_SECONDS = 3600 };
 
-static bool check_numbers(const hearth_options *o, error *err)
+static bool check_texts(const char *name, const char *const *texts, int count, error *err)
+{
+    bool is_whole = count >= 0;
+    for (int i = 0; is_whole && i < count; i++)
+        is_whole = texts && texts[i];
+    return is_whole || FAIL(err, HEARTH_INVALID, "`%s` does not match its count of %d", name, count);
+}
+
+static bool check_options(const hearth_options *o, error *err)
 {
     const struct {
         const char *name;
@@ -48,7 +56,8 @@ static bool check_numbers(const hearth_options *o, error *err)
                         fields[i].number, fields[i].most);
     if ((unsigned)o->load > HEARTH_LOAD_HEADER)
         return FAIL(err, HEARTH_INVALID, "`load` is not a hearth_load");
-    return true;
+    return check_texts("overrides", o->overrides, o->override_count, err) &&
+           check_texts("tensor_overrides", o->tensor_overrides, o->tensor_override_count, err);
 }
 
 static bool parse_cache_type(const char *name, quant_type *type, error *err)
@@ -328,7 +337,7 @@ static bool start(hearth_model *m, const hearth_options *o, fingerprint identity
 static bool load(hearth_model *m, const hearth_options *o, error *err)
 {
     model_options shapes;
-    if (!check_numbers(o, err) || !read_model_options(o, &shapes, err))
+    if (!check_options(o, err) || !read_model_options(o, &shapes, err))
         return false;
     for (int i = 0; i < o->override_count; i++)
         if (!engine_override_key(m->file, o->overrides[i], err))
@@ -384,7 +393,7 @@ hearth_model *engine_open(source *file, const hearth_options *options, error *er
 static bool prepare_share(hearth_model *m, const hearth_options *o, const summons *call, model_options *shapes,
                           error *err)
 {
-    if (!check_numbers(o, err) || !read_model_options(o, shapes, err) || !(m->file = source_open(o->path, err)))
+    if (!check_options(o, err) || !read_model_options(o, shapes, err) || !(m->file = source_open(o->path, err)))
         return false;
     source_forget_vocabulary(m->file);
     for (int i = 0; i < o->override_count; i++)

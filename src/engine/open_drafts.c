@@ -199,8 +199,6 @@ static bool add_mtp_block(hearth_model *m, const hearth_options *o, model_option
     if (with_block && (!d->file || check_tokens(m, &why))) {
         model_close(m->network);
         m->network = with_block;
-        if (o->draft_device || o->draft_gpu_layers)
-            log_line(LOG_NOTICE, "-devd and -ngld do not move an MTP block: it runs where the model's last layer does");
         return true;
     }
     model_close(with_block);
@@ -212,6 +210,18 @@ static bool add_mtp_block(hearth_model *m, const hearth_options *o, model_option
     return true;
 }
 
+static void report_idle_options(const draft_parts *d, const hearth_options *o)
+{
+    if ((o->draft_device || o->draft_gpu_layers) && !d->uses_model)
+        log_line(LOG_NOTICE, "-devd and -ngld have no effect: %s",
+                 d->mtp_file ? "an MTP block runs where the model's last layer does" : "no draft model is in use");
+    if (o->draft_least_probability > 0 && !d->uses_model && !d->mtp_file)
+        log_line(LOG_NOTICE, "--spec-draft-p-min has no effect: neither a draft model nor an MTP block is in use");
+    if (o->draft_store && (o->draft_fixed || !d->lengths.most))
+        log_line(LOG_NOTICE, "--spec-smart-store has no effect: %s",
+                 d->lengths.most ? "nothing is learnt with --no-spec-smart" : "drafts are off");
+}
+
 bool engine_plan_drafts(hearth_model *m, const hearth_options *o, model_options *shapes, error *err)
 {
     draft_parts *d = &m->draft;
@@ -219,6 +229,7 @@ bool engine_plan_drafts(hearth_model *m, const hearth_options *o, model_options 
         return false;
     if (!d->uses_ngrams && !d->uses_model && !d->mtp_file)
         d->lengths.most = 0;
+    report_idle_options(d, o);
     return !d->uses_model || read_shapes(m, o, shapes, err) || blame_draft_model(err);
 }
 

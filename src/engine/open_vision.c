@@ -48,6 +48,8 @@ static void report_idle_options(const hearth_model *m, const hearth_options *o)
     const vision_parts *v = &m->vision;
     if (!v->network && (o->image_least_tokens || o->image_most_tokens))
         log_line(LOG_NOTICE, "limits on an image's tokens have no effect: the model has no image encoder");
+    if (!v->network && o->vision_on_cpu)
+        log_line(LOG_NOTICE, "--no-mmproj-offload has no effect: the model has no image encoder");
     if (o->batch_rows && o->batch_rows < v->least_rows)
         log_line(LOG_NOTICE, "a step may have %d rows, not %d, since this model reads an image all at once",
                  v->least_rows, o->batch_rows);

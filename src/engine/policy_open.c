@@ -29,9 +29,11 @@ static bool check_options(const hearth_options *o, error *err)
         {"a context size", o->context},
         {"a batch size", o->batch_rows},
         {"a chat template", o->chat_template},
-        {"a setting of drafts", o->draft_path || o->draft_types || o->draft_most},
+        {"a setting of drafts", o->draft_path || o->draft_types || o->draft_most || o->draft_least ||
+                                    o->draft_least_probability != 0 || o->draft_fixed || o->draft_store ||
+                                    o->draft_device || o->draft_gpu_layers},
         {"a setting of experts", o->expert_gpu_mib || o->expert_ram_mib || o->expert_misses || o->cpu_expert_layers ||
-                                     o->tensor_override_count || o->moe_cache_mib},
+                                     o->tensor_override_count || o->moe_cache_mib || o->expert_profile_folder},
         {"a heartbeat", o->gpu_heartbeat_seconds > 0},
     };
     for (size_t i = 0; i < COUNT_OF(others); i++) {

@@ -94,6 +94,8 @@ static bool check_prompt(const request_setup *setup, const hearth_generate_optio
         return FAIL(err, HEARTH_INVALID, "there is no slot %d: the model has %d", options->slot - 1, setup->sequences);
     if (options->shift && !setup->can_shift)
         return FAIL(err, HEARTH_UNSUPPORTED, "this model's context cannot be shifted");
+    if (options->least_reuse < 0)
+        return FAIL(err, HEARTH_INVALID, "least_reuse must not be negative");
     return options->max_tokens >= 0 || FAIL(err, HEARTH_INVALID, "max_tokens must not be negative");
 }
 

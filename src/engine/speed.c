@@ -162,8 +162,12 @@ const hearth_step *hearth_profile_at(hearth_model *m, int index)
 
 void hearth_profile_reset(hearth_model *m)
 {
-    if (m->policy && m->policy->lock)
-        memset(m->policy->step_us, 0, (size_t)m->policy->network->network.plan->step_count * sizeof(double));
+    const policy *p = m->policy;
+    if (p && p->lock) {
+        monitor_lock(p->lock);
+        memset(p->step_us, 0, (size_t)p->network->network.plan->step_count * sizeof *p->step_us);
+        monitor_unlock(p->lock);
+    }
     if (m->requests)
         memset(m->step_us, 0, (size_t)m->where.whole->step_count * sizeof *m->step_us);
 }

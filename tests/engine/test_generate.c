@@ -424,6 +424,7 @@ static void bad_requests_are_refused_at_once(void **unused)
         {{size, prompt, 1, .sampling = &hot}, HEARTH_INVALID, "temperature"},
         {{size, prompt, 1, .stop_count = 5000}, HEARTH_INVALID, "the limit is 1024"},
         {{size, prompt, 1, .slot = 2}, HEARTH_INVALID, "no slot 1"},
+        {{size, prompt, 1, .least_reuse = -1}, HEARTH_INVALID, "least_reuse"},
         {{0, prompt, 1}, HEARTH_INVALID, "size"},
     };
     error err;

@@ -151,6 +151,9 @@ static void bad_options_are_named(void **unused)
         {{.device = "abacus"}, NULL, "abacus"},
         {{.draft_path = "small.gguf"}, NULL, "draft"},
         {{.chat_template = "{% if %}"}, NULL, "line 1"},
+        {{.override_count = 1}, NULL, "`overrides` does not match its count of 1"},
+        {{.tensor_override_count = 2}, NULL, "`tensor_overrides` does not match its count of 2"},
+        {{.tensor_override_count = -1}, NULL, "`tensor_overrides` does not match its count of -1"},
         {{0}, "general.architecture=str:abacus", "unknown architecture 'abacus'"},
         {{0}, "llama.block_count=int:5", "blk.4"},
         {{0}, "llama.block_count=int:4x", "KEY=TYPE:VALUE"},
@@ -161,10 +164,35 @@ static void bad_options_are_named(void **unused)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         hearth_options options = cases[i].options;
         options.overrides = &cases[i].override;
-        options.override_count = cases[i].override != NULL;
+        options.override_count += cases[i].override != NULL;
         error err;
         assert_null(engine_open(tiny_source(TINY_LLAMA, QUANT_Q8_0), &options, &err));
         assert_contains(err.message, cases[i].message);
+    }
+}
+
+static void an_option_without_effect_gets_a_notice(void **unused)
+{
+    (void)unused;
+    const struct {
+        hearth_options options;
+        const char *notice;
+    } cases[] = {
+        {{.draft_store = "estimates"}, ""},
+        {{.draft_store = "estimates", .draft_fixed = true}, "--spec-smart-store has no effect: nothing is learnt"},
+        {{.draft_store = "estimates", .draft_types = "none"}, "--spec-smart-store has no effect: drafts are off"},
+        {{.draft_device = "CPU"}, "-devd and -ngld have no effect: no draft model"},
+        {{.draft_gpu_layers = 2}, "-devd and -ngld have no effect: no draft model"},
+        {{.draft_least_probability = 0.5f}, "--spec-draft-p-min has no effect"},
+        {{.vision_on_cpu = true}, "--no-mmproj-offload has no effect"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        hearth_options options = cases[i].options;
+        options.load = HEARTH_LOAD_HEADER;
+        last_notice[0] = '\0';
+        hearth_close(tiny_open(TINY_LLAMA, options));
+        assert_contains(last_notice, cases[i].notice);
+        assert_int_equal(*last_notice != '\0', *cases[i].notice != '\0');
     }
 }
 
@@ -231,6 +259,7 @@ int main(void)
         cmocka_unit_test(a_lookup_stays_on_the_cpu),
         cmocka_unit_test(windows_and_drafts_are_counted),
         cmocka_unit_test(bad_options_are_named),
+        cmocka_unit_test(an_option_without_effect_gets_a_notice),
         cmocka_unit_test(a_chat_prompt_has_one_begin_token),
         cmocka_unit_test(structs_of_other_versions_are_understood),
         cmocka_unit_test(infill_needs_all_three_tokens),
