@@ -147,7 +147,7 @@ static double share_of_best(world pattern, int skipped, int rounds)
 
 static void assert_at_least(double share, double least, const world *w)
 {
-    if (share < least)
+    if (isnan(share) || share < least)
         fail_msg("%.3f of the best, not %g: rows cost %g, %g misses, acceptance %g, drafts cost %g, %d replies", share,
                  least, w->row_cost, w->misses, w->acceptance, w->draft_cost, w->replies);
 }
@@ -252,7 +252,7 @@ static void the_limits_of_a_draft_hold(void **unused)
         tuner t;
         tuner_start(&t, (tuner_settings){.least = 3, .most = 4, .is_fixed = i / 2});
         play(&w, &t, 100);
-        assert_float_equal(play(&w, &t, 100) / fixed_pace(&w, 4), 1, 0.03);
+        assert_true(fabs(play(&w, &t, 100) / fixed_pace(&w, 4) - 1) <= 0.03);
     }
 }
 
@@ -303,7 +303,7 @@ static void prose_does_not_pay_for_the_odds_of_code(void **unused)
             prose += write_reply(&w, &t, &PROSE) / (SEEDS * TURNS);
         }
     }
-    if (prose < 0.98 || code < 2.25)
+    if (isnan(prose + code) || prose < 0.98 || code < 2.25)
         fail_msg("prose runs at %.3f and code at %.3f of the speed without drafts", prose, code);
 }
 

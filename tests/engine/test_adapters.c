@@ -192,8 +192,6 @@ static void two_adapters_equal_the_merged_weights(void **state)
 
         /* Each device with all the layers, and with the last two. */
         for (int i = 0; i < 2 * device_count; i++) {
-            if (!tiny_runs_on(kind, &devices[i / 2]))
-                continue;
             hearth_options options = with_adapters(devices[i / 2].name, 2);
             options.gpu_layers = i % 2 * 2;
             hearth_model *m = tiny_open_floats(kind, options);
@@ -231,10 +229,8 @@ static hearth_request *ask(hearth_model *m, const float *scales)
     error err;
     int32_t prompt[PROMPT];
     tiny_tokens(2, prompt, PROMPT);
-    hearth_sampling greedy = {sizeof greedy};
-    hearth_default_sampling(&greedy);
+    hearth_sampling greedy = tiny_sampling(1);
     greedy.temperature = 0;
-    greedy.ignore_end = true;
     hearth_generate_options options = {sizeof options, prompt, PROMPT, REPLY, .sampling = &greedy};
     options.adapter_scales = scales;
     hearth_request *request = hearth_generate(m, &options, &err);

@@ -10,8 +10,6 @@
 
 enum { CONTEXT = 448, REPLY = 12, TOP = 8 };
 
-static const hearth_bias no_nan = {TINY_NAN_TOKEN, -INFINITY};
-
 typedef struct answer {
     int32_t tokens[CONTEXT];
     float chances[CONTEXT][TOP];
@@ -31,10 +29,7 @@ static hearth_model *open_exact(tiny_kind kind, hearth_options options)
 
 static hearth_request *submit(hearth_model *m, const int32_t *prompt, int count, hearth_generate_options options)
 {
-    hearth_sampling sampling = {.size = sizeof sampling};
-    hearth_default_sampling(&sampling);
-    sampling.biases = &no_nan, sampling.bias_count = 1;
-    sampling.ignore_end = true, sampling.seed = 1;
+    hearth_sampling sampling = tiny_sampling(1);
     options.size = sizeof options, options.sampling = &sampling;
     options.prompt = prompt, options.prompt_count = (size_t)count;
     options.max_tokens = options.max_tokens ? options.max_tokens : 2;
@@ -68,12 +63,10 @@ static int cached(hearth_model *m, const int32_t *prompt, int count)
     return ask(m, prompt, count, (hearth_generate_options){0}).last.cached_tokens;
 }
 
-static float difference(const float *a, const float *b)
+static void assert_near(const float chances[TOP], const float others[TOP], float bound)
 {
-    float most = 0;
     for (int i = 0; i < TOP; i++)
-        most = fmaxf(most, fabsf(a[i] - b[i]));
-    return most;
+        assert_true(fabsf(chances[i] - others[i]) < bound);
 }
 
 static void expect_cold_answer(hearth_model *cold, const int32_t *prompt, int count, const answer *warm)
@@ -82,7 +75,7 @@ static void expect_cold_answer(hearth_model *cold, const int32_t *prompt, int co
     assert_int_equal(fresh.last.cached_tokens, 0);
     assert_memory_equal(fresh.tokens, warm->tokens, sizeof fresh.tokens);
     for (int i = 0; i < warm->count; i++)
-        assert_true(difference(fresh.chances[i], warm->chances[i]) < 2e-5f);
+        assert_near(fresh.chances[i], warm->chances[i], 2e-5f);
 }
 
 static int below(uint64_t *seed, int limit)
@@ -158,7 +151,7 @@ static void requests_with_one_prompt_read_it_once(void **unused)
         for (int i = 1; i < 3; i++) {
             answer next = collect(requests[i]);
             assert_in_range(next.last.cached_tokens, 92, 99);
-            assert_true(difference(first.chances[4], next.chances[4]) < 2e-5f);
+            assert_near(first.chances[4], next.chances[4], 2e-5f);
         }
         hearth_close(m);
     }
@@ -206,7 +199,7 @@ static void a_saved_conversation_opens_on_another_device(void **unused)
         assert_int_equal(saved.tokens, 91);
         answer after = ask(to, prompt, 90, (hearth_generate_options){0});
         assert_in_range(after.last.cached_tokens, 82, 89);
-        assert_true(difference(before.chances[0], after.chances[0]) < 1e-2f);
+        assert_near(before.chances[0], after.chances[0], 1e-2f);
         assert_false(hearth_save(from, 1, "saved", NULL, &err));
         assert_contains(err.message, "no sequence 1");
         hearth_close(from);
@@ -333,7 +326,7 @@ static void a_full_context_drops_its_older_half(void **unused)
         memcpy(held, chat, 8 * sizeof *chat);
         memcpy(held + 8, chat + count - 60, 60 * sizeof *chat);
         answer fresh = ask(cold, held, 68, (hearth_generate_options){.no_reuse = true});
-        assert_true(difference(fresh.chances[0], shifted.chances[count - 100]) < 2e-5f);
+        assert_near(fresh.chances[0], shifted.chances[count - 100], 2e-5f);
     }
     hearth_close(warm);
     hearth_close(cold);

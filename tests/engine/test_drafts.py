@@ -289,23 +289,8 @@ def test_what_cannot_work_is_refused(hearth, synth, tmp_path):
 
 
 def test_bench_times_rounds_of_each_width(hearth, synth):
-    flags = (
-        "bench",
-        "-m",
-        file_of(synth, "tiny-qwen35moe"),
-        "-p",
-        0,
-        "-n",
-        6,
-        "-r",
-        2,
-        "-t",
-        1,
-        "-d",
-        60,
-        "-o",
-        "json",
-    )
+    model = file_of(synth, "tiny-qwen35moe")
+    flags = ("bench", "-m", model, "-p", 0, "-n", 6, "-r", 2, "-t", 1, "-d", 60, "-o", "json")
     tests = json.loads(hearth(*flags, "--n-draft", "0,3,7", "-np", "1,2").stdout)
     assert [(t["n_parallel"], t.get("n_draft", 0)) for t in tests] == [(n, k) for n in (1, 2) for k in (0, 3, 7)]
     refused = hearth(*flags, "--n-draft", 15, "-np", 2, check=False)

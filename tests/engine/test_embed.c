@@ -142,7 +142,9 @@ static void a_model_either_embeds_or_generates(void **state)
     assert_int_equal(err.status, HEARTH_UNSUPPORTED);
     assert_contains(err.message, "opened for embeddings");
     hearth_batch rows = {sizeof rows, &(hearth_span){.tokens = tokens, .count = 1, .wanted = 1}, 1};
+    err = (error){0};
     assert_false(hearth_evaluate(m, &rows, NULL, &err));
+    assert_contains(err.message, "opened for embeddings");
     hearth_close(m);
 
     m = tiny_open(TINY_LLAMA, (hearth_options){0});

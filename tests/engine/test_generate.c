@@ -15,19 +15,6 @@ typedef struct reply {
     hearth_event last;
 } reply;
 
-static const hearth_bias no_nan = {TINY_NAN_TOKEN, -INFINITY};
-
-static hearth_sampling seeded(uint32_t seed)
-{
-    hearth_sampling s = {.size = sizeof s};
-    hearth_default_sampling(&s);
-    s.biases = &no_nan;
-    s.bias_count = 1;
-    s.ignore_end = true;
-    s.seed = seed;
-    return s;
-}
-
 static hearth_model *open_model(tiny_kind kind, int context, int sequences)
 {
     return tiny_open(
@@ -36,7 +23,7 @@ static hearth_model *open_model(tiny_kind kind, int context, int sequences)
 
 static hearth_request *submit(hearth_model *m, hearth_generate_options options)
 {
-    hearth_sampling usual = seeded(1);
+    hearth_sampling usual = tiny_sampling(1);
     options.size = sizeof options;
     options.sampling = options.sampling ? options.sampling : &usual;
     error err;
@@ -154,7 +141,7 @@ static void crowded_requests_equal_each_alone(void **unused)
         client clients[5];
         thread *threads[5];
         for (int i = 0; i < 5; i++) {
-            clients[i] = (client){.m = m, .sampling = seeded(4 - (uint32_t)i)};
+            clients[i] = (client){.m = m, .sampling = tiny_sampling(4 - (uint32_t)i)};
             clients[i].sampling.top_k = i == 1 ? 0 : 10 * i + 5;
             clients[i].sampling.repeat_penalty = i % 2 ? 1 : 1.2f;
             tiny_tokens((uint64_t)i, clients[i].prompt, 70);
@@ -178,8 +165,6 @@ static void nan_fails_only_its_own_request(void **unused)
     hearth_device devices[8];
     int device_count = hearth_devices(devices, COUNT_OF(devices));
     for (int i = 0; i < device_count * TINY_KINDS; i++) {
-        if (!tiny_runs_on(i % TINY_KINDS, &devices[i / TINY_KINDS]))
-            continue;
         hearth_model *m =
             tiny_open(i % TINY_KINDS, (hearth_options){.device = devices[i / TINY_KINDS].name, .sequences = 2});
         int32_t good[3], bad[5] = {5, TINY_NAN_TOKEN, 6, 7, 8};
@@ -209,7 +194,7 @@ static reply dictate(hearth_model *m, const char *text, hearth_generate_options 
     for (; text[count]; count++)
         biases[count] = (hearth_bias){TINY_FIRST_BYTE + (uint8_t)text[count], 2000 - 100 * (float)count};
     biases[count++] = (hearth_bias){TINY_END, 100};
-    hearth_sampling s = seeded(1);
+    hearth_sampling s = tiny_sampling(1);
     s.biases = biases;
     s.bias_count = count;
     s.ignore_end = false;
@@ -259,7 +244,7 @@ static void replies_end_where_they_should(void **unused)
 
 static char *unbanned_text(hearth_model *m, const int32_t *prompt, const char *banned, reply *out)
 {
-    hearth_sampling s = seeded(3);
+    hearth_sampling s = tiny_sampling(3);
     s.banned = &banned;
     s.banned_count = banned != NULL;
     hearth_rules rules = {sizeof rules, "root ::= [a-c]*"};
@@ -298,7 +283,7 @@ static void a_banned_string_rewinds_every_kind_of_model(void **unused)
         }
         assert_int_equal(ends[0].cached_tokens, kind == TINY_LLAMA ? 69 : 68);
         assert_true(ends[0].log_probability < 0);
-        assert_float_equal(ends[0].log_probability, ends[1].log_probability, 1e-6); /* the steps are cut differently */
+        assert_true(fabsf(ends[0].log_probability - ends[1].log_probability) <= 1e-6f); /* the steps differ */
         hearth_close(m);
     }
 }
@@ -410,7 +395,7 @@ static void bad_requests_are_refused_at_once(void **unused)
     (void)unused;
     hearth_model *m = open_model(TINY_LLAMA, 100, 1);
     int32_t prompt[101] = {0};
-    hearth_sampling hot = seeded(1);
+    hearth_sampling hot = tiny_sampling(1);
     hot.temperature = NAN;
     const size_t size = sizeof(hearth_generate_options);
     const struct {

@@ -53,8 +53,6 @@ static void on_every_model(hearth_options options, void (*check)(hearth_model *m
     for (int d = hearth_devices(devices, COUNT_OF(devices)) - 1; d >= 0; d--) {
         options.device = devices[d].name;
         for (tiny_kind kind = 0; kind < TINY_KINDS; kind++) {
-            if (!tiny_runs_on(kind, &devices[d]))
-                continue;
             hearth_model *m = tiny_open(kind, options);
             check(m);
             hearth_close(m);
@@ -155,8 +153,7 @@ static void a_cut_plan_equals_the_whole(void **unused)
         for (int i = 0; i < device_count * (TINY_LAYERS - 1); i++) {
             const char *device = devices[i % device_count].name;
             int layers = 1 + i / device_count;
-            if (strcmp(device, "CPU") == 0 || (kind == TINY_GEMMA4_SHARED && layers < 3) ||
-                !tiny_runs_on(kind, &devices[i % device_count]))
+            if (strcmp(device, "CPU") == 0 || (kind == TINY_GEMMA4_SHARED && layers < 3))
                 continue;
             m = tiny_open_floats(kind, (hearth_options){.device = device, .gpu_layers = layers});
             assert_int_equal(hearth_memory_at(m, 0)->layers, layers);

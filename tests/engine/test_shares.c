@@ -1,7 +1,6 @@
 /* Shares: where a model is cut for devices of chosen sizes, that they work at once, and what a failure of one does. */
 #include "tiny.h"
 
-#include <math.h>
 #include <stdio.h>
 
 enum { MIB = 1 << 20, PATIENCE_US = 60000000, PROMPT = 200, REPLY = 6 };
@@ -147,16 +146,9 @@ static hearth_request *submit(hearth_model *m, uint64_t seed, int count)
 {
     int32_t prompt[PROMPT];
     tiny_tokens(seed, prompt, count);
-    hearth_sampling sampling = {.size = sizeof sampling};
-    hearth_default_sampling(&sampling);
-    sampling.biases = &(hearth_bias){TINY_NAN_TOKEN, -INFINITY};
-    sampling.bias_count = 1;
-    sampling.ignore_end = true;
-    sampling.seed = 1;
-    hearth_request *request = hearth_generate(m,
-                                              &(hearth_generate_options){sizeof(hearth_generate_options), prompt,
-                                                                         (size_t)count, REPLY, .sampling = &sampling},
-                                              NULL);
+    hearth_sampling sampling = tiny_sampling(1);
+    hearth_generate_options options = {sizeof options, prompt, (size_t)count, REPLY, .sampling = &sampling};
+    hearth_request *request = hearth_generate(m, &options, NULL);
     assert_non_null(request);
     return request;
 }

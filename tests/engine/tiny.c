@@ -468,3 +468,15 @@ void tiny_tokens(uint64_t seed, int32_t *tokens, int count)
     for (int i = 0; i < count; i++)
         tokens[i] = TINY_FIRST_BYTE + (int32_t)(random_bits(&seed) % 256);
 }
+
+hearth_sampling tiny_sampling(uint32_t seed)
+{
+    static const hearth_bias no_nan = {TINY_NAN_TOKEN, -INFINITY};
+    hearth_sampling s = {.size = sizeof s};
+    hearth_default_sampling(&s);
+    s.biases = &no_nan;
+    s.bias_count = 1;
+    s.ignore_end = true;
+    s.seed = seed;
+    return s;
+}

@@ -29,12 +29,6 @@ typedef enum tiny_kind {
     TINY_KINDS
 } tiny_kind;
 
-/* A GPU has no kernels for some. */
-static inline bool tiny_runs_on(tiny_kind kind, const hearth_device *device)
-{
-    return kind < TINY_QWEN4EXP || kind > TINY_DEEPSEEK4 || !device->is_gpu;
-}
-
 source *tiny_source(tiny_kind kind, quant_type matrix_type);
 
 /* Fails the test if the model does not open. The defaults are the CPU, one thread and a context of 512. */
@@ -47,6 +41,9 @@ hearth_model *tiny_open_floats(tiny_kind kind, hearth_options options);
 hearth_model *tiny_open_one_layer(hearth_options options);
 
 void tiny_tokens(uint64_t seed, int32_t *tokens, int count);
+
+/* The default samplers, but a reply neither ends by itself nor holds TINY_NAN_TOKEN. */
+hearth_sampling tiny_sampling(uint32_t seed);
 
 /* Fails the test with the error's message. */
 #define assert_succeeds(call, err)                                                                                     \

@@ -190,7 +190,7 @@ static void every_rule_holds_with_any_budget(void **state)
                 toy_damage(&r.model, i == 30);
             if (run(&r, below(&r, 12) == 0))
                 continue;
-            assert_in_range(i, 30, 33); /* a read that nobody waited for may fail the first run after the repair */
+            assert_in_range(i, 30, 32); /* a run fails only by a read of its own */
             assert_contains(r.err.message, toy_paths[0]);
             failed_runs++;
         }

@@ -170,7 +170,7 @@ static void expect_chances(const sampler_answer *a, const double *chances, int n
         assert_true(i == 0 || a->top[i].log_probability <= a->top[i - 1].log_probability);
     }
     distance += fabs(exp((double)a->log_probability) - chances[a->token]);
-    if (distance > (count > SMALL ? 2e-3 : 1e-4) || a->top_count != MIN(count, MAX_TOP_CHANCES))
+    if (isnan(distance) || distance > (count > SMALL ? 2e-3 : 1e-4) || a->top_count != MIN(count, MAX_TOP_CHANCES))
         fail_msg("trial %d, \"%s\": %d tokens for %d, off by %g", number, t.order, a->top_count, count, distance);
 }
 
@@ -392,11 +392,11 @@ static void the_models_own_chances_ignore_the_samplers(void **unused)
     double sum = 0;
     for (int id = 0; id < LARGE; id++)
         sum += exp((double)t.logits[id]);
-    assert_float_equal(a.log_probability, t.logits[a.token] - log(sum), 1e-4);
+    assert_true(fabs(a.log_probability - (t.logits[a.token] - log(sum))) <= 1e-4);
     assert_int_equal(a.top_count, 5);
     for (int i = 0; i < 5; i++) {
         assert_int_equal(a.top[i].token, t.device.best[i].id);
-        assert_float_equal(a.top[i].log_probability, t.device.best[i].logit - log(sum), 1e-4);
+        assert_true(fabs(a.top[i].log_probability - (t.device.best[i].logit - log(sum))) <= 1e-4);
     }
     sampler_close(s);
     end();
