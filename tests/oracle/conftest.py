@@ -1,7 +1,6 @@
 import functools
 import json
 import os
-import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -9,7 +8,7 @@ from pydoc_data.topics import topics
 import numpy as np
 import pytest
 from oracle import mtp, tiny, tiny_vision, vision
-from oracle.logits import mean_kl
+from oracle.logits import mean_kl, run_driver
 from oracle.make_fixtures import FIXTURES, KEPT_ROWS
 from oracle.tiny_configs import BASE, CONFIGS
 
@@ -87,9 +86,7 @@ def image_logits(hearth_bin, tmp_path) -> Callable[..., np.ndarray]:
 
     def run(model: Path, projector: object = "", device: str = "CPU", layers: int = 0) -> np.ndarray:
         command = [hearth_bin.parent / "image_logits", model, projector, device, layers, *parts]
-        done = subprocess.run(list(map(str, command)), capture_output=True)
-        assert done.returncode == 0, done.stderr.decode() if done.returncode == 1 else "it crashed"
-        return np.frombuffer(done.stdout, np.float32).reshape(-1, BASE["vocab_size"])
+        return run_driver(*command).reshape(-1, BASE["vocab_size"])
 
     return run
 
@@ -107,9 +104,7 @@ def kl_of_block(hearth_bin):
     def measure(name: str, model, device: str = "reference", layers: int = 0, block: object = "") -> float:
         tokens = tiny.tokens()[: mtp.ROWS[-1] + mtp.DEPTH]
         command = [hearth_bin.parent / "mtp_logits", model, device, layers, block, mtp.FIRST_ROW, *tokens]
-        done = subprocess.run(list(map(str, command)), capture_output=True)
-        assert done.returncode == 0, done.stderr
         expected = np.load(FIXTURES / f"{name}-mtp.npy")
-        return mean_kl(expected, np.frombuffer(done.stdout, np.float32).reshape(expected.shape))
+        return mean_kl(expected, run_driver(*command).reshape(expected.shape))
 
     return measure

@@ -149,8 +149,7 @@ def tensors_of(config: dict) -> tuple[Tensors, Tensors]:
             stored[name.replace(".weight", ".scale")] = as_type(powers + 127, "F8_E8M0")
             meant[name] = values.astype(np.float32)
         else:
-            values = (mean + deviation * (tiny.random_bytes(name, shape) - 127.5) / 73.9).astype(np.float32)
-            stored[name] = meant[name] = (values.view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
+            stored[name] = meant[name] = tiny.random_floats(name, shape, mean, deviation)
     return stored, meant
 
 

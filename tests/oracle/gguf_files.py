@@ -20,6 +20,13 @@ def read_keys(reader: gguf.GGUFReader) -> dict[str, tuple]:
     return {name: (field.contents(), *field.types) for name, field in reader.fields.items() if name[:5] != "GGUF."}
 
 
+def finish(writer: gguf.GGUFWriter) -> None:
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
 def write(path: Path, keys: dict[str, tuple], tensors: dict[str, np.ndarray], block_type=None) -> Path:
     """Tensors of bytes hold blocks of `block_type`."""
     writer = gguf.GGUFWriter(path, keys["general.architecture"][0])
@@ -28,10 +35,7 @@ def write(path: Path, keys: dict[str, tuple], tensors: dict[str, np.ndarray], bl
             writer.add_key_value(name, *key)
     for name, data in tensors.items():
         writer.add_tensor(name, data, raw_dtype=FLOATS.get(data.dtype, block_type))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer)
     return path
 
 

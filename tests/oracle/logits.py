@@ -24,6 +24,16 @@ def mean_kl(expected: np.ndarray, found: np.ndarray) -> float:
     return float((np.exp(p) * (p - q)).sum(axis=-1).mean())
 
 
+def run_driver(*command: object) -> np.ndarray:
+    """The floats that a program of driver/ writes. A refusal is a ValueError; a crash or a sanitizer's report fails."""
+    done = subprocess.run(list(map(str, command)), capture_output=True, timeout=600)
+    said = done.stderr.decode(errors="replace")
+    assert done.returncode in (0, 1) and "Sanitizer" not in said and "runtime error:" not in said, said
+    if done.returncode:
+        raise ValueError(said)
+    return np.frombuffer(done.stdout, np.float32)
+
+
 def read_base_file(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """llama-perplexity's --kl-divergence-base file: the tokens of each chunk, and the log probabilities after each
     token of a chunk's second half but the last."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import gguf
 import numpy as np
-from oracle import tiny_vision
+from oracle import gguf_files, tiny_vision
 
 TYPES = {"gemma3": "gemma3", "gemma4": "gemma4v", "gemma4_unified": "gemma4uv", "qwen3_5": "qwen3vl_merger"}
 NAMES = {
@@ -94,8 +94,5 @@ def write(
         if values.shape[-1] % gguf.GGML_QUANT_SIZES[kind][0]:
             kind = gguf.GGMLQuantizationType.F16
         writer.add_tensor(tensor, gguf.quantize(np.ascontiguousarray(values), kind), raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    gguf_files.finish(writer)
     return path

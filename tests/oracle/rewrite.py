@@ -5,6 +5,7 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+from oracle import gguf_files
 
 Tensors = dict[str, np.ndarray]
 
@@ -28,10 +29,7 @@ def rewrite(source: Path, target: Path, change: Callable[[dict, Tensors], object
         writer.add_key_value(full_name, value, gguf.GGUFValueType.get_type(value), item_type)
     for name, values in tensors.items():
         writer.add_tensor(name, np.ascontiguousarray(values))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    gguf_files.finish(writer)
     return target
 
 

@@ -227,7 +227,7 @@ def test_any_number_in_the_config_is_run_or_refused(hearth, tmp_path):
             done = hearth(
                 "perplexity", "-m", folder, "-dev", "reference", "--tokens", tmp_path / "tokens.txt", check=False
             )
-            assert done.returncode == 0 or done.stderr.strip(), (field, value)
+            assert done.returncode == 0 or "hearth: error: " in done.stderr, (field, value)
 
 
 # ---- Live ----

@@ -1,17 +1,11 @@
 """The tiny models' embeddings against transformers and llama.cpp."""
 
-import http.client
-import json
-import socket
-import subprocess
-import tempfile
-from pathlib import Path
-
 import numpy as np
 import pytest
 from oracle import tiny
+from oracle.llama_server import llama_server
 from oracle.tiny_configs import CONFIGS
-from support.serving import PATIENCE, serve
+from support.serving import serve
 
 pytestmark = pytest.mark.slow
 
@@ -46,26 +40,10 @@ def test_each_state_agrees_with_transformers(name, embed, tiny_folder, tmp_path)
     assert error(expected, embed(tiny_folder(name), tiny.tokens(), "none")) < BOUND
 
 
-def ask_llama_server(program: Path, model: Path, pooling: str) -> np.ndarray:
-    """llama-embedding would be simpler, but it may exit before it has printed everything."""
-    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as channel:
-        address = f"{folder}/server.sock"
-        command = [program, "-m", model, "--host", address, "--embeddings", "--pooling", pooling]
-        command += ["-dev", "none", "-t", 1, "-c", 128, "-np", 1]
-        with subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, errors="replace") as server:
-            try:
-                assert any("server is listening" in line for line in server.stderr)
-                channel.settimeout(PATIENCE)
-                channel.connect(address)
-                connection = http.client.HTTPConnection("localhost")
-                connection.sock = channel
-                connection.request("POST", "/embedding", json.dumps({"content": TEXT, "embd_normalize": -1}))
-                return np.array(json.load(connection.getresponse())[0]["embedding"])
-            finally:
-                server.kill()
-
-
 @pytest.mark.parametrize("pooling", ["none", "mean", "cls", "last"])
 def test_each_pooling_agrees_with_llama_cpp(pooling, embed, llama_cpp, tiny_gguf):
-    expected = ask_llama_server(llama_cpp("llama-server"), tiny_gguf("qwen3"), pooling)
+    """llama-embedding would be simpler, but it may exit before it has printed everything."""
+    flags = ("--embeddings", "--pooling", pooling, "-dev", "none", "-c", 128, "-np", 1)
+    with llama_server(llama_cpp("llama-server"), tiny_gguf("qwen3"), *flags) as server:
+        expected = np.array(server.json("/embedding", {"content": TEXT, "embd_normalize": -1})[0]["embedding"])
     assert error(expected, embed(tiny_gguf("qwen3"), TEXT, pooling)) < BOUND

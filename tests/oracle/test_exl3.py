@@ -114,6 +114,7 @@ MISTAKES = {
 }
 
 
+@pytest.mark.bad_input
 @pytest.mark.parametrize("message", MISTAKES)
 def test_a_damaged_checkpoint_is_refused_by_name(message, hearth, tmp_path):
     changed = tensors_of("mixtral")[0] | {KEY + ending: values for ending, values in MISTAKES[message].items()}
@@ -121,6 +122,7 @@ def test_a_damaged_checkpoint_is_refused_by_name(message, hearth, tmp_path):
     assert message in refusal(hearth, "info", "-m", write_exl3(tmp_path, "mixtral", tensors))
 
 
+@pytest.mark.bad_input
 def test_an_unknown_width_or_codebook_is_refused_by_name(hearth, tmp_path):
     for words, bits in ((72, "4.5"), (144, "9"), (20, "1.25")):
         tensors = tensors_of("mixtral")[0] | {"lm_head.trellis": np.zeros((8, 24, words), np.int16)}
@@ -130,6 +132,7 @@ def test_an_unknown_width_or_codebook_is_refused_by_name(hearth, tmp_path):
     assert ".mcg is missing" in refusal(hearth, "info", "-m", write_exl3(tmp_path, "mixtral", codebook="mcg"))
 
 
+@pytest.mark.bad_input
 def test_a_damaged_gguf_file_is_refused_by_name(hearth, tiny_folder, tmp_path):
     file, damaged = tmp_path / "exl3.gguf", tmp_path / "damaged.gguf"
     assert "no EXL3 weights" in refusal(hearth, "convert", tiny_folder("mixtral"), file, "EXL3")

@@ -110,10 +110,9 @@ def test_a_checkpoint_with_a_stray_tensor(attempt, tmp_path):
 
 
 def test_a_model_without_rope_says_so_to_its_flags(tiny_folder, attempt):
-    assert "RoPE" not in attempt(tiny_folder("glm5-next-wrapped")).stderr
-    assert (
-        attempt(tiny_folder("glm5-next-wrapped"), "--rope-scale", 2).stderr.count("RoPE's settings have no effect") == 1
-    )
+    plain, scaled = (attempt(tiny_folder("glm5-next-wrapped"), *flags) for flags in ((), ("--rope-scale", 2)))
+    assert plain.returncode == scaled.returncode == 0
+    assert "RoPE" not in plain.stderr and scaled.stderr.count("RoPE's settings have no effect") == 1
 
 
 def test_ministral_ends_where_its_queries_would_grow(tiny_folder, attempt):
@@ -128,4 +127,4 @@ def test_any_number_in_a_config_is_run_or_refused(name, tiny_folder, attempt, tm
     for field in counts:
         for value in [0, 3, 2**29]:
             done = attempt(with_config(tiny_folder(name), CONFIGS[name] | {field: value}, tmp_path))
-            assert done.returncode == 0 or done.stderr.strip(), (field, value)
+            assert done.returncode == 0 or "hearth: error: " in done.stderr, (field, value)

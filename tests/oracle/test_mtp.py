@@ -1,19 +1,17 @@
 """An MTP block answers to transformers' layers however it is given, and conversations keep its cache."""
 
-import contextlib
 import json
 import re
-import socket
-import subprocess
 
 import gguf
 import numpy as np
 import pytest
 from oracle import mtp, tiny
+from oracle.llama_server import llama_server
 from oracle.logits import float_bound
 from oracle.rewrite import rewrite
 from oracle.tiny_configs import CONFIGS
-from support.serving import Server, serve, wait_until
+from support.serving import serve
 
 # With a least probability, the number of drafted tokens follows every change in the block's logits.
 FIXED = ("--spec-type", "draft-mtp", "--no-spec-smart", "--spec-draft-p-min", 0.3, "-ub", 16, "-c", 256)
@@ -142,26 +140,6 @@ def test_a_block_that_does_not_fit_is_refused_by_name(hearth, tiny_gguf, tmp_pat
         assert done.returncode == 1 and re.search(message, done.stderr), done.stderr
     assert "MTP block is not used: tensor blk.4.attn_q" in hearth("info", "-m", tmp_path / "g").stderr
     assert "n-grams draft in its place" in hearth("info", "-m", tmp_path / "f", *only_mtp).stderr
-
-
-@contextlib.contextmanager
-def llama_server(program, model, *flags):
-    def is_ready() -> bool:
-        assert process.poll() is None, log.read_text()
-        with contextlib.suppress(OSError):
-            return server.fetch("/health")[0].status == 200
-        return False
-
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port, log = probe.getsockname()[1], model.with_suffix(".log")
-    command = list(map(str, (program, "-m", model, "--port", port, "-t", 1, *flags)))
-    with log.open("w") as out, subprocess.Popen(command, stdout=out, stderr=out) as process:
-        try:
-            server = Server(process, log, port)
-            wait_until(is_ready)
-            yield server
-        finally:
-            process.kill()
 
 
 @pytest.mark.slow

@@ -125,14 +125,14 @@ REFUSED = {
 @pytest.mark.parametrize("case", REFUSED)
 def test_a_projector_that_does_not_fit_is_refused(case, text_file, image_logits, tmp_path):
     name, change, message = REFUSED[case]
-    with pytest.raises(AssertionError, match=f"the image encoder .*wrong.gguf: .*{message}"):
+    with pytest.raises(ValueError, match=f"the image encoder .*wrong.gguf: .*{message}"):
         image_logits(text_file(name), mmproj.write(name, tmp_path / "wrong.gguf", change))
 
 
 @pytest.mark.bad_input
 def test_results_that_are_not_finite_are_an_error(text_file, image_logits, tmp_path):
     damaged = mmproj.write("qwen35", tmp_path / "nan.gguf", change_tensors("mm.2.bias", lambda bias: bias * np.nan))
-    with pytest.raises(AssertionError, match="not finite"):
+    with pytest.raises(ValueError, match="not finite"):
         image_logits(text_file("qwen35"), damaged)
 
 

@@ -19,6 +19,12 @@ def random_bytes(name: str, shape: tuple[int, ...]) -> np.ndarray:
     return (raw >> np.uint64(56)).astype(np.uint8).reshape(shape)
 
 
+def random_floats(name: str, shape: tuple[int, ...], mean: float, deviation: float) -> np.ndarray:
+    """Floats that bfloat16 holds exactly."""
+    values = np.array(mean + deviation * (random_bytes(name, shape) - 127.5) / 73.9, np.float32)
+    return np.array(values.view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
+
+
 def tokens() -> list[int]:
     return random_bytes("tokens", (TOKEN_COUNT,)).tolist()
 
@@ -89,12 +95,9 @@ def ngram_hash(config: dict) -> dict[str, np.ndarray]:
 
 
 def weights(config: dict, shapes: Shapes | None = None) -> dict[str, np.ndarray]:
-    """Floats that bfloat16 holds exactly."""
     made = {} if shapes else ngram_hash(config)
     for name, shape in (shapes or model_shapes(config)).items():
-        mean, deviation = mean_and_deviation(config, name, shape)
-        values = mean + deviation * (random_bytes(name, shape) - 127.5) / 73.9
-        made[name] = (values.astype(np.float32).view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
+        made[name] = random_floats(name, shape, *mean_and_deviation(config, name, shape))
     return made
 
 

@@ -203,13 +203,8 @@ def mean_and_deviation(name: str, shape: tuple[int, ...]) -> tuple[float, float]
 
 
 def tower_weights(name: str) -> dict[str, np.ndarray]:
-    """Floats that bfloat16 holds exactly."""
-    made = {}
-    for tensor, shape in SHAPES[MODELS[name]["model_type"]](MODELS[name]["vision_config"]).items():
-        mean, deviation = mean_and_deviation(tensor, shape)
-        values = np.array(mean + deviation * (tiny.random_bytes(tensor, shape) - 127.5) / 73.9, np.float32)
-        made[tensor] = np.array(values.view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
-    return made
+    shapes = SHAPES[MODELS[name]["model_type"]](MODELS[name]["vision_config"])
+    return {each: tiny.random_floats(each, shape, *mean_and_deviation(each, shape)) for each, shape in shapes.items()}
 
 
 def write(name: str, folder: Path, float_type: str = "BF16") -> Path:
