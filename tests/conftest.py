@@ -103,8 +103,10 @@ def real_model(request: pytest.FixtureRequest) -> Path:
     if folder := os.environ.get("HEARTH_REAL_MODEL"):
         return Path(folder)
     fetched = request.getfixturevalue("hearth")("tokenize", "-hf", REAL_MODEL, "-p", "a", check=False)
-    if fetched.returncode != 0:
-        pytest.skip(f"needs a download: {fetched.stderr.strip()}")
     hub = os.environ.get("HF_HUB_CACHE") or Path(os.environ["HF_HOME"], "hub")
     repository = Path(hub, "models--" + REAL_MODEL.replace("/", "--"))
-    return repository / "snapshots" / (repository / "refs" / "main").read_text()
+    commit = repository / "refs" / "main"  # written once every file has come
+    if fetched.returncode != 0 and not commit.exists():
+        pytest.skip(f"needs a download: {fetched.stderr.strip()}")
+    assert fetched.returncode == 0, fetched.stderr
+    return repository / "snapshots" / commit.read_text()
