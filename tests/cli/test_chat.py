@@ -10,7 +10,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.serving import wait_until
+from support.serving import PATIENCE, wait_until
 
 GREEDY = ("-t", 1, "--temp", 0, "--ignore-eos")
 
@@ -61,7 +61,7 @@ def test_a_model_that_cannot_shift_answers_without(hearth, synth):
 def read_until(terminal: int, pattern: bytes) -> bytes:
     seen = b""
     while not re.search(pattern, seen):
-        assert select.select([terminal], [], [], 120)[0], seen
+        assert select.select([terminal], [], [], PATIENCE)[0], seen
         seen += os.read(terminal, 65536)
     return seen
 
@@ -82,7 +82,7 @@ def on_terminal(hearth_bin, synth, tmp_path):
         try:
             read_until(terminal, rb"> $")
             yield process, terminal
-            assert process.wait(20) == 0
+            assert process.wait(PATIENCE) == 0
         finally:
             process.kill()
             process.wait()

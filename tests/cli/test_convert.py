@@ -137,7 +137,7 @@ def test_being_stopped_leaves_nothing(hearth_bin, synth, tmp_path, stop):
             assert process.poll() is None
             time.sleep(0.002)
         process.send_signal(stop)
-    assert process.returncode != 0
+    assert process.returncode == -stop
     assert not list(tmp_path.iterdir())
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import resource
-import select
 import signal
 import socket
 
@@ -69,11 +68,9 @@ def test_a_body_is_asked_for_and_may_come_in_chunks(server):
 
 
 def test_requests_past_the_queue_s_limit_are_refused(start):
-    with start(*ONE_AT_A_TIME) as server, server.hold_slot(), contextlib.ExitStack() as stack:
-        waiting = [stack.enter_context(contextlib.closing(server.send("/completion", ENDLESS))) for _ in range(257)]
-        answered, _, _ = select.select([connection.sock for connection in waiting], [], [], PATIENCE)
-        (refused,) = [connection.getresponse() for connection in waiting if connection.sock in answered]
-        assert refused.status == 429 and b"256" in refused.read()
+    with start(*ONE_AT_A_TIME) as server, server.hold_slot():
+        status, body = server.only_answer(257, "/completion", ENDLESS)
+        assert status == 429 and b"256" in body
 
 
 def test_a_connection_past_the_limit_is_told_so(start):

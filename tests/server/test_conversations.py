@@ -3,14 +3,14 @@
 import contextlib
 import json
 import random
-import socket
+import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
-from support.serving import serve
+from support.serving import free_port, serve, wait_until
 
 MODELS = ["tiny-llama", "tiny-qwen35", "tiny-gemma4"]
 END_OF_MESSAGE = 2047
@@ -34,6 +34,17 @@ def edited(chat: list[int], place: int) -> list[int]:
     return [*chat[:place], (chat[place] + 1) % 2000, *chat[place + 1 :]]
 
 
+def has_nothing_to_do(server) -> bool:
+    """Every thread sleeps, at each of several looks. One that waits for a processor or for the disk does not."""
+    for _ in range(10):
+        time.sleep(0.05)
+        for task in Path(f"/proc/{server.process.pid}/task").iterdir():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                if (task / "stat").read_text().rpartition(") ")[2][0] != "S":
+                    return False
+    return True
+
+
 @pytest.mark.parametrize(
     "model",
     [
@@ -42,8 +53,9 @@ def edited(chat: list[int], place: int) -> list[int]:
     ],
 )
 def test_a_long_chat_is_never_read_twice(hearth_bin, synth, tmp_path, model):
-    def start():
-        return serve(hearth_bin, synth(model), "-c", 3500, "-ub", 512, "-np", 1, "--cache-dir", tmp_path / "cache é")
+    def start(**options):
+        flags = ("-c", 3500, "-ub", 512, "-np", 1, "--cache-dir", tmp_path / "cache é")
+        return serve(hearth_bin, synth(model), *flags, **options)
 
     chat = tokens(1, 2700)
     with start() as server:
@@ -67,11 +79,10 @@ def test_a_long_chat_is_never_read_twice(hearth_bin, synth, tmp_path, model):
         assert cost(server, chat) <= 8
         assert cost(server, edited(chat, 2000)[:2005]) <= 5 + 256
 
-    with contextlib.suppress(AssertionError), start() as server:  # which objects to how it ends
+    with start(stop=signal.SIGKILL) as server:
         chat += tokens(7, 300)
         chat += complete(server, chat)["tokens"]
-        time.sleep(2)
-        server.process.kill()
+        wait_until(lambda: has_nothing_to_do(server))
     with start() as server:
         assert cost(server, chat + tokens(8, 30)) <= 31 + 8
 
@@ -130,9 +141,8 @@ def test_what_a_client_left_behind_is_kept_for_its_retry(hearth_bin, synth):
     body = {"prompt": tokens(1, 12000), "stream": True, "return_progress": True, "n_predict": 1}
     with serve(hearth_bin, synth("tiny-qwen35"), "-c", 12100, "-np", 1, "-ub", 64, "--no-cache-disk") as server:
         with contextlib.closing(server.send("/completion", body)) as connection:
-            response = connection.getresponse()
-            while b'"processed":320' not in response.readline():
-                assert not response.isclosed()
+            events = (json.loads(line[6:]) for line in connection.getresponse() if b"prompt_progress" in line)
+            assert any(event["prompt_progress"]["processed"] >= 320 for event in events)  # a step may go unreported
         assert complete(server, body["prompt"][:330], n_predict=1)["timings"]["known_n"] >= 320
 
 
@@ -144,8 +154,7 @@ def test_a_folder_that_cannot_be_used_is_only_a_notice(hearth_bin, synth, tmp_pa
 
 
 def test_the_benchmark_plays_every_action(hearth_bin, synth, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     script = Path(__file__).parents[2] / "bench" / "conversation.py"
     command = [hearth_bin, "serve", "-m", synth("tiny-llama"), "-c", 4096, "--port", port, "--cache-dir", tmp_path]
     words = [sys.executable, script, "--tokens", 1500, "-r", 1, "--url", f"http://127.0.0.1:{port}", "--", *command]

@@ -1,13 +1,12 @@
 """Loading and freeing models: --models-dir, --sleep-idle-seconds, and a start that is not over yet."""
 
 import contextlib
-import select
 import shutil
 import socket
 from pathlib import Path
 
 import pytest
-from support.serving import PATIENCE, force, serve, wait_until
+from support.serving import PATIENCE, force, free_port, serve, wait_until
 
 SAY_A = {"prompt": "x"} | force(65)
 
@@ -85,12 +84,9 @@ def test_a_request_waits_for_room_and_one_that_leaves_gives_it_up(route):
 
 
 def test_requests_past_the_limit_of_those_that_wait_for_a_model_are_refused(route):
-    with route("--models-max", 1) as server, server.hold_slot(model="a"), contextlib.ExitStack() as stack:
-        requests = (server.send("/completion", SAY_A | {"model": "c"}) for _ in range(257))
-        waiting = [stack.enter_context(contextlib.closing(connection)) for connection in requests]
-        answered, _, _ = select.select([connection.sock for connection in waiting], [], [], PATIENCE)
-        (refused,) = [connection.getresponse() for connection in waiting if connection.sock in answered]
-        assert refused.status == 429 and b"256 requests wait for models" in refused.read()
+    with route("--models-max", 1) as server, server.hold_slot(model="a"):
+        status, body = server.only_answer(257, "/completion", SAY_A | {"model": "c"})
+        assert status == 429 and b"256 requests wait for models" in body
 
 
 def test_loading_and_unloading_by_hand(route):
@@ -142,8 +138,7 @@ def test_an_idle_model_is_freed_until_a_request_needs_it(start, synth):
 
 
 def test_a_server_that_is_still_loading_says_so_and_can_be_stopped(hearth_bin, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     with socket.create_server(("127.0.0.1", 0)) as silent_hub, contextlib.ExitStack() as stack:
         silent_hub.settimeout(PATIENCE)
         env = {"HF_ENDPOINT": f"http://127.0.0.1:{silent_hub.getsockname()[1]}", "HF_HUB_CACHE": str(tmp_path)}

@@ -5,7 +5,9 @@ import http.client
 import json
 import os
 import re
+import select
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -34,6 +36,11 @@ def wait_until(condition: Callable[[], object]) -> None:
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 class Server:
@@ -90,6 +97,14 @@ class Server:
             assert line
         return response
 
+    def only_answer(self, count: int, *request) -> tuple[int, bytes]:
+        """Sends a request so many times at once. All but one must be kept waiting."""
+        with contextlib.ExitStack() as stack:
+            sent = [stack.enter_context(contextlib.closing(self.send(*request))) for _ in range(count)]
+            answered, _, _ = select.select([connection.sock for connection in sent], [], [], PATIENCE)
+            (response,) = [connection.getresponse() for connection in sent if connection.sock in answered]
+            return response.status, response.read()
+
     def stream(self, path: str, body: dict) -> list:
         response, data = self.fetch(path, body | {"stream": True})
         assert (response.status, response.getheader("Content-Type")) == (200, "text/event-stream"), data
@@ -105,8 +120,8 @@ def serve(
     port: int = 0,
     stop: signal.Signals = signal.SIGTERM,
 ) -> Iterator[Server]:
-    """The server must end with status 0 on `stop`, which under the sanitizers also means that nothing leaked. It has
-    a cache folder of its own. With a `port`, this does not wait until it is ready."""
+    """The server must end with status 0 on `stop`, unless that is SIGKILL. Under the sanitizers this also means that
+    nothing leaked. It has a cache folder of its own. With a `port`, this does not wait until it is ready."""
     words = (program, "serve", *(("-m", model) if model else ()), "--port", port, "-t", 1, *flags)
     with tempfile.NamedTemporaryFile() as log, tempfile.TemporaryDirectory() as cache:
         env = os.environ | {"XDG_CACHE_HOME": cache} | (env or {})
@@ -115,7 +130,7 @@ def serve(
             server = Server(process, Path(log.name), port)
             yield server
             process.send_signal(stop)
-            assert process.wait(PATIENCE) == 0, server.log()
+            assert process.wait(PATIENCE) == (-stop if stop == signal.SIGKILL else 0), server.log()
         finally:
             process.kill()
             process.wait()

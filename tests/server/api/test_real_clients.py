@@ -233,8 +233,7 @@ def test_a_long_prompt_is_not_silent_and_its_work_outlives_the_client(start):
     with start("-c", 500_000, "--sse-ping-interval", 1) as server:
         with contextlib.closing(server.send(CHAT, request)) as connection:
             response = connection.getresponse()
-            while response.readline() != b":\n":
-                pass
+            assert b":\n" in iter(response.readline, b"")
             assert text_of(server, "/completion", {"prompt": "x", "grammar": say("A")}) == "A"
         wait_until(lambda: not any(slot["is_processing"] for slot in server.json("/slots")))
         with contextlib.closing(server.send(CHAT, request | {"return_progress": True})) as connection:
