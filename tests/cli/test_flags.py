@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+from support.tables import FLAG_NAMES, FLAG_TABLE
 
 ROOT = Path(__file__).resolve().parents[2]
 COMMANDS = ["serve", "chat", "info", "convert", "bench", "perplexity", "tokenize", "devices", "selftest"]
@@ -30,13 +31,12 @@ def test_help_and_version(hearth):
 
 
 def test_the_manual_has_every_flag_and_variable():
-    table = "".join((ROOT / "src/cli" / name).read_text() for name in ("flag_table.c", "reply_flags.c"))
     manual = "".join(
         (ROOT / "docs" / name).read_text()
         for name in ("commands.md", "api.md", "drafts.md", "experts.md", "images.md", "stages.md")
     )
-    names = [name for names in re.findall(r'^    \{"(-[^"]+)"', table, re.MULTILINE) for name in names.split()[:2]]
-    names += re.findall(r'"LLAMA_(?:ARG_)?(\w+)"', table)
+    names = [name for names in FLAG_NAMES for name in names.split()[:2]]
+    names += re.findall(r'"LLAMA_(?:ARG_)?(\w+)"', FLAG_TABLE)
     assert len(names) > 150
     assert [name for name in names if not re.search(rf"[`_]{re.escape(name)}[ `]", manual)] == []
 

@@ -12,6 +12,7 @@ from compatibility.make_files import MODELS
 from oracle import tiny
 from support.manual import manual_flags
 from support.serving import serve
+from support.tables import FLAG_NAMES
 
 ROOT = Path(__file__).resolve().parents[2]
 CHAT = ROOT / "examples" / "chat.c"
@@ -125,9 +126,7 @@ def test_a_project_that_includes_hearth_keeps_its_own_settings(tmp_path):
 
 def test_the_manual_page_has_the_whole_table_of_flags(prefix):
     page = gzip.decompress((prefix / "share/man/man1/hearth.1.gz").read_bytes()).decode()
-    table = "".join((ROOT / "src/cli" / name).read_text() for name in ("flag_table.c", "reply_flags.c"))
-    rows = re.findall(r'^    \{"(-[^"]+)"', table, re.MULTILINE)
-    assert sorted(" ".join(flag.names) for flag in manual_flags(page)) == sorted(rows)
+    assert sorted(" ".join(flag.names) for flag in manual_flags(page)) == sorted(FLAG_NAMES)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-/* Looking up the page's files. test_serving.py compares their bytes with the sources. */
+/* Looking up the page's files. tests/server/test_page_and_tls.py compares their bytes with the sources. */
 #include "base/common.h"
 #include "page/page.h"
 #include "support/unit.h"

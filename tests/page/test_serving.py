@@ -1,7 +1,6 @@
 """The page with the real server."""
 
 import re
-from pathlib import Path
 
 import pytest
 from support.serving import serve
@@ -9,15 +8,7 @@ from tab import expect
 
 pytestmark = pytest.mark.slow
 
-WEB = Path(__file__).parents[2] / "src" / "page" / "web"
 COMPLETIONS = "**/v1/chat/completions"
-
-
-def test_the_program_holds_each_file_as_it_is(real):
-    for path in WEB.iterdir():
-        response, body = real.fetch("/" + path.name)
-        assert body == path.read_bytes(), path.name
-        assert response.getheader("Content-Security-Policy").startswith("default-src 'none'; script-src 'self';")
 
 
 def test_a_chat_is_streamed_counted_continued_and_kept(visit, real):

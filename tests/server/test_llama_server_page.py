@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 from support.serving import force
+from support.tables import FLAG_TABLE, served_routes
 
 ROOT = Path(__file__).resolve().parents[2]
-OWN_FLAGS = "".join((ROOT / "src/cli" / name).read_text() for name in ("flag_table.c", "reply_flags.c"))
 SECTIONS = dict(re.findall(r"^### (.+)\n((?s:.*?))(?=^#|\Z)", (ROOT / "docs/llama-server.md").read_text(), re.M))
 
 
@@ -39,7 +39,7 @@ def complaints(hearth, *names: str) -> str:
 
 def test_supported_flags_are_in_the_tables_for_serve():
     assert len(flags("supported")) > 100
-    rows = re.findall(r'^    \{"(-[^"]+)", (?:"[^"]+"|[A-Z_]+),\s+([A-Z |]+),', OWN_FLAGS, re.M)
+    rows = re.findall(r'^    \{"(-[^"]+)", (?:"[^"]+"|[A-Z_]+),\s+([A-Z |]+),', FLAG_TABLE, re.M)
     served = {
         name
         for names, by in rows
@@ -71,11 +71,8 @@ def test_each_route_is_treated_as_the_page_says(server, kind):
 
 
 def test_the_page_has_every_route_of_the_tables():
-    tables = "".join(path.read_text() for path in (ROOT / "src/server").rglob("routes.c"))
-    served = set(re.findall(r'^ +\{"([A-Z]+)", "(/[^"]*)"', tables, re.M))
-    assert served == {(method, re.sub(r"(?<=/)(ID|N)$", "", path)) for method, path in routes("supported")} - {
-        ("GET", "/")
-    }
+    on_the_page = {(method, re.sub(r"(?<=/)(ID|N)$", "", path)) for method, path in routes("supported")}
+    assert served_routes() == on_the_page - {("GET", "/")}
 
 
 def test_no_flag_is_both_hearth_s_own_and_foreign():
@@ -94,7 +91,7 @@ def test_the_page_has_all_that_llama_server_documents(hearth, llama_cpp_source):
     assert len(paths) > 20 and paths - {path for kind in KINDS for _, path in routes(kind)} == set()
 
     for variable in re.findall(r"env: (LLAMA_\w+)", manual):
-        if f'"{variable}"' not in OWN_FLAGS:
+        if f'"{variable}"' not in FLAG_TABLE:
             assert variable in hearth("serve", env={variable: "7"}, check=False).stderr
 
 

@@ -21,7 +21,7 @@ def test_the_page_and_its_parts_come_with_a_strict_policy_and_need_no_key(start)
             response, body = server.fetch(path)
             policy = response.getheader("Content-Security-Policy")
             assert body == file.read_bytes() and response.getheader("X-Content-Type-Options") == "nosniff"
-            assert "default-src 'none'" in policy and "unsafe" not in policy
+            assert policy.startswith("default-src 'none'; script-src 'self';") and "unsafe" not in policy
         assert server.fetch("/")[0].getheader("Content-Type").startswith("text/html")
 
 

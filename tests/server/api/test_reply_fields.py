@@ -3,14 +3,13 @@
 import json
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from compatibility.make_files import OBSERVATION
 from support.clients import CALL_TEXT, WEATHER, say
 from support.promises import FOLDER, hold_to
 from support.serving import Server, serve
+from support.tables import served_routes
 
-SOURCES = Path(__file__).resolve().parents[3] / "src" / "server"
 KINDS = {bool: "boolean", int: "number", float: "number", str: "string", list: "array", dict: "object"}
 MESSAGES = {"messages": [{"role": "user", "content": "Hi"}]}
 TOOL = WEATHER["function"]
@@ -108,8 +107,6 @@ def test_every_route_keeps_its_fields(hearth_bin, synth, start, thinker, coder, 
         s.ask(server, "/models/unload", {"model": "policy"})
         s.ask(server, "/models")
 
-    tables = "".join(path.read_text() for path in SOURCES.rglob("routes.c"))
-    routes = {" ".join(route) for route in re.findall(r'\{"(GET|POST|PUT|DELETE)", "(.*?)"', tables)}
     asked = {re.sub(r"(0|tiny)?(\?.*)?$", "", " ".join(line.split()[:2]), count=1) for line in s.lines}
-    assert asked == routes
+    assert asked == {" ".join(route) for route in served_routes()}
     hold_to("routes.txt", s.lines)
