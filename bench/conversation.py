@@ -8,6 +8,7 @@ bench/conversation.py --tokens 8000 --url http://127.0.0.1:8080
 import argparse
 import json
 import random
+import socket
 import statistics
 import subprocess
 import sys
@@ -109,6 +110,11 @@ RESTART = "next turn after a restart"
 START = "a short message, from the start of the process"
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
 def is_ready(url: str) -> bool:
     try:
         with urllib.request.urlopen(f"{url}/health"):
@@ -163,6 +169,8 @@ def play(o: argparse.Namespace) -> None:
         return
     with running(o.command, o.url):
         chat = Chat(o.url, o.tokens)
+        # The server may remember an earlier run, so each starts differently.
+        chat.messages[0]["content"] = f"{random.getrandbits(32):08x} {chat.messages[0]['content']}"
         show("first reading", [chat.regenerate()])
         for name, (action, is_cheap) in ACTIONS.items():
             if name in o.only:

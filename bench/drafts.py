@@ -14,7 +14,6 @@ import json
 import random
 import shlex
 import shutil
-import socket
 import statistics
 import sys
 import tempfile
@@ -25,7 +24,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
-from bench.conversation import BenchError, post, running  # noqa: E402
+from bench.conversation import BenchError, free_port, post, running  # noqa: E402
 from bench.draft_texts import TEXTS, Text  # noqa: E402
 
 NONE, CONTROL, SMART, USELESS, OURS, PEER = "no drafts", "control", "smart", "useless", "Hearth", "llama.cpp"
@@ -104,12 +103,6 @@ def acceptance_commands(o: argparse.Namespace) -> dict[str, list[str]]:
     flags = [*drafter_flags(o), "--spec-type", "draft-simple" if o.draft else "draft-mtp", "--spec-draft-p-min", "0"]
     peer = [str(o.peer / "llama-server"), *SHARED_FLAGS, *flags, "--spec-draft-n-max", str(o.peer_length)]
     return {OURS: hearth(o, *flags, *fixed(o.peer_length)), PEER: peer + shlex.split(o.peer_flags)}
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
 
 
 def measure(commands: dict[str, list[str]], o: argparse.Namespace) -> Results:

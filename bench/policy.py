@@ -12,7 +12,6 @@ import argparse
 import base64
 import json
 import math
-import socket
 import statistics
 import subprocess
 import sys
@@ -29,7 +28,7 @@ from numpy.typing import NDArray
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
-from bench.conversation import BenchError, post, running  # noqa: E402
+from bench.conversation import BenchError, free_port, post, running  # noqa: E402
 from tools.synth.policy import CAMERAS, PADDED, POLICIES, robot_statistics, write_policy  # noqa: E402
 
 INSTRUCTION = "pick up the red cup and put it on the plate"  # as in `hearth bench`
@@ -72,8 +71,7 @@ def hearth(o: argparse.Namespace, *words: object) -> str:
 
 
 def actions_of_hearth(o: argparse.Namespace, model: Path, seen: Observation) -> Floats:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     url = f"http://127.0.0.1:{port}"
     flags = ["-dev", o.device, "-t", o.threads, "--port", port, "--no-cache-disk", "--log-disable"]
     with running([o.hearth, "serve", "-m", str(model), *map(str, flags)], url):

@@ -158,12 +158,12 @@ def test_the_benchmark_plays_every_action(hearth_bin, synth, tmp_path):
     script = Path(__file__).parents[2] / "bench" / "conversation.py"
     command = [hearth_bin, "serve", "-m", synth("tiny-llama"), "-c", 4096, "--port", port, "--cache-dir", tmp_path]
     words = [sys.executable, script, "--tokens", 1500, "-r", 1, "--url", f"http://127.0.0.1:{port}", "--", *command]
-    table = subprocess.run(list(map(str, words)), capture_output=True, text=True, check=True).stdout
-    read = {
-        row[1].strip(): int(row[3].replace(",", "")) for row in (line.split("|") for line in table.splitlines()[2:])
-    }
-    assert len(read) == 8 and read["first reading"] > 1000 and read["regenerate"] == 1
-    assert read["next turn after a restart"] < 100 < read["edit in the middle"]
+    for _ in range(2):  # the second time, the disk has the first's chat
+        table = subprocess.run(list(map(str, words)), capture_output=True, text=True, check=True).stdout
+        rows = (line.split("|") for line in table.splitlines()[2:])
+        read = {row[1].strip(): int(row[3].replace(",", "")) for row in rows}
+        assert len(read) == 8 and read["first reading"] > 1000 and read["regenerate"] == 1
+        assert read["next turn after a restart"] < 100 < read["edit in the middle"]
     words.insert(2, "--starts=1")
     table = subprocess.run(list(map(str, words)), capture_output=True, text=True, check=True).stdout
     (start,) = table.splitlines()[2:]
