@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measures a model in two shares beside the same model in one, through the server. For Linux.
 
-python bench/stages.py MODEL.gguf --cores 8       one process on 8 cores; two ranks on 8 cores each
-python bench/stages.py MODEL.gguf --gpu CUDA0     that GPU once; and twice, so that only the cost of the cut shows
+bench/stages.py MODEL.gguf --cores 8       one process on 8 cores; two ranks on 8 cores each
+bench/stages.py MODEL.gguf --gpu CUDA0     that GPU once; and twice, so that only the cost of the cut shows
 """
 
 import argparse
@@ -175,6 +175,8 @@ def main() -> None:
     parser.add_argument("--repetitions", type=int, default=3, help="of which the median counts (%(default)s)")
     parser.add_argument("--flags", type=shlex.split, default=[], help="more for hearth")
     args = parser.parse_args()
+    if args.gpu and args.cores:
+        parser.error("--cores applies only without --gpu")
 
     one, two = choose_layouts(args)
     (whole, [whole_peak]), (cut, peaks) = measure(one, args), measure(two, args)
