@@ -8,6 +8,7 @@ import argparse
 import itertools
 import random
 import re
+import statistics
 import sys
 import threading
 import urllib.request
@@ -21,6 +22,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from bench.conversation import ACTIONS, BenchError, Chat, post, running
 
 USERS, REPORTS, MOST_GROWTH = 3, 12, 1.02
+SAMPLES_IN_A_REPORT = 300  # memory swings by several percent with the requests in flight
 ACTIONS_IN_A_CHAT = 40
 
 
@@ -64,14 +66,18 @@ def endure(o: argparse.Namespace) -> list[str]:
     stop, memory_mib = threading.Event(), []
     with running(o.command, o.url) as pid, ThreadPoolExecutor(USERS) as pool:
         users = [pool.submit(use, o, user, stop) for user in range(USERS)]
-        print("| minutes | resident MiB | open files | threads |\n| ---: | ---: | ---: | ---: |")
+        print("| minutes | resident MiB, mean | most | open files | threads |\n| ---: | ---: | ---: | ---: | ---: |")
         try:
             for report in range(1, REPORTS + 1):
-                for failed in wait(users, 60 * o.minutes / REPORTS, FIRST_EXCEPTION).done:
-                    failed.result()
-                memory_mib.append(read_status(pid, "VmRSS") / 1024)
+                samples = []
+                for _ in range(SAMPLES_IN_A_REPORT):
+                    for failed in wait(users, 60 * o.minutes / REPORTS / SAMPLES_IN_A_REPORT, FIRST_EXCEPTION).done:
+                        failed.result()
+                    samples.append(read_status(pid, "VmRSS") / 1024)
+                memory_mib.append(max(samples))
                 counts = f"{len(list(Path(f'/proc/{pid}/fd').iterdir()))} | {read_status(pid, 'Threads')}"
-                print(f"| {o.minutes * report / REPORTS:.3g} | {memory_mib[-1]:.1f} | {counts} |", flush=True)
+                sizes = f"{statistics.mean(samples):.1f} | {max(samples):.1f}"
+                print(f"| {o.minutes * report / REPORTS:.3g} | {sizes} | {counts} |", flush=True)
         finally:
             stop.set()
         print(f"\n{sum(user.result() for user in users):,} actions")
