@@ -145,8 +145,7 @@ static void widen_for_rows(dispatcher *d, const product_size *size, product_shap
 {
     enum { AS_USUAL, ROW_BY_ROW, MORE_LINES, FEWER_THREADS, ANSWERS };
     int all_rows = power_of_two_from(d->rows);
-    int answer = ask(d, "product-rows", size, all_rows <= 4 ? 4 : FEW_ROWS,
-                     all_rows <= 4 || size->used ? FEWER_THREADS : ANSWERS);
+    int answer = ask(d, "product-rows", size, MAX(all_rows, 4), all_rows <= 4 || size->used ? FEWER_THREADS : ANSWERS);
     if (answer == ROW_BY_ROW || (answer == AS_USUAL && d->device->is_software))
         return;
     shape->options |= WITH_EARLY_FETCH;
