@@ -26,6 +26,7 @@ endfunction()
 add_emulator(test_gpu_emulated cuda ${host} ${kernels})
 add_emulated_test(gpu_emulated test_gpu_emulated sm_86)
 add_emulated_test(gpu_emulated_small test_gpu_emulated sm_75 Q8_0,layer,experts/fused,EXL3_M8)
+add_emulated_test(gpu_emulated_hbm test_gpu_emulated sm_80 rows=70)
 
 list(FILTER kernels EXCLUDE REGEX "/matvec_8\\.cu$")
 add_emulator(test_hip_emulated hip ${kernels})

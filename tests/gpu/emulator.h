@@ -20,6 +20,7 @@ typedef struct emulated_chip {
     const char *name;
     int shared_per_block, shared_per_processor, wave;
     int generation, has_dot; /* as in hip/amdgcn.cuh */
+    int has_hbm;
 } emulated_chip;
 
 extern emulated_chip emulated;

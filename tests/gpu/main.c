@@ -15,6 +15,7 @@ static const emulated_chip chips[] = {
 #if HAS_MMA
     {"sm_86", 99 << 10, 100 << 10, 32}, /* the shared memory of most consumer cards */
     {"sm_75", 64 << 10, 64 << 10, 32},
+    {"sm_80", 163 << 10, 164 << 10, 32, .has_hbm = true},
 #else
     {"gfx1201", 64 << 10, 64 << 10, 32, 12, true}, {"gfx1100", 64 << 10, 64 << 10, 32, 11, true},
     {"gfx1030", 64 << 10, 64 << 10, 32, 10, true}, {"gfx1010", 64 << 10, 64 << 10, 32, 10, false},

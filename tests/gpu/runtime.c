@@ -128,8 +128,12 @@ static void multiply(gpu_queue *q, const gpu_product *p)
 bool gpu_describe(gpu_queue *q, device_info *info, gpu_properties *properties, error *err)
 {
     (void)q;
-    *properties = (gpu_properties){4, emulated.shared_per_block, emulated.shared_per_processor,
-                                   .overlooks_copies = !HAS_MMA, .multiply = HAS_MMA ? multiply : NULL};
+    *properties = (gpu_properties){4,
+                                   emulated.shared_per_block,
+                                   emulated.shared_per_processor,
+                                   .overlooks_copies = !HAS_MMA,
+                                   .multiply = HAS_MMA ? multiply : NULL,
+                                   .unpacks_cheaply = emulated.has_hbm};
     return gpu_list(info, 1, err) && gpu_read_memory(0, info, err);
 }
 

@@ -214,12 +214,12 @@ static bool place_values(program *p, error *err)
 static void size_by_dry_runs(program *p, int phase, bool drafts)
 {
     const int ranges[] = {1, FEW_ROWS, MATVEC_ROWS, MOST_GEMM_ROWS, p->limits.rows};
-    for (int i = 0; i < 2 * (int)COUNT_OF(ranges); i++) {
-        int rows = MIN(ranges[i / 2], p->limits.rows);
+    for (int i = 0; i < 4 * (int)COUNT_OF(ranges); i++) {
+        int rows = MIN(ranges[i / 4], p->limits.rows);
         launcher l = {.p = p, .dry = true};
         l.shape = (run_shape){.rows = rows,
                               .wanted = MIN(rows, p->limits.wanted),
-                              .spans = MIN(rows, p->limits.sequences),
+                              .spans = i & 2 ? 1 : MIN(rows, p->limits.sequences),
                               .pick = i % 2 && p->plan->output_count == 1 ? MAX_PICK : 0,
                               .longest_span = rows,
                               .depth = 1 << 30,

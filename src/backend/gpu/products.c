@@ -122,13 +122,14 @@ static void multiply_many_rows(launcher *l, gpu_target in, const product *what)
         finish.w[i] = what->w[i];
         width += what->w[i].outputs;
     }
-    bool by_blas = uses_blas(l);
+    /* No graph holds a call of the BLAS. The room is that of gemm too, so that the dry runs need not try both. */
+    bool by_blas = uses_blas(l) || (l->p->device->properties.unpacks_cheaply && !uses_graph(&l->shape));
     finish.width = what->finish.glu ? what->w[0].outputs : width;
     finish.splits = by_blas ? 1 : gemm_splits(l, what, width);
     gpu_target sums = what->out;
     bool finished_apart = finish.splits > 1 || needs_finish(what);
     size_t whole_bytes = needs_finish(what) ? (size_t)l->rows * (size_t)float_pitch(width) * sizeof(float) : 0;
-    void *room = take_scratch(l, MAX(whole_bytes, by_blas ? 0 : (size_t)SPLIT_BUDGET_BYTES));
+    void *room = take_scratch(l, MAX(whole_bytes, uses_blas(l) ? 0 : (size_t)SPLIT_BUDGET_BYTES));
     if (finished_apart)
         sums = (gpu_target){room, float_pitch(width), FORMAT_FLOAT};
 

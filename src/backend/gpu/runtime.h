@@ -19,6 +19,7 @@ typedef struct gpu_properties {
     int shared_per_block, shared_per_processor; /* bytes */
     bool overlooks_copies;                      /* a kernel may not see what is copied to the device while it runs */
     void (*multiply)(gpu_queue *q, const gpu_product *product); /* by the vendor's BLAS; NULL for none */
+    bool unpacks_cheaply; /* memory is so fast that unpacking weights for `multiply` pays wherever gemm would serve */
 } gpu_properties;
 
 /* As in backend_kind. The second makes a context on the device, which lasts as long as the process. */

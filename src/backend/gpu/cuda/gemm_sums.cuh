@@ -17,12 +17,21 @@ DEVICE int unpacked_line(int which)
 
 DEVICE int unpacked_block(int pass)
 {
-    return 2 * (lane_index() % 4) + pass;
+    return 4 * pass + lane_index() % 4;
 }
 
-DEVICE void multiply_block(const halves32 (&w)[4], int block, int count, gemm_sums &sums)
+/* Each pass has a room of its own for its half of the rows' strips. Against bank conflicts, a piece moves within its
+ * 128 bytes; a copy whose pieces went further would take several requests. */
+constexpr int PASS_PIECES = STRIP / 8 / GEMM_PASSES, PASS_ROW_BYTES = PASS_PIECES * 16;
+
+DEVICE int input_place(int pass, int row, int piece)
 {
-    const uint8_t *x = shared_memory() + lane_index() / 4 * GEMM_ROW_BYTES + block * 256 + lane_index() % 4 * 16;
+    return (pass * GEMM_ROWS + row) * PASS_ROW_BYTES + (piece ^ (piece / 8 + row % 2 * 2)) * 16;
+}
+
+DEVICE void multiply_block(const halves32 (&w)[4], int pass, int count, gemm_sums &sums)
+{
+    int first = input_place(pass, lane_index() / 4, lane_index() % 4 * 4);
 #pragma unroll
     for (int pair = 0; pair < COLUMN_GROUPS; pair += 2) {
         if (pair * 8 >= count)
@@ -32,7 +41,7 @@ DEVICE void multiply_block(const halves32 (&w)[4], int block, int count, gemm_su
             uint4 b[2];
 #pragma unroll
             for (int i = 0; i < 2; i++)
-                b[i] = *(const uint4 *)(x + (pair + i) * 8 * GEMM_ROW_BYTES + n * 16);
+                b[i] = *(const uint4 *)(shared_memory() + (first ^ n * 4) + (pair + i) * 8 * PASS_ROW_BYTES);
 #pragma unroll
             for (int i = 0; i < 8; i++) {
                 int side = i % 2, group = i / 2 % 2, k = n + i / 4 * 2;

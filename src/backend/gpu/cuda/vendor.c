@@ -3,6 +3,8 @@
 
 #include <stdio.h>
 
+enum { STACKED_MEMORY_BITS = 2048 }; /* of the bus: HBM has more, and GDDR far fewer */
+
 /* Every kernel gets the same split of shared memory and L1 cache: kernels that differ in it cannot overlap. */
 static void introduce(gpu_queue *q, const gpu_kernel *kernel)
 {
@@ -82,10 +84,11 @@ bool vendor_prepare(gpu_queue *q, const struct cudaDeviceProp *chip, gpu_propert
         return FAIL(err, HEARTH_DEVICE, "CUDA failed in loading the kernels: %s", cudaGetErrorString(code));
     *properties = (gpu_properties){chip->multiProcessorCount, (int)chip->sharedMemPerBlockOptin,
                                    (int)chip->sharedMemPerMultiprocessor, .multiply = multiply};
+    properties->unpacks_cheaply = chip->memoryBusWidth >= STACKED_MEMORY_BITS;
     q->own.starts_early = loaded.ptxVersion >= 90;
 #ifdef HEARTH_CUDA_PORTABLE /* behave as the oldest supported chip, compute capability 7.5 */
     properties->shared_per_block = properties->shared_per_processor = 64 << 10;
-    q->own.starts_early = false;
+    properties->unpacks_cheaply = q->own.starts_early = false;
 #endif
     q->own.shared_per_block = properties->shared_per_block;
     return true;

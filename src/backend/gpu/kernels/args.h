@@ -245,8 +245,8 @@ typedef struct prepare_args {
     int carry_column, carry_pitch;
 } prepare_args;
 
-/* The padding is for the rows that neighbouring lanes read: two, or eight. */
-enum { GEMM_THREADS = 128, GEMM_ROWS = 64, GEMM_ROW_BYTES = STRIP * 2 + (HAS_MMA ? 64 : 16) };
+/* The padding keeps the rows that neighbouring lanes touch in different banks. */
+enum { GEMM_THREADS = 128, GEMM_ROWS = 64, GEMM_ROW_BYTES = STRIP * 2 + 16 };
 
 /* A run of places that share an expert. */
 typedef struct gemm_block {
