@@ -1,6 +1,7 @@
 /* The options about devices: which ones a model may use, and whether it is split among them. */
 #include "backend/devices.h"
 #include "base/log.h"
+#include "base/real.h"
 #include "engine/engine.h"
 
 #include <stdio.h>
@@ -34,8 +35,8 @@ static bool read_proportions(const char *text, proportions *asked, error *err)
 {
     double sum = 0;
     for (const char *rest = text; text; rest++) {
-        char *end;
-        double number = strtod(rest, &end);
+        const char *end;
+        double number = real_read(rest, &end);
         if (end == rest || !strchr(SEPARATORS, *end) || !(number == 0 || (number >= 1e-6 && number <= 1e12)) ||
             asked->count == MAX_SHARES)
             return FAIL(err, HEARTH_INVALID, "-ts: \"%.80s\" is not a list of up to %d proportions, such as 3,1", text,

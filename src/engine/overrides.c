@@ -1,6 +1,8 @@
 /* Keys that the user sets in place of the file's. */
 #include "engine/engine.h"
 
+#include "base/real.h"
+
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
@@ -22,16 +24,17 @@ static bool parse_scalar(const char *typed, key_type *type, scalar *out)
 {
     const char *integer = after(typed, "int:"), *real = after(typed, "float:");
     const char *truth = after(typed, "bool:"), *text = after(typed, "str:");
-    char *end = NULL;
-    errno = 0;
     if (integer) {
+        char *end;
+        errno = 0;
         *type = KEY_I64;
         out->integer = strtoll(integer, &end, 10);
         return end > integer && !*end && !errno;
     }
     if (real) {
+        const char *end;
         *type = KEY_F64;
-        out->real = strtod(real, &end);
+        out->real = real_read(real, &end);
         return end > real && !*end && isfinite(out->real);
     }
     if (truth) {
