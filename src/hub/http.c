@@ -132,11 +132,19 @@ static size_t on_header(const char *data, size_t one, size_t length, void *conte
     return ok ? length : 0;
 }
 
-static void configure(http_client *client)
+static bool read_stall_seconds(long *seconds, error *err)
+{
+    const char *text = environment_get("HF_HUB_DOWNLOAD_TIMEOUT");
+    char *end = NULL;
+    *seconds = text && *text ? strtol(text, &end, 10) : STALL_SECONDS;
+    if ((end && *end) || *seconds < 1 || *seconds > INT32_MAX)
+        return FAIL(err, HEARTH_INVALID, "HF_HUB_DOWNLOAD_TIMEOUT must be a whole number of seconds, from 1");
+    return true;
+}
+
+static void configure(http_client *client, long stall_seconds)
 {
     CURL *curl = client->curl;
-    const char *timeout = environment_get("HF_HUB_DOWNLOAD_TIMEOUT");
-    long stall_seconds = timeout ? strtol(timeout, NULL, 10) : 0;
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "hearth/" HEARTH_VERSION);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     /* Only Schannel asks whether a certificate is revoked, and would refuse one that it cannot ask about. */
@@ -144,7 +152,7 @@ static void configure(http_client *client)
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, client->detail);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, stall_seconds > 0 ? stall_seconds : (long)STALL_SECONDS);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, stall_seconds);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512L << 10);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, client);
@@ -177,6 +185,9 @@ http_client *http_open(const char *endpoint, const char *token, error *err)
         error_set(err, HEARTH_INVALID, "HF_ENDPOINT must start with https:// or http://");
         return NULL;
     }
+    long stall_seconds;
+    if (!read_stall_seconds(&stall_seconds, err))
+        return NULL;
     http_client *client = calloc(1, sizeof *client);
     if (client)
         client->curl = curl_easy_init();
@@ -186,7 +197,7 @@ http_client *http_open(const char *endpoint, const char *token, error *err)
         return NULL;
     }
     client->endpoint = endpoint;
-    configure(client);
+    configure(client, stall_seconds);
     return client;
 }
 

@@ -330,6 +330,7 @@ def test_other_refusals(fetch, hub):
     for name in ["model", "../..", "a/..", "a/b/c", "a/b?c", "/a"]:
         assert "owner/repo[:quant]" in refusal(fetch(name=name, check=False))
     assert "token" in refusal(fetch(env={"HF_TOKEN": "a\r\nb"}, check=False))
+    assert "number of seconds" in refusal(fetch(env={"HF_HUB_DOWNLOAD_TIMEOUT": "1m"}, check=False))
     assert hub.seen == []
     assert "other-Q8_0.gguf" in refusal(fetch(name=REPOSITORY + ":Q2_K", check=False))
     hub.list_faults = [200]
