@@ -4,10 +4,25 @@
 #include "base/file.h"
 #include "base/thread.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { LONGEST_FILE_NAME = 200 }; /* leaves room for the name of a temporary file beside it */
+
+/* Windows takes these for devices, in any case and with any ending. */
+static bool names_a_device(const char *name)
+{
+    char stem[5] = {0};
+    size_t length = strcspn(name, ".");
+    while (length && name[length - 1] == ' ')
+        length--;
+    for (size_t i = 0; i < length && length < sizeof stem; i++)
+        stem[i] = (char)toupper((unsigned char)name[i]);
+    if (length == 4)
+        return isdigit((unsigned char)stem[3]) && (!strncmp(stem, "COM", 3) || !strncmp(stem, "LPT", 3));
+    return !strcmp(stem, "CON") || !strcmp(stem, "PRN") || !strcmp(stem, "AUX") || !strcmp(stem, "NUL");
+}
 
 /* One plain file in the folder, on any system that the folder may be shared with. */
 static bool is_safe_name(const char *name, size_t length)
@@ -17,7 +32,7 @@ static bool is_safe_name(const char *name, size_t length)
     for (size_t i = 0; i < length; i++)
         if ((unsigned char)name[i] < 0x20 || strchr("/\\:*?\"<>|\x7f", name[i]))
             return false;
-    return true;
+    return !names_a_device(name);
 }
 
 /* From malloc. */
@@ -28,7 +43,8 @@ static char *slot_path(const exchange *x, const json_t *name, error *err)
         error_set(err, HEARTH_INVALID, "saving and restoring need the server's flag --slot-save-path");
     else if (!is_safe_name(json_string_value(name), json_string_length(name)))
         error_set(err, HEARTH_INVALID,
-                  "'filename' must be up to %d bytes, with none of /\\:*?\"<>| and no dot or space at either end",
+                  "'filename' must be up to %d bytes, with none of /\\:*?\"<>| and no dot or space at either end, "
+                  "and not be a device's name such as NUL",
                   LONGEST_FILE_NAME);
     else
         return file_join(folder, json_string_value(name), err);

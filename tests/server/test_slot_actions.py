@@ -36,7 +36,7 @@ def test_wrong_slots_actions_and_names(start, server, tmp_path):
         for query in ("", "?action", "?action=delete"):
             assert "'action'" in server.refusal(f"/slots/1{query}", {})
         names = ["../out", str(tmp_path / "out"), "inner/a", "inner", "..", ".a", "a\\b", "a\0", "a\n", "a ", "x" * 201]
-        for name in [*names, "", None, 3]:
+        for name in [*names, "NUL", "con .bin", "Com1.a", "", None, 3]:
             assert "'filename'" in server.refusal("/slots/1?action=save", {"filename": name})
         assert "'filename'" in server.refusal("/slots/1?action=restore", {"filename": "missing"})
         assert "junk" in server.refusal("/slots/1?action=restore", {"filename": "junk"})
