@@ -4,6 +4,7 @@
 #include "reply/gbnf.h"
 
 #include "base/common.h"
+#include "text/json.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -42,6 +43,15 @@ static void write_value_start(gbnf *g, unsigned types)
     bytes_append_text(&g->rules, " )");
 }
 
+static void write_python_key(gbnf *g, const char *key)
+{
+    bytes quoted = {0};
+    json_write_string(&quoted, key, strlen(key));
+    g->rules.failed |= quoted.failed;
+    gbnf_text(g, quoted.failed ? "" : quoted.data);
+    bytes_free(&quoted);
+}
+
 static void write_key(gbnf *g, const char *key, unsigned types)
 {
     if (g->format->notation == NOTATION_TAGS) {
@@ -52,8 +62,10 @@ static void write_key(gbnf *g, const char *key, unsigned types)
     bool is_python = g->format->notation == NOTATION_PYTHON;
     if (!key || is_plain_key(key))
         gbnf_pattern(g, KEY_NAME, key);
+    else if (is_python)
+        write_python_key(g, key);
     else
-        gbnf_pattern(g, is_python ? "\"" KEY_NAME "\"" : GEMMA_QUOTE KEY_NAME GEMMA_QUOTE, key);
+        gbnf_pattern(g, GEMMA_QUOTE KEY_NAME GEMMA_QUOTE, key);
     gbnf_text(g, is_python ? "=" : ":");
 }
 
@@ -152,7 +164,7 @@ static int compare_members(const void *left, const void *right)
     return a->is_required != b->is_required ? b->is_required - a->is_required : strcmp(a->key, b->key);
 }
 
-static bool list_members(member_list *list, const json_t *schema, bool is_sorted)
+static bool list_members(member_list *list, const json_t *schema, bool is_gemma)
 {
     json_t *properties = json_object_get(schema, "properties"), *required = json_object(), *unused;
     const json_t *names = json_object_get(schema, "required"), *more = json_object_get(schema, "additionalProperties");
@@ -167,12 +179,13 @@ static bool list_members(member_list *list, const json_t *schema, bool is_sorted
         list->required = list->count;
         json_object_foreach(properties, key, unused)
         {
-            if ((json_object_get(required, key) != NULL) == is_required)
+            bool can_be_written = !is_gemma || !strstr(key, GEMMA_QUOTE); /* its strings have no escapes */
+            if (can_be_written && (json_object_get(required, key) != NULL) == is_required)
                 list->all[list->count++] = (member){key, is_required};
         }
     }
     json_decref(required);
-    if (ok && is_sorted)
+    if (ok && is_gemma)
         qsort(list->all, list->count, sizeof *list->all, compare_members);
     list->tracked = list->count <= FREE_ORDER_LIMIT ? list->count : list->required;
     list->takes_any_key = more ? !json_is_false(more) : !json_is_object(properties);

@@ -96,6 +96,10 @@ static match take_one(cursor *c, const char *pattern)
     }
     if (*pattern == MARK_NAME)
         return take_name(c);
+    if (*pattern == MARK_KEY && c->only_key) {
+        c->key = (key_text){c->at, strlen(c->only_key)};
+        return cursor_take(c, c->only_key);
+    }
     if (*pattern == MARK_ID || *pattern == MARK_KEY)
         return take_word(c, pattern[1], *pattern == MARK_ID ? &c->id : &c->key);
     return c->at == c->end ? MATCH_UNFINISHED : *c->at++ == *pattern ? MATCH_YES : MATCH_NO;

@@ -31,6 +31,7 @@ typedef struct cursor {
     const char *at, *end;
     bool is_last;           /* no text will follow `end` */
     const json_t *tools;    /* an object, whose keys are what TOOL_NAME matches */
+    const char *only_key;   /* what KEY_NAME matches; default: any word */
     key_text name, id, key; /* what the marks last matched */
 } cursor;
 

@@ -4,9 +4,31 @@
 
 #include <string.h>
 
+/* The longest key that the tool declares, since one may hold what ends a word; or else any word. */
+static match match_key(const tagged *t, cursor *c)
+{
+    const char *key;
+    const json_t *unused;
+    cursor longest = *c;
+    json_object_foreach((json_t *)t->key_types, key, unused)
+    {
+        cursor trial = *c;
+        trial.only_key = key;
+        if (cursor_match(&trial, t->format->key) == MATCH_UNFINISHED && !c->is_last)
+            return MATCH_UNFINISHED;
+        if (trial.at > longest.at)
+            longest = trial;
+    }
+    if (longest.at == c->at)
+        return cursor_match(c, t->format->key);
+    c->at = longest.at;
+    c->key = longest.key;
+    return MATCH_YES;
+}
+
 static match read_key(tagged *t, cursor *c, bytes *out)
 {
-    match found = cursor_match(c, t->format->key);
+    match found = match_key(t, c);
     if (found != MATCH_YES)
         return found;
     bytes_append_text(out, t->has_key ? "," : "{");

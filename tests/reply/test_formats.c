@@ -118,6 +118,47 @@ static void awkward_tools_are_accepted(void **state)
     bytes_free(&tools);
 }
 
+static json_t *drawn_arguments(talk *t, const char *key, uint64_t *seed)
+{
+    json_t *tools = json_pack("[{ss s{s{s{ss} s{ss}} s[ss]}}]", "name", "f", "parameters", "properties", "a", "type",
+                              "null", key, "type", "boolean", "required", "a", key);
+    char *text = json_dumps(tools, 0);
+    talk_prompt(t, (hearth_chat){.tools = text, .tool_name = "f"});
+    free(text);
+    json_decref(tools);
+    const char *reply = NULL;
+    for (int draw = 0; !reply && draw < 50; draw++)
+        reply = talk_draw(t, seed);
+    assert_non_null(reply);
+    json_t *message = message_of(talk_read(t, reply));
+    json_t *function = json_object_get(json_array_get(json_object_get(message, "tool_calls"), 0), "function");
+    json_t *arguments = json_incref(json_object_get(function, "arguments"));
+    json_decref(message);
+    return arguments;
+}
+
+static void an_argument_may_have_any_name(void **state)
+{
+    (void)state;
+    char long_key[700] = {0};
+    memset(long_key, 'k', sizeof long_key - 1);
+    const char *keys[] = {"", "a<T>", "a>", "<function=", "a\"b", "a\\", "a\\n", "a\nb", " a", "<|\"|>", long_key};
+    const char *templates[] = {HERMES, XML, GLM, GEMMA, PYTHON, DSML};
+    uint64_t seed = 4;
+    for (size_t i = 0; i < COUNT_OF(templates); i++) {
+        talk *t = talk_open(templates[i]);
+        for (size_t k = 0; k < COUNT_OF(keys); k++) {
+            json_t *arguments = drawn_arguments(t, keys[k], &seed);
+            bool is_left_out = !strcmp(templates[i], GEMMA) && !strcmp(keys[k], "<|\"|>");
+            if (!json_is_null(json_object_get(arguments, "a")) ||
+                json_is_boolean(json_object_get(arguments, keys[k])) == is_left_out)
+                fail_msg("template %zu misreads the key \"%s\"", i, keys[k]);
+            json_decref(arguments);
+        }
+        talk_close(t);
+    }
+}
+
 static void a_call_that_was_cut_off_stays_in_the_history(void **state)
 {
     (void)state;
@@ -141,6 +182,7 @@ int main(void)
         cmocka_unit_test(whatever_the_grammar_allows_is_read_as_a_call),
         cmocka_unit_test(damaged_replies_are_read_alike_however_they_are_cut),
         cmocka_unit_test(awkward_tools_are_accepted),
+        cmocka_unit_test(an_argument_may_have_any_name),
         cmocka_unit_test(a_call_that_was_cut_off_stays_in_the_history),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
