@@ -15,6 +15,8 @@ enum {
     MOST_OPEN = 128,
     REPEATS = 3,
     ENOUGH_US = 100000, /* of one candidate, after which it runs no third time */
+    MOST_PASSES = 8,
+    AWAKE_US = 450000, /* of a round's timing. Until then the GPU may be speeding up, which favours later answers */
     CROWD_ROWS = 64,
     PROMPT_ROWS = 512,
     LEAST_TUNED_BYTES = 64 << 20,
@@ -32,7 +34,7 @@ typedef struct answer {
 
 struct tuning_round {
     answer open[MOST_OPEN];
-    double best_us[MOST_OPEN];
+    double best_us[MOST_OPEN], timed_us;
     int open_count;
     enum { LISTING, ANNOUNCING, TIMING } stage;
     int candidate;
@@ -166,8 +168,11 @@ static bool time_candidate(tuning_round *round, program *p, const batch *work, e
             least_us[i] = repeat ? MIN(least_us[i], us[1 + i]) : us[1 + i];
     }
     program_forget_runs(p);
+    round->timed_us += all_us;
     for (int i = 0; i < round->open_count; i++) {
-        if (round->candidate < round->open[i].count && least_us[i] < round->best_us[i] * CLEARLY_FASTER) {
+        int taken = round->open[i].taken;
+        double margin = round->candidate > taken ? CLEARLY_FASTER : round->candidate < taken ? 1 / CLEARLY_FASTER : 1;
+        if (round->candidate < round->open[i].count && least_us[i] / margin < round->best_us[i]) {
             round->best_us[i] = least_us[i];
             round->open[i].taken = round->candidate;
         }
@@ -205,8 +210,9 @@ static bool tune_batch(tuner *t, program *p, const batch *work, const tuning_job
         int ready = 0; /* a GPU slows down while it waits for the compiler, so all run once before any is timed */
         for (; done && ready < most && clock_us() < job->deadline_us; ready++)
             done = run_candidate(&round, ready, p, work, err);
-        for (round.candidate = 0; done && round.candidate < ready; round.candidate++)
-            done = time_candidate(&round, p, work, err);
+        for (int pass = 0; pass < MOST_PASSES && round.timed_us < AWAKE_US; pass++)
+            for (round.candidate = 0; done && round.candidate < ready; round.candidate++)
+                done = time_candidate(&round, p, work, err);
         if (done)
             bytes_append(&t->answers, round.open, (size_t)round.open_count * sizeof(answer));
         done = done && (!t->answers.failed || FAIL_NO_MEMORY(err));
