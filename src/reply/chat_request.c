@@ -1,5 +1,6 @@
 #include "reply/chat_request.h"
 
+#include "base/common.h"
 #include "text/chat_messages.h"
 #include "text/json.h"
 
@@ -46,6 +47,28 @@ static json_t *schema_of_arguments(json_t *parameters)
     return NULL;
 }
 
+/* Whether the text could be what follows a tool's name in some format of calls. */
+static bool is_like_markup(const char *text)
+{
+    text += strspn(text, " \t\r\n");
+    return !*text || strchr("\"<>{([`", *text) || !strcmp(text, "json") || !strncmp(text, "json<", 5);
+}
+
+static bool check_names_differ(json_t *tools, error *err)
+{
+    const char *name;
+    const json_t *unused;
+    json_object_foreach(tools, name, unused)
+    {
+        for (int length = 1; name[length]; length++)
+            if (!is_name_byte(name[length]) && is_like_markup(name + length) &&
+                json_object_getn(tools, name, (size_t)length))
+                return FAIL(err, HEARTH_INVALID, "a call to the tool \"%.*s\" could be taken for one to \"%.80s\"",
+                            MIN(length, 80), name, name);
+    }
+    return true;
+}
+
 static bool list_tools(chat_request *r, const char *only, bool any, error *err)
 {
     const json_t *tools = json_object_get(r->variables, "tools");
@@ -60,7 +83,7 @@ static bool list_tools(chat_request *r, const char *only, bool any, error *err)
             json_object_set_new(r->tools, name, schema_of_arguments(json_object_get(function, "parameters"))))
             return FAIL_NO_MEMORY(err);
     }
-    return true;
+    return check_names_differ(r->tools, err);
 }
 
 static bool read_tool_choice(chat_request *r, const hearth_chat *chat, error *err)

@@ -51,7 +51,7 @@ static const char *skip_to(const char *pattern, char mark)
     return pattern + 1;
 }
 
-static bool is_name_byte(char byte)
+bool is_name_byte(char byte)
 {
     return isalnum((uint8_t)byte) || byte == '_' || byte == '-' || byte == '.';
 }

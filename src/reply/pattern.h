@@ -47,6 +47,9 @@ static inline bool is_space(char byte)
     return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r';
 }
 
+/* Whether a tool's name would go on with this byte. */
+bool is_name_byte(char byte);
+
 /* Of a text's first or last bytes, how many are white space, up to `most`. */
 size_t space_after(const char *at, const char *end, size_t most);
 size_t space_before(const char *start, const char *at, size_t most);

@@ -93,7 +93,8 @@ static void awkward_tools_are_accepted(void **state)
     (void)state;
     bytes tools = {0};
     bytes_append_text(&tools,
-                      "[{`function`:{`name`:`bare`}},{`name`:`a \\`b\\`/é`,`parameters`:{`properties`:{`k: \\``:{}}}}");
+                      "[{`name`:`bare bones`},{`name`:`barejson`},{`name`:`bare/x`},"
+                      "{`function`:{`name`:`bare`}},{`name`:`a \\`b\\`/é`,`parameters`:{`properties`:{`k: \\``:{}}}}");
     for (int i = 0; i < 60; i++)
         bytes_format(&tools,
                      "," TOOL("t%d",

@@ -144,6 +144,8 @@ static void refuses_with_the_cause(void **state)
         {{.tools = talk_tools, .tool_name = "read"}, "\"read\", which is not among the tools"},
         {{.tools = talk_tools, .tool_name = "write", .tool_choice = "none"}, "yet names"},
         {{.tools = "[1]"}, "tools[0] must have a function \"name\""},
+        {{.tools = "[{`name`:`f\\``},{`name`:`f`}]"}, "tool \"f\" could be taken for one to \"f\"\""},
+        {{.tools = "[{`name`:`f`},{`name`:`f <`}]"}, "could be taken for one to \"f <\""},
         {{.tools = "{}"}, "tools must be a JSON array"},
         {{.schema = "{"}, "schema: invalid JSON"},
         {{.schema = "[]"}, "schema must be"},
