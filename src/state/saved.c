@@ -130,6 +130,7 @@ typedef struct saving {
     file_writer *file;
     void *room;
     uint64_t byte_count;
+    int reach; /* the end of the furthest record, which is short of the conversation's if a page has been lost */
     error *err;
 } saving;
 
@@ -154,6 +155,7 @@ static bool append_piece(saving *s, piece *p, int cells)
         memset(r.tokens + cells, 0, (size_t)(r.cells - cells) * sizeof *r.tokens);
         r.cells = cells;
     }
+    s->reach = MAX(s->reach, r.start + r.cells);
     return append(s, &r, stored);
 }
 
@@ -182,7 +184,7 @@ static bool append_conversation(saving *s, const tenant *t, node **way)
         else
             head.parent = n->name;
     bool done = append(s, &head, NULL);
-    for (int i = 0; done && i < state_pages_for(length) && way[i]; i++) {
+    for (int i = 0; done && i < state_pages_for(length) && way[i] && s->reach == i * PAGE_CELLS; i++) {
         int cells = MIN(length - i * PAGE_CELLS, PAGE_CELLS);
         done = append_node(s, way[i], way[i], cells);
         for (node *n = way[i]->parent->first_child; n && done; n = n->next_sibling)
@@ -206,7 +208,7 @@ bool memory_save(memory *m, int sequence, const char *path, hearth_saved *saved,
     node **way = calloc((size_t)m->setup.limits->table_length, sizeof(node *));
     bool done = s.file && ((s.room && way) || FAIL_NO_MEMORY(err)) && file_writer_keep_private(s.file, err) &&
                 append_conversation(&s, t, way) && file_writer_commit(s.file, err);
-    *saved = (hearth_saved){t->tip ? t->tip_length : 0, s.byte_count};
+    *saved = (hearth_saved){s.reach, s.byte_count};
     file_writer_close(s.file);
     free(s.room);
     free((void *)way);
