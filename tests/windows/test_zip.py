@@ -169,6 +169,7 @@ def test_a_console_takes_japanese_and_ctrl_c_ends_the_chat(program, hearth, synt
         expect(">")
         os.write(ours, f"{typed}\r".encode())
         expect(r"error\D*" + re.findall(r"error\D*(\d+)", refusal)[0] + r"\D.*>")
+        time.sleep(1)  # the prompt shows before the read begins, and under Wine a Ctrl-C that early can be lost
         os.write(ours, b"\x03")
         assert chat.wait(PATIENCE) == 0
     finally:

@@ -42,8 +42,9 @@ static BOOL WINAPI on_event(DWORD event)
     }
     seen = true;
     SetEvent(noted);
-    if (kinds == CATCH_CTRL_C_IN_READ) /* only a console ends a read by itself */
-        CancelIoEx(GetStdHandle(STD_INPUT_HANDLE), NULL);
+    /* Only a console ends a read by itself, and only one that has begun. */
+    while (kinds == CATCH_CTRL_C_IN_READ && seen && !CancelIoEx(GetStdHandle(STD_INPUT_HANDLE), NULL))
+        Sleep(10);
     if (event != CTRL_C_EVENT && event != CTRL_BREAK_EVENT)
         Sleep(INFINITE); /* the process would end on return; now it has a few seconds to end itself */
     return TRUE;
