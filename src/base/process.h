@@ -12,7 +12,7 @@ bool process_start(int *argc, char ***argv);
 typedef enum {
     CATCH_NOTHING,
     CATCH_CTRL_C,
-    CATCH_CTRL_C_IN_READ,       /* it also makes a read fail that is waiting */
+    CATCH_CTRL_C_IN_READ,       /* it also makes a read fail that is waiting, or begins later */
     CATCH_CTRL_C_AND_TERMINATE, /* on Windows, Ctrl-Break and the closing of the console */
 } interrupt_kinds;
 

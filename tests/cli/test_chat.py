@@ -7,10 +7,9 @@ import re
 import select
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
-from support.serving import PATIENCE, wait_until
+from support.serving import PATIENCE
 
 GREEDY = ("-t", 1, "--temp", 0, "--ignore-eos")
 
@@ -105,7 +104,6 @@ def test_ctrl_c_at_the_prompt_leaves_cleanly(on_terminal):
     with on_terminal() as (process, terminal):
         os.write(terminal, b"half")
         read_until(terminal, rb"half")
-        wait_until(lambda: Path(f"/proc/{process.pid}/stat").read_text().split()[2] == "S")
         process.send_signal(signal.SIGINT)
 
 

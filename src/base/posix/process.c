@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static atomic_bool seen;
+static atomic_bool seen, ends_reads;
 static sem_t noted; /* which a handler may post, on whichever thread it runs */
 
 bool process_start(int *argc, char ***argv)
@@ -23,16 +23,25 @@ static void prepare_noted(void)
     sem_init(&noted, 0, 0);
 }
 
-static void note(int signal_number)
+/* A signal cuts short only a read that has begun, on the thread that takes it. So alarms follow, until the next
+ * interrupt_catch. */
+static void ring_again(int signal_number)
 {
     (void)signal_number;
-    seen = true;
-    sem_post(&noted);
+    if (seen && ends_reads)
+        alarm(1);
 }
 
-static void handle(int signal_number, bool caught, int flags)
+static void note(int signal_number)
 {
-    struct sigaction action = {.sa_handler = caught ? note : SIG_DFL, .sa_flags = SA_RESETHAND | flags};
+    seen = true;
+    sem_post(&noted);
+    ring_again(signal_number);
+}
+
+static void handle(int signal_number, void (*handler)(int), int flags)
+{
+    struct sigaction action = {.sa_handler = handler, .sa_flags = flags};
     sigemptyset(&action.sa_mask);
     sigaction(signal_number, &action, NULL);
 }
@@ -42,8 +51,12 @@ void interrupt_catch(interrupt_kinds kinds)
     static pthread_once_t prepared = PTHREAD_ONCE_INIT;
     pthread_once(&prepared, prepare_noted);
     seen = false;
-    handle(SIGINT, kinds != CATCH_NOTHING, kinds == CATCH_CTRL_C_IN_READ ? 0 : SA_RESTART);
-    handle(SIGTERM, kinds == CATCH_CTRL_C_AND_TERMINATE, SA_RESTART);
+    if (atomic_exchange(&ends_reads, kinds == CATCH_CTRL_C_IN_READ))
+        alarm(0);
+    if (ends_reads)
+        handle(SIGALRM, ring_again, 0);
+    handle(SIGINT, kinds != CATCH_NOTHING ? note : SIG_DFL, SA_RESETHAND | (ends_reads ? 0 : SA_RESTART));
+    handle(SIGTERM, kinds == CATCH_CTRL_C_AND_TERMINATE ? note : SIG_DFL, SA_RESETHAND | SA_RESTART);
 }
 
 bool interrupt_seen(void)
