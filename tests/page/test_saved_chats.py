@@ -33,6 +33,15 @@ def test_chats_are_renamed_found_and_deleted(tab):
     expect(tab.titles).to_have_text(["loaves"])
 
 
+def test_the_tab_asks_before_it_closes_on_a_deletion_under_way(tab):
+    tab.upload(chat_file(tea=["Green?"]))
+    expect(tab.notices).to_contain_text("Imported 1 chat.")
+    may_close = "dispatchEvent(new Event('beforeunload', { cancelable: true }))"
+    assert not tab.button("Delete chat: tea").evaluate(f"(button) => (button.click(), {may_close})")
+    tab.wait_for_rest()
+    assert tab.page.evaluate(may_close)
+
+
 def test_an_export_comes_back_whole_and_an_import_replaces_nothing(visit, tab, script):
     script.replies.append([delta(reasoning_content="Hmm."), *says("Ça va 🔥")])
     tab.set({"System prompt": "Be kind."})

@@ -19,6 +19,7 @@ export const libraryEvents = new EventTarget();
 const otherTabs = new BroadcastChannel("hearth.chats");
 const unsaved = new Set();
 const waiting = new Set(); // those of them whose save has not begun
+let deletions = 0; // that are under way
 let unreadable = [];
 let queue = Promise.resolve();
 
@@ -34,7 +35,13 @@ function enqueue(failure, work) {
   return queue;
 }
 
-export const hasUnsaved = () => unsaved.size > 0 || [...chats.values()].some((chat) => chat.reply);
+async function enqueueDeletion(failure, work) {
+  deletions++;
+  await enqueue(failure, work);
+  deletions--;
+}
+
+export const hasUnsaved = () => unsaved.size + deletions > 0 || [...chats.values()].some((chat) => chat.reply);
 
 export function load() {
   return enqueue("Saved chats cannot be read", async () => {
@@ -51,7 +58,7 @@ export function load() {
 
 function removeUnreadable() {
   if (!confirm(`Delete the ${count(unreadable.length)} that cannot be read, for good?`)) return;
-  enqueue("They were not deleted", async () => {
+  enqueueDeletion("They were not deleted", async () => {
     for (const { id } of unreadable) await database.remove(id);
     unreadable = [];
     withdraw("unreadable");
@@ -109,7 +116,7 @@ export function remove(chat) {
   chats.delete(chat.id);
   unsaved.delete(chat);
   changed();
-  enqueue("The chat was not deleted", async () => {
+  enqueueDeletion("The chat was not deleted", async () => {
     await database.remove(chat.id);
     otherTabs.postMessage(chat.id);
   });
