@@ -11,12 +11,30 @@ typedef struct decoder {
     const uint8_t *next;
     size_t left;
     error *err;
+    bool lacks_memory;
 } decoder;
+
+static png_voidp allocate(png_structp png, png_alloc_size_t size)
+{
+    decoder *d = png_get_mem_ptr(png);
+    void *block = malloc(size);
+    d->lacks_memory |= !block;
+    return block;
+}
+
+static void release(png_structp png, png_voidp block)
+{
+    (void)png;
+    free(block);
+}
 
 static void on_error(png_structp png, png_const_charp text)
 {
     const decoder *d = png_get_error_ptr(png);
-    error_set(d->err, HEARTH_INVALID, "the PNG file is damaged: %s", text);
+    if (d->lacks_memory)
+        (void)FAIL_NO_MEMORY(d->err);
+    else
+        error_set(d->err, HEARTH_INVALID, "the PNG file is damaged: %s", text);
     png_longjmp(png, 1);
 }
 
@@ -99,7 +117,7 @@ static bool decode(decoder *d, image *out)
 bool image_from_png(image *out, int *orientation, const uint8_t *file, size_t length, error *err)
 {
     decoder d = {.next = file, .left = length, .err = err};
-    d.png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &d, on_error, on_warning);
+    d.png = png_create_read_struct_2(PNG_LIBPNG_VER_STRING, &d, on_error, on_warning, &d, allocate, release);
     d.info = png_create_info_struct(d.png);
     bool ok = d.info ? decode(&d, out) : FAIL_NO_MEMORY(err);
     png_destroy_read_struct(&d.png, &d.info, NULL);

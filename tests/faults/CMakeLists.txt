@@ -1,4 +1,4 @@
-add_executable(fault_trials trials.c inject.c models.c ../engine/tiny.c ../reply/talk.c
+add_executable(fault_trials trials.c inject.c models.c ../engine/tiny.c ../media/samples.c ../reply/talk.c
     ../support/exact_arena.c ../support/http_client.c)
 set_target_properties(fault_trials PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(fault_trials PRIVATE ..)

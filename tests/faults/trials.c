@@ -6,6 +6,8 @@
 
 #include "faults/inject.h"
 #include "faults/models.h"
+#include "media/image.h"
+#include "media/samples.h"
 #include "reply/talk.h"
 #include "reply/templates.h"
 #include "support/http_client.h"
@@ -97,6 +99,8 @@ static bool watched(const exercise *e, fault_kind kind, long count, outcome *out
     if (!e->work(e->subject, out, &err))
         set_error(out, err.message);
     bool has_failed = inject_disarm();
+    if (out->is_error && kind == FAULT_ALLOCATION && count >= 0 && err.status != HEARTH_NO_MEMORY)
+        complain(e->name, count, "the status is not that of a lack of memory");
     const char *leak = inject_find_leak();
     if (leak && count >= 0) /* libraries set themselves up in the first run */
         complain(e->name, count, leak);
@@ -232,6 +236,31 @@ static void every_kind_of_template(void **state)
         try_in_turn(&(exercise){templates[i][0], watched, &c, write_and_read, i ? 0 : LONG_MAX}, FAULT_ALLOCATION);
         talk_close(t);
     }
+    assert_int_equal(wrong_count, 0);
+}
+
+/* ---- Image files ---- */
+
+static bool decode_image(const void *subject, outcome *out, error *err)
+{
+    const sample *file = subject;
+    image picture;
+    if (!image_decode(&picture, file->data, file->length, err))
+        return false;
+    for (int i = 0; i < 3 * picture.width * picture.height; i++)
+        add(out, "%02x", picture.rgb[i]);
+    image_free(&picture);
+    return true;
+}
+
+static void every_kind_of_image(void **state)
+{
+    (void)state;
+    const char *names[] = {"JPEG", "progressive JPEG", "PNG"};
+    const sample files[] = {sample_jpeg(false), sample_jpeg(true), sample_png()};
+    wrong_count = 0;
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        try_in_turn(&(exercise){names[i], watched, &files[i], decode_image, LONG_MAX}, FAULT_ALLOCATION);
     assert_int_equal(wrong_count, 0);
 }
 
@@ -393,8 +422,9 @@ int main(int count, char **arguments)
     signal(SIGALRM, explain_and_end);
     cmocka_set_test_filter(count > 1 ? arguments[1] : NULL);
     const struct CMUnitTest tests[] = {
-        scratch_test(loading_a_gguf_file), scratch_test(loading_a_checkpoint), cmocka_unit_test(every_kind_of_template),
-        scratch_test(starting_a_server),   scratch_test(serving_requests),
+        scratch_test(loading_a_gguf_file),        scratch_test(loading_a_checkpoint),
+        cmocka_unit_test(every_kind_of_template), cmocka_unit_test(every_kind_of_image),
+        scratch_test(starting_a_server),          scratch_test(serving_requests),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
