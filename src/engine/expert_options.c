@@ -59,7 +59,9 @@ static bool match_tensors(const source *file, const rule *r, const pcre2_code *p
         const char *name = source_tensor_at(file, i)->name;
         int found = pcre2_match(pattern, (PCRE2_SPTR)name, PCRE2_ZERO_TERMINATED, 0, 0, room, NULL);
         matches_any |= found >= 0;
-        if (found < PCRE2_ERROR_NOMATCH)
+        if (found == PCRE2_ERROR_NOMEMORY)
+            ok = FAIL_NO_MEMORY(err);
+        else if (found < PCRE2_ERROR_NOMATCH)
             ok = FAIL(err, HEARTH_INVALID, "-ot: '%.*s' takes too long to match", r->length, r->text);
         if (found < 0 || targets[i])
             continue;
@@ -80,6 +82,8 @@ static bool apply_rule(const source *file, const rule *r, target *targets, error
     int code;
     PCRE2_SIZE at;
     pcre2_code *pattern = pcre2_compile((PCRE2_SPTR)r->text, (size_t)r->pattern_length, 0, &code, &at, NULL);
+    if (!pattern && code == PCRE2_ERROR_HEAP_FAILED)
+        return FAIL_NO_MEMORY(err);
     if (!pattern) {
         PCRE2_UCHAR why[128];
         pcre2_get_error_message(code, why, sizeof why);

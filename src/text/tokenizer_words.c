@@ -47,6 +47,8 @@ static void translate_pattern(bytes *out, const char *pattern)
 
 static bool fail_with_code(error *err, int code)
 {
+    if (code == PCRE2_ERROR_HEAP_FAILED || code == PCRE2_ERROR_NOMEMORY)
+        return FAIL_NO_MEMORY(err);
     PCRE2_UCHAR message[128];
     pcre2_get_error_message(code, message, sizeof message);
     return FAIL(err, HEARTH_UNSUPPORTED, "PCRE2 cannot cut text into words: %s", (const char *)message);

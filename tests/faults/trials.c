@@ -146,6 +146,8 @@ static hearth_model *open_model(const char *path, const char *cache_folder, erro
     hearth_options options = {.size = sizeof options, .path = path, .device = "none", .context = 512};
     options.threads = options.prompt_threads = 1;
     options.cache_folder = cache_folder;
+    options.tensor_overrides = &(const char *){"_exps=CPU"};
+    options.tensor_override_count = 1;
     return hearth_open(&options, err);
 }
 
