@@ -197,8 +197,8 @@ def test_a_failure_at_any_time_is_a_clear_error(run, fault, message):
         assert done.status == 1 and message in done.out + done.log
 
 
-def test_a_compiler_that_fails_is_named(run):
-    done = run(*ONE_CASE, dlls=(), check=False)
+def test_a_compiler_that_fails_is_named(run, tmp_path):
+    done = run(*ONE_CASE, dlls=(), cache=tmp_path, check=False)
     assert done.status == 1 and "fxc-47 failed in compiling the shader copy" in done.out
 
 
