@@ -30,6 +30,18 @@ bool machine_runs(machine_instructions set)
     return set == MACHINE_PLAIN;
 }
 
+bool machine_prefers_one_stream(void)
+{
+#if defined(__x86_64__)
+    enum { ZEN_5_FAMILY = 0x1a };
+    unsigned a, b, c, d;
+    return __builtin_cpu_is("amd") && __get_cpuid(1, &a, &b, &c, &d) &&
+           (a >> 8 & 0xf) + (a >> 20 & 0xff) == ZEN_5_FAMILY;
+#else
+    return false;
+#endif
+}
+
 bool machine_flush_subnormals(bool flush)
 {
 #if defined(__x86_64__)

@@ -15,6 +15,9 @@ typedef enum machine_instructions {
 /* Whether both the processor and the operating system support them. */
 bool machine_runs(machine_instructions set);
 
+/* Whether a core reads memory faster as one stream than as several at once. Of those measured, only Zen 5 does. */
+bool machine_prefers_one_stream(void);
+
 void machine_cpu_name(char *name, size_t capacity);
 
 /* "Linux 6.1.0 x86_64": nothing that names the host or its user. */

@@ -117,9 +117,14 @@ static void check_type(trial *t, quant_type type, int inputs)
         (product){type, lines, lines + OUTPUTS * line_bytes, line_bytes, inputs, OUTPUTS, rows, ROWS, .sums = t->sums};
     make_rows(t, rows, &seed);
     sum_exactly(t);
-    check_sums(t, is_float_type(type) ? t->k->multiply_floats : t->k->multiply_blocks);
-    if (t->k->can_pack(type))
-        check_packed(t);
+    const product in_file = t->p;
+    for (int one_stream = 0; one_stream < 2; one_stream++) { /* a machine runs only one way elsewhere */
+        t->p = in_file;
+        t->p.one_stream = one_stream;
+        check_sums(t, is_float_type(type) ? t->k->multiply_floats : t->k->multiply_blocks);
+        if (t->k->can_pack(type))
+            check_packed(t);
+    }
     free(lines);
 }
 

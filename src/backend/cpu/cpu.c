@@ -172,6 +172,7 @@ static backend *open_device(const backend_options *options, error *err)
     v->fill(&cpu->kernels);
     if (v->improve)
         v->improve(&cpu->kernels);
+    cpu->kernels.one_stream = machine_prefers_one_stream();
     cpu->threads = options->threads > 0 ? options->threads : machine.cores;
     cpu->prompt_threads = options->prompt_threads > 0 ? options->prompt_threads : cpu->threads;
     cpu->turn = monitor_open(err);

@@ -52,6 +52,7 @@ typedef struct product {
     float (*sums)[PANEL]; /* with room for a multiple of TILE_ROWS rows */
     const void *next;     /* NULL, or a like matrix that is worth asking for once this one ends */
     size_t share_bytes;   /* 0, or about how much of the matrix one thread reads in a row */
+    bool one_stream;      /* how memory is asked for ahead; see kernels/bundles.h */
 } product;
 
 /* 128 inputs of a trellis weight (plan/weight.h), scaled, rotated and rounded, in the order of kernels/trellis.c. */
@@ -218,7 +219,8 @@ typedef struct kernels {
     /* out[i] = the sum over t of shares[t] * in[t][i] */
     void (*blend)(float *out, const float *const *in, const float *shares, int share_count, int count);
 
-    int tiled_rows; /* from which `tiled` pays for quantized weights */
+    int tiled_rows;  /* from which `tiled` pays for quantized weights */
+    bool one_stream; /* for `product`; it depends on the processor, and not on the instruction set */
 } kernels;
 
 /* Each fills in what its instruction set has. VNNI has only the integer products, and builds on AVX2 or AVX-512. */

@@ -158,7 +158,8 @@ static void multiply_lines(const step_run *run, matrix m, const void *const *row
                      floats ? is_tiled(run, where->rows) : where->rows >= k->tiled_rows && where->outputs > PANEL / 2,
                  .sums = sums->rows,
                  .next = m.next,
-                 .share_bytes = (size_t)m.shape->outputs * line_bytes / (size_t)run->threads};
+                 .share_bytes = (size_t)m.shape->outputs * line_bytes / (size_t)run->threads,
+                 .one_stream = k->one_stream};
     (floats ? k->multiply_floats : p.packed ? k->multiply_packed : k->multiply_blocks)(&p);
 }
 

@@ -55,8 +55,11 @@ INLINE int blocks_in(const product *p, int n)
  * A core reads four streams of memory faster than one: by 10 to 20 % on Zen 3, and more on Sapphire Rapids. So while
  * few rows go through one stretch of a matrix, each bundle asks for its share of the next stretch: a piece in each
  * quarter. Where there is a filler it asks for the first eighths of each piece and the tile for the others, so that
- * memory never rests. */
+ * memory never rests.
+ *
+ * Zen 5 reads one stream about 10 % faster than four. With `one_stream` the four pieces follow one another. */
 enum { STREAMS = 4, FILLER_EIGHTHS = 5, LEAST_STRETCH_BYTES = 16 << 10, MOST_STRETCH_BYTES = 128 << 10 };
+enum { ONE_STREAM_LEAD_BYTES = 8 << 10 };
 
 typedef struct share {
     uintptr_t first;
@@ -72,15 +75,17 @@ INLINE uintptr_t address_ahead(const product *p, size_t offset)
 /* For stretches of whole lines. */
 INLINE share share_of(const product *p, int line, int n, size_t packet_bytes)
 {
-    size_t lines = PACKED_LINES;
-    while (lines < (size_t)p->outputs && lines * p->line_bytes < LEAST_STRETCH_BYTES)
+    size_t lines = PACKED_LINES, least_bytes = p->one_stream ? ONE_STREAM_LEAD_BYTES : LEAST_STRETCH_BYTES;
+    while (lines < (size_t)p->outputs && lines * p->line_bytes < least_bytes)
         lines *= 2;
     size_t within = (size_t)line & (lines - 1), next = ((size_t)line - within + lines) * p->line_bytes;
     size_t done = within * p->line_bytes + (size_t)n * PACKED_LINES * packet_bytes;
     uintptr_t start = address_ahead(p, next);
     if (p->tiled || !start)
         return (share){(uintptr_t)p};
-    return (share){start + done / STREAMS, lines * p->line_bytes / STREAMS, PACKED_LINES * packet_bytes / STREAMS};
+    size_t piece_bytes = PACKED_LINES * packet_bytes / STREAMS;
+    return p->one_stream ? (share){start + done, piece_bytes, piece_bytes}
+                         : (share){start + done / STREAMS, lines * p->line_bytes / STREAMS, piece_bytes};
 }
 
 /* The filler's part that goes with the LANES lines from `lane` on. */

@@ -270,15 +270,17 @@ static void multiply_in_place(const product *p)
     size_t head_bytes = whole_head_bytes(p->type), bundle_bytes = bundle_offset(p, 0, 1);
     size_t stretch = stretch_bytes(p, bundle_bytes), stretch_start = 0;
     bundle scales;
-    tile t = {.scaled_by = &scales, .ahead_step = bundle_bytes / 8 / STREAMS};
+    size_t apart = p->one_stream ? bundle_bytes / 8 / STREAMS : stretch / STREAMS;
+    tile t = {.scaled_by = &scales, .ahead_step = bundle_bytes / 8 / (p->one_stream ? 1 : STREAMS)};
     memset(p->sums, 0, (size_t)p->rows * sizeof p->sums[0]);
     for (int line = 0; line < p->outputs; line += PACKED_LINES) {
         for (int n = 0; n * PACKET_VALUES < p->inputs; n++) {
             size_t at = (size_t)line * p->line_bytes + (size_t)n * bundle_bytes;
             stretch_start += at - stretch_start >= stretch ? stretch : 0;
-            uintptr_t ahead = (uintptr_t)p->lines + stretch_start + stretch + (at - stretch_start) / STREAMS;
+            size_t ahead =
+                p->one_stream ? at + ONE_STREAM_LEAD_BYTES : stretch_start + stretch + (at - stretch_start) / STREAMS;
             for (size_t i = 0; i < STREAMS; i++)
-                t.ahead[i] = (const void *)(ahead + i * (stretch / STREAMS));
+                t.ahead[i] = (const void *)((uintptr_t)p->lines + ahead + i * apart);
             t.blocks = blocks_in(p, n);
             t.codes = open_bundle(how, p->lines + at, head_bytes, t.blocks, &scales);
             run_tiles(how->codes->tiles, &t, p, line, n);
