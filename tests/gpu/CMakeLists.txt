@@ -4,7 +4,8 @@ set(gpu ${PROJECT_SOURCE_DIR}/src/backend/gpu)
 file(GLOB emulator CONFIGURE_DEPENDS *.c)
 file(GLOB host CONFIGURE_DEPENDS ${gpu}/*.c)
 file(GLOB kernels CONFIGURE_DEPENDS ${gpu}/kernels/*.cu)
-set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
+file(GLOB cuda_kernels CONFIGURE_DEPENDS ${gpu}/cuda/*.cu)
+set_source_files_properties(${kernels} ${cuda_kernels} PROPERTIES LANGUAGE CXX)
 
 # The headers in this folder's VENDOR stand in for those of the same names in the backend's.
 function(add_emulator name vendor)
@@ -23,12 +24,11 @@ function(add_emulated_test name)
     set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
-add_emulator(test_gpu_emulated cuda ${host} ${kernels})
+add_emulator(test_gpu_emulated cuda ${host} ${kernels} ${cuda_kernels})
 add_emulated_test(gpu_emulated test_gpu_emulated sm_86)
 add_emulated_test(gpu_emulated_small test_gpu_emulated sm_75 Q8_0,layer,experts/fused,EXL3_M8)
-add_emulated_test(gpu_emulated_hbm test_gpu_emulated sm_80 rows=70)
+add_emulated_test(gpu_emulated_hbm test_gpu_emulated sm_80 rows=70,long-glu,4352x23)
 
-list(FILTER kernels EXCLUDE REGEX "/matvec_8\\.cu$")
 add_emulator(test_hip_emulated hip ${kernels})
 target_link_libraries(test_hip_emulated PRIVATE hearth_hip_host)
 

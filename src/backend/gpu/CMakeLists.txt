@@ -21,7 +21,7 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 enable_language(CUDA)
 find_package(CUDAToolkit 12 REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c runtime/*.c cuda/*.c kernels/*.cu)
+file(GLOB sources CONFIGURE_DEPENDS *.c runtime/*.c cuda/*.c cuda/*.cu kernels/*.cu)
 add_library(hearth-cuda MODULE ${sources})
 target_include_directories(hearth-cuda PRIVATE cuda)
 target_link_libraries(hearth-cuda PRIVATE hearth_plan CUDA::cublas CUDA::cudart_static)

@@ -1,4 +1,4 @@
-/* Shapes the launches of kernels/matvec.cuh and single.cuh: jobs to blocks, and the room in shared memory. */
+/* Shapes the launches of matvec.cuh, single.cuh and wide.cuh: jobs to blocks, and the room in shared memory. */
 #include "backend/gpu/launch.h"
 
 /* For partial sums in a block. The rest of its shared memory holds weights in flight. */
@@ -89,11 +89,39 @@ static int extra_bytes_of(const matvec_args *args)
            (args->single ? args->input_strips * STRIP * 2 + table_bytes : pair_bytes);
 }
 
+static bool is_wide(const matvec_args *args)
+{
+    return HAS_MMA && args->mode == MATVEC_DENSE && args->rows > 8;
+}
+
+/* A wide block takes all that two stages leave. */
+static int room_for_sums(const launcher *l, const matvec_args *args)
+{
+    int round_bytes = MATVEC_WARPS * args->stage_bytes, room = l->p->device->properties.shared_per_block - round_bytes;
+    if (is_wide(args))
+        return room - round_bytes;
+    return MIN(room - extra_bytes_of(args), args->mode == MATVEC_EXPERTS_UP ? UP_SUMS_BYTES : SUMS_BYTES);
+}
+
+static int job_sums_bytes(const product_part *part, int rows)
+{
+    return part->chains * sides_of(part) * rows * SUM_BYTES;
+}
+
+/* That a block has room for. */
+static int block_rows(const launcher *l, const matvec_args *args)
+{
+    if (!is_wide(args))
+        return MIN(args->rows, FEW_ROWS);
+    bool takes_more = args->rows > FEW_ROWS;
+    for (int i = 0; i < args->part_count; i++)
+        takes_more &= job_sums_bytes(args->parts + i, 2 * FEW_ROWS) <= room_for_sums(l, args);
+    return takes_more ? 2 * FEW_ROWS : FEW_ROWS;
+}
+
 static int most_jobs(const launcher *l, const matvec_args *args, const product_part *part, int rows)
 {
-    int room = l->p->device->properties.shared_per_block - MATVEC_WARPS * args->stage_bytes - extra_bytes_of(args);
-    room = MIN(room, args->mode == MATVEC_EXPERTS_UP ? UP_SUMS_BYTES : SUMS_BYTES);
-    int jobs = MAX(1, room / (part->chains * sides_of(part) * rows * SUM_BYTES));
+    int jobs = MAX(1, room_for_sums(l, args) / job_sums_bytes(part, rows));
     int items = WARP / DIVIDE_UP(strips_of(part->w), part->chains) * part->first_warps; /* at 32 units for a warp */
     return args->single ? MIN(MIN(jobs, items / part->chains), MATVEC_THREADS / TILE_LINES) : jobs;
 }
@@ -113,17 +141,17 @@ static int deal_jobs(const launcher *l, matvec_args *args, int rows, double cost
 }
 
 /* One block for each processor leaves room for the next kernel to fetch its first weights. Where there is much to
- * do, two hide each other's waits. */
-static void shape_dense(const launcher *l, matvec_args *args, int *grid)
+ * do, two hide each other's waits; but wide ones would then fetch the activations twice. */
+static void shape_dense(const launcher *l, matvec_args *args, int rows, int *grid)
 {
-    int processors = l->p->device->properties.processors, rows = MIN(args->rows, FEW_ROWS), copies = grid[0] * grid[2];
+    int processors = l->p->device->properties.processors, copies = grid[0] * grid[2];
     double all = 0;
     for (int i = 0; i < args->part_count; i++)
         all += job_cost(args->parts + i) * args->parts[i].jobs;
     int fewest = deal_jobs(l, args, rows, all), slots = processors;
     if (fewest * copies > processors ||
         all * copies > (double)processors * (args->single ? SINGLE_BLOCK_COST : BLOCK_COST))
-        slots = ROUND_UP(fewest * copies, 2 * processors);
+        slots = ROUND_UP(fewest * copies, (is_wide(args) ? 1 : 2) * processors);
     int blocks = MAX(slots / copies, fewest);
     double cost = all / blocks;
     while ((grid[1] = deal_jobs(l, args, rows, cost)) > blocks)
@@ -177,15 +205,16 @@ static int units_of(const product_part *part)
            DIVIDE_UP(MAX(strips_of(part->w), strips_of(part->w + 1)), part->chains);
 }
 
-static const gpu_kernel *kernel_for(const matvec_args *args)
+static const gpu_kernel *kernel_for(const matvec_args *args, int rows)
 {
 #define ITSELF(types, unused) (types)
     static const uint64_t sets[] = {EACH_TYPE_SET(ITSELF, 0)};
 #undef ITSELF
 #if HAS_MMA
-    const gpu_kernel *dense = args->rows > 8 ? kernel_matvec_16 : kernel_matvec_8;
+    const gpu_kernel *dense = rows > FEW_ROWS ? kernel_wide_32 : rows > 8 ? kernel_wide_16 : kernel_matvec_dense;
 #else
-    const gpu_kernel *dense = kernel_matvec_16; /* which pays only for the rows that there are */
+    const gpu_kernel *dense = kernel_matvec_dense;
+    (void)rows;
 #endif
     const gpu_kernel *const kernels[2][3] = {{dense, kernel_matvec_up, kernel_matvec_down},
                                              {kernel_single_dense, kernel_single_up, kernel_single_down}};
@@ -206,19 +235,30 @@ static int half_of_processor(const gpu_properties *device)
     return device->shared_per_processor / 2 - DRIVER_SHARED_BYTES;
 }
 
-/* Returns the bytes of a block. */
-static int lay_out_shared(const gpu_properties *device, matvec_args *args, int warps)
+/* They pay where a chain has more than two strips, and only if they cost no jobs. */
+static int inbox_bytes(const launcher *l, const matvec_args *args, int rows, int sums_bytes)
 {
+    int byte_count = MATVEC_WARPS * rows * STRIP * 2;
+    bool pays = args->input_strips > 2 * args->parts[0].chains && sums_bytes + byte_count <= room_for_sums(l, args);
+    return pays ? byte_count : 0;
+}
+
+/* Returns the bytes of a block. */
+static int lay_out_shared(const launcher *l, matvec_args *args, int rows, int warps)
+{
+    const gpu_properties *device = &l->p->device->properties;
     int sums_bytes = 0, units = 1;
     for (const product_part *part = args->parts; part < args->parts + args->part_count; part++) {
         sums_bytes = MAX(sums_bytes, part->chains * part->sums * SUM_BYTES);
         units = MAX(units, units_of(part));
     }
-    int fixed = sums_bytes + extra_bytes_of(args), round_bytes = warps * args->stage_bytes;
+    int extra_bytes = is_wide(args) ? inbox_bytes(l, args, rows, sums_bytes) : extra_bytes_of(args);
+    args->has_inboxes = is_wide(args) && extra_bytes;
+    int fixed = sums_bytes + extra_bytes, round_bytes = warps * args->stage_bytes;
     int stages = (half_of_processor(device) - MARGIN_BYTES - fixed) / round_bytes;
     if (!HAS_MMA)
         stages = 1;
-    else if (stages < (units > MATVEC_MAX_STAGES ? 2 : 1) || warps > MATVEC_WARPS)
+    else if (stages < (units > MATVEC_MAX_STAGES ? 2 : 1) || warps > MATVEC_WARPS || is_wide(args))
         stages = (device->shared_per_block - fixed) / round_bytes;
     bool asks_late = args->single && args->mode == MATVEC_EXPERTS_UP; /* a warp cannot multiply while it asks */
     args->stages = MAX(1, MIN(MIN(stages, units), MATVEC_MAX_STAGES - asks_late));
@@ -230,16 +270,17 @@ static int lay_out_shared(const gpu_properties *device, matvec_args *args, int w
 void launch_matvec(launcher *l, matvec_args *args, int matrices)
 {
     const gpu_properties *device = &l->p->device->properties;
-    gpu_launch launch = {kernel_for(args), {DIVIDE_UP(args->rows, FEW_ROWS), 1, matrices}, MATVEC_THREADS};
+    int rows = block_rows(l, args);
+    gpu_launch launch = {kernel_for(args, rows), {DIVIDE_UP(args->rows, rows), 1, matrices}, MATVEC_THREADS};
     if (args->mode == MATVEC_DENSE)
-        shape_dense(l, args, launch.grid);
+        shape_dense(l, args, rows, launch.grid);
     else if (args->mode == MATVEC_EXPERTS_UP && args->single)
         shape_single_up(l, args, launch.grid);
     else if (args->mode == MATVEC_EXPERTS_UP)
         shape_experts_up(l, args, launch.grid);
     else
         launch.threads = shape_experts_down(l, args, launch.grid) * WARP;
-    launch.shared_bytes = lay_out_shared(device, args, launch.threads / WARP);
+    launch.shared_bytes = lay_out_shared(l, args, rows, launch.threads / WARP);
 
     /* Blocks that start early go wherever there is room, so some would share a processor and end late. Asking for more
      * than half prevents that, but two such kernels in a row could not overlap. */

@@ -185,6 +185,10 @@ static void project_cases(suite *s)
         matrix_case(s, type, 32, 5003, 5);
         grouped_case(s, type, 512, 40, 0);
     }
+    static const project_form long_glu = {"long-glu", {200, 200}, {QUANT_Q6_K}, .inputs = 3328, .glu = GLU_SILU};
+    form_case(s, &long_glu, QUANT_Q4_K, false);
+    form_case(s, &long_glu, QUANT_Q4_K, true);
+    matrix_case(s, QUANT_Q8_0, 32, 5003, 21);
     grouped_view_case(s);
     matrix_case(s, QUANT_F32, 16384, 22, 3);
     form_case(s, &(project_form){"capped", {72, 72}, .glu = GLU_CAPPED, .deviation = 8}, QUANT_F16, false);

@@ -2,85 +2,61 @@
  * columns. So eight rows cost what one does. */
 #pragma once
 
-template <uint64_t TYPES, int GROUPS, bool SINGLE = false>
-struct pipeline : unit_list<TYPES> {
-    using base = unit_list<TYPES>;
-    using base::base, base::EACH, base::a, base::stages, base::pieces, base::offsets, base::mine, base::count,
-        base::address_of;
+/* For the oldest of the warp's last `groups` groups of copies, and all before it. */
+DEVICE void wait_for_oldest(int groups)
+{
+    static_assert(MATVEC_MAX_STAGES == 4, "one case for each depth");
+    if (groups == 4)
+        copies_wait<3>();
+    else if (groups == 3)
+        copies_wait<2>();
+    else if (groups == 2)
+        copies_wait<1>();
+    else
+        copies_wait<0>();
+    sync_warp();
+}
 
-    /* Always makes a group of copies, so that waiting can count them. */
-    template <int PIECES = 0, bool ALIGNED = false>
-    MEMBER void fetch(int number, uint8_t *stage) const
-    {
-        if (number < count) {
-            const uint8_t *address = address_of(number);
-            uint8_t *room = stage + lane_index() * 16;
+/* Lane (g, t) has values 64t to 64t + 63 of a strip's activations. The line ends after `blocks` of 32. */
+template <int GROUPS>
+DEVICE void clear_past_line(int blocks, uint4 (&x)[GROUPS][8])
+{
+    if (blocks < 8) {
+        sync_warp(); /* keeps this a branch */
 #pragma unroll
-            for (int n = 0; n < EACH; n++) {
-                if (PIECES ? n * WARP >= PIECES : n == 5 && pieces.count <= 5 * WARP)
-                    break;
-                copy_piece<ALIGNED>(room, address, n, offsets[n], PIECES ? PIECES : pieces.count);
-            }
-        }
-        copies_commit();
+        for (int n = 0; n < 8 * GROUPS; n++)
+            if (2 * (lane_index() % 4) + n % 8 / 4 >= blocks)
+                x[n / 8][n % 8] = {0, 0, 0, 0};
+    }
+}
+
+template <uint64_t TYPES>
+struct tensor_stages : warp_stages<TYPES> {
+    using base = warp_stages<TYPES>;
+    using base::base, base::EACH, base::a, base::stages, base::pieces, base::offsets;
+
+    MEMBER uint8_t *stage_after(uint8_t *stage) const
+    {
+        return stage + a.stage_bytes == stages + a.stages * a.stage_bytes ? stages : stage + a.stage_bytes;
     }
 
-    MEMBER void begin() const
+    template <int PIECES, bool ALIGNED>
+    MEMBER void copy_unit(const uint8_t *address, uint8_t *stage) const
     {
-#pragma unroll 1
-        for (int s = 0; s < a.stages; s++)
-            fetch(s, stages + s * a.stage_bytes);
-    }
-
-    MEMBER void wait_for_oldest() const
-    {
-        static_assert(MATVEC_MAX_STAGES == 4, "one case for each depth");
-        if (a.stages == 4)
-            copies_wait<3>();
-        else if (a.stages == 3)
-            copies_wait<2>();
-        else if (a.stages == 2)
-            copies_wait<1>();
-        else
-            copies_wait<0>();
-        sync_warp();
-    }
-
-    /* Lane (g, t) takes values 64t to 64t + 63 of a strip for columns g and g + 8. Idle columns keep what they have,
-     * which spares the path to the registers. */
-    MEMBER void load_activations(int number, uint4 (&x)[GROUPS][8]) const
-    {
-        int g = lane_index() / 4, t = lane_index() % 4, first = (int)shuffle_from((uint32_t)mine.piece, number) + t;
-        int columns = shuffle_from(mine.info, number) & unit::COLUMNS;
+        uint8_t *room = stage + lane_index() * 16;
 #pragma unroll
-        for (int group = 0; group < GROUPS; group++) {
-            int row = GROUPS == 1 ? shuffle_from(mine.rows, number) >> 4 * g & 15 : g + 8 * group;
-            const uint4 *from = (const uint4 *)a.packed.data + (first + row * 4);
-            if (g + 8 * group < columns) {
-#pragma unroll
-                for (int piece = 0; piece < 8; piece++)
-                    x[group][piece] = from[piece * PIECE_STEP];
-            }
+        for (int n = 0; n < EACH; n++) {
+            if (PIECES ? n * WARP >= PIECES : n == 5 && pieces.count <= 5 * WARP)
+                break;
+            copy_piece<ALIGNED>(room, address, n, offsets[n], PIECES ? PIECES : pieces.count);
         }
     }
 
-    MEMBER void clear_past_line(uint32_t info, uint4 (&x)[GROUPS][8]) const
+    /* `address` is the low word of the unit's. */
+    template <int TYPE, int GROUPS, typename Piece>
+    MEMBER void multiply(uint32_t address, const uint8_t *stage, Piece piece_of, float (&out)[GROUPS][4]) const
     {
-        int t = lane_index() % 4, blocks = info >> unit::BLOCKS_SHIFT & 15;
-        if (blocks < 8) {
-            sync_warp(); /* keeps this a branch */
-#pragma unroll
-            for (int n = 0; n < 8 * GROUPS; n++)
-                if (2 * t + n % 8 / 4 >= blocks)
-                    x[n / 8][n % 8] = {0, 0, 0, 0};
-        }
-    }
-
-    template <int TYPE, typename Piece>
-    MEMBER void multiply(int number, const uint8_t *stage, Piece piece_of, float (&out)[GROUPS][4]) const
-    {
-        constexpr bool FLOATS = is_float_type(TYPE), ALIGNED = is_staged_aligned(TYPE);
-        uint32_t address = ALIGNED ? 0 : shuffle_from((uint32_t)(uintptr_t)mine.data, number);
+        constexpr bool FLOATS = is_float_type(TYPE);
         auto strip_of = [&](int h) { return this->template strip_in<TYPE>(stage, address, h); };
         lane_strip<TYPE> upper(strip_of(0), a.codebooks), lower(strip_of(1), a.codebooks);
         float sums[2][GROUPS][4] = {}; /* two chains hide the latency of the tensor cores */
@@ -109,26 +85,63 @@ struct pipeline : unit_list<TYPES> {
             out[n / 4][n % 4] =
                 (sums[0][n / 4][n % 4] + sums[1][n / 4][n % 4]) * (n % 4 < 2 ? upper.factor : lower.factor);
     }
+};
 
-    MEMBER void keep(const matvec_memory &m, uint32_t info, const float (&sums)[GROUPS][4]) const
+template <uint64_t TYPES, int GROUPS, bool SINGLE = false>
+struct pipeline : unit_list<tensor_stages<TYPES>> {
+    static_assert(GROUPS == 1, "wide.cuh has more");
+    using base = unit_list<tensor_stages<TYPES>>;
+    using base::base, base::a, base::stages, base::mine, base::count, base::address_of;
+
+    /* Always makes a group of copies, so that waiting can count them. */
+    template <int PIECES = 0, bool ALIGNED = false>
+    MEMBER void fetch(int number, uint8_t *stage) const
+    {
+        if (number < count)
+            this->template copy_unit<PIECES, ALIGNED>(address_of(number), stage);
+        copies_commit();
+    }
+
+    MEMBER void begin() const
+    {
+#pragma unroll 1
+        for (int s = 0; s < a.stages; s++)
+            fetch(s, stages + s * a.stage_bytes);
+    }
+
+    /* For column g. Idle columns keep what they have, which spares the path to the registers. */
+    MEMBER void load_activations(int number, uint4 (&x)[8]) const
+    {
+        int g = lane_index() / 4, t = lane_index() % 4, first = (int)shuffle_from((uint32_t)mine.piece, number) + t;
+        int columns = shuffle_from(mine.info, number) & unit::COLUMNS;
+        int row = shuffle_from(mine.rows, number) >> 4 * g & 15;
+        const uint4 *from = (const uint4 *)a.packed.data + (first + row * 4);
+        if (g < columns) {
+#pragma unroll
+            for (int piece = 0; piece < 8; piece++)
+                x[piece] = from[piece * PIECE_STEP];
+        }
+    }
+
+    MEMBER void keep(const matvec_memory &m, uint32_t info, const float (&sums)[4]) const
     {
         int g = lane_index() / 4, t = lane_index() % 4, columns = (SINGLE ? 1 : (int)(info & unit::COLUMNS)) - 2 * t;
-        float2 *at = (float2 *)m.sums + ((info >> unit::SUM_SHIFT) + 2 * t) * 8 + g, before[2 * GROUPS] = {};
+        float2 *at = (float2 *)m.sums + ((info >> unit::SUM_SHIFT) + 2 * t) * 8 + g, before[2] = {};
 #pragma unroll
-        for (int n = 0; n < (SINGLE ? 1 : 2 * GROUPS); n++)
-            if (n / 2 * 8 + n % 2 < columns && info & unit::ADDS)
-                before[n] = at[(n / 2 * 8 + n % 2) * 8];
+        for (int n = 0; n < (SINGLE ? 1 : 2); n++)
+            if (n < columns && info & unit::ADDS)
+                before[n] = at[n * 8];
 #pragma unroll
-        for (int n = 0; n < (SINGLE ? 1 : 2 * GROUPS); n++)
-            if (n / 2 * 8 + n % 2 < columns)
-                at[(n / 2 * 8 + n % 2) * 8] = {before[n].x + sums[n / 2][n % 2], before[n].y + sums[n / 2][2 + n % 2]};
+        for (int n = 0; n < (SINGLE ? 1 : 2); n++)
+            if (n < columns)
+                at[n * 8] = {before[n].x + sums[n], before[n].y + sums[2 + n]};
     }
 
     /* AHEAD is for units that each have their own activations: those are then loaded one unit early. */
     template <int TYPE, bool AHEAD = false>
     MEMBER void run(const matvec_memory &m) const
     {
-        uint4 x[GROUPS][8] = {}, next[GROUPS][8] = {};
+        uint4 x[1][8] = {}, next[8] = {};
         if (AHEAD && count > 0)
             load_activations(0, next);
         uint8_t *stage = stages;
@@ -139,22 +152,23 @@ struct pipeline : unit_list<TYPES> {
                 SINGLE ? m.own_input + shuffle_from((uint32_t)mine.piece, number) + lane_index() % 4 : NULL;
             if (AHEAD) {
 #pragma unroll
-                for (int n = 0; n < 8 * GROUPS; n++)
-                    x[n / 8][n % 8] = next[n / 8][n % 8];
+                for (int n = 0; n < 8; n++)
+                    x[0][n] = next[n];
                 load_activations(min(number + 1, count - 1), next);
-                clear_past_line(info, x);
+                clear_past_line(info >> unit::BLOCKS_SHIFT & 15, x);
             } else if (!SINGLE && info & unit::NEW_INPUT) {
-                load_activations(number, x);
-                clear_past_line(info, x);
+                load_activations(number, x[0]);
+                clear_past_line(info >> unit::BLOCKS_SHIFT & 15, x);
             }
-            float sums[GROUPS][4];
-            wait_for_oldest();
-            multiply<TYPE>(
-                number, stage, [&](int group, int piece) { return SINGLE ? own[piece * 4] : x[group][piece]; }, sums);
+            float sums[1][4];
+            wait_for_oldest(a.stages);
+            uint32_t address = is_staged_aligned(TYPE) ? 0 : shuffle_from((uint32_t)(uintptr_t)mine.data, number);
+            this->template multiply<TYPE>(
+                address, stage, [&](int group, int piece) { return SINGLE ? own[piece * 4] : x[group][piece]; }, sums);
             sync_warp();
             fetch<lane_strip<TYPE>::PIECES, TYPE == QUANT_Q4_K || TYPE == QUANT_Q5_K>(number + a.stages, stage);
-            keep(m, info, sums);
-            stage = stage + a.stage_bytes == stages + a.stages * a.stage_bytes ? stages : stage + a.stage_bytes;
+            keep(m, info, sums[0]);
+            stage = this->stage_after(stage);
         }
     }
 };

@@ -17,7 +17,6 @@ list(APPEND flags -x hip -std=c++17 -nogpuinc -nogpulib -nostdinc++ -mcode-objec
 
 file(GLOB sources CONFIGURE_DEPENDS ../runtime/*.c *.c)
 file(GLOB kernels CONFIGURE_DEPENDS ../kernels/*.cu)
-list(FILTER kernels EXCLUDE REGEX "/matvec_8\\.cu$")
 foreach(kernel ${kernels})
     get_filename_component(name ${kernel} NAME_WE)
     set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)

@@ -15,8 +15,8 @@ DEVICE float2 dot_block(const halves32 &top, const halves32 &bottom, const uint4
 }
 
 template <uint64_t TYPES, int GROUPS, bool SINGLE = false>
-struct pipeline : unit_list<TYPES> {
-    using base = unit_list<TYPES>;
+struct pipeline : unit_list<warp_stages<TYPES>> {
+    using base = unit_list<warp_stages<TYPES>>;
     using base::base, base::EACH, base::a, base::stages, base::pieces, base::offsets, base::mine, base::count,
         base::address_of;
 

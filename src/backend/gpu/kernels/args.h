@@ -202,7 +202,7 @@ typedef struct group_args {
     expert_groups *out;
 } group_args;
 
-/* The grid is (run of FEW_ROWS rows, block, 1 or more).
+/* The grid is (run of FEW_ROWS rows or of a wide kernel's, block, 1 or more).
  * Dense: a block does consecutive jobs of one part; the third index picks one of grouped matrices.
  * Experts up: a block does one job for at most `jobs_per_block` groups, which the third index picks; or, for a single
  * row, consecutive jobs of the choice that it picks. The result has a run of FEW_ROWS rows for each group.
@@ -216,6 +216,7 @@ typedef struct matvec_args {
     int sums_at, extra_at; /* in shared memory, after the stages */
     bool input_is_old;     /* `in` was written before the previous kernel */
     bool has_biases;       /* or scales, in any matrix */
+    bool has_inboxes;      /* at `extra_at`, for the activations of cuda/wide.cuh */
     int input_strips;      /* of a single row, in shared memory */
     gpu_target packed;     /* the input; without data, a single row's blocks make their own from `in` */
     gpu_floats in;
@@ -460,7 +461,8 @@ typedef struct gpu_kernel {
 extern "C" {
 #endif
 
-extern const gpu_kernel kernel_matvec_8[], kernel_matvec_16[], kernel_matvec_up[], kernel_matvec_down[]; /* by set */
+extern const gpu_kernel kernel_matvec_dense[], kernel_matvec_up[], kernel_matvec_down[]; /* by set */
+extern const gpu_kernel kernel_wide_16[], kernel_wide_32[];                              /* likewise, if HAS_MMA */
 extern const gpu_kernel kernel_single_dense[], kernel_single_up[], kernel_single_down[];
 extern const gpu_kernel kernel_prepare, kernel_gemm, kernel_unpack, kernel_finish;
 extern const gpu_kernel kernel_route, kernel_group, kernel_sort, kernel_mix;

@@ -22,9 +22,9 @@ struct matvec_block {
     int first_group;
     bool single;
 
-    MEMBER matvec_block(const matvec_args &a, matvec_mode mode, bool single)
-        : part(a.parts), first_row(single ? 0 : (int)blockIdx.x * FEW_ROWS),
-          rows(single ? 1 : min((int)FEW_ROWS, a.rows - first_row)), matrix(0)
+    MEMBER matvec_block(const matvec_args &a, matvec_mode mode, bool single, int most_rows = FEW_ROWS)
+        : part(a.parts), first_row(single ? 0 : (int)blockIdx.x * most_rows),
+          rows(single ? 1 : min(most_rows, a.rows - first_row)), matrix(0)
     {
         int job = (int)blockIdx.y;
         if (mode == MATVEC_DENSE) {
@@ -185,19 +185,17 @@ BOTH_SIDES bool is_staged_aligned(int type)
     return is_float_type(type) || type == QUANT_Q4_K || type == QUANT_Q5_K;
 }
 
-/* Up to 32 units, one in each lane. */
+/* A warp's room for units, and this lane's places in it. */
 template <uint64_t TYPES>
-struct unit_list {
+struct warp_stages {
     static constexpr int EACH = strip_pieces::most_each(TYPES);
     const matvec_args &a;
     uint8_t *stages;
     strip_pieces pieces;
     int offsets[EACH];
     int line_room[2], line_offset[2]; /* of lines g and g + 8, in a stage and in the matrix */
-    unit mine;
-    int count;
 
-    MEMBER unit_list(const matvec_args &args, const gpu_matrix &w, int lines)
+    MEMBER warp_stages(const matvec_args &args, const gpu_matrix &w, int lines)
         : a(args), stages(shared_memory() + uniform(warp_index()) * a.stages * a.stage_bytes), pieces(w, lines)
     {
 #pragma unroll
@@ -211,6 +209,21 @@ struct unit_list {
         }
     }
 
+    /* Of line g + 8h. `address` is the low word of the unit's. */
+    template <int TYPE>
+    MEMBER const uint8_t *strip_in(const uint8_t *stage, uint32_t address, int h) const
+    {
+        return stage + line_room[h] + (is_staged_aligned(TYPE) ? 0 : (address + line_offset[h]) % 16);
+    }
+};
+
+/* Up to 32 units, one in each lane. */
+template <typename Stages>
+struct unit_list : Stages {
+    using Stages::Stages;
+    unit mine;
+    int count;
+
     MEMBER const uint8_t *address_of(int number) const
     {
         uint64_t bits = (uintptr_t)mine.data;
@@ -222,14 +235,7 @@ struct unit_list {
     {
         count = min((int)WARP, share.units - first);
         if (count > 0)
-            mine = share.make_unit(a, b, mode, first + lane_index());
-    }
-
-    /* Of line g + 8h. `address` is the low word of the unit's. */
-    template <int TYPE>
-    MEMBER const uint8_t *strip_in(const uint8_t *stage, uint32_t address, int h) const
-    {
-        return stage + line_room[h] + (is_staged_aligned(TYPE) ? 0 : (address + line_offset[h]) % 16);
+            mine = share.make_unit(this->a, b, mode, first + lane_index());
     }
 };
 
