@@ -1,18 +1,36 @@
 #include "cli/commands.h"
 
 #include "base/common.h"
+#include "base/log.h"
+#include "base/thread.h"
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
+
+enum { PROGRESS_US = 15000000 };
 
 typedef struct tally {
     bool verbose, has_failed;
+    int count;
+    int64_t shown_at_us;
 } tally;
+
+/* A GPU's sets can take many minutes to compile. A case's name begins with its device and set. */
+static void show_progress(tally *t, const char *name)
+{
+    t->count++;
+    if (t->verbose || clock_us() - t->shown_at_us < PROGRESS_US)
+        return;
+    t->shown_at_us = clock_us();
+    log_line(LOG_INFO, "%d cases so far; now on %.*s", t->count, (int)strcspn(name, " "), name);
+}
 
 static void report(const char *name, bool passed, const char *detail, void *context)
 {
     tally *t = context;
     t->has_failed |= !passed;
+    show_progress(t, name);
     if (passed && !t->verbose)
         return;
     printf("%s %s%s%s\n", passed ? "ok  " : "FAIL", name, *detail ? ": " : "", detail);
@@ -35,7 +53,7 @@ static void report_summary(const char *text, void *context)
 
 bool run_selftest(settings *s, error *err)
 {
-    tally t = {.verbose = s->verbose};
+    tally t = {.verbose = s->verbose, .shown_at_us = clock_us()};
     hearth_selftest_options options = {
         .size = sizeof options,
         .device = s->model.device,
