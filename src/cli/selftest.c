@@ -23,7 +23,7 @@ static void show_progress(tally *t, const char *name)
     if (t->verbose || clock_us() - t->shown_at_us < PROGRESS_US)
         return;
     t->shown_at_us = clock_us();
-    log_line(LOG_INFO, "%d cases so far; now on %.*s", t->count, (int)strcspn(name, " "), name);
+    log_line(LOG_INFO, "testing %.*s; cases so far: %d", (int)strcspn(name, " "), name, t->count);
 }
 
 static void report(const char *name, bool passed, const char *detail, void *context)
