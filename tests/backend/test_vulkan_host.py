@@ -62,7 +62,10 @@ def faulty_loader(tmp_path_factory) -> dict[str, str]:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("call", "message"), [("vkQueueSubmit", "GPU was lost"), ("vkAllocateMemory", "is full")])
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [("vkQueueSubmit", "GPU was lost"), ("vkAllocateMemory", "is full"), ("vkWaitForFences", "GPU hangs")],
+)
 def test_a_failure_at_any_time_is_a_clear_error(hearth, synth, faulty_loader, tmp_path, call, message):
     command = (*CHAT, "-m", synth("tiny-lfm2moe", "--type", "Q8_0"), "-dev", "Vulkan0:untuned", "--expert-l1-mib", 1)
     for attempt in itertools.count():
@@ -71,7 +74,7 @@ def test_a_failure_at_any_time_is_a_clear_error(hearth, synth, faulty_loader, tm
         done = hearth(*command, env=faulty_loader | env, check=False)
         if done.returncode == 0:
             break
-        assert message in done.stderr
+        assert done.returncode == 1 and message in done.stderr
     assert attempt > 2
 
 

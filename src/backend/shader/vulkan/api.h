@@ -59,6 +59,7 @@ struct device {
     VkDescriptorSetLayout set_layout;
     VkPipelineLayout layout;
     buffer *spare;
+    atomic_bool is_stuck; /* on a list, which may still use any object: so none is destroyed */
 
     VkPipelineCache cache;
     size_t stored_count, stored_bytes; /* when the cache was last written */

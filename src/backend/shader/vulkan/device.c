@@ -64,13 +64,13 @@ void device_close(device *d)
 {
     if (!d)
         return;
-    if (d->handle) {
+    if (d->handle && !d->is_stuck) {
         vkDeviceWaitIdle(d->handle);
         pipelines_close(d);
-        buffer_close(d->spare);
     }
+    buffer_close(d->spare);
     device_core_close(d);
-    if (d->handle)
+    if (d->handle && !d->is_stuck)
         vkDestroyDevice(d->handle, NULL);
     free(d);
 }
@@ -194,8 +194,10 @@ void buffer_close(buffer *b)
 {
     if (!b)
         return;
-    vkDestroyBuffer(b->owner->handle, b->handle, NULL);
-    vkFreeMemory(b->owner->handle, b->memory, NULL);
+    if (!b->owner->is_stuck) {
+        vkDestroyBuffer(b->owner->handle, b->handle, NULL);
+        vkFreeMemory(b->owner->handle, b->memory, NULL);
+    }
     free(b);
 }
 

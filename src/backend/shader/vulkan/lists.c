@@ -6,7 +6,8 @@
 
 enum {
     SETS_PER_POOL = 64,
-    SPIN_US = 30000, /* a thread that sleeps on a fence wakes too late for a decode step */
+    SPIN_US = 30000,         /* a thread that sleeps on a fence wakes too late for a decode step */
+    MOST_WAIT_SECONDS = 120, /* for one list. Not every driver resets a GPU that hangs */
     STAGES = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT,
     WRITES = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT,
     ACCESSES = WRITES | VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT,
@@ -99,11 +100,8 @@ void list_restart(command_list *list)
         begin(list);
 }
 
-void list_close(command_list *list)
+static void destroy(const command_list *list)
 {
-    if (!list)
-        return;
-    list_wait(list);
     VkDevice handle = list->owner->handle;
     vkDestroyCommandPool(handle, list->pool, NULL);
     vkDestroyFence(handle, list->fence, NULL);
@@ -111,6 +109,15 @@ void list_close(command_list *list)
     const VkDescriptorPool *pools = (const void *)list->set_pools.data;
     for (size_t i = 0; i < list->set_pools.length / sizeof(VkDescriptorPool); i++)
         vkDestroyDescriptorPool(handle, pools[i], NULL);
+}
+
+void list_close(command_list *list)
+{
+    if (!list)
+        return;
+    list_wait(list);
+    if (!list->owner->is_stuck)
+        destroy(list);
     bytes_free(&list->set_pools);
     free(list);
 }
@@ -225,14 +232,24 @@ void list_submit(command_list *list)
 
 void list_wait(command_list *list)
 {
-    if (!list || !list->is_running)
+    if (!list || !list->is_running || list->owner->is_stuck)
         return;
     device *d = list->owner;
-    int64_t sleep_at_us = d->adapter->traits.is_software ? 0 : clock_us() + SPIN_US;
+    bool is_software = d->adapter->traits.is_software;
+    int64_t sleep_at_us = is_software ? 0 : clock_us() + SPIN_US;
     while (clock_us() < sleep_at_us && vkGetFenceStatus(d->handle, list->fence) == VK_NOT_READY)
         thread_give_way();
-    if (device_check(d, vkWaitForFences(d->handle, 1, &list->fence, VK_TRUE, UINT64_MAX), "running the model"))
+    uint64_t most_ns = is_software ? UINT64_MAX : MOST_WAIT_SECONDS * UINT64_C(1000000000);
+    VkResult result = vkWaitForFences(d->handle, 1, &list->fence, VK_TRUE, most_ns);
+    if (result == VK_TIMEOUT) {
+        error why;
+        error_set(&why, HEARTH_DEVICE, "the GPU hangs: it has not finished a step in %d s. Start the program again",
+                  MOST_WAIT_SECONDS);
+        device_fail(d, &why);
+        d->is_stuck = true;
+    } else if (device_check(d, result, "running the model")) {
         device_check(d, vkResetFences(d->handle, 1, &list->fence), "running the model");
+    }
     list->is_running = false;
 }
 

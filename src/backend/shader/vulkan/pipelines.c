@@ -96,5 +96,6 @@ void *pipeline_make(device *d, const pipeline_key *key)
 
 void pipeline_destroy(device *d, void *handle)
 {
-    vkDestroyPipeline(d->handle, handle, NULL);
+    if (!d->is_stuck)
+        vkDestroyPipeline(d->handle, handle, NULL);
 }
