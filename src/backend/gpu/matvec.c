@@ -66,11 +66,6 @@ void matvec_add_part(matvec_args *args, gpu_matrix first, gpu_matrix second, gpu
     args->has_biases |= first.bias || first.scale || second.bias || second.scale;
 }
 
-static int sides_of(const product_part *part)
-{
-    return part->w[1].outputs ? 2 : 1;
-}
-
 /* Roughly a job's time. */
 static double job_cost(const product_part *part)
 {

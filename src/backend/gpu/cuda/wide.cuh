@@ -29,16 +29,11 @@ struct strip_walk {
     }
 };
 
-DEVICE int sides_of(const product_part &part)
-{
-    return part.w[1].outputs ? 2 : 1;
-}
-
 /* Of this lane's sums for a tile's first group, in fours. */
 template <int GROUPS>
 DEVICE int fragment_at(const product_part &part, int chain, int tile, int side)
 {
-    return chain * part.sums * (TILE_LINES / 4) + (tile * sides_of(part) + side) * GROUPS * WARP + lane_index();
+    return chain * part.sums * (TILE_LINES / 4) + (tile * sides_of(&part) + side) * GROUPS * WARP + lane_index();
 }
 
 /* It starts to fetch weights as it is made. */
@@ -103,8 +98,7 @@ struct wide_warp : tensor_stages<TYPES> {
         }
     }
 
-    /* Loads into registers pass through what is left of the first-level cache, which limits their rate. Copies do not,
-     * and they can start a strip early. Each lane reads only what it has copied. */
+    /* Copies can start a strip early and take no registers. Each lane reads only what it has copied. */
     MEMBER uint4 *inbox() const
     {
         return (uint4 *)(shared_memory() + a.extra_at) + (warp_index() * GROUPS * 8 * WARP + lane_index());
@@ -163,7 +157,7 @@ struct wide_warp : tensor_stages<TYPES> {
             groups = at.tiles;
             uint32_t address = (uint32_t)(uintptr_t)weights + offset_of(at);
             float4 *own = sums + fragment_at<GROUPS>(*b.part, at.chain, at.first_tile, share.side);
-            int step = sides_of(*b.part) * GROUPS * WARP;
+            int step = sides_of(b.part) * GROUPS * WARP;
 #pragma unroll 1
             for (int left = at.tiles; left > 0; left--, address += tile_bytes, own += step) {
                 float y[GROUPS][4];

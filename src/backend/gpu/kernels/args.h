@@ -143,6 +143,11 @@ typedef struct product_part {
     int sums; /* for each chain in a block: a run of TILE_LINES floats for each row of each tile */
 } product_part;
 
+BOTH_SIDES int sides_of(const product_part *part)
+{
+    return part->w[1].outputs ? 2 : 1;
+}
+
 enum { MAX_PARTS = 4, MOST_EXPERTS = 1024, MOST_USED = 16 };
 
 /* How rows find their experts: from `routes` if there are some, else from the router's bare products. */
