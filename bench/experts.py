@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measure a synthetic mixture of experts that does not fit, with Hearth and an installed llama.cpp in turn.
 
-  bench/experts.py --peer ~/llama.cpp/build/bin -dev CUDA0
-  bench/experts.py --peer PEER -dev CUDA0 --parts decode,prompt --routings topics --engines hearth -r 3
+  bench/experts.py --peer ~/llama.cpp/build/bin -dev CUDA0 --parts decode,prompt
+  bench/experts.py --peer PEER -dev CUDA0 --parts disk --routings topics -r 3 --timeout 60
 
 The parts: `decode` and `prompt` with a quarter of the experts' bytes in video memory, and `disk`, which decodes with
 RAM for only half of the others. For each routing, an engine loads the model once for the first two and once for the
