@@ -51,14 +51,17 @@ def test_a_software_rasterizer_is_not_the_default(hearth, devices, synth):
     assert "llvmpipe" not in devices[0]["description"]
 
 
-@pytest.fixture(scope="module")
-def faulty_loader(tmp_path_factory) -> dict[str, str]:
-    folder = tmp_path_factory.mktemp("loader")
-    source = Path(__file__).parent / "driver" / "faulty_loader.c"
+def stand_in_loader(folder: Path, name: str) -> dict[str, str]:
+    source = Path(__file__).parent / "driver" / name
     subprocess.run(["cc", "-shared", "-fPIC", source, "-o", folder / "libvulkan.so.1", "-ldl"], check=True)
     ctypes.CDLL("libvulkan.so.1")
     real = next(line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "libvulkan.so" in line)
     return {"LD_LIBRARY_PATH": str(folder), "REAL_LOADER": real}
+
+
+@pytest.fixture(scope="module")
+def faulty_loader(tmp_path_factory) -> dict[str, str]:
+    return stand_in_loader(tmp_path_factory.mktemp("loader"), "faulty_loader.c")
 
 
 @pytest.mark.slow
@@ -84,6 +87,15 @@ def test_heartbeats_reach_the_gpu_of_an_idle_server(hearth_bin, synth, faulty_lo
     env = faulty_loader | {"FAULTY_CALL": "vkQueueSubmit", "FAULTY_FROM": "200"}
     with serve(hearth_bin, synth("tiny-llama"), *flags, env=env) as server:
         server.wait_for_log("the heartbeat of Vulkan0 has stopped: .*GPU was lost")
+
+
+@pytest.mark.parametrize(("vendor", "overlaps"), [("10de", False), ("1002", True)])
+def test_on_nvidia_no_pipeline_is_made_during_a_submission(hearth, devices, tmp_path, vendor, overlaps):
+    if not any(device["name"] == "Vulkan0" and "llvmpipe" in device["description"] for device in devices):
+        pytest.skip("only a software rasterizer is safe with another's vendor")
+    env = stand_in_loader(tmp_path, "watching_loader.c") | {"VENDOR": vendor, "XDG_CACHE_HOME": str(tmp_path)}
+    done = hearth("selftest", "-dev", "Vulkan0:best", "-t", 4, "--filter", "short_conv/", env=env)
+    assert ("was made during a submission" in done.stderr) == overlaps
 
 
 @pytest.mark.slow

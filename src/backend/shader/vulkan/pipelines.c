@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { NVIDIA = 0x10de };
+
 bool pipelines_open(device *d, error *err)
 {
     VkDescriptorSetLayoutBinding bindings[SLOTS + 1];
@@ -52,6 +54,28 @@ void pipelines_close(device *d)
     vkDestroyDescriptorSetLayout(d->handle, d->set_layout, NULL);
 }
 
+/* With NVIDIA's driver, a pipeline that was made while another thread submitted work may hang the GPU. So that one
+ * only fills a cache, and is made again from there with the queues locked. */
+static VkResult make_between_submissions(const device *d, VkPipelineCache kept, const VkComputePipelineCreateInfo *info,
+                                         VkPipeline *handle)
+{
+    VkPipelineCacheCreateInfo empty = {VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO};
+    VkPipelineCache own = VK_NULL_HANDLE;
+    VkResult result = kept ? VK_SUCCESS : vkCreatePipelineCache(d->handle, &empty, NULL, &own);
+    if (result < 0)
+        return result;
+    VkPipelineCache through = kept ? kept : own;
+    result = vkCreateComputePipelines(d->handle, through, 1, info, NULL, handle);
+    if (result >= 0) {
+        vkDestroyPipeline(d->handle, *handle, NULL);
+        monitor_lock(d->core.lock);
+        result = vkCreateComputePipelines(d->handle, through, 1, info, NULL, handle);
+        monitor_unlock(d->core.lock);
+    }
+    vkDestroyPipelineCache(d->handle, own, NULL);
+    return result;
+}
+
 static VkResult compile(const device *d, const pipeline_key *key, VkPipeline *handle)
 {
     VkShaderModuleCreateInfo code = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = key->build->code_bytes,
@@ -80,7 +104,10 @@ static VkResult compile(const device *d, const pipeline_key *key, VkPipeline *ha
                   VK_SHADER_STAGE_COMPUTE_BIT, module, "main", &constants},
         .layout = d->layout,
     };
-    result = vkCreateComputePipelines(d->handle, d->core.is_shared ? VK_NULL_HANDLE : d->cache, 1, &info, NULL, handle);
+    VkPipelineCache kept = d->core.is_shared ? VK_NULL_HANDLE : d->cache;
+    result = d->adapter->properties.vendorID == NVIDIA
+                 ? make_between_submissions(d, kept, &info, handle)
+                 : vkCreateComputePipelines(d->handle, kept, 1, &info, NULL, handle);
     vkDestroyShaderModule(d->handle, module, NULL);
     return result;
 }
