@@ -42,6 +42,12 @@ def test_says_what_it_installs_first(run, manager, package):
     assert lines[-1] == "hearth devices"
 
 
+def test_packages_installs_for_the_build_and_the_tests_and_builds_nothing(run):
+    stand_ins = {"apt-get": "", "python3": "", "pkg-config": '[ "$2" != jansson ] && [ "$2" != cmocka ]'}
+    assert run("packages", stand_ins=stand_ins) == ["run: installing with apt-get: libjansson-dev libcmocka-dev"]
+    assert run("packages", "cuda", stand_ins=stand_ins) == ["run: packages takes no arguments"]
+
+
 def test_without_a_package_manager(run):
     assert run(stand_ins={"pkg-config": '[ "$2" != jansson ]'})[-1].endswith("then try again: jansson")
 
