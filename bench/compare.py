@@ -28,6 +28,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 HEARTH, LLAMA, IK = "hearth", "llama.cpp", "ik_llama.cpp"
 REPORT_VERSION = 2
+SHORT_PROMPT, SHORT_WARM_UPS = 64, 20  # tokens; repetitions
 PEER_HELP = "where the llama-bench of llama.cpp or ik_llama.cpp is; may be given several times"
 
 Flags = dict[str, object]
@@ -109,6 +110,13 @@ def parallel_works(o: argparse.Namespace) -> list[Work]:
     return [Work(decode=o.decode, sequences=count) for count in o.sequences]
 
 
+def warm_ups(o: argparse.Namespace, works: list[Work]) -> int:
+    """Repetitions that do not count. On a GPU, llama.cpp's first is slow, and of a short prompt its first dozen."""
+    if on_cpu(o.device):
+        return 0
+    return SHORT_WARM_UPS if any(0 < work.prompt <= SHORT_PROMPT for work in works) else 1
+
+
 def flags(defaults: Flags, extra: list[str]) -> list[str]:
     """A flag in `extra` replaces its default, since llama-bench would measure with both."""
     return [word for name, value in defaults.items() if name not in extra for word in (name, str(value))] + extra
@@ -118,13 +126,18 @@ def shared_flags(o: argparse.Namespace, model: Path, cache: str) -> Flags:
     return {"-m": model, "-dev": o.device, "-ctk": cache, "-ctv": cache} | ({"-t": o.threads} if o.threads else {})
 
 
-def work_flags(o: argparse.Namespace) -> Flags:
-    return {"-p": joined(o.prompts), "-n": o.decode, "-d": joined(o.depths), "-r": o.repetitions, "-o": "jsonl"}
+def runs(o: argparse.Namespace, works: list[Work]) -> int:
+    return warm_ups(o, works) + int(o.repetitions)
+
+
+def work_flags(o: argparse.Namespace, works: list[Work]) -> Flags:
+    return {"-p": joined(o.prompts), "-n": o.decode, "-d": joined(o.depths), "-r": runs(o, works), "-o": "jsonl"}
 
 
 def plan_hearth(o: argparse.Namespace, shared: Flags) -> list[Process]:
     def process(changes: Flags, works: list[Work]) -> Process:
-        return Process(HEARTH, [o.hearth, "bench", *flags(shared | work_flags(o) | changes, o.hearth_flags)], works)
+        words = flags(shared | work_flags(o, works) | changes, o.hearth_flags)
+        return Process(HEARTH, [o.hearth, "bench", *words], works)
 
     single, parallel = single_works(o), parallel_works(o)
     first = process({"-tb": o.fill_threads} if o.fill_threads else {}, single)
@@ -140,20 +153,21 @@ def plan_llama(o: argparse.Namespace, peer: Peer, shared: Flags) -> list[Process
     best = shared | {"-fa": 1} | ({"-dev": "none", "-ngl": 0} if on_cpu(o.device) else {"-ngl": 999, "-ub": 2048})
     # It has one number of threads for a test, but keeps a filled depth for the next test.
     fill: Flags = {"-t": joined([o.fill_threads, o.threads])} if o.fill_threads else {}
-    command = [str(peer.folder / "llama-bench"), *flags(best | work_flags(o) | fill, peer.flags)]
-    first = Process(peer.name, command, single_works(o), uncounted=len(fill))
+    single, parallel = single_works(o), parallel_works(o)
+    command = [str(peer.folder / "llama-bench"), *flags(best | work_flags(o, single) | fill, peer.flags)]
+    first = Process(peer.name, command, single, uncounted=len(fill))
     if not o.sequences:
         return [first]
     batches: Flags = {
         "-c": max(o.sequences) * (o.decode + -o.decode % 256),
         "-npp": 0,
         "-ntg": o.decode,
-        "-npl": joined(o.sequences * o.repetitions),
+        "-npl": joined(o.sequences * runs(o, parallel)),
         "--output-format": "jsonl",
     }
     command = [str(peer.folder / "llama-batched-bench"), *flags(best | batches, peer.flags)]
     # On a busy machine it can exit before its last results are printed.
-    return [first, Process(peer.name, command, parallel_works(o), attempts=4)]
+    return [first, Process(peer.name, command, parallel, attempts=4)]
 
 
 def plan_ik(o: argparse.Namespace, peer: Peer, shared: Flags) -> list[Process]:
@@ -214,11 +228,11 @@ def measure(o: argparse.Namespace, process: Process, rows: dict[Work, Row], repo
         report.commands.append(command)
     for _ in range(process.attempts):
         records = list(read_records(run(process.command)))[process.uncounted :]
-        if len(records) >= len(process.works) * o.repetitions:
+        if len(records) >= len(process.works) * runs(o, process.works):
             break
     for work in process.works:
         mine = [(samples, record) for found, samples, record in records if found == work]
-        speeds = [speed for samples, _ in mine for speed in samples]
+        speeds = [speed for samples, _ in mine for speed in samples][warm_ups(o, process.works) :]
         if len(speeds) != o.repetitions:
             raise BenchError(f"`{command}` gave {len(speeds)} results for {work}, not {o.repetitions}")
         row, record = rows[work], mine[0][1]

@@ -10,7 +10,7 @@ import pytest
 COMPARE = Path(__file__).resolve().parents[2] / "bench" / "compare.py"
 
 # Logs its arguments. Hearth's speed is 30, 90 and 20 in its first three processes; llama.cpp's is always 10, both
-# for each thread, and that of ik_llama.cpp is 15.
+# for each thread, and that of ik_llama.cpp is 15. With cold.gguf, the first samples of each work are 1.
 ENGINE = """
 import json, pathlib, sys
 me = pathlib.Path(sys.argv[0])
@@ -28,10 +28,13 @@ if "broken" in flags["-m"]:
     sys.exit("the file is cut off")
 turn = sum(line.startswith("hearth") for line in log.read_text().splitlines())
 speed = [30, 90, 20][(turn - 1) % 3] if me.name == "hearth" else 10
+is_cold = "cold" in flags["-m"]
 if me.name == "llama-batched-bench":
     is_cut = "hasty" in flags["-m"] and log.read_text().count(me.name) == 1
-    for n in list(numbers("-npl"))[: -1 if is_cut else None]:
-        print('{"tg": %s, "pl": %d, "speed_pp": -nan, "speed_tg": %d}' % (flags["-ntg"], n, n))
+    counts = list(numbers("-npl"))[: -1 if is_cut else None]
+    for at, n in enumerate(counts):
+        speed = 1 if is_cold and n not in counts[:at] else n
+        print('{"tg": %s, "pl": %d, "speed_pp": -nan, "speed_tg": %d}' % (flags["-ntg"], n, speed))
     sys.exit()
 if is_ik:
     assert not {"-d", "-dev"} & set(flags) and flags["-o"] == "json"
@@ -43,9 +46,10 @@ if is_ik:
 tests = [(p, 0, 1) for p in numbers("-p") if p] + [(0, int(flags["-n"]), n) for n in numbers("-np")]
 for d, threads in [(d, threads) for threads in numbers("-t") for d in numbers("-d")]:
     for p, n, sequences in tests:
+        slow = is_cold * (12 if 0 < p <= 16 else 1)
         print(json.dumps({"build_commit": me.name + "-1", "cpu_info": "Chip", "gpu_info": "Card", "n_prompt": p,
                           "n_gen": n, "n_depth": d, "n_parallel": sequences,
-                          "samples_ts": [speed * threads] * int(flags["-r"])}))
+                          "samples_ts": [1 if i < slow else speed * threads for i in range(int(flags["-r"]))]}))
 """
 
 
@@ -56,7 +60,7 @@ def compare(tmp_path):
     for name in ("hearth", "llama-bench", "llama-batched-bench", "ik/llama-bench"):
         (tmp_path / name).write_text(f"#!/usr/bin/env -S {sys.executable} -S\n{ENGINE}")
         (tmp_path / name).chmod(0o755)
-    for name in ("a model.gguf", "broken.gguf", "hasty.gguf", "log"):
+    for name in ("a model.gguf", "broken.gguf", "hasty.gguf", "cold.gguf", "log"):
         (tmp_path / name).touch()
 
     def run(*words):
@@ -112,6 +116,15 @@ def test_one_round_on_a_gpu_loads_hearth_once(compare):
     assert programs(log) == ["hearth", "llama-bench", "llama-batched-bench"]
     assert all("-ctk q8_0 -ctv q8_0 -fa 1 -ngl 999 -ub 2048" in line for line in log[1:])
     assert "| decode, 8 sequences | 30.0 | 8.0 | 3.75x |" in done.stdout and "on Card" in done.stdout
+
+
+@pytest.mark.parametrize("prompts", ["4,512", "512"])
+def test_on_a_gpu_the_slow_first_samples_do_not_count(compare, tmp_path, prompts):
+    done, _ = compare("cold.gguf", "-dev", "Vulkan0", "--rounds", "1", "-p", prompts, "-np", "8", "--json", "out.json")
+    assert done.returncode == 0, done.stderr
+    *single, parallel = [row["samples"] for row in json.loads((tmp_path / "out.json").read_text())["rows"]]
+    assert single == [{"hearth": [30], "llama.cpp": [10]}] * (len(prompts.split(",")) + 1)
+    assert parallel == {"hearth": [30], "llama.cpp": [8]}
 
 
 def test_many_sequences_are_not_taken_to_a_depth(compare):
