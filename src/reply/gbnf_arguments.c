@@ -95,20 +95,32 @@ static void write_by_types(gbnf *g, unsigned types)
     }
 }
 
+/* Between single quotes the grammar has a choice as it is, so one that needs an escape rules them out. */
+static bool fit_single_quotes(const json_t *choices)
+{
+    for (size_t i = 0; i < json_array_size(choices); i++) {
+        const json_t *choice = json_array_get(choices, i);
+        if (json_is_string(choice) && strcspn(json_string_value(choice), "'\\") < json_string_length(choice))
+            return false;
+    }
+    return true;
+}
+
 static void write_value(gbnf *g, const json_t *schema, const char *key, const char *label)
 {
     argument_notation notation = g->format->notation;
     const char *end = notation == NOTATION_TAGS ? g->format->value_end : NULL;
     unsigned types = schema_property_types(schema, key);
-    bool has_choices = json_object_get(json_object_get(json_object_get(schema, "properties"), key), "enum");
+    const json_t *choices = json_object_get(json_object_get(json_object_get(schema, "properties"), key), "enum");
     bytes_append_text(&g->rules, " (");
     if (end || !(types & (SCHEMA_STRING | SCHEMA_ARRAY | SCHEMA_OBJECT))) {
         bytes_format(&g->rules, " %s", schema_property_rule(g->schemas, schema, key, end, label));
     } else if (types == SCHEMA_STRING && notation == NOTATION_GEMMA) {
         gbnf_text(g, GEMMA_QUOTE);
         bytes_format(&g->rules, " %s", schema_property_rule(g->schemas, schema, key, GEMMA_QUOTE, label));
-    } else if (types == SCHEMA_STRING && has_choices) {
-        bytes_format(&g->rules, " \"'\" %s |", schema_property_rule(g->schemas, schema, key, "'", label));
+    } else if (types == SCHEMA_STRING && choices) {
+        if (fit_single_quotes(choices))
+            bytes_format(&g->rules, " \"'\" %s |", schema_property_rule(g->schemas, schema, key, "'", label));
         bytes_format(&g->rules, " %s", schema_property_rule(g->schemas, schema, key, NULL, label));
     } else {
         write_by_types(g, types);
