@@ -1,5 +1,6 @@
 /* make_pipelines VARIANT MODEL CACHE_TYPE [MODEL CACHE_TYPE]...
- * Makes the pipelines that each model needs to decode and to read a prompt, on the first Vulkan device. */
+ * Makes the pipelines that each model needs to decode, alone and in a crowd, and to read a prompt, on the first Vulkan
+ * device. */
 #include "idle.h"
 #include "model/model.h"
 #include "plan/backend.h"
@@ -8,12 +9,13 @@
 
 extern const backend_kind hearth_backend_kind;
 
-enum { PROMPT_ROWS = 512, DEPTH = 4096, PAGES = (DEPTH + PROMPT_ROWS) / PAGE_CELLS };
+enum { PROMPT_ROWS = 512, DEPTH = 4096, PAGES = (DEPTH + PROMPT_ROWS) / PAGE_CELLS, CROWD = 8 };
+
+static const int32_t pages[CROWD * PAGES];
 
 static bool run_each_width(backend *b, program *p, int depth, error *err)
 {
     static const int widths[] = {1, 2, 4, 8, 16, 64, PROMPT_ROWS};
-    static const int32_t pages[PAGES];
     row rows[PROMPT_ROWS];
     int32_t wanted[PROMPT_ROWS];
     for (int i = 0; i < PROMPT_ROWS; i++) {
@@ -36,6 +38,21 @@ static bool run_each_width(backend *b, program *p, int depth, error *err)
     return true;
 }
 
+static bool run_crowd(backend *b, program *p, error *err)
+{
+    row rows[CROWD];
+    span spans[CROWD];
+    int32_t wanted[CROWD];
+    for (int i = 0; i < CROWD; i++) {
+        rows[i] = (row){.sequence = i};
+        spans[i] = (span){.first = i, .count = 1};
+        wanted[i] = i;
+    }
+    batch work = {rows, CROWD, spans, CROWD, wanted, CROWD, .pages = {pages, pages, pages, pages}, .pick = 40};
+    results unused;
+    return b->run(p, &work, &unused, err);
+}
+
 static bool make_for(backend *b, const char *path, const char *cache_type, error *err)
 {
     model_options options = {0};
@@ -44,13 +61,13 @@ static bool make_for(backend *b, const char *path, const char *cache_type, error
     options.value_type = options.key_type;
     program_limits limits = {.rows = PROMPT_ROWS,
                              .wanted = b->exact_rows,
-                             .sequences = 1,
+                             .sequences = CROWD,
                              .table_length = PAGES,
                              .pages = {PAGES, PAGES, PAGES, PAGES}};
     source *file = source_open(path, err);
     model *m = file ? model_open(file, &options, err) : NULL;
     program *p = m ? b->compile(b, m->plan, &limits, (progress){0}, err) : NULL;
-    bool done = p && run_each_width(b, p, 0, err) && run_each_width(b, p, DEPTH, err);
+    bool done = p && run_each_width(b, p, 0, err) && run_each_width(b, p, DEPTH, err) && run_crowd(b, p, err);
     b->discard(p);
     model_close(m);
     source_close(file);

@@ -5,13 +5,13 @@
 enum {
     LEAST_LANES = 8,
     MOST_LANES = 64,
-    EXPERT_ROWS = 4,          /* of a workgroup: few rows share an expert */
-    ENOUGH_GROUPS = 256,      /* to keep a large GPU's memory busy */
-    FEWEST_GROUPS = 96,       /* below this, smaller workgroups are worth their cost */
-    MOST_STAGED_PIECES = 512, /* of several rows: two for each thread */
-    WINDOW_BYTES = 24 << 10,  /* more would leave room for fewer workgroups */
-    TIMED_TILE_ROWS = 256,    /* from here on, the tuner's answers are for whole prompts */
-    SPLIT_GROUPS = 384,       /* what splits make up to */
+    EXPERT_ROWS = 4,         /* of a workgroup: few rows share an expert */
+    ENOUGH_GROUPS = 256,     /* to keep a large GPU's memory busy */
+    FEWEST_GROUPS = 96,      /* below this, smaller workgroups are worth their cost */
+    STAGED_PASSES = 2,       /* the most pieces of several rows that a thread makes */
+    WINDOW_BYTES = 24 << 10, /* more would leave room for fewer workgroups */
+    TIMED_TILE_ROWS = 256,   /* from here on, the tuner's answers are for whole prompts */
+    SPLIT_GROUPS = 384,      /* what splits make up to */
     LEAST_SPLIT_INPUTS = 256,
     NORM_THREADS = 16, /* that add up the squares of a staged row */
     TABLE_BYTES = 2048,
@@ -88,6 +88,11 @@ static int usual_lanes(const product_size *size)
     return lanes;
 }
 
+static bool takes_threads(const device_traits *t, int threads)
+{
+    return threads <= PRODUCT_THREADS || (threads <= t->most_threads && t->shared_bytes >= 32768);
+}
+
 /* Changes to the usual shape for one row. Each of the first four was the fastest for some matrix on an H100. */
 typedef struct variation {
     bool fetches_early, halves_lanes, takes_floats, other_subgroup;
@@ -121,7 +126,7 @@ static product_shape shape_of_one_row(dispatcher *d, const product_size *size)
                            .run = v.run && size->inputs % (v.run * CHUNK_VALUES) == 0 ? v.run : 1};
     shape.options |= v.fetches_early ? WITH_EARLY_FETCH : 0;
     /* With more experts than threads, the order of a softmax's sum would depend on the threads. */
-    if (v.threads && v.threads <= t->most_threads && t->shared_bytes >= 32768 && size->experts <= PRODUCT_THREADS)
+    if (v.threads && takes_threads(t, v.threads) && size->experts <= PRODUCT_THREADS)
         shape.threads = v.threads;
     if (v.other_subgroup)
         shape.subgroup = t->subgroup > t->least_subgroup ? t->subgroup / 2 : 2 * t->subgroup;
@@ -141,32 +146,49 @@ static product_shape shape_of_one_row(dispatcher *d, const product_size *size)
     return shape;
 }
 
-static void widen_for_rows(dispatcher *d, const product_size *size, product_shape *shape)
+/* Shapes for several rows. Each of the last three was the fastest for some dense matrix on an H100. */
+typedef struct widening {
+    int threads, rows;
+    bool doubles_lines;
+    bool stages_one_turn; /* copying fewer inputs at once takes fewer registers */
+} widening;
+
+static const widening widenings[] = {
+    {PRODUCT_THREADS, FEW_ROWS},
+    {.rows = 1}, /* one pass for each row */
+    {PRODUCT_THREADS, FEW_ROWS / 2, .doubles_lines = true},
+    {PRODUCT_THREADS / 2, FEW_ROWS, .doubles_lines = true},
+    {2 * PRODUCT_THREADS, FEW_ROWS},
+    {PRODUCT_THREADS, FEW_ROWS, .stages_one_turn = true},
+};
+
+static widening widen_for_rows(dispatcher *d, const product_size *size, product_shape *shape)
 {
-    enum { AS_USUAL, ROW_BY_ROW, MORE_LINES, FEWER_THREADS, ANSWERS };
+    enum { FOR_EXPERTS = 3 };
     int all_rows = power_of_two_from(d->rows);
-    int answer = ask(d, "product-rows", size, MAX(all_rows, 4), all_rows <= 4 || size->used ? FEWER_THREADS : ANSWERS);
-    if (answer == ROW_BY_ROW || (answer == AS_USUAL && d->device->is_software))
-        return;
+    int answer = ask(d, "product-rows", size, MAX(all_rows, 4), size->used ? FOR_EXPERTS : COUNT_OF(widenings));
+    widening way = widenings[answer == 0 && d->device->is_software ? 1 : answer];
+    if (way.rows == 1)
+        return way;
     shape->options |= WITH_EARLY_FETCH;
-    shape->threads = answer == FEWER_THREADS ? PRODUCT_THREADS / 2 : PRODUCT_THREADS;
-    shape->rows = MIN(all_rows, size->used ? EXPERT_ROWS : answer == MORE_LINES ? FEW_ROWS / 2 : FEW_ROWS);
-    shape->lines = (size->has_codes && size->lines >= ENOUGH_GROUPS ? 2 : 1) * (answer == AS_USUAL ? 1 : 2);
+    shape->threads = takes_threads(d->device, way.threads) ? way.threads : PRODUCT_THREADS;
+    shape->rows = MIN(all_rows, size->used ? EXPERT_ROWS : way.rows);
+    shape->lines = (size->has_codes && size->lines >= ENOUGH_GROUPS ? 2 : 1) << way.doubles_lines;
+    return way;
 }
 
 static product_shape shape_of_few_rows(dispatcher *d, const product_size *size)
 {
     product_shape shape = shape_of_one_row(d, size);
-    if (d->rows > 1)
-        widen_for_rows(d, size, &shape);
+    widening way = d->rows > 1 ? widen_for_rows(d, size, &shape) : (widening){0};
     shape.lines = MAX(shape.lines, size->paired ? 2 : 1);
     int chunks = size->inputs / CHUNK_VALUES, turn = shape.run * shape.lanes;
     while (shape.rows > 1 && turn > fitting_chunks(d, size, &shape, false))
         shape.rows /= 2;
 
     shape.window = ROUND_UP(chunks, 4);
-    int fitting = fitting_chunks(d, size, &shape, false);
-    if ((shape.rows == 1 || shape.rows * 2 * chunks <= MOST_STAGED_PIECES) &&
+    int fitting = way.stages_one_turn ? 0 : fitting_chunks(d, size, &shape, false);
+    if ((shape.rows == 1 || shape.rows * 2 * chunks <= STAGED_PASSES * MAX(shape.threads, PRODUCT_THREADS)) &&
         shape.rows * NORM_THREADS <= shape.threads && shape.window <= fitting_chunks(d, size, &shape, true))
         shape.options |= WITH_STAGING;
     else if (shape.window > MAX(fitting, turn))
@@ -244,20 +266,28 @@ static void choose_splits(dispatcher *d, const product_size *size, product_shape
     static const struct {
         int groups, most;
         unsigned options;
-    } ways[] = {{3 * SPLIT_GROUPS / 2, MOST_SPLITS, WITH_EARLY_FETCH},
+        bool is_narrow; /* its tiles have half the usual lines */
+    } ways[] = {{2 * SPLIT_GROUPS / 3, MOST_SPLITS / 2, WITH_EARLY_FETCH, true},
+                {2 * SPLIT_GROUPS / 3, MOST_SPLITS / 2, WITH_EARLY_FETCH},
                 {SPLIT_GROUPS, MOST_SPLITS / 2, WITH_EARLY_FETCH},
+                {3 * SPLIT_GROUPS / 2, MOST_SPLITS, WITH_EARLY_FETCH},
                 {SPLIT_GROUPS, MOST_SPLITS / 2},
                 {SPLIT_GROUPS / 2, MOST_SPLITS / 4},
                 {SPLIT_GROUPS, 1}};
-    enum { FOR_PROMPTS = 2 };
-    int tiles = count_tiles(d, size, shape->threads, shape->rows), at = FOR_PROMPTS;
-    if (tiles >= (d->rows >= TIMED_TILE_ROWS ? FEWEST_GROUPS : SPLIT_GROUPS * PRODUCT_THREADS / shape->threads))
-        return;
+    enum { FOR_PROMPTS = 4 };
+    int at = FOR_PROMPTS;
     if (d->rows < TIMED_TILE_ROWS)
         at = ask(d, "product-splits", size, d->rows <= LEAST_TILE_ROWS, COUNT_OF(ways));
-    int wanted = ways[at].groups * PRODUCT_THREADS / shape->threads / tiles;
-    shape->splits = MIN(MIN(wanted, ways[at].most), size->inputs / LEAST_SPLIT_INPUTS);
-    shape->options |= quant_is_trellis(size->type) ? 0 : ways[at].options;
+    else if (count_tiles(d, size, shape->threads, shape->rows) >= FEWEST_GROUPS)
+        return;
+    bool is_trellis = quant_is_trellis(size->type);
+    if (ways[at].is_narrow && !is_trellis && shape->rows <= PRODUCT_THREADS / 4) {
+        shape->threads = PRODUCT_THREADS / 2;
+        *shape = shape_of_tiles(d, size, *shape);
+    }
+    int wanted = ways[at].groups * PRODUCT_THREADS / shape->threads / count_tiles(d, size, shape->threads, shape->rows);
+    shape->splits = MAX(MIN(MIN(wanted, ways[at].most), size->inputs / LEAST_SPLIT_INPUTS), 1);
+    shape->options |= is_trellis ? 0 : ways[at].options;
 }
 
 static product_shape shape_of_many_rows(dispatcher *d, const product_size *size)

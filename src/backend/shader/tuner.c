@@ -20,7 +20,7 @@ enum {
     CROWD_ROWS = 64,
     PROMPT_ROWS = 512,
     LEAST_TUNED_BYTES = 64 << 20,
-    BUDGET_US = 20000000, /* with the compiling of every candidate. Later questions get their first answer */
+    BUDGET_US = 30000000, /* with the compiling of every candidate. Later questions get their first answer */
 };
 
 /* An answer must beat an earlier one by this factor, so that noise does not decide. */

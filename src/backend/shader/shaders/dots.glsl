@@ -1,5 +1,6 @@
 /* The sums of products with few rows, which are bound by memory. A team of LANES threads shares LINES lines. In each
  * turn a thread takes RUN neighbouring chunks of them, unpacks those once and multiplies them with ROWS rows.
+ * Several rows take a turn in MOVES of one chunk, which leaves registers for a second workgroup.
  *
  * The bits of a sum depend on LANES, RUN and WITH_INT8, and on nothing else: chunks are added in rising order, and
  * lanes in one fixed order, through shared memory. That needs fewer instructions than shuffles do for several sums.
@@ -13,12 +14,17 @@ CONSTANT(CONSTANT_BANKS, BANKS);
 
 const int TEAMS = THREADS / LANES, TURNS = (CHUNKS + TURN_CHUNKS - 1) / TURN_CHUNKS;
 const int WINDOW_TURNS = (WINDOW + TURN_CHUNKS - 1) / TURN_CHUNKS;
-#define TEAM int(uint(THREAD) / LANES)
-#define LANE int(uint(THREAD) % LANES)
+const int MOVES = ROWS > 1 ? RUN : 1, HELD = RUN / MOVES;
+
+/* Reading the inputs of many rows is a bound too, and two neighbours that want the same ones count as one. */
+const bool IS_WIDE = ROWS >= 8;
+const int TWINS = IS_WIDE ? 2 : 1;
+#define TEAM int(uint(THREAD) / (LANES * TWINS) * TWINS + uint(THREAD) % TWINS)
+#define LANE int(uint(THREAD) / TWINS % LANES)
 
 float sums[ROWS * LINES];
-fetched coming[RUN * LINES];
-chunk k[RUN * LINES];
+fetched coming[HELD * LINES];
+chunk k[HELD * LINES];
 
 void add_int8_piece(uint type, int n, int h, uint at, int r)
 {
@@ -47,17 +53,17 @@ void add_float_piece(uint type, mat4 w[LINES], int n, int h, uint at, int r)
     }
 }
 
-/* Chunk n of the thread's run. */
-uint chunk_of(uint turn, int n)
+/* Chunk n of those that the thread holds in a move. */
+uint chunk_of(uint move, int n)
 {
-    return (turn * LANES + LANE) * RUN + n;
+    return (move / MOVES * LANES + LANE) * RUN + move % MOVES + n;
 }
 
-void fetch_turn(uint type, address lines[LINES], uint turn)
+void fetch_move(uint type, address lines[LINES], uint move)
 {
-    if (chunk_of(turn, 0) < CHUNKS + ZERO_BITS)
-        [[unroll]] for (int i = 0; i < RUN * LINES; i++)
-            coming[i] = fetch(type, lines[i % LINES], chunk_of(turn, i / LINES));
+    if (chunk_of(move, 0) < CHUNKS + ZERO_BITS)
+        [[unroll]] for (int i = 0; i < HELD * LINES; i++)
+            coming[i] = fetch(type, lines[i % LINES], chunk_of(move, i / LINES));
 }
 
 void add_piece(uint type, mat4 w[LINES], int n, int h, uint at, int rows)
@@ -72,28 +78,52 @@ void add_piece(uint type, mat4 w[LINES], int n, int h, uint at, int rows)
     }
 }
 
-/* The turn's pieces of the first row are staged from `first_at` on. */
-void take_turn(uint type, address lines[LINES], uint turn, uint first_at, int rows)
+/* Where the first row has piece h of chunk n, if the pieces of the move's turn are staged from `first_at` on. */
+uint input_at(uint type, uint move, int n, uint h, uint first_at)
 {
-    bool overlaps = WITH(EARLY_FETCH) && !is_float(type);
-    if (!is_float(type))
-        [[unroll]] for (int i = 0; i < RUN * LINES; i++)
-            k[i] = unpack(type, coming[i], lines[i % LINES], chunk_of(turn, i / LINES));
-    if (TURNS > 1 && overlaps)
-        fetch_turn(type, lines, turn + 1);
-    [[unroll]] for (int piece = 0; piece < 2 * RUN; piece++) {
+    return first_at + staged_place(piece_of(type, chunk_of(move % MOVES, n), h));
+}
+
+/* One piece of many rows is hundreds of instructions, so the two of a chunk share them. */
+void add_wide_chunk(uint type, uint move, uint first_at)
+{
+    LOOP(h, 2, 1) {
+        [[unroll]] for (int r = 0; r < ROWS; r++)
+            add_int8_piece(type, 0, 0, input_at(type, move, 0, h, first_at) + r * ROW_PIECES, r);
+        [[unroll]] for (int i = 0; i < LINES; i++)
+            k[i] = chunk(uvec4[2](k[i].codes[1], k[i].codes[1]), k[i].scale.yy, k[i].offset.yy);
+    }
+}
+
+void add_chunks(uint type, address lines[LINES], uint move, uint first_at, int rows)
+{
+    [[unroll]] for (int piece = 0; piece < 2 * HELD; piece++) {
         int n = piece / 2, h = piece % 2;
         mat4 w[LINES];
         [[unroll]] for (int i = 0; i < LINES; i++) {
             if (is_float(type))
-                w[i] = float_piece(type, coming[n * LINES + i], lines[i], chunk_of(turn, n), h);
+                w[i] = float_piece(type, coming[n * LINES + i], lines[i], chunk_of(move, n), h);
             else if (!takes_int8(type))
                 w[i] = codes_to_floats(type, k[n * LINES + i].codes[h]);
         }
-        add_piece(type, w, n * LINES, h, first_at + staged_place(piece_of(type, chunk_of(0, n), h)), rows);
+        add_piece(type, w, n * LINES, h, input_at(type, move, n, h, first_at), rows);
     }
-    if (TURNS > 1 && !overlaps)
-        fetch_turn(type, lines, turn + 1);
+}
+
+void take_move(uint type, address lines[LINES], uint move, uint first_at, int rows)
+{
+    bool overlaps = WITH(EARLY_FETCH) && !is_float(type);
+    if (!is_float(type))
+        [[unroll]] for (int i = 0; i < HELD * LINES; i++)
+            k[i] = unpack(type, coming[i], lines[i % LINES], chunk_of(move, i / LINES));
+    if (TURNS * MOVES > 1 && overlaps)
+        fetch_move(type, lines, move + 1);
+    if (IS_WIDE && takes_int8(type))
+        add_wide_chunk(type, move, first_at);
+    else
+        add_chunks(type, lines, move, first_at, rows);
+    if (TURNS * MOVES > 1 && !overlaps)
+        fetch_move(type, lines, move + 1);
 }
 
 /* The index of a bank must be the same in all threads, so teams that differ in it take turns. */
@@ -112,19 +142,19 @@ void multiply_lines(uint type, address lines[LINES], int first_row, int rows, in
     int own_bank = lines[0].bank;
     for (int bank = 0; bank < BANKS; bank++)
         if (enter_bank(bank, own_bank, lines))
-            fetch_turn(type, lines, 0);
+            fetch_move(type, lines, 0);
     fill_nibble_tables();
     if (WITH(STAGING))
         stage_rows(type, staged_rows);
     [[unroll]] for (int i = 0; i < ROWS * LINES; i++)
         sums[i] = ZERO;
-    LOOP(turn, TURNS, 1) {
-        uint within = WINDOW < CHUNKS ? turn % WINDOW_TURNS : turn;
-        if (!WITH(STAGING) && within == 0)
+    LOOP(move, TURNS * MOVES, 1) {
+        uint turn = move / MOVES, within = WINDOW < CHUNKS ? turn % WINDOW_TURNS : turn;
+        if (!WITH(STAGING) && within == 0 && move % MOVES == 0)
             copy_window(type, int(turn) * TURN_CHUNKS, staged_rows);
         for (int bank = 0; bank < BANKS; bank++)
-            if (enter_bank(bank, own_bank, lines) && (CHUNKS % TURN_CHUNKS == 0 || chunk_of(turn, 0) < CHUNKS))
-                take_turn(type, lines, turn, first_row * ROW_PIECES + 2 * TURN_CHUNKS * within, rows);
+            if (enter_bank(bank, own_bank, lines) && (CHUNKS % TURN_CHUNKS == 0 || chunk_of(move, 0) < CHUNKS))
+                take_move(type, lines, move, first_row * ROW_PIECES + 2 * TURN_CHUNKS * within, rows);
     }
 }
 
