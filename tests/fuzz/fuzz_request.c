@@ -28,12 +28,20 @@ static void stop_server(void)
     server_close((server *)client.server);
 }
 
+/* JSON allows an escaped NUL in a key, where `top_logprobs` has tokens, and Jansson does not. Another escape in its
+ * place leaves a text as valid as it was. */
 static json_t *read_json(key_text text)
 {
+    bytes copy = {0};
+    bytes_append(&copy, text.data, text.length);
+    REQUIRE(!copy.failed);
+    for (char *at = copy.data; at && (at = strstr(at, "\\u0000")) != NULL; at++)
+        at[5] = '1';
     json_error_t why;
-    json_t *parsed = json_loadb(text.data, text.length, JSON_ALLOW_NUL, &why);
+    json_t *parsed = json_loadb(copy.data, copy.length, 0, &why);
     if (!parsed)
         fuzz_fail("%s in %.*s", why.text, (int)text.length, text.data);
+    bytes_free(&copy);
     return parsed;
 }
 
