@@ -49,3 +49,6 @@ void *machine_allocate(size_t byte_count, machine_pages pages);
 
 /* Takes the size that was asked for. Accepts NULL. */
 void machine_free(void *memory, size_t byte_count);
+
+/* Gives the system the pages that `free` has left between blocks in use, where the C library keeps them. */
+void machine_trim_heap(void);

@@ -10,6 +10,8 @@
 enum {
     BOOKKEEPING_BYTES = 1024,    /* charged with each piece, for its share of the tree */
     MAPPED_BYTES = 256 << 10,    /* from this size on, memory goes straight back to the system */
+    HEAP_SLACK_BYTES = 1 << 20,  /* what smaller pieces may leave free in the heap, */
+    SLACK_DIVISOR = 16,          /* or this part of what they hold, since trimming visits every hole */
     SPARE_DIVISOR = 32,          /* a spare block may take this part of the budget */
     REST_US = 30 * 1000 * 1000,  /* before a disk that failed is tried again */
     TOUCH_US = 600 * 1000 * 1000 /* a file's time follows its use no more closely */
@@ -98,15 +100,37 @@ static bool buffer_settle(const memory *m, buffer *b)
     return b->is_whole;
 }
 
-static void buffer_drop(const memory *m, buffer *b)
+static void *take_room(memory *m, size_t byte_count)
+{
+    if (byte_count >= MAPPED_BYTES)
+        return machine_allocate(byte_count, PAGES_HUGE);
+    void *room = malloc(byte_count + 1);
+    m->heap_bytes += room ? byte_count : 0;
+    m->most_heap_bytes = MAX(m->most_heap_bytes, m->heap_bytes);
+    return room;
+}
+
+/* Without trimming, mapped pieces could fill the budget while the heap still held as much in holes. */
+static void free_room(memory *m, void *room, size_t byte_count)
+{
+    if (byte_count >= MAPPED_BYTES) {
+        machine_free(room, byte_count);
+        return;
+    }
+    m->heap_bytes -= room ? byte_count : 0;
+    free(room);
+    if (m->most_heap_bytes - m->heap_bytes > MAX(HEAP_SLACK_BYTES, m->heap_bytes / SLACK_DIVISOR)) {
+        machine_trim_heap();
+        m->most_heap_bytes = m->heap_bytes;
+    }
+}
+
+static void buffer_drop(memory *m, buffer *b)
 {
     if (!b || --b->references)
         return;
     buffer_settle(m, b);
-    if (b->byte_count >= MAPPED_BYTES)
-        machine_free(b->data, b->byte_count);
-    else
-        free(b->data);
+    free_room(m, b->data, b->byte_count);
     free(b);
 }
 
@@ -126,7 +150,7 @@ static buffer *buffer_from_device(memory *m, const piece *p)
     size_t size = m->part_bytes[p->part];
     *b = (buffer){spare_take(&m->spares[p->part]), size, 1, .part = p->part, .cells = p->cells};
     if (!b->data)
-        b->data = size >= MAPPED_BYTES ? machine_allocate(size, PAGES_HUGE) : malloc(size + 1);
+        b->data = take_room(m, size);
     b->copying = b->data ? malloc(sizeof *b->copying) : NULL;
     if (b->copying) {
         cache_copy copy = {.unit = p->unit, .length = piece_end(p), .stored = b->data};

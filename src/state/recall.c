@@ -125,13 +125,13 @@ static bool recall_part(memory *m, int sequence, const match *found, int part)
     size_t page_bytes = MAX(m->part_bytes[part], 1);
     int capacity = (int)MAX(MIN(BATCH_BYTES / page_bytes, (size_t)MIN(missing, BATCH_PAGES)), 1);
     delivery d = {m, part, sequence, m->disk ? capacity : 1};
-    d.room = d.capacity > 1 ? malloc((size_t)d.capacity * page_bytes) : NULL;
+    d.room = d.capacity > 1 ? machine_allocate((size_t)d.capacity * page_bytes, PAGES_GROWING) : NULL;
     if (!d.room)
         d.capacity = 1, d.room = m->page_room[0];
     bool done = fetch_full_pages(&d, last_full, first_page);
     pool_close(d.readers);
     if (d.capacity > 1)
-        free(d.room);
+        machine_free(d.room, (size_t)d.capacity * page_bytes);
     return done;
 }
 

@@ -98,6 +98,7 @@ struct memory {
 
     piece_ends device_lists[PART_COUNT], lists[LIST_COUNT]; /* ON_DEVICE has one for each part */
     size_t ram_bytes;
+    size_t heap_bytes, most_heap_bytes;       /* of pieces too small to map; the most since the heap was trimmed */
     spare spares[PART_COUNT];                 /* for the parts that leave a GPU while a reply streams */
     size_t writing_bytes, most_writing_bytes; /* with the writer; it may have one piece more */
     folder *disk;

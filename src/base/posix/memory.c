@@ -6,6 +6,9 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 enum { HUGE_PAGE_BYTES = 2 << 20 };
 
@@ -44,6 +47,13 @@ void machine_free(void *memory, size_t byte_count)
 {
     if (memory)
         munmap(memory, byte_count);
+}
+
+void machine_trim_heap(void)
+{
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }
 
 void file_release_pages(const void *data, size_t byte_count)

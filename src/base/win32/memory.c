@@ -32,6 +32,11 @@ void machine_free(void *memory, size_t byte_count)
         VirtualFree(memory, 0, MEM_RELEASE);
 }
 
+void machine_trim_heap(void)
+{
+    HeapCompact(GetProcessHeap(), 0);
+}
+
 /* Unlocking pages that are not locked takes them out of the working set. */
 void file_release_pages(const void *data, size_t byte_count)
 {
