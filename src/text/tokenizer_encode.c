@@ -97,7 +97,7 @@ static bool add_remembered(encoder *e, key_text text, bool is_first, token_memo 
     if (token_memo_recall(memo, text, tokens))
         return true;
     bool ok = add_stretch(e, text, is_first, err);
-    if (ok && !tokens->failed && !e->word.failed)
+    if (ok && tokens->length > before && !tokens->failed && !e->word.failed)
         token_memo_keep(memo, text, tokens->data + before, tokens->length - before);
     return ok;
 }
