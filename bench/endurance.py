@@ -48,6 +48,11 @@ def read_status(pid: int, field: str) -> int:
     return int(Path(f"/proc/{pid}/status").read_text().partition(f"\n{field}:")[2].split()[0])
 
 
+def read_own_mib(pid: int) -> float:
+    """Leaves out mapped files and counts swap: what the system takes back meanwhile would hide growth."""
+    return sum(read_status(pid, field) for field in ("RssAnon", "RssShmem", "VmSwap")) / 1024
+
+
 def find_faults(memory_mib: list[float], metrics: str) -> list[str]:
     """The first third is for the caches to fill."""
     third = len(memory_mib) // 3
@@ -66,14 +71,14 @@ def endure(o: argparse.Namespace) -> list[str]:
     stop, memory_mib = threading.Event(), []
     with running(o.command, o.url) as pid, ThreadPoolExecutor(USERS) as pool:
         users = [pool.submit(use, o, user, stop) for user in range(USERS)]
-        print("| minutes | resident MiB, mean | most | open files | threads |\n| ---: | ---: | ---: | ---: | ---: |")
+        print("| minutes | own MiB, mean | most | open files | threads |\n| ---: | ---: | ---: | ---: | ---: |")
         try:
             for report in range(1, REPORTS + 1):
                 samples = []
                 for _ in range(SAMPLES_IN_A_REPORT):
                     for failed in wait(users, 60 * o.minutes / REPORTS / SAMPLES_IN_A_REPORT, FIRST_EXCEPTION).done:
                         failed.result()
-                    samples.append(read_status(pid, "VmRSS") / 1024)
+                    samples.append(read_own_mib(pid))
                 memory_mib.append(max(samples))
                 counts = f"{len(list(Path(f'/proc/{pid}/fd').iterdir()))} | {read_status(pid, 'Threads')}"
                 sizes = f"{statistics.mean(samples):.1f} | {max(samples):.1f}"

@@ -1,6 +1,8 @@
+import os
+
 import pytest
 
-from bench.endurance import find_faults
+from bench import endurance
 
 METRICS = """# TYPE llamacpp:spec_decode_num_draft_tokens_total counter
 llamacpp:spec_decode_num_draft_tokens_total 7
@@ -21,4 +23,11 @@ FILLING = [10, 50, 90, 100, 99, 101]
     ],
 )
 def test_the_verdict(memory, metrics, faults):
-    assert find_faults(memory, metrics) == faults
+    assert endurance.find_faults(memory, metrics) == faults
+
+
+def test_memory_counts_unless_a_file_backs_it(monkeypatch):
+    kib = {"VmRSS": 1024 * 103, "RssFile": 1024 * 100, "RssAnon": 1024, "RssShmem": 2048, "VmSwap": 4096}
+    assert endurance.read_own_mib(os.getpid()) > 1
+    monkeypatch.setattr(endurance, "read_status", lambda _, field: kib[field])
+    assert endurance.read_own_mib(0) == 7
